@@ -1,0 +1,29 @@
+"""Array types, and evaluation in blocks of bounded size."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+CACHE_CELLS = 2**15  # a block of this many floats, and a few temporaries, stay in a core's cache
+
+
+def in_blocks(function: Callable[[Array], Array], x: Array, rows: int) -> Array:
+    """Apply `function` to `rows` rows of `x` at a time, and join the results along their last axis."""
+    if len(x) <= rows:
+        return function(x)
+    first = function(x[:rows])
+    joined = np.empty((*first.shape[:-1], len(x)), first.dtype)
+    joined[..., :rows] = first
+    for start in range(rows, len(x), rows):
+        joined[..., start : start + rows] = function(x[start : start + rows])
+    return joined
+
+
+def cached_rows(columns: int) -> int:
+    """Return how many rows of this width make a block: small for the cache, but enough for matrix products."""
+    return max(CACHE_CELLS // max(columns, 1), 128)

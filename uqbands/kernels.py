@@ -1,0 +1,104 @@
+"""Unit-variance kernels of the distance between points that are already divided by their lengthscales."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Array
+
+
+class Kernel(NamedTuple):
+    """A kernel as a function of `q = rate·r²`. Both functions overwrite `q`: they are the hottest loops."""
+
+    rate: float
+    value: Callable[[Array], Array]
+    value_and_slope: Callable[[Array], tuple[Array, Array]]  # k and −2 ∂k/∂q
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        """Return the (len(a), len(b)) matrix of the kernel."""
+        return self.value(self.distances(a, self.anchors(b)))
+
+    def anchors(self, b: Array) -> Array:
+        """Prepare the points `b`, so that `distances` to them is one matrix product."""
+        return self.rate * np.vstack([-2 * b.T, np.ones(len(b)), np.einsum("ij,ij->i", b, b)])
+
+    @staticmethod
+    def distances(a: Array, anchors: Array) -> Array:
+        """Return `q` between each row of `a` and each anchor."""
+        lifted = np.ones((len(a), len(anchors)))
+        lifted[:, :-2] = a
+        lifted[:, -2] = np.vecdot(a, a)
+        q = lifted @ anchors
+        return np.abs(q, out=q)  # rounding can leave a zero slightly negative
+
+
+def _decay(r: Array) -> Array:
+    negative = -r
+    return np.exp(negative, out=negative)
+
+
+def _gaussian(q: Array) -> Array:
+    """exp(−r²/2)"""
+    return np.exp(np.negative(q, out=q), out=q)
+
+
+def _gaussian_with_slope(q: Array) -> tuple[Array, Array]:
+    value = _gaussian(q)
+    return value, 2 * value
+
+
+def _matern52(q: Array) -> Array:
+    """(1 + √5 r + 5r²/3) exp(−√5 r)"""
+    r = np.sqrt(q)
+    q *= 1 / 3
+    q += r
+    q += 1
+    q *= _gaussian(r)
+    return q
+
+
+def _matern52_with_slope(q: Array) -> tuple[Array, Array]:
+    r = np.sqrt(q)
+    decay = _decay(r)
+    r += 1
+    r *= decay
+    q *= decay
+    q *= 1 / 3
+    q += r
+    r *= 1 / 3
+    return q, r
+
+
+def _matern32_with_slope(q: Array) -> tuple[Array, Array]:
+    """(1 + √3 r) exp(−√3 r)"""
+    r = np.sqrt(q, out=q)
+    decay = _decay(r)
+    r += 1
+    r *= decay
+    return r, decay
+
+
+def _matern12(q: Array) -> Array:
+    """exp(−r), with a tip rounded over 1e-4 lengthscales so that it has a slope and hides rounding in `q`."""
+    q += 1e-8
+    r = np.sqrt(q, out=q)
+    return np.exp(np.subtract(1e-4, r, out=r), out=r)
+
+
+def _matern12_with_slope(q: Array) -> tuple[Array, Array]:
+    r = np.sqrt(q + 1e-8)
+    value = _matern12(q)
+    return value, np.divide(value, r, out=r)
+
+
+def _matern32(q: Array) -> Array:
+    return _matern32_with_slope(q)[0]
+
+
+gaussian = Kernel(0.5, _gaussian, _gaussian_with_slope)
+matern52 = Kernel(5.0, _matern52, _matern52_with_slope)
+matern32 = Kernel(3.0, _matern32, _matern32_with_slope)
+matern12 = Kernel(1.0, _matern12, _matern12_with_slope)
+
+KERNELS = {"gaussian": gaussian, "matern52": matern52, "matern32": matern32, "matern12": matern12}

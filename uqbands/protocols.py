@@ -1,0 +1,121 @@
+"""The two protocols that hold uqbands together: a mean, and a method that learns nested intervals round it.
+
+Each comes as a recipe, the frozen dataclass that the user passes, and as what the recipe's `fit` returns. All take
+inputs in the user's units. What is fitted must be `storable`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from .arrays import Array, Indices, Mask
+from .warps import Warp
+
+Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, numbers or lists of numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The runs that one fit may learn from: `x` (n, d), one output `y` (n,), and `groups` of equal inputs, 0 to G−1."""
+
+    x: Array
+    y: Array
+    groups: Indices
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+    def subset(self, rows: Mask | Indices) -> Self:
+        return type(self)(self.x[rows], self.y[rows], np.unique(self.groups[rows], return_inverse=True)[1])
+
+    def shuffled_groups(self, seed: int) -> Indices:
+        """Return each row's place in a random order of the groups: `% k` makes folds, `< m` a subsample."""
+        return np.random.default_rng(seed).permutation(self.group_count)[self.groups]
+
+
+class Latent(NamedTuple):
+    """A prediction on the scale of a mean's warp. The deviation is positive, and 1 for a mean that has none."""
+
+    mean: Array
+    deviation: Array
+
+
+class FittedMean(Protocol):
+    @property
+    def warp(self) -> Warp: ...
+
+    def predict(self, x: Array) -> Array:
+        """Return `warp.inverse(latent(x).mean)`, without paying for the deviation."""
+
+    def latent(self, x: Array) -> Latent: ...
+
+    def relevance(self) -> Array | None:
+        """Return each input's share of the output's variation, if the mean can tell."""
+
+    def describe(self) -> Facts: ...
+
+
+class Mean(ABC):
+    has_deviation: ClassVar[bool] = False
+    learns: ClassVar[bool] = True
+
+    @abstractmethod
+    def fit(self, runs: Runs, seed: int) -> FittedMean: ...
+
+    @abstractmethod
+    def held_out(self, fitted: Any, runs: Runs, seed: int) -> Latent:
+        """Predict each of the runs that gave `fitted` from the other groups alone."""
+
+
+class Intervals(NamedTuple):
+    """Nested intervals at some points: the image of `[low − t·below, high + t·above]` under `warp.inverse`.
+
+    `below` and `above` are positive. `t` broadcasts against the points, which lie along the last axis.
+    """
+
+    low: Array
+    high: Array
+    below: Array
+    above: Array
+    warp: Warp = Warp()
+
+    def lower(self, t: Array | float) -> Array:
+        return self.warp.inverse(self.low - t * self.below)
+
+    def upper(self, t: Array | float) -> Array:
+        return self.warp.inverse(self.high + t * self.above)
+
+    def scores(self, y: Array) -> Array:
+        """Return the smallest `t` at which the lower bound holds each `y`, and that for the upper bound: (2, n)."""
+        z = self.warp.forward(y)
+        return np.array([(self.low - z) / self.below, (z - self.high) / self.above])
+
+
+class Family(Protocol):
+    """A fitted method. Calibration sees nothing but its `intervals`."""
+
+    def predict(self, x: Array) -> Array: ...
+
+    def intervals(self, x: Array) -> Intervals: ...
+
+    def describe(self) -> Facts: ...
+
+
+class Method(ABC):
+    differentiable: ClassVar[bool] = True
+    cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
+
+    def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
+        """Return the mean to fit with, given the user's choice or None; raise ValueError if it makes no sense here."""
+        return default if mean is None else mean
+
+    def fewest_runs(self, mean: Mean) -> int:
+        """Return how many distinct training runs a fit needs; 0 if nothing is learned."""
+        return 3
+
+    @abstractmethod
+    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Family:
+        """Learn from `runs` alone. The level is only a hint: calibration may ask for any other."""

@@ -27,3 +27,8 @@ def in_blocks(function: Callable[[Array], Array], x: Array, rows: int) -> Array:
 def cached_rows(columns: int) -> int:
     """Return how many rows of this width make a block: small for the cache, but enough for matrix products."""
     return max(CACHE_CELLS // max(columns, 1), 128)
+
+
+def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
+    """`np.clip` without its overhead, which a one-point call would pay many times."""
+    return np.minimum(np.maximum(values, low), high)

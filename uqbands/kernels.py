@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import lapack
 
-from .arrays import Array
+from .arrays import Array, Indices, cached_rows
 
 
 class Kernel(NamedTuple):
@@ -17,7 +19,10 @@ class Kernel(NamedTuple):
 
     def __call__(self, a: Array, b: Array) -> Array:
         """Return the (len(a), len(b)) matrix of the kernel."""
-        return self.value(self.distances(a, self.anchors(b)))
+        anchors, matrix, step = self.anchors(b), np.empty((len(a), len(b))), cached_rows(len(b)) // 4
+        for start in range(0, len(a), step):
+            matrix[start : start + step] = self.value(self.distances(a[start : start + step], anchors))
+        return matrix
 
     def anchors(self, b: Array) -> Array:
         """Prepare the points `b`, so that `distances` to them is one matrix product."""
@@ -102,3 +107,19 @@ matern32 = Kernel(3.0, _matern32, _matern32_with_slope)
 matern12 = Kernel(1.0, _matern12, _matern12_with_slope)
 
 KERNELS = {"gaussian": gaussian, "matern52": matern52, "matern32": matern32, "matern12": matern12}
+
+
+def pivoted_cholesky(gram: Array, tolerance: float, rank: int | None = None) -> tuple[Array, Indices]:
+    """Return `L` and `order` with `L L' ≈ gram[order][:, order]`, most informative points first. Overwrites `gram`."""
+    factor, pivots, found, _ = lapack.dpstrf(gram.T, lower=1, tol=tolerance, overwrite_a=1)
+    factor = factor[:, : min(found, rank or found)]
+    for column in range(1, factor.shape[1]):  # several times faster than np.tril on a large factor
+        factor[:column, column] = 0
+    return factor, pivots.astype(np.intp) - 1
+
+
+def lengthscale_vector(scale: ArrayLike, name: str, dimension: int) -> Array:
+    values = np.asarray(scale, float)
+    if values.shape not in ((), (1,), (dimension,)) or not (values > 0).all():
+        raise ValueError(f"{name} must be one positive lengthscale, or one for each of the {dimension} inputs")
+    return np.broadcast_to(values, dimension).copy()

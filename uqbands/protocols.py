@@ -11,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from .arrays import Array, Indices, Mask
-from .warps import Warp
 
 Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, numbers or lists of numbers
 
@@ -36,42 +35,42 @@ class Runs:
         return np.random.default_rng(seed).permutation(self.group_count)[self.groups]
 
 
-class Latent(NamedTuple):
-    """A prediction on the scale of a mean's warp. The deviation is positive, and 1 for a mean that has none."""
+class Prediction(NamedTuple):
+    """The deviation is positive, and 1 for a mean that has none."""
 
     mean: Array
     deviation: Array
 
 
 class FittedMean(Protocol):
-    @property
-    def warp(self) -> Warp: ...
+    def predict(self, x: Array) -> Array: ...
 
-    def predict(self, x: Array) -> Array:
-        """Return `warp.inverse(latent(x).mean)`, without paying for the deviation."""
-
-    def latent(self, x: Array) -> Latent: ...
-
-    def relevance(self) -> Array | None:
-        """Return each input's share of the output's variation, if the mean can tell."""
+    def with_deviation(self, x: Array) -> Prediction: ...
 
     def describe(self) -> Facts: ...
 
 
 class Mean(ABC):
-    has_deviation: ClassVar[bool] = False
     learns: ClassVar[bool] = True
+
+    @property
+    def has_deviation(self) -> bool:
+        return False
 
     @abstractmethod
     def fit(self, runs: Runs, seed: int) -> FittedMean: ...
 
     @abstractmethod
-    def held_out(self, fitted: Any, runs: Runs, seed: int) -> Latent:
+    def held_out(self, fitted: Any, runs: Runs, seed: int) -> Prediction:
         """Predict each of the runs that gave `fitted` from the other groups alone."""
+
+    def reweighted(self, fitted: Any, runs: Runs, noise: Array, seed: int) -> FittedMean | None:
+        """Fit again, now that each run's relative noise variance is known; None if that would change little."""
+        return None
 
 
 class Intervals(NamedTuple):
-    """Nested intervals at some points: the image of `[low − t·below, high + t·above]` under `warp.inverse`.
+    """Nested intervals at some points: `[low − t·below, high + t·above]`.
 
     `below` and `above` are positive. `t` broadcasts against the points, which lie along the last axis.
     """
@@ -80,18 +79,19 @@ class Intervals(NamedTuple):
     high: Array
     below: Array
     above: Array
-    warp: Warp = Warp()
+
+    def at(self, points: slice) -> "Intervals":
+        return Intervals(self.low[points], self.high[points], self.below[points], self.above[points])
 
     def lower(self, t: Array | float) -> Array:
-        return self.warp.inverse(self.low - t * self.below)
+        return self.low - t * self.below
 
     def upper(self, t: Array | float) -> Array:
-        return self.warp.inverse(self.high + t * self.above)
+        return self.high + t * self.above
 
     def scores(self, y: Array) -> Array:
         """Return the smallest `t` at which the lower bound holds each `y`, and that for the upper bound: (2, n)."""
-        z = self.warp.forward(y)
-        return np.array([(self.low - z) / self.below, (z - self.high) / self.above])
+        return np.array([(self.low - y) / self.below, (y - self.high) / self.above])
 
 
 class Family(Protocol):
@@ -111,6 +111,9 @@ class Method(ABC):
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         """Return the mean to fit with, given the user's choice or None; raise ValueError if it makes no sense here."""
         return default if mean is None else mean
+
+    def check_size(self, rows: int) -> None:  # noqa: B027  most methods take any size that a design may have
+        """Raise ValueError if a fit cannot hold this many training runs."""
 
     def fewest_runs(self, mean: Mean) -> int:
         """Return how many distinct training runs a fit needs; 0 if nothing is learned."""

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from .arrays import Array, Indices
+from .arrays import Array, Indices, clamp
 from .storable import storable
 
 _GRID = 2.0**-22
@@ -40,4 +40,4 @@ class InputScaling:
         return cls(columns, x[:, columns].min(axis=0) + half_range, half_range)
 
     def __call__(self, x: Array) -> Array:
-        return ((x.take(self.columns, axis=1) - self.centre) / self.scale).clip(-_FAR, _FAR)
+        return clamp((x.take(self.columns, axis=1) - self.centre) / self.scale, -_FAR, _FAR)

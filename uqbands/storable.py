@@ -1,7 +1,8 @@
 """The classes that a band file may hold. A tag and its class's fields are part of the file format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
 Class = TypeVar("Class", bound=type)
 
@@ -16,3 +17,12 @@ def storable(tag: str) -> Callable[[Class], Class]:
         return cls
 
     return register
+
+
+class External(ABC):
+    """A user's object, which no file can hold. The file keeps evidence by which to recognise it when it is given again."""
+
+    role: ClassVar[str]
+
+    @abstractmethod
+    def evidence(self) -> dict[str, Any]: ...

@@ -1,0 +1,76 @@
+"""What the benchmarks share: their options, a resumable cache, and tables of results."""
+
+import argparse
+import hashlib
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_info, threadpool_limits
+from tqdm import tqdm
+
+HERE = Path(__file__).parent
+
+
+def options(description, **flags):
+    """Parse the usual options, and one more for each keyword, which gives its `add_argument` settings."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of data sets")
+    parser.add_argument("--quick", action="store_true", help="a small run, which is not saved")
+    parser.add_argument("--jobs", type=int, default=-1, help="worker processes")
+    for name, settings in flags.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", **settings)
+    return parser.parse_args()
+
+
+def fingerprint(*patterns):
+    """Hash the source files that a result depends on, so that changing them empties its cache."""
+    files = sorted(file for pattern in patterns for file in HERE.parent.glob(pattern))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
+
+
+def _cached(function, cell, file):
+    if not file.exists():
+        with threadpool_limits(1):
+            joblib.dump(function(*cell), file.with_suffix(".part"))
+        file.with_suffix(".part").replace(file)
+    return joblib.load(file)
+
+
+def run_cells(function, cells, cache, jobs):
+    """Return `function(*cell)` for each cell, on one thread each, skipping those that the named cache holds."""
+    folder = HERE / "cache" / cache
+    folder.mkdir(parents=True, exist_ok=True)
+    names = ["_".join(str(part) for part in cell if not isinstance(part, Path)) for cell in cells]
+    calls = [joblib.delayed(_cached)(function, c, folder / f"{name}.pkl") for c, name in zip(cells, names, strict=True)]
+    answers = joblib.Parallel(jobs, return_as="generator", batch_size=1)(calls)
+    return list(tqdm(answers, cache, len(calls), disable=None))
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def markdown(table: pd.DataFrame) -> str:
+    def text(value):
+        if isinstance(value, float):
+            return "" if np.isnan(value) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        return str(value)
+
+    rows = [list(table.columns), ["---"] * table.shape[1], *table.itertuples(index=False)]
+    return "\n".join("| " + " | ".join(map(text, row)) + " |" for row in rows)
+
+
+def publish(name, arguments, *parts):
+    """Print the paragraphs and tables of a result and, after a full run, keep them for the manual."""
+    kernel = next((pool["architecture"] for pool in threadpool_info() if "architecture" in pool), "unknown")
+    versions = ", ".join(f"{package} {metadata.version(package)}" for package in ("numpy", "scipy", "openturns"))
+    machine = f"{joblib.cpu_count()} {platform.machine()} cores, {kernel} BLAS kernels"
+    method = f"`python -m benchmarks.{name}` on {machine}; Python {platform.python_version()}, {versions}."
+    text = "\n\n".join(part if isinstance(part, str) else markdown(part) for part in (method, *parts)) + "\n"
+    print(text)
+    if not arguments.quick:
+        (HERE / "results" / f"{name}.md").write_text(text, encoding="utf-8")

@@ -1,0 +1,172 @@
+"""The peers, as a skilled user sets them up: standardised data, anisotropic kernels, a noise term.
+
+SMT keeps its Gaussian kernel and the others take Matérn 5/2, so the best peer has the better of the two.
+"""
+
+import contextlib
+import io
+import time
+import warnings
+
+import numpy as np
+import openturns as ot
+from mapie.regression import ConformalizedQuantileRegressor, CrossConformalRegressor
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.metrics import make_scorer, mean_pinball_loss
+from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.preprocessing import StandardScaler
+
+
+def sklearn_gp(x, y):
+    dimension = x.shape[1]
+    kernel = ConstantKernel(1.0, (1e-3, 1e6)) * Matern(np.full(dimension, np.sqrt(dimension)), (1e-2, 1e4), nu=2.5)
+    model = GaussianProcessRegressor(kernel + WhiteKernel(1e-3, (1e-10, 1.0))).fit(x, y)
+    return lambda points, std: model.predict(points, return_std=std)
+
+
+def smt_gp(x, y):
+    from smt.surrogate_models import KRG
+
+    model = KRG(corr="squar_exp", eval_noise=True, noise0=[1e-4], n_start=2, print_global=False)
+    model.set_training_values(x, y)
+    model.train()
+    noise = float(np.ravel(model.optimal_noise)[0] * np.ravel(model.optimal_par["sigma2"])[0])
+
+    def predict(points, std):
+        mean = model.predict_values(points).ravel()
+        return (mean, np.sqrt(model.predict_variances(points).ravel() + noise)) if std else mean
+
+    return predict
+
+
+def openturns_gp(x, y):
+    dimension = x.shape[1]
+    ot.TBB.Disable()
+    ot.Log.Show(ot.Log.NONE)
+    covariance = ot.MaternModel([2 * np.sqrt(dimension)] * dimension, [1.0], 2.5)
+    covariance.setNuggetFactor(1e-4)
+    covariance.activateNuggetFactor(True)
+    fitter = ot.GaussianProcessFitter(x, y[:, None], covariance, ot.ConstantBasisFactory(dimension).build())
+    # Its default bounds stop at twice the range, far short of a smooth simulator's lengthscales.
+    likelihood = fitter.getReducedLogLikelihoodFunction()
+    names = [f"p{index}" for index in range(dimension + 1)]
+    from_logs = ot.SymbolicFunction(names, [f"exp({name})" for name in names])
+    problem = ot.OptimizationProblem(ot.ComposedFunction(likelihood, from_logs))
+    problem.setMinimization(False)
+    problem.setBounds(ot.Interval(np.log([1e-2] * dimension + [1e-12]), np.log([1e4] * dimension + [10.0])))
+    search = ot.NLopt(problem, "LN_BOBYQA")
+    search.setStartingPoint(np.log([*covariance.getScale(), 1e-4]))
+    search.setMaximumCallsNumber(200 + 30 * dimension)
+    search.setMaximumAbsoluteError(1e-2)
+    search.setCheckStatus(False)
+    search.run()
+    *scales, nugget = np.exp(search.getResult().getOptimalPoint())
+    covariance.setScale(scales)
+    covariance.setNuggetFactor(1e-12)
+    covariance.activateNuggetFactor(False)
+    fitter = ot.GaussianProcessFitter(x, y[:, None], covariance, ot.ConstantBasisFactory(dimension).build())
+    fitter.setOptimizeParameters(False)
+    fitter.setNoise([nugget] * len(x))  # its nugget interpolates; this is the noise of the textbook GP
+    fitter.run()
+    regression = ot.GaussianProcessRegression(fitter.getResult())
+    regression.run()
+    result = regression.getResult()
+    variances = ot.GaussianProcessConditionalCovariance(result)
+    amplitude = np.ravel(result.getCovarianceCoefficients()) @ y / (len(y) - 1)  # the variance that was profiled out
+
+    def predict(points, std):
+        mean = np.ravel(result.getMetaModel()(points))
+        if not std:
+            return mean
+        variance = np.abs(np.ravel(variances.getConditionalMarginalVariance(points))) + nugget
+        return mean, np.sqrt(amplitude * variance)
+
+    return predict
+
+
+def hetgpy_gp(x, y):
+    from hetgpy import hetGP
+
+    model = hetGP()
+    with contextlib.redirect_stdout(io.StringIO()):
+        model.mle(x, y, lower=np.full(x.shape[1], 0.1), upper=np.full(x.shape[1], 100.0), covtype="Matern5_2")
+
+    def predict(points, std):
+        answer = model.predict(points)
+        return (answer["mean"], np.sqrt(answer["sd2"] + answer["nugs"])) if std else answer["mean"]
+
+    return predict
+
+
+GPS = {"scikit-learn": sklearn_gp, "SMT": smt_gp, "OpenTURNS": openturns_gp, "hetGPy": hetgpy_gp}
+_fits = {}
+
+
+class PeerGP(RegressorMixin, BaseEstimator):
+    """One of `GPS` on standardised data. MAPIE refits for each score, so equal fits are made once."""
+
+    def __init__(self, library="scikit-learn"):
+        self.library = library
+
+    def fit(self, x, y):
+        self.scaler_, self.centre_, self.scale_ = StandardScaler().fit(x), y.mean(), y.std()
+        key = (self.library, x.tobytes(), y.tobytes())
+        if key not in _fits:
+            with warnings.catch_warnings(action="ignore"):
+                _fits[key] = GPS[self.library](self.scaler_.transform(x), (y - self.centre_) / self.scale_)
+        self.predict_ = _fits[key]
+        return self
+
+    def predict(self, x, return_std=False):
+        with warnings.catch_warnings(action="ignore"):
+            answer = self.predict_((x - self.scaler_.mean_) / self.scaler_.scale_, return_std)
+        if return_std:
+            return self.centre_ + self.scale_ * answer[0], self.scale_ * answer[1]
+        return self.centre_ + self.scale_ * answer
+
+
+def mapie_cv_plus(library, score, x, y, level, seed):
+    folds = KFold(10, shuffle=True, random_state=seed)
+    return CrossConformalRegressor(PeerGP(library), level, score, cv=folds).fit_conformalize(x, y)
+
+
+def mapie_bounds(model, x):
+    with warnings.catch_warnings(action="ignore"):
+        return model.predict_interval(x)[1][:, :, 0].T
+
+
+def forget_fits():
+    _fits.clear()
+
+
+def gp_bands(library, draw, level, seed):
+    """Return the seconds to fit, and MAPIE's CV+ bounds under each score."""
+    start = time.perf_counter()
+    absolute = mapie_cv_plus(library, "absolute", draw.x, draw.y, level, seed)
+    seconds = time.perf_counter() - start
+    scaled = mapie_cv_plus(library, "std_normalized", draw.x, draw.y, level, seed)
+    forget_fits()
+    return seconds, {
+        f"{library}, absolute": mapie_bounds(absolute, draw.x_test),
+        f"{library}, scaled": mapie_bounds(scaled, draw.x_test),
+    }
+
+
+def cqr_bands(draw, level, seed, calibration=0.3):
+    """Return the seconds to fit, and the bounds of MAPIE's CQR on boosted trees tuned for the pinball loss."""
+    start = time.perf_counter()
+    x, x_held, y, y_held = train_test_split(draw.x, draw.y, test_size=calibration, random_state=seed)
+    models = []
+    for quantile in ((1 - level) / 2, (1 + level) / 2, 0.5):
+        trees = GradientBoostingRegressor(loss="quantile", alpha=quantile, subsample=0.7, random_state=seed)
+        if quantile != 0.5:
+            loss = make_scorer(mean_pinball_loss, alpha=quantile, greater_is_better=False)
+            grid = {"max_depth": [2, 4], "min_samples_leaf": [5, 20], "n_estimators": [60, 200]}
+            trees.set_params(**GridSearchCV(trees, grid, scoring=loss, cv=3).fit(x[:1500], y[:1500]).best_params_)
+        models.append(trees.fit(x, y))
+    model = ConformalizedQuantileRegressor(models, level, prefit=True).conformalize(x_held, y_held)
+    bounds = model.predict_interval(draw.x_test, symmetric_correction=True)[1][:, :, 0].T
+    return time.perf_counter() - start, {"CQR": np.sort(bounds, axis=0)}

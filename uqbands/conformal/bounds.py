@@ -1,0 +1,137 @@
+"""One output's bounds: the split's single threshold, or CV+'s order statistic over the folds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+
+from ..arrays import Array, Indices, cached_rows, in_blocks
+from ..protocols import Family, Intervals
+from .promise import LOWER, DensityRatio
+from .ranks import first_reaching
+
+Curve = Callable[[Array], Array]
+
+_POINTS_AT_ONCE = 8192
+
+
+def _edge(intervals: Intervals, side: int, t: Array | float) -> Array:
+    return intervals.lower(t) if side == LOWER else intervals.upper(t)
+
+
+def _beyond(side: int, bound: Array, mean: Array) -> Array:
+    """Widen a bound that would leave the mean outside."""
+    return np.minimum(bound, mean) if side == LOWER else np.maximum(bound, mean)
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds(ABC):
+    """The bound at x is the smallest `edge_fold(i)(x, scoreᵢ)` that has a weight of `mass` at or under it."""
+
+    centre: Family
+    families: tuple[Family, ...]
+    folds: Indices
+    scores: Array
+    weights: Array
+    mass: float
+
+    def __call__(self, x: Array, sides: tuple[int, ...]) -> Array:
+        """Return one row for each side."""
+
+        def block_bounds(block: Array) -> Array:
+            mean, edges = self.centre.predict(block), self._edges(block, sides)
+            return np.array([_beyond(side, edge, mean) for side, edge in zip(sides, edges, strict=True)])
+
+        return in_blocks(block_bounds, x, _POINTS_AT_ONCE)
+
+    def piece(self, point: Array, side: int) -> Curve:
+        """Return the smooth function that the bound follows at `point`, between its switches of fold or score."""
+        x = point[None, :]
+        family, t = self._active(x, side)
+        edge = _edge(family.intervals(x), side, t)
+        if _beyond(side, edge, self.centre.predict(x))[0] != edge[0]:
+            return self.centre.predict
+        return lambda points: _edge(family.intervals(points), side, t)
+
+    @abstractmethod
+    def _edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]: ...
+
+    @abstractmethod
+    def _active(self, x: Array, side: int) -> tuple[Family, float]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class SplitBounds(Bounds):
+    """With `service`, `mass` is the level, and the new point's own weight counts (Tibshirani et al., 2019)."""
+
+    service: DensityRatio | None = None
+
+    @cached_property
+    def _ladder(self) -> tuple[Array, Array]:
+        order = np.argsort(self.scores)
+        return np.append(self.scores[order], np.inf), np.cumsum(self.weights[order])
+
+    def _threshold(self, x: Array) -> Array:
+        scores, cumulative = self._ladder
+        mass = self.mass if self.service is None else self.mass * (cumulative[-1] + self.service(x))
+        return scores[first_reaching(cumulative, mass)]
+
+    def _edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
+        intervals, t = self.families[0].intervals(x), self._threshold(x)
+        return [_edge(intervals, side, t) for side in sides]
+
+    def _active(self, x: Array, side: int) -> tuple[Family, float]:
+        return self.families[0], float(np.ravel(self._threshold(x))[0])
+
+
+@dataclass(frozen=True, eq=False)
+class CVPlusBounds(Bounds):
+    @cached_property
+    def _contenders(self) -> list[Indices]:
+        """The runs of each fold that could set the bound: its highest scores, up to the weight left above `mass`."""
+        spare, chosen = self.weights.sum() - self.mass, []
+        for fold in range(len(self.families)):
+            runs = np.flatnonzero(self.folds == fold)
+            runs = runs[np.argsort(-self.scores[runs])]
+            chosen.append(runs[np.cumsum(self.weights[runs]) - self.weights[runs] <= spare + 1e-6])
+        return chosen
+
+    @cached_property
+    def _ladder(self) -> tuple[list[Array], Array, float, bool]:
+        """The contenders' scores by fold, their weights, the mass to reach among them, and whether all weigh 1."""
+        weights = self.weights[np.concatenate(self._contenders)]
+        scores = [self.scores[runs][:, None] for runs in self._contenders]
+        even = bool((self.weights == 1).all())
+        return scores, weights, (ceil(self.mass) if even else self.mass) - self.weights.sum() + weights.sum(), even
+
+    def _candidates(self, intervals: list[Intervals], side: int) -> Array:
+        """Return (points, contenders), signed so that the bound is a high order statistic on either side."""
+        edges = np.concatenate([_edge(fold, side, t) for fold, t in zip(intervals, self._ladder[0], strict=True)])
+        return np.multiply(edges.T, -1.0 if side == LOWER else 1.0, order="C")
+
+    def _select(self, candidates: Array) -> Array:
+        _, weights, mass, even = self._ladder
+        if even:
+            candidates.partition(round(mass) - 1, axis=1)
+            return candidates[:, round(mass) - 1]
+        order, rows = np.argsort(candidates, axis=1), np.arange(len(candidates))
+        place = first_reaching(np.cumsum(weights[order], axis=1), mass - 1e-9)
+        return candidates[rows, order[rows, place]]
+
+    def _edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
+        intervals = [family.intervals(x) for family in self.families]
+        edges, step = np.empty((len(sides), len(x))), cached_rows(len(self._ladder[1]) // 4)
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            block = intervals if len(x) <= step else [fold.at(rows) for fold in intervals]
+            for edge, side in zip(edges, sides, strict=True):
+                edge[rows] = self._select(self._candidates(block, side))
+        return [-edge if side == LOWER else edge for edge, side in zip(edges, sides, strict=True)]
+
+    def _active(self, x: Array, side: int) -> tuple[Family, float]:
+        candidates = self._candidates([family.intervals(x) for family in self.families], side)
+        run = np.concatenate(self._contenders)[np.argmax(candidates[0] == self._select(candidates.copy()))]
+        return self.families[self.folds[run]], float(self.scores[run])

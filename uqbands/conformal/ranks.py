@@ -1,0 +1,51 @@
+"""Which calibration score a guarantee needs, in exact arithmetic."""
+
+from fractions import Fraction
+from math import ceil, log
+
+import numpy as np
+from scipy.special import bdtr
+
+from ..arrays import Array, Indices
+
+
+def exact(probability: float) -> Fraction:
+    """Read 0.9 as 9/10, not as the float just above it."""
+    return Fraction(str(probability))
+
+
+def conformal_mass(level: Fraction, count: int, confidence: Fraction | None = None) -> Fraction:
+    """Return how many of `count` scores must lie at or under the threshold; more than `count` if none will do.
+
+    Its ceiling is the rank. Given the scores, the coverage of rank k follows the law Beta(k, count + 1 − k).
+    """
+    if confidence is None:
+        return level * (count + 1)
+    return Fraction(1 + int(np.searchsorted(bdtr(np.arange(count), count, float(level)), float(confidence) - 1e-14)))
+
+
+def fewest_scores(level: Fraction, confidence: Fraction | None = None) -> int:
+    """Return the smallest count whose largest score gives the guarantee."""
+    if confidence is None:
+        return ceil(level / (1 - level))
+    return max(ceil(log(1 - confidence) / log(level) - 1e-12), 1)
+
+
+def first_reaching(cumulative: Array, mass: Array | float) -> Indices:
+    """Return where running sums of weights, along their last axis, first reach `mass`; past the end if never."""
+    mass = mass * (1 - 1e-13)  # thirds and sevenths do not add up exactly
+    if cumulative.ndim == 1:
+        return np.searchsorted(cumulative, mass)
+    return np.count_nonzero(cumulative < mass, axis=-1)
+
+
+def simultaneous_rank(scores: Array, level: Fraction) -> int:
+    """Return a rank at which every output, one a row of `scores`, is covered at once.
+
+    A run's score is its largest rank over the outputs. A new run can push a rank up by one, hence the 1 added; and the
+    set that this score accepts also lies within Bonferroni's.
+    """
+    outputs, count = scores.shape
+    ranks = np.argsort(np.argsort(scores, axis=1, kind="stable"), axis=1) + 1
+    shared = int(np.sort(ranks.max(axis=0))[ceil(conformal_mass(level, count)) - 1]) + 1
+    return min(shared, ceil(conformal_mass(1 - (1 - level) / outputs, count)))

@@ -1,0 +1,256 @@
+"""The covariances that a Gaussian process may choose from: sums of terms, each with its own gradient."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from ..arrays import Array
+from ..kernels import KERNELS, Kernel, gaussian
+from ..storable import storable
+from ..warps import Bend
+
+Parameters = dict[str, Array]  # unconstrained: logarithms, logits and inverse hyperbolic tangents
+Backward = Callable[[Array], Parameters]  # from W to ½ tr(W ∂K) for each parameter, and for the "points"
+Cross = Callable[[Array], Array]
+
+
+@storable("gp-structure")
+@dataclass(frozen=True)
+class Structure:
+    """What a candidate is made of. `active` lists the inputs that get a kernel of their own."""
+
+    kernel: str = "matern52"
+    ridges: int = 0
+    additive: bool = False
+    product: bool = False
+    linear: bool = False
+    bends_inputs: bool = False
+    warps_output: bool = False
+    active: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        parts = {
+            "as an ANOVA product": self.product,
+            "with oblique directions": self.ridges,
+            "plus additive terms": self.additive,
+            "linear trend": self.linear,
+            "warped inputs": self.bends_inputs,
+            "warped output": self.warps_output,
+        }
+        return ", ".join([self.kernel, *(text for text, present in parts.items() if present)])
+
+
+def _gram(kernel: Kernel, z: Array) -> tuple[Array, Array]:
+    return kernel.value_and_slope(kernel.distances(z, kernel.anchors(z)))
+
+
+def _to_points(kernel: Kernel, weighted_slope: Array, z: Array) -> Array:
+    """Return ½ tr(W ∂K/∂z) from `W ∘ slope`, without an n×n×d tensor."""
+    sums = weighted_slope @ np.column_stack([z, np.ones(len(z))])
+    return kernel.rate * (sums[:, :-1] - sums[:, -1:] * z)
+
+
+class Term(ABC):
+    @abstractmethod
+    def against(self, anchors: Array) -> Cross:
+        """Return the function from points to their covariances with `anchors`."""
+
+    @abstractmethod
+    def differentiate(self, points: Array) -> tuple[Array, Backward]:
+        """Return the Gram matrix, which the caller must leave as it is."""
+
+    def variance(self, points: Array) -> Array | float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Radial(Term):
+    """`k(|Mᵀ(v − v')|)`, where M holds a rate for each input and, beside them, any oblique directions."""
+
+    kernel: Kernel
+    rates: Array
+    ridges: Array
+
+    @cached_property
+    def _metric(self) -> Array:
+        return np.hstack([np.diag(self.rates), self.ridges])
+
+    def against(self, anchors: Array) -> Cross:
+        prepared = self.kernel.anchors(anchors @ self._metric)
+        return lambda points: self.kernel.value(self.kernel.distances(points @ self._metric, prepared))
+
+    def differentiate(self, points: Array) -> tuple[Array, Backward]:
+        z = points @ self._metric
+        gram, slope = _gram(self.kernel, z)
+
+        def backward(weights: Array) -> Parameters:
+            pull = _to_points(self.kernel, np.multiply(slope, weights, out=slope), z)
+            metric = points.T @ pull
+            oblique = metric[:, len(self.rates) :].ravel()
+            return {"rates": metric.diagonal() * self.rates, "ridges": oblique, "points": pull @ self._metric.T}
+
+        return gram, backward
+
+
+@dataclass(frozen=True)
+class _PerInput(Term):
+    """Built from one kernel `kᵢ` along each active input, with its weight."""
+
+    kernel: Kernel
+    active: list[int]
+    rates: Array
+    weights: Array
+
+    def _axes(self, points: Array) -> Array:
+        return (points[:, self.active] * self.rates).T[:, :, None]
+
+    def _parts_against(self, anchors: Array) -> Callable[[Array], "map[Array]"]:
+        prepared = [self.kernel.anchors(axis) for axis in self._axes(anchors)]
+        return lambda points: map(self.kernel.value, map(self.kernel.distances, self._axes(points), prepared))
+
+    def _chain(self, points: Array, weighted_slopes: list[Array]) -> tuple[Array, Array]:
+        """Return the gradients in the log rates and in the points."""
+        axes = self._axes(points)
+        pulls = np.hstack([_to_points(self.kernel, *pair) for pair in zip(weighted_slopes, axes, strict=True)])
+        pulls *= self.weights
+        to_points = np.zeros(points.shape)
+        to_points[:, self.active] = pulls * self.rates
+        return np.vecdot(pulls.T, axes[:, :, 0]), to_points
+
+
+class Additive(_PerInput):
+    """`Σ wᵢ kᵢ`"""
+
+    def against(self, anchors: Array) -> Cross:
+        parts = self._parts_against(anchors)
+
+        def cross(points: Array) -> Array:
+            total = np.zeros((len(points), len(anchors)))
+            for weight, part in zip(self.weights, parts(points), strict=True):
+                total += np.multiply(part, weight, out=part)
+            return total
+
+        return cross
+
+    def differentiate(self, points: Array) -> tuple[Array, Backward]:
+        parts = [_gram(self.kernel, axis) for axis in self._axes(points)]
+        gram = np.zeros((len(points), len(points)))
+        for weight, (part, _) in zip(self.weights, parts, strict=True):
+            gram += np.multiply(part, weight, out=part)
+
+        def backward(weights: Array) -> Parameters:
+            rates, to_points = self._chain(points, [np.multiply(slope, weights, out=slope) for _, slope in parts])
+            sizes = np.array([np.vdot(part, weights) for part, _ in parts]) / 2
+            return {"additive rates": rates, "additive weights": sizes, "points": to_points}
+
+        return gram, backward
+
+    def variance(self, points: Array) -> float:
+        return float(self.weights.sum())
+
+
+class Product(_PerInput):
+    """`Π (1 − wᵢ + wᵢ kᵢ)`: every interaction, each weighted by its inputs' shares."""
+
+    def against(self, anchors: Array) -> Cross:
+        parts = self._parts_against(anchors)
+        return lambda points: self._multiply(parts(points))
+
+    def _multiply(self, parts: "map[Array] | list[Array]") -> Array:
+        """Turn each part into its factor, and return their product."""
+        total = None
+        for weight, part in zip(self.weights, parts, strict=True):
+            part *= weight
+            part += 1 - weight
+            total = part.copy() if total is None else np.multiply(total, part, out=total)
+        assert total is not None
+        return total
+
+    def differentiate(self, points: Array) -> tuple[Array, Backward]:
+        parts = [_gram(self.kernel, axis) for axis in self._axes(points)]
+        gram = self._multiply([part for part, _ in parts])
+
+        def backward(weights: Array) -> Parameters:
+            weighted = weights * gram
+            total, shares = weighted.sum(), []
+            for factor, slope in parts:
+                others = np.divide(weighted, factor, out=factor)
+                shares.append(total - others.sum())
+                slope *= others
+            rates, to_points = self._chain(points, [slope for _, slope in parts])
+            return {"product rates": rates, "shares": (1 - self.weights) * shares / 2, "points": to_points}
+
+        return gram, backward
+
+
+@dataclass(frozen=True)
+class Linear(Term):
+    """`s v·v'`: a linear trend whose slopes are shrunk by their estimated variance."""
+
+    size: float
+
+    def against(self, anchors: Array) -> Cross:
+        scaled = self.size * anchors.T
+        return lambda points: points @ scaled
+
+    def differentiate(self, points: Array) -> tuple[Array, Backward]:
+        def backward(weights: Array) -> Parameters:
+            pull = self.size * (weights @ points)
+            return {"slopes": np.array([np.vdot(pull, points) / 2]), "points": pull}
+
+        return self.against(points)(points), backward
+
+    def variance(self, points: Array) -> Array:
+        return self.size * np.vecdot(points, points)
+
+
+@storable("gp-covariance")
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A structure with its parameters, in units of the amplitude, over inputs in [−1, 1]."""
+
+    structure: Structure
+    parameters: Parameters
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        structure, values = self.structure, self.parameters
+        kernel, active = KERNELS[structure.kernel], list(structure.active)
+        terms: list[Term] = []
+        if structure.product:
+            terms.append(Product(kernel, active, np.exp(values["product rates"]), expit(values["shares"])))
+        else:
+            ridges = values.get("ridges", np.empty(0)).reshape(len(values["rates"]), structure.ridges)
+            terms.append(Radial(kernel, np.exp(values["rates"]), ridges))
+        if structure.additive:
+            weights = np.exp(values["additive weights"])
+            terms.append(Additive(gaussian, active, np.exp(values["additive rates"]), weights))
+        if structure.linear:
+            terms.append(Linear(float(np.exp(values["slopes"][0]))))
+        return terms
+
+    @cached_property
+    def bend(self) -> Bend | None:
+        return Bend(np.tanh(self.parameters["bends"])) if self.structure.bends_inputs else None
+
+    def points(self, u: Array) -> Array:
+        """Return the warped inputs that the terms take."""
+        return u if self.bend is None else self.bend(u)
+
+    def against(self, anchors: Array) -> Cross:
+        first, *others = (term.against(anchors) for term in self.terms)
+
+        def cross(points: Array) -> Array:
+            total = first(points)
+            for other in others:
+                total += other(points)
+            return total
+
+        return cross if others else first
+
+    def variance(self, points: Array) -> Array | float:
+        return sum(term.variance(points) for term in self.terms)

@@ -1,0 +1,167 @@
+"""The kSoS problem on plain arrays, for those who study the method itself."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Array
+from ..kernels import lengthscale_vector
+from ..options import check_choice, check_count, check_size
+from ..table import as_table
+from ..parallel import one_blas_thread
+from .agd import solve_agd
+from .features import Expansion, Features
+from .newton import solve_newton
+from .problem import Outcome, Problem
+from .sdp import solve_sdp
+
+MOST_RUNS = {"newton": 10_000, "agd": 5000, "sdp": 200}  # with exact features
+MOST_RANK = 2000
+MEAN_TOLERANCE = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A solved kSoS problem.
+
+    Attributes
+    ----------
+    objective : float
+        The value of a feasible point.
+    lower_bound : float
+        A proven bound under the optimum.
+    gap : float
+        Their relative difference.
+    converged : bool
+        Whether the gap is within the tolerance.
+    rank : int
+        The number of squares in f.
+    steps : int
+        The solver's iterations.
+    """
+
+    objective: float
+    lower_bound: float
+    gap: float
+    converged: bool
+    rank: int
+    steps: int
+    _mean: Expansion | None
+    _band: Expansion
+    _mean_scale: Array
+    _band_scale: Array
+
+    def __repr__(self) -> str:
+        return f"Solution(objective={self.objective:.8g}, gap={self.gap:.2g}, rank={self.rank}, steps={self.steps})"
+
+    def mean(self, X: ArrayLike) -> Array:
+        """Return m at the rows of X; zero for fixed residuals."""
+        x = self._points(X)
+        return np.zeros(len(x)) if self._mean is None else self._mean(x / self._mean_scale)
+
+    def squared_width(self, X: ArrayLike) -> Array:
+        """Return f at the rows of X."""
+        return self._band.sum_of_squares(self._points(X) / self._band_scale)
+
+    def _points(self, X: ArrayLike) -> Array:
+        return as_table(X, "X").matched(None, self._band.landmarks.shape[1]).finite().values
+
+
+def compressed(factor: Array, share: float = 1e-7) -> Array:
+    """Rewrite `A = factor factor'` with orthogonal columns, without those under `share` of the largest eigenvalue."""
+    vectors, lengths, _ = np.linalg.svd(factor, full_matrices=False)
+    kept = lengths**2 > share * lengths.max(initial=0.0) ** 2
+    return vectors[:, kept] * lengths[kept]
+
+
+def run_solver(problem: Problem, solver: str, tol: float, max_steps: int = 10_000) -> Outcome:
+    if solver == "agd":
+        return solve_agd(problem, tol, max_steps)
+    return solve_sdp(problem, tol) if solver == "sdp" else solve_newton(problem, tol)
+
+
+def check_solver(solver: str, runs: int = 0, rank: int | None = None) -> None:
+    check_choice("solver", solver, MOST_RUNS)
+    if rank is not None:
+        check_count("rank", rank, 1, MOST_RANK)
+    if runs > MOST_RUNS[solver] and not (solver == "newton" and rank):
+        remedy = "rank=500 for low-rank features" if solver == "newton" else "solver='newton'"
+        raise ValueError(f"solver={solver!r} holds at most {MOST_RUNS[solver]:,} runs, and got {runs:,}: use {remedy}")
+
+
+def check_weights(a: float, b: float, lambda1: float, lambda2: float) -> None:
+    for name, value in {"a": a, "b": b, "lambda1": lambda1, "lambda2": lambda2}.items():
+        check_size(name, value, zero=name != "lambda2")
+
+
+def solve(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    band_scale: ArrayLike,
+    mean_scale: ArrayLike | None = None,
+    norm_bound: float | None = None,
+    a: float = 0.0,
+    b: float = 10.0,
+    lambda1: float = 1.0,
+    lambda2: float = 1.0,
+    cap: float = np.inf,
+    rank: int | None = None,
+    solver: str = "newton",
+    tol: float = 1e-4,
+    max_steps: int | None = None,
+) -> Solution:
+    """Learn a mean m and a squared half-width f together, with unit-variance Matérn 5/2 kernels and no scaling.
+
+    Minimises ``a/n Σ (yᵢ − m(xᵢ))² + b/n Σ f(xᵢ) + λ₁ |A|_* + λ₂ |A|²_F`` subject to ``f(xᵢ) ≥ (yᵢ − m(xᵢ))²`` and
+    ``|m|² ≤ norm_bound``. It warns if the tolerance is missed.
+
+    Parameters
+    ----------
+    X, y : array_like of shapes (n, d) and (n,)
+    band_scale, mean_scale : float or array_like of shape (d,)
+        The lengthscales of f and m. Without `mean_scale` and `norm_bound`, m is zero and y holds fixed residuals.
+    norm_bound : float
+        The bound s on the squared norm of m.
+    a, b, lambda1, lambda2 : float
+        The objective's weights.
+    cap : float
+        A finite value softens the constraints into the penalty ``cap · Σ (rᵢ² − f(xᵢ))₊``.
+    rank : int, optional
+        Use at most this many Nyström features in place of the exact kernels.
+    solver : {"newton", "agd", "sdp"}
+        Newton on a working set, the authors' accelerated gradient, or the primal in cvxpy.
+    tol : float
+        The relative duality gap to reach.
+    max_steps : int, optional
+        For "agd" only; 10,000 by default.
+    """
+    x, targets = as_table(X, "X").finite().values, as_table(y, "y").matched(None, 1).finite().values[:, 0]
+    if len(x) != len(targets) or not len(x):
+        raise ValueError(f"X and y must have the same number of rows, one at least; got {len(x)} and {len(targets)}")
+    check_solver(solver, len(x), rank)
+    check_weights(a, b, lambda1, lambda2)
+    check_size("norm_bound", norm_bound or 0.0, zero=True)
+    if not (cap > 0 and tol > 0):
+        raise ValueError(f"cap and tol must be positive; got {cap!r} and {tol!r}")
+    if (mean_scale is None) != (norm_bound is None):
+        raise ValueError("give both mean_scale and norm_bound for the joint problem, or neither for fixed residuals")
+    if max_steps is not None and (solver != "agd" or max_steps < 1):
+        raise ValueError("max_steps must be positive, and applies to solver='agd' only")
+    band_scale = lengthscale_vector(band_scale, "band_scale", x.shape[1])
+    scale = band_scale if mean_scale is None else lengthscale_vector(mean_scale, "mean_scale", x.shape[1])
+
+    with one_blas_thread():
+        band = Features.build(x / band_scale, rank=rank)
+        mean = None if mean_scale is None else Features.build(x / scale, MEAN_TOLERANCE, rank, orthogonal=a > 0)
+        problem = Problem(band, targets, b, lambda1, lambda2, cap, mean, norm_bound or 0.0, a)
+        primal, dual, steps = run_solver(problem, solver, tol, max_steps or 10_000)
+        factor = compressed(primal.factor, 1e-12)
+    gap = problem.gap(primal.value, dual.value)
+    if gap > tol:
+        warnings.warn(f"solver={solver!r} stopped at a gap of {gap:.2g}, above tol={tol:g}", stacklevel=2)
+    fitted_mean = None if mean is None else mean.expansion(primal.weights)
+    summary = primal.value, dual.value, gap, gap <= tol, factor.shape[1], steps
+    return Solution(*summary, fitted_mean, band.expansion(factor), scale, band_scale)

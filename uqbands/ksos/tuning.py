@@ -1,0 +1,132 @@
+"""The search for the band's lengthscales θ^f and the weight b, on pooled out-of-fold residuals and half-widths."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Indices, Mask
+from ..metrics import hsic, hsic_p_value
+from ..parallel import map_tasks
+from ..storable import storable
+from .features import Features
+from .newton import solve_newton
+from .problem import Dual, Problem
+
+LENGTHSCALES = tuple(8 / 1.6**step for step in range(9))  # long to short; the rates that they divide have unit norm
+FOLDS = 5
+RANK_BUDGET = 40  # an f with more squares than this only memorises the residuals
+TOLERANCE = 0.01
+SIGNIFICANCE = 0.05
+
+
+@storable("ksos-search")
+@dataclass(frozen=True, eq=False)
+class Search:
+    """One entry for each setting tried.
+
+    Attributes
+    ----------
+    b, lengthscale : ndarray
+        The lengthscale is on standardised inputs, and is multiplied by √d if it is the same for all.
+    per_input : ndarray of bool
+        Whether each input had its own.
+    hsic, width : ndarray
+        The dependence of the out-of-fold errors on the half-width, and the mean width that covers the level.
+    chosen : int
+        The entry kept.
+    p_value : float or None
+        Of the test that errors depend on its width. Above 0.05 the width is constant.
+    """
+
+    b: Array
+    lengthscale: Array
+    per_input: Mask
+    hsic: Array
+    width: Array
+    chosen: int
+    p_value: float | None
+
+    @property
+    def constant(self) -> bool:
+        return self.p_value is not None and self.p_value > SIGNIFICANCE
+
+
+class Trial(NamedTuple):
+    b: float
+    lengthscale: float
+    shape: int
+    errors: Array
+    half_widths: Array
+
+
+def ridge_norm(mean: Features, y: Array, noise: float) -> float:
+    """Return `s = α'Kα` with `α = (K + noise·I)⁻¹y`, from orthogonal features."""
+    weights = y @ mean.values / (np.einsum("ij,ij->j", mean.values, mean.values) + noise)
+    return float(weights @ weights)
+
+
+def with_floor(f: Array, mean_f: float, floor: Array) -> Array:
+    """Keep the squared width off zero: by a hundredth of its mean, and by the mean's own uncertainty."""
+    return f + 0.01 * mean_f + floor + 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Tuner:
+    """`template` is the problem on all tuning runs, but for its band. `shapes` are unit vectors of rates."""
+
+    template: Problem
+    z: Array
+    noise: float
+    floor: Array
+    order: Indices
+    shapes: list[Array]
+    rank: int | None
+
+    def search(self, weights: tuple[float, ...], scales: tuple[float, ...], criterion: str, level: float) -> Search:
+        folds = self._folds()
+        paths = list(product(weights, range(len(self.shapes))))
+        found = map_tasks(lambda path: self._descend(folds, *path, scales), paths, "Tuning the band")
+        trials = [trial for path in found for trial in path]
+        dependence = np.array([hsic(trial.errors, trial.half_widths) for trial in trials])
+        widths = np.array([2 * np.quantile(t.errors / t.half_widths, level) * t.half_widths.mean() for t in trials])
+        chosen = int(np.argmax(dependence) if criterion == "hsic" else np.argmin(widths))
+        tested = criterion == "hsic" and len(scales) > 1
+        p_value = hsic_p_value(trials[chosen].errors, trials[chosen].half_widths) if tested else None
+        b, scale, shape = np.array([trial[:3] for trial in trials], float).T
+        return Search(b, scale, shape > 0, dependence, widths, chosen, p_value)
+
+    def _folds(self) -> list[tuple[Mask, Problem, Features]]:
+        """Return each fold's training rows, its problem, and its mean's features at the other rows."""
+        assert self.template.mean is not None
+        folds = []
+        for fold in np.unique(self.order % FOLDS):
+            train = self.order % FOLDS != fold
+            inside, outside = self.template.mean.split(train)
+            y = self.template.y[train]
+            problem = replace(self.template, y=y, mean=inside, norm_bound=ridge_norm(inside, y, self.noise))
+            folds.append((train, problem, outside))
+        return folds
+
+    def _descend(
+        self, folds: list[tuple[Mask, Problem, Features]], b: float, shape: int, scales: tuple[float, ...]
+    ) -> list[Trial]:
+        """Go from long lengthscales to short, each solve starting from the last, until the rank budget is spent."""
+        trials: list[Trial] = []
+        starts: list[Dual | None] = [None] * len(folds)
+        for scale in scales:
+            band = Features.build(self.z * self.shapes[shape] / scale, 1e-6, self.rank)
+            errors, half_widths = np.empty((2, len(self.z)))
+            for place, (train, fold, outside) in enumerate(folds):
+                problem = replace(fold, band=band.rows(train), b=b)
+                budget = RANK_BUDGET if trials else np.inf
+                primal, starts[place], _ = solve_newton(problem, TOLERANCE, starts[place], budget)
+                if trials and problem.gap(primal.value, starts[place].value) > TOLERANCE:  # type: ignore[union-attr]
+                    return trials
+                f = ((band.values @ primal.factor) ** 2).sum(axis=1)
+                errors[~train] = np.abs(self.template.y[~train] - outside.values @ primal.weights)
+                squares = with_floor(f, f[train].mean(), self.floor)
+                half_widths[~train] = np.sqrt(squares[~train] / squares.mean())  # folds differ in scale by chance alone
+            trials.append(Trial(b, scale, shape, errors, half_widths))
+        return trials

@@ -1,0 +1,70 @@
+"""How good a band or a set of quantiles is. All take arrays of shape (n,), or (levels, n) for quantiles."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Array
+from ..options import check_probability
+
+ECE_LEVELS = np.arange(1, 100) / 100
+
+
+def aligned(**named: ArrayLike) -> list[Array]:
+    """Return the arguments as vectors of one length; a column such as an `ot.Sample` would broadcast to a square."""
+    vectors = [np.asarray(values, float) for values in named.values()]
+    vectors = [vector[:, 0] if vector.ndim == 2 and vector.shape[1] == 1 else vector for vector in vectors]
+    if len({vector.shape for vector in vectors}) > 1 or vectors[0].ndim != 1 or not len(vectors[0]):
+        shapes = ", ".join(f"{name} {vector.shape}" for name, vector in zip(named, vectors, strict=True))
+        raise ValueError(f"expected one value a point in each argument, and one point at least; got shapes {shapes}")
+    for name, vector in zip(named, vectors, strict=True):
+        if np.isnan(vector).any():
+            raise ValueError(f"{name} has NaN at row {np.isnan(vector).argmax()}")
+    return vectors
+
+
+def interval_score(y: ArrayLike, lower: ArrayLike, upper: ArrayLike, level: float) -> float:
+    """Return the mean of the width plus ``2/(1 − level)`` times the miss. Lower is better."""
+    check_probability("level", level)
+    y, lower, upper = aligned(y=y, lower=lower, upper=upper)
+    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    return float(np.mean(upper - lower + 2 / (1 - level) * miss))
+
+
+def mean_width(lower: ArrayLike, upper: ArrayLike) -> float:
+    lower, upper = aligned(lower=lower, upper=upper)
+    return float(np.mean(upper - lower))
+
+
+def sharpness(lower: ArrayLike, upper: ArrayLike, y: ArrayLike) -> float:
+    """Return the mean width over the range of `y`, which may be a whole data set's outputs."""
+    return mean_width(lower, upper) / float(np.ptp(aligned(y=y)[0]))
+
+
+def q2(y: ArrayLike, prediction: ArrayLike) -> float:
+    """Return the share of the variance of `y` that is predicted; NaN if `y` is constant."""
+    y, prediction = aligned(y=y, prediction=prediction)
+    return float(1 - np.mean((y - prediction) ** 2) / y.var()) if np.ptp(y) else float("nan")
+
+
+def _quantile_table(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike) -> tuple[Array, Array, Array]:
+    (values,), table, probabilities = aligned(y=y), np.atleast_2d(quantiles), np.atleast_1d(levels).astype(float)
+    if table.shape != (len(probabilities), len(values)):
+        raise ValueError(f"quantiles must have the shape {len(probabilities), len(values)}, one row a level")
+    return values, table, probabilities
+
+
+def calibration_curve(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike = ECE_LEVELS) -> Array:
+    """Return the share of `y` at or under each quantile."""
+    values, table, _ = _quantile_table(y, quantiles, levels)
+    return np.mean(values <= table, axis=1)
+
+
+def expected_calibration_error(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike = ECE_LEVELS) -> float:
+    """Return the mean distance from the calibration curve to the levels, by default 0.01 to 0.99."""
+    return float(np.abs(calibration_curve(y, quantiles, levels) - levels).mean())
+
+
+def pinball_loss(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike = ECE_LEVELS) -> float:
+    """Return the quantile loss, averaged over points and levels."""
+    values, table, probabilities = _quantile_table(y, quantiles, levels)
+    return float(np.mean((values - table) * (probabilities[:, None] - (values < table))))

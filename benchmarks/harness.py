@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import platform
+import warnings
 from importlib import metadata
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info, threadpool_limits
 from tqdm import tqdm
+
+import uqbands
 
 HERE = Path(__file__).parent
 
@@ -30,6 +33,22 @@ def fingerprint(*patterns):
     """Hash the source files that a result depends on, so that changing them empties its cache."""
     files = sorted(file for pattern in patterns for file in HERE.parent.glob(pattern))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
+
+
+LIBRARY = fingerprint("uqbands/*.py", *(f"uqbands/{package}/*.py" for package in ("gp", "ksos", "calipso", "conformal")))
+
+
+def fit(x, y, **choices):
+    algorithm = uqbands.BandAlgorithm(x, y, progress=False, **choices)
+    algorithm.run()
+    return algorithm.getResult()
+
+
+def bounds_of(result, x, level=None):
+    """Return the lower and the upper bounds as two vectors, or two tables for several outputs."""
+    with warnings.catch_warnings(action="ignore", category=uqbands.ExtrapolationWarning):
+        bounds = np.array([np.array(side) for side in result.computeBounds(x, level)])
+    return bounds[:, :, 0] if bounds.shape[2] == 1 else bounds
 
 
 def _cached(function, cell, file):

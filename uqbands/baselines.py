@@ -36,6 +36,7 @@ class ScaledFamily(ConstantFamily):
         return self.mean.describe() | {"width": "proportional to the mean's deviation"}
 
 
+@storable("ConstantWidth")
 @dataclass(frozen=True)
 class ConstantWidth(Method):
     """The band ``μ ± t``."""
@@ -47,6 +48,7 @@ class ConstantWidth(Method):
         return ConstantFamily(mean.fit(runs, seed))
 
 
+@storable("GPScaled")
 @dataclass(frozen=True)
 class GPScaled(Method):
     """The band ``μ ± t·σ``, where σ is the Gaussian process's deviation."""

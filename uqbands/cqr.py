@@ -77,6 +77,7 @@ class QuantileFamily:
         return {"mean": "the median of boosted trees", "width": f"between two quantiles, by trees of depth {depth}"}
 
 
+@storable("CQR")
 @dataclass(frozen=True)
 class CQR(Method):
     """The band ``[low − t, high + t]`` round two boosted quantiles. It learns its own mean, and has no derivatives.

@@ -35,12 +35,17 @@ def group_equal_rows(x: Array) -> Indices:
     return np.argsort(np.argsort(first))[components]
 
 
+def seen_rows(known: Array, rows: Array) -> Mask:
+    """Mark the `rows` that are also rows of `known`."""
+    origin, spans = known.min(axis=0), _spans(known)
+    seen, tree = np.isfinite(rows).all(axis=1), KDTree((known - origin) / spans)
+    seen[seen] = tree.query((rows[seen] - origin) / spans, p=np.inf, distance_upper_bound=SAME)[0] <= SAME
+    return seen
+
+
 def refuse_seen(known: Array, inputs: Table, outputs: Table, role: str) -> None:
     """Raise if some of these runs are rows of `known`, which holds inputs and, if wide enough, outputs."""
-    origin, spans = known.min(axis=0), _spans(known)
-    rows = (np.hstack([inputs.values, outputs.values])[:, : known.shape[1]] - origin) / spans
-    seen = np.isfinite(rows).all(axis=1)
-    seen[seen] = KDTree((known - origin) / spans).query(rows[seen], p=np.inf, distance_upper_bound=SAME)[0] <= SAME
+    seen = seen_rows(known, np.hstack([inputs.values, outputs.values])[:, : known.shape[1]])
     if seen.any():
         raise ValueError(
             f"the model was fitted on {seen.sum()} of the {role} runs, which would flatter it: "

@@ -66,6 +66,7 @@ class UserMean:
         return {"mean": f"your {self.surrogate.name}" + (", refitted in each fold" if self.surrogate.training else "")}
 
 
+@storable("fixed-mean")
 @dataclass(frozen=True, eq=False)
 class FixedMean(Mean):
     surrogate: Surrogate
@@ -88,12 +89,17 @@ class FixedMean(Mean):
 
 
 @dataclass(frozen=True, eq=False)
-class Learner(Mean):
+class Learner(Mean, External):
     """`train` takes an output's number, x and y, and returns the function from points to predictions."""
 
     name: str
     train: Callable[[int, Array, Array], Callable[[Array], Array]]
     output: int
+
+    role: ClassVar[str] = "learner"
+
+    def evidence(self) -> dict[str, Any]:
+        return {"name": self.name, "output": self.output}
 
     def fit(self, runs: Runs, seed: int) -> UserMean:
         functions = {"mean": self.train(self.output, runs.x.copy(), runs.y.copy())}

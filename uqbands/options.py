@@ -25,3 +25,8 @@ def check_size(name: str, value: Any, zero: bool = False) -> None:
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def check_finite(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and abs(float(value)) < float("inf")):
+        raise ValueError(f"{name} must be a finite number; got {value!r}")

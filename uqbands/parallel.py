@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -31,6 +32,11 @@ def _thread_pools() -> ThreadpoolController:
 def one_blas_thread() -> AbstractContextManager[Any]:
     """Keep NumPy's and SciPy's BLAS from fighting for cores, and rounding the same under any `n_jobs`."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def check_jobs(n_jobs: Any) -> None:
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs != 0):
+        raise ValueError(f"n_jobs must be a number of workers, or -1 for all cores; got {n_jobs!r}")
 
 
 @contextmanager

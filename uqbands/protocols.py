@@ -1,7 +1,7 @@
 """The two protocols that hold uqbands together: a mean, and a method that learns nested intervals round it.
 
-Each comes as a recipe, the frozen dataclass that the user passes, and as what the recipe's `fit` returns. All take
-inputs in the user's units. What is fitted must be `storable`.
+Each comes as the frozen dataclass that the user passes, and as what its `fit` returns. All take
+inputs in the user's units. Both must be `storable`.
 """
 
 from abc import ABC, abstractmethod
@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from .arrays import Array, Indices, Mask
+from .storable import storable
 
 Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, numbers or lists of numbers
 
@@ -122,3 +123,14 @@ class Method(ABC):
     @abstractmethod
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Family:
         """Learn from `runs` alone. The level is only a hint: calibration may ask for any other."""
+
+
+@storable("recipe")
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that a fit depends on, beside the runs: `means` has one entry for each output."""
+
+    method: Method
+    means: tuple[Mean, ...]
+    level: float
+    seed: int

@@ -1,6 +1,5 @@
 """A calibrated band: every output's fitted families and scores, from which any promise is met without a refit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,8 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Indices, Mask, in_blocks
 from ..design import Design
-from ..parallel import map_tasks
-from ..protocols import Family, Mean, Method, Runs
+from ..protocols import Family, Recipe
 from ..storable import storable
 from .bounds import Bounds, CVPlusBounds, SplitBounds
 from .plans import Plan
@@ -35,11 +33,8 @@ class OutputBand:
 class Band:
     design: Design
     plan: Plan
+    recipe: Recipe
     outputs: tuple[OutputBand, ...]
-    method: str
-    seed: int
-    differentiable: bool
-    assumptions: tuple[str, ...]  # beyond those that the design and the plan imply
 
     @cached_property
     def calibration_groups(self) -> Indices:
@@ -129,42 +124,3 @@ class Band:
             return np.array([atoms[rows, np.clip(place, 0, len(weights) - 1)] for place in places])
 
         return in_blocks(block_quantiles, x, max(2**20 // len(weights), 1))
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """One fold of one output. The family is fitted on `train` alone."""
-
-    method: Method
-    mean: Mean
-    level: float
-    seed: int
-    runs: Runs
-    train: Mask
-
-    def run(self) -> tuple[Family, Array]:
-        family = self.method.fit(self.runs.subset(self.train), self.mean, self.level, self.seed)
-        if self.train.all():
-            return family, np.empty((2, 0))
-        return family, family.intervals(self.runs.x[~self.train]).scores(self.runs.y[~self.train])
-
-
-def calibrate(
-    design: Design, plan: Plan, method: Method, means: Sequence[Mean], level: float, seed: int
-) -> tuple[OutputBand, ...]:
-    """Fit each output's family without each fold, and score that fold."""
-    trains = [plan.folds != fold for fold in range(plan.fold_count)]
-    if plan.fold_count > 1:
-        trains.append(np.ones(len(plan.folds), bool))
-    runs = [design.runs(output) for output in range(len(means))]
-    fits = [_Fit(method, mean, level, seed, own, train) for mean, own in zip(means, runs, strict=True) for train in trains]
-    done = map_tasks(_Fit.run, fits, "Fitting")
-    by_fold, bands = np.argsort(plan.folds[plan.calibrating], kind="stable"), []
-    for name, start in zip(design.output_names, range(0, len(done), len(trains)), strict=True):
-        families, fold_scores = zip(*done[start : start + len(trains)], strict=True)
-        scores = np.empty((2, len(by_fold)))
-        scores[:, by_fold] = np.hstack(fold_scores)
-        if not np.isfinite(scores).all():
-            raise ValueError(f"the model of {name!r} gives NaN or infinite values at some calibration runs")
-        bands.append(OutputBand(families, scores))
-    return tuple(bands)

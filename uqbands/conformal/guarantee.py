@@ -107,6 +107,9 @@ def _assumptions(band: Band, promise: Promise) -> tuple[str, ...]:
     sometimes = {
         f"The guarantee is for runs that succeed: {len(design.failed)} failed run(s) were left out.": len(design.failed),
         "Runs with equal inputs count as one, and the new run has a new input.": band.group_count < len(band.run_weights),
+        "The metamodel given as the mean was not trained on any of these runs.": (
+            not band.recipe.means[0].learns and design.mean_runs is None
+        ),
         "The calibration runs were set aside before any run was proposed, and no proposal used their outputs.": (
             design.train_only.any() and band.plan.given
         ),
@@ -116,5 +119,4 @@ def _assumptions(band: Band, promise: Promise) -> tuple[str, ...]:
         "so, and for them the guarantee is approximate.",
         "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs.",
         *(text for text, holds in sometimes.items() if holds),
-        *band.assumptions,
     )

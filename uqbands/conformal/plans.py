@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Indices
 from ..design import Design
 from ..options import check_count, check_probability
-from ..protocols import Mean, Method
+from ..protocols import Recipe
 from ..storable import storable
 from .promise import Promise
 
@@ -76,11 +76,10 @@ class Plan:
         return np.flatnonzero(self.folds != TRAINS_ONLY)
 
 
-def make_plan(
-    design: Design, calibration: Split | CVPlus | None, promise: Promise, method: Method, mean: Mean, seed: int
-) -> Plan:
+def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe) -> Plan:
     """Give whole groups their roles, by the seed alone."""
-    eligible = np.random.default_rng(seed).permutation(np.unique(design.groups[~design.train_only]))
+    method, mean = recipe.method, recipe.means[0]
+    eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.train_only]))
     count, outputs, to_train = len(eligible), design.y.shape[1], method.fewest_runs(mean)
     if calibration is None:
         splits = promise.needs_split or not to_train or count > method.cross_validates_up_to
@@ -100,10 +99,11 @@ def make_plan(
     else:
         usual = min(count // (4 if mean.learns else 2), 2500) if to_train else count
         folds[eligible[: max(usual, promise.fewest_runs(outputs))]] = 0
-    return checked(Plan(folds[design.groups]), design, promise, method, mean)
+    return Plan(folds[design.groups])
 
 
-def checked(plan: Plan, design: Design, promise: Promise, method: Method, mean: Mean) -> Plan:
+def checked(plan: Plan, design: Design, promise: Promise, recipe: Recipe) -> Plan:
+    method, mean = recipe.method, recipe.means[0]
     promise.require(len(np.unique(design.groups[plan.calibrating])), design.y.shape[1])
     held = len(np.unique(design.groups[plan.folds == 0]))  # no fold is larger
     if (left := design.group_count - held) < (needed := method.fewest_runs(mean)):

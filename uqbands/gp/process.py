@@ -11,6 +11,7 @@ from ..kernels import KERNELS, lengthscale_vector
 from ..options import check_choice, check_size
 from ..protocols import Prediction, Mean, Runs
 from ..scaling import InputScaling
+from ..storable import storable
 from .average import Average, Flat
 from .covariance import Parameters, Structure
 from .observations import Observations
@@ -25,6 +26,7 @@ _FORMS: dict[str, dict[str, Any]] = {
 _WARPS = {False: (False, False), "inputs": (True, False), "output": (False, True), True: (True, True)}
 
 
+@storable("GaussianProcess")
 @dataclass(frozen=True, eq=False)
 class GaussianProcess(Mean):
     """A Gaussian process that compares kernels, trends and warps, and averages the best.

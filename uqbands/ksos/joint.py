@@ -64,6 +64,7 @@ def _floor(process: Average, deviation: Array, weight: float, unit: float) -> Ar
     return weight * np.maximum((deviation / unit) ** 2 - (process.noise_deviation / unit) ** 2, 0)
 
 
+@storable("KSoS")
 @dataclass(frozen=True, eq=False)
 class KSoS(Method):
     """A mean m and a squared half-width f, learned together so that f holds every training residual.

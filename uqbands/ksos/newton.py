@@ -10,7 +10,7 @@ from ..arrays import Array, Indices
 from .barrier import RestrictedDual
 from .certificate import Certifier
 from .mean_term import MeanTerm
-from .problem import Dual, Outcome, Problem
+from .problem import Dual, Outcome, Primal, Problem
 
 _MOST_ROUNDS = 60
 _PATIENCE = 8  # rounds in a row that may fail to shrink the gap by a tenth
@@ -26,7 +26,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
     phi, cap = problem.band.values, problem.cap
     weights = np.zeros(problem.psi.shape[1])
     if not problem.y.any():
-        return Outcome(problem.feasible(phi.T[:, :0], weights), problem.no_bound(), 0)
+        return Outcome(Primal(0.0, np.empty((phi.shape[1], 0)), weights), problem.no_bound(), 0)
     free, gamma, theta, gap = _first_multipliers(problem, start)
     basis = np.linalg.qr(problem.band.gram[:, :_FIRST_DIRECTIONS])[0]
     ceiling = np.minimum(cap, _largest_multipliers(problem))

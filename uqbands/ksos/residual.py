@@ -39,6 +39,7 @@ class ResidualFamily:
         return self.mean.describe() | {"width": shape, "asymmetry": self.widths.asymmetry}
 
 
+@storable("ResidualKSoS")
 @dataclass(frozen=True)
 class ResidualKSoS(Method):
     """The band ``μ ± t·σ·sqrt(f + floor)``, where f is a kernel sum of squares fitted to out-of-sample residuals.
@@ -60,7 +61,7 @@ class ResidualKSoS(Method):
     lengthscale: float | None = None
     floor: float | None = None
     asymmetry: float | None = None
-    b: float = 100.0
+    b: float = 300.0
     outside: float = 0.2
 
     def __post_init__(self) -> None:
@@ -82,6 +83,5 @@ class ResidualKSoS(Method):
             return ResidualFamily(fitted, unit, widths), (widths(z) ** 2).mean(axis=0)
 
         family, noise = round_mean(mean.fit(runs, seed))
-        better = None if family.widths.roots is None or not REFIT else mean.reweighted(family.mean, runs, noise, seed)
+        better = None if family.widths.roots is None else mean.reweighted(family.mean, runs, noise, seed)
         return family if better is None else round_mean(better)[0]
-REFIT=1

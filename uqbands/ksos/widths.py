@@ -1,13 +1,16 @@
 """Lower and upper widths for standardised residuals, by soft-margin kSoS and cross-validation."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, Indices, clamp
+from ..metrics import interval_score
 from ..metrics.dependence import influence
 from ..parallel import map_tasks
+from ..scaling import snapped
 from ..storable import storable
 from .features import Expansion, Features
 from .newton import solve_newton
@@ -21,9 +24,9 @@ FOLDS = 4
 BAG_ROWS = 600  # a solve's cost is cubic in its rows, so a large design averages many solves
 MOST_BAGS = 24
 TOLERANCE = 0.01
-CAUTION = 0.5
 SIGNIFICANCE = 0.02
-RANK = 30
+RANK = 30  # features of f, and three times as many past `LARGE` runs
+LARGE = 2000
 
 
 @storable("ksos-widths")
@@ -57,6 +60,14 @@ class _Shape(NamedTuple):
     held_out: Array
 
 
+class _Choice(NamedTuple):
+    score: float
+    lengthscale: float | None
+    features: Features | None
+    shape: _Shape
+    floor: float
+
+
 @dataclass(frozen=True, eq=False)
 class WidthSearch:
     """`residuals` are standardised; `costs` turn each into the output's units, where the band is judged."""
@@ -71,89 +82,77 @@ class WidthSearch:
 
     def run(self, lengthscale: float | None, floor: float | None, asymmetry: float | None) -> Widths:
         """Choose whatever is given as None."""
-        count = len(self.residuals)
         weights = influence(self.coordinates, np.abs(self.residuals), SIGNIFICANCE)
         if lengthscale is not None and not weights.any():
             weights = (np.ptp(self.coordinates, axis=0) > 0).astype(float)
         columns = np.flatnonzero(weights)
-        chosen = self.coordinates[:, columns]
-        low, high = chosen.min(axis=0), chosen.max(axis=0)
-        rates = weights[columns] / np.linalg.norm(weights) / chosen.std(axis=0)
-        everyone = np.arange(count)
+        used = self.coordinates[:, columns]
+        low, high = used.min(axis=0), used.max(axis=0)
+        rates = weights[columns] / (np.linalg.norm(weights) * used.std(axis=0))
 
-        features, shape, lift = None, _Shape(np.empty((0, 0)), np.zeros(count)), 1.0
-        flat = self._losses(np.ones((2, count)))
-        best = 0.0 if lengthscale is None else np.inf
-        scales = () if not len(columns) else LENGTHSCALES if lengthscale is None else (lengthscale,)
-        lengthscale, previous = None, np.inf
-        for scale in scales:
-            trial_features = Features.build((chosen - low) * rates / scale, 1e-4, RANK if count < 2000 else 3 * RANK)
-            trial = self._fit(trial_features, everyone)
-            floors = FLOORS if floor is None else (floor,)
-            changes = [self._change(np.tile(trial.held_out + lift, (2, 1)), flat) for lift in floors]
-            if min(changes) < best:
-                best, lift = min(changes), floors[int(np.argmin(changes))]
-                features, shape, lengthscale = trial_features, trial, scale
-            elif min(changes) > previous:
-                break  # shorter ones would only memorise the residuals
-            previous = min(changes)
+        choice = self._choose_shape(snapped((used - low) * rates), lengthscale, floor)
+        asymmetry, sides, gains = self._choose_sides(choice, asymmetry)
+        shares = np.column_stack([np.full(2, 1 - asymmetry), asymmetry * np.diag(gains)])
+        factors = [choice.shape.factor, *(side.factor if asymmetry else side.factor[:, :0] for side in sides)]
+        roots = None if choice.features is None else choice.features.expansion(np.hstack(factors))
+        mixture = np.repeat(shares, [factor.shape[1] for factor in factors], axis=1)
+        constants, rates = choice.floor * shares.sum(axis=1), rates / (choice.lengthscale or 1.0)
+        return Widths(constants, columns, low, high, rates, roots, mixture, choice.lengthscale, asymmetry)
 
+    def _choose_shape(self, z: Array, lengthscale: float | None, floor: float | None) -> _Choice:
+        """Choose the width that both sides share, with "no f" among the candidates."""
+        count = len(z)
+        flat = _Choice(self._score(np.ones(count)), None, None, _Shape(np.empty((0, 0)), np.zeros(count)), 1.0)
+        if not z.shape[1]:
+            return flat
+        choices, previous = [] if lengthscale else [flat], np.inf
+        for scale in (lengthscale,) if lengthscale else LENGTHSCALES:
+            features = Features.build(z / scale, 1e-4, RANK if count < LARGE else 3 * RANK)
+            shape = self._fit(features, np.arange(count))
+            score, lift = min((self._score(shape.held_out + lift), lift) for lift in ((floor,) if floor else FLOORS))
+            if score > previous:
+                break  # shorter lengthscales would only memorise the residuals
+            choices.append(_Choice(score, scale, features, shape, lift))
+            previous = score
+        return min(choices, key=lambda choice: choice.score)
+
+    def _choose_sides(self, choice: _Choice, asymmetry: float | None) -> tuple[float, list[_Shape], Array]:
+        """Fit each side to its own residuals, and choose how far to go from the shared width toward those."""
         sides = [np.flatnonzero(self.residuals < 0), np.flatnonzero(self.residuals > 0)]
         if asymmetry == 0 or min(map(len, sides)) < 2 * FOLDS:
-            asymmetry, shapes, gains = 0.0, [shape, shape], np.ones(2)
-        else:
-            shapes = [shape if features is None else self._fit(features, side) for side in sides]
-            shared = self._gain(shape.held_out + lift, everyone)
-            gains = np.array([self._gain(s.held_out + lift, side) for s, side in zip(shapes, sides, strict=True)]) / shared
-            if asymmetry is None:
-                symmetric = np.tile(shape.held_out + lift, (2, 1))
-                separate = gains[:, None] * (np.array([side.held_out for side in shapes]) + lift)
-                reference = self._losses(symmetric)
-                asymmetry = min(ASYMMETRIES, key=lambda a: self._change((1 - a) * symmetric + a * separate, reference))
-
-        shares = np.column_stack([np.full(2, 1 - asymmetry), asymmetry * np.diag(gains)])
-        factors = [shape.factor, *(side.factor if asymmetry else shape.factor[:, :0] for side in shapes)]
-        roots = None if features is None else features.expansion(np.hstack(factors))
-        mixture = np.repeat(shares, [factor.shape[1] for factor in factors], axis=1)
-        rates = rates / (lengthscale or 1.0)
-        return Widths(lift * shares.sum(axis=1), columns, low, high, rates, roots, mixture, lengthscale, asymmetry)
+            return 0.0, [choice.shape] * 2, np.ones(2)
+        shapes = [choice.shape if choice.features is None else self._fit(choice.features, side) for side in sides]
+        shared, own = choice.shape.held_out + choice.floor, np.array([s.held_out for s in shapes]) + choice.floor
+        gains = np.array([self._gain(*pair) for pair in zip(own, sides, strict=True)])
+        gains /= self._gain(shared, np.arange(len(shared)))
+        if asymmetry is None:
+            asymmetry = min(ASYMMETRIES, key=lambda a: self._score((1 - a) * shared + a * gains[:, None] * own))
+        return asymmetry, shapes, gains
 
     def _fit(self, features: Features, runs: Indices) -> _Shape:
-        folds = self.order % FOLDS
-        bags = []
+        folds, bags = self.order % FOLDS, []
         for fold in range(FOLDS):
             rows = np.random.default_rng(fold).permutation(runs[folds[runs] != fold])
-            bags += [(fold, bag) for bag in np.array_split(rows, max(-(-len(rows) // BAG_ROWS), 1))[: MOST_BAGS // FOLDS]]
+            parts = np.array_split(rows, max(ceil(len(rows) / BAG_ROWS), 1))
+            bags += [(fold, part) for part in parts[: MOST_BAGS // FOLDS]]
 
-        def solve(bag: tuple[int, Indices]) -> Array:
-            rows = bag[1]
-            if not len(rows):
-                return features.values.T[:, :0]
-            problem = Problem(features.rows(rows), self.residuals[rows], self.b, cap=self.b / (self.outside * len(rows)))
-            return solve_newton(problem, TOLERANCE).primal.factor
+        def solve(rows: Indices) -> Array:
+            cap = self.b / (self.outside * max(len(rows), 1))
+            return solve_newton(Problem(features.rows(rows), self.residuals[rows], self.b, cap=cap), TOLERANCE).primal.factor
 
-        factors, held_out = map_tasks(solve, bags, "Fitting widths"), np.empty(len(folds))
+        factors, held_out = map_tasks(solve, [rows for _, rows in bags], "Fitting widths"), np.empty(len(folds))
         for fold in range(FOLDS):
             own = [factor for (left_out, _), factor in zip(bags, factors, strict=True) if left_out == fold]
             held_out[folds == fold] = ((features.values[folds == fold] @ np.hstack(own)) ** 2).sum(axis=1) / len(own)
         return _Shape(compressed(np.hstack(factors) / np.sqrt(len(factors)), 1e-3), held_out)
 
     def _gain(self, squared_widths: Array, runs: Indices) -> float:
-        """Return the factor on these squared widths that holds the level's share of `runs`, from their tail."""
-        ratios = self.residuals[runs] ** 2 / squared_widths[runs]
-        miss = 1 - self.level
-        tail = np.quantile(ratios, 1 - np.clip(miss * np.array([0.5, 0.75, 1, 1.25, 1.5]), 0, 1))
-        return float(tail.mean()) + 1e-6
+        """Return the factor on these squared widths that holds the level's share of `runs`, smoothed over their tail."""
+        tail = 1 - np.minimum((1 - self.level) * np.linspace(0.5, 1.5, 5), 1)
+        return float(np.quantile(self.residuals[runs] ** 2 / squared_widths[runs], tail).mean()) + 1e-6
 
-    def _losses(self, squared_widths: Array) -> Array:
-        """Return each run's interval score, once the widths are scaled to cover the level."""
-        widths = np.sqrt(squared_widths)
-        own = np.where(self.residuals < 0, widths[0], widths[1])
-        t = np.quantile(np.abs(self.residuals) / own, self.level)
-        miss = np.maximum(np.abs(self.residuals) - t * own, 0)
-        return self.costs * (t * widths.sum(axis=0) + 2 / (1 - self.level) * miss)
-
-    def _change(self, squared_widths: Array, reference: Array) -> float:
-        """Return a pessimistic estimate of the change in score, so that chance alone seldom buys a richer band."""
-        differences = self._losses(squared_widths) - reference
-        return float(differences.mean() + CAUTION * differences.std() / np.sqrt(self.order.max() + 1))
+    def _score(self, squared_widths: Array) -> float:
+        """Return the interval score of these widths, one row a side or one for both, once scaled to cover the level."""
+        below, above = np.broadcast_to(np.sqrt(squared_widths), (2, len(self.residuals)))
+        t = np.quantile(np.maximum(-self.residuals / below, self.residuals / above), self.level)
+        return interval_score(self.costs * self.residuals, -t * self.costs * below, t * self.costs * above, self.level)

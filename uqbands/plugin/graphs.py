@@ -1,0 +1,107 @@
+"""A band and its search as OpenTURNS graphs, and the pieces that all graphs are made of."""
+
+from collections.abc import Callable, Sequence
+from math import ceil
+
+import numpy as np
+import openturns as ot
+
+from ..arrays import Array
+from ..design import Design
+from ..ksos.tuning import Search
+
+BLUE, PALE, RED, GREY = "#1f5fa8", "#c5daf0", "#c0392b", "#555555"
+_MOST_POINTS = 2000
+_COLUMNS = 3
+
+
+def graph(title: str, x_title: str, y_title: str, *drawables: ot.Drawable | None) -> ot.Graph:
+    made = ot.Graph(title, x_title, y_title)
+    for drawable in drawables:
+        if drawable is not None:
+            made.add(drawable)
+    if any(made.getLegends()):
+        made.setLegendPosition("best")
+    return made
+
+
+def _finite_pairs(x: Sequence[float] | Array, y: Sequence[float] | Array) -> Array:
+    pairs = np.column_stack([x, y]).astype(float)
+    return pairs[np.isfinite(pairs).all(axis=1)]
+
+
+def curve(
+    x: Sequence[float] | Array, y: Sequence[float] | Array, colour: str = BLUE, legend: str = "", style: str = "solid"
+) -> ot.Curve | None:
+    if not len(pairs := _finite_pairs(x, y)):
+        return None
+    line = ot.Curve(ot.Sample(pairs))
+    line.setColor(colour)
+    line.setLineStyle(style)
+    line.setLineWidth(1.6)
+    line.setLegend(legend)
+    return line
+
+
+def cloud(
+    x: Sequence[float] | Array, y: Sequence[float] | Array, colour: str = BLUE, legend: str = "", style: str = "bullet"
+) -> ot.Cloud | None:
+    if not len(pairs := _finite_pairs(x, y)):
+        return None
+    points = ot.Cloud(ot.Sample(np.ascontiguousarray(pairs[:: ceil(len(pairs) / _MOST_POINTS)])))
+    points.setColor(colour)
+    points.setPointStyle(style)
+    points.setLegend(legend)
+    return points
+
+
+def ribbon(x: Array, lower: Array, upper: Array, legend: str) -> ot.Drawable:
+    area = ot.Polygon.FillBetween(x.tolist(), lower.tolist(), upper.tolist())
+    area.setColor(PALE)
+    area.setEdgeColor(PALE)
+    area.setLegend(legend)
+    return area
+
+
+def grid(graphs: Sequence[ot.Graph], title: str = "", columns: int = _COLUMNS) -> ot.Graph | ot.GridLayout:
+    if len(graphs) == 1:
+        graphs[0].setTitle(title or graphs[0].getTitle())
+        return graphs[0]
+    columns = min(columns if len(graphs) != 4 else 2, len(graphs))
+    layout = ot.GridLayout(ceil(len(graphs) / columns), columns)
+    for place, one in enumerate(graphs):
+        if place:
+            one.setLegendPosition("")
+        layout.setGraph(*divmod(place, columns), one)
+    layout.setTitle(title)
+    return layout
+
+
+def cross_cut(
+    design: Design, output: int, column: int, point: Array, legend: str, evaluate: Callable[[Array], Array]
+) -> ot.Graph:
+    """`evaluate` gives the rows mean, lower and upper; an infinite bound runs off the plot."""
+    x = np.tile(point, (200, 1))
+    x[:, column] = axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), len(x))
+    values = evaluate(x)
+    shown = np.append(values[np.isfinite(values)], design.y[:, output] if len(point) == 1 else [])
+    margin = 0.1 * np.ptp(shown)
+    mean, lower, upper = values.clip(shown.min() - margin, shown.max() + margin)
+    runs = cloud(design.x[:, 0], design.y[:, output], GREY, "runs") if len(point) == 1 else None
+    drawables = ribbon(axis, lower, upper, legend), curve(axis, mean, legend="mean"), runs
+    return graph("", design.input_names[column], design.output_names[output], *drawables)
+
+
+def search_graph(search: Search, criterion: str) -> ot.Graph:
+    values = search.hsic if criterion == "hsic" else search.width
+    paths = list(dict.fromkeys(zip(search.b.tolist(), search.per_input.tolist(), strict=True)))
+    drawables = []
+    for (b, per_input), colour in zip(paths, ot.Drawable.BuildDefaultPalette(len(paths)), strict=True):
+        rows = (search.b == b) & (search.per_input == per_input)
+        legend, style = (f"b = {b:g}, per input", "dashed") if per_input else (f"b = {b:g}", "solid")
+        drawables.append(curve(search.lengthscale[rows], values[rows], colour, legend, style))
+    best = slice(search.chosen, search.chosen + 1)
+    mark = cloud(search.lengthscale[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle")
+    made = graph("Search for the band", "lengthscale of f", "HSIC" if criterion == "hsic" else "mean width", *drawables, mark)
+    made.setLogScale(ot.GraphImplementation.LOGX)
+    return made

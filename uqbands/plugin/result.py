@@ -1,0 +1,318 @@
+"""A fitted band, as an OpenTURNS metamodel result."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import openturns as ot
+
+from ..arrays import Array, Mask
+from ..conformal.band import Band
+from ..conformal.guarantee import Guarantee, guarantee_of, percent
+from ..conformal.promise import LOWER, SIDES, UPPER, Promise
+from ..files.atomic import PathLike
+from ..ksos.tuning import Search
+from ..options import check_probability
+from ..parallel import one_blas_thread
+from ..protocols import Facts
+from ..table import Table
+from . import graphs, proposals, reliability
+from .functions import BandFunction, bound_names
+from .samples import position, to_sample
+from .saving import read_band, write_band
+from .service import ServiceRatio
+from .summary import html_summary, plain_summary
+
+_KEEP: Any = object()
+
+
+class ExtrapolationWarning(UserWarning):
+    """Some points lie far outside the design, or have an infinite bound."""
+
+
+class BandResult(ot.MetaModelResult):
+    """A surrogate with its calibrated band. `BandAlgorithm` and `load` return one.
+
+    ``getMetaModel()`` is the mean. Points may be an `ot.Sample`, an array or a DataFrame; named columns are matched by
+    name. An output may be given by its number or its name.
+    """
+
+    def __init__(self, band: Band, promise: Promise) -> None:
+        design = band.design
+        runs = to_sample(design.x, design.input_names), to_sample(design.y, design.output_names)
+        super().__init__(*runs, ot.Function(BandFunction(band)))
+        self._band, self._promise, self._bounds = band, promise, band.bounds(promise)
+        self._warned = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._band, self._promise), self.getName()
+
+    def __setstate__(self, name: str) -> None:
+        self.setName(name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BandResult":
+        copy = type(self)(self._band, self._promise)  # a band never changes
+        copy.setName(self.getName())
+        return copy
+
+    def __repr__(self) -> str:
+        return plain_summary(self._band, self.getGuarantee())
+
+    def __str__(self, offset: str = "") -> str:
+        return repr(self)
+
+    def _repr_html_(self) -> str:
+        return html_summary(self._band, self.getGuarantee())
+
+    def _repr_markdown_(self) -> None:
+        """Leave notebooks to the HTML."""
+
+    def _at(self, level: float | None) -> Promise:
+        return self._promise if level is None else replace(self._promise, level=level)
+
+    def _points(self, X: Any) -> Table:
+        return self._band.design.points(X, "the sample of points").finite()
+
+    def _output(self, output: int | str) -> int:
+        return position(output, self._band.design.output_names)
+
+    def _evaluate(self, x: Array, level: float | None = None) -> Array:
+        """Return (2 sides, points, outputs)."""
+        sides, values = SIDES[self._promise.side], np.empty((2, len(x), len(self._bounds)))
+        values[LOWER], values[UPPER] = -np.inf, np.inf
+        with one_blas_thread():
+            for output, bounds in enumerate(self._bounds if level is None else self._band.bounds(self._at(level))):
+                values[list(sides), :, output] = bounds(x, sides)
+        return values
+
+    def getLevel(self) -> float:
+        """Return the level that other methods use when given none."""
+        return self._promise.level
+
+    def getGuarantee(self, level: float | None = None) -> Guarantee:
+        """Return what is promised, and under which assumptions."""
+        self._at(level).require(self._band.group_count, len(self._bounds))
+        return guarantee_of(self._band, self._at(level))
+
+    def getChoices(self, output: int | str = 0) -> Facts:
+        """Return what the fit chose for an output (kernels, lengthscales, width), by label."""
+        return dict(self._band.outputs[self._output(output)].centre.describe())
+
+    def getLowerBound(self, level: float | None = None) -> ot.Function:
+        """Return the lower bound, with its gradient and Hessian."""
+        return self._bound_function(LOWER, level)
+
+    def getUpperBound(self, level: float | None = None) -> ot.Function:
+        """Return the upper bound, with its gradient and Hessian."""
+        return self._bound_function(UPPER, level)
+
+    def _bound_function(self, side: int, level: float | None) -> ot.Function:
+        if side not in SIDES[self._promise.side]:
+            raise ValueError(f"this band has only its {self._promise.side} bound: use recalibrate(side='both')")
+        return ot.Function(BandFunction(self._band, self._at(level), side))
+
+    def computeBounds(self, X: Any, level: float | None = None) -> tuple[ot.Sample, ot.Sample]:
+        """Return the lower and the upper bounds at the points `X`, at any level and with no refit.
+
+        It warns, once, of points far outside the design, and counts the infinite bounds of a weighted band.
+        """
+        points = self._points(X)
+        values = self._evaluate(points.values, level)
+        if not self._warned and (outside := self._band.design.outside(points.values)).any():
+            self._warned = True
+            message = f"{outside.sum():,} point(s) lie far outside the design, where the band promises nothing"
+            warnings.warn(f"{message}: {points.name_rows(outside)}", ExtrapolationWarning, stacklevel=2)
+        if self._promise.service and (endless := np.isinf(values[SIDES[self._promise.side][0]]).any(axis=1).sum()):
+            message = f"the band is infinite at {endless:,} of {len(points):,} points: the design has too few runs there"
+            warnings.warn(message, ExtrapolationWarning, stacklevel=2)
+        lower, upper = (to_sample(values[side], bound_names(self._band, side)) for side in (LOWER, UPPER))
+        return lower, upper
+
+    def isOutsideDomain(self, X: Any) -> Mask:
+        """Mark the points where some input lies more than a quarter of its range beyond the runs."""
+        return self._band.design.outside(self._points(X).values)
+
+    def recalibrate(
+        self,
+        *,
+        level: float | None = None,
+        side: str | None = None,
+        confidence: float | None = _KEEP,
+        simultaneous: bool | None = None,
+        design_distribution: Any = _KEEP,
+        service_distribution: Any = _KEEP,
+    ) -> "BandResult":
+        """Return the same fit under another promise. The options are those of `BandAlgorithm`; the rest are kept."""
+        given = {"level": level, "side": side, "simultaneous": simultaneous}
+        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if confidence is not _KEEP:
+            changes["confidence"] = confidence
+        if design_distribution is not _KEEP or service_distribution is not _KEEP:
+            laws = (None if law is _KEEP else law for law in (design_distribution, service_distribution))
+            changes["service"] = ServiceRatio.of(self._band.design, self._band.plan, *laws)
+        return BandResult(self._band, replace(self._promise, **changes))
+
+    def getPredictiveDistribution(self, point: Any, output: int | str = 0) -> ot.Distribution:
+        """Return the conformal predictive distribution at one point: each calibration run's error, moved there."""
+        x = self._points(np.atleast_1d(point) if np.isscalar(point) else point).values
+        if len(x) != 1:
+            raise ValueError(f"a predictive distribution is for one point; got {len(x)}")
+        atoms, weights = self._band.predictive_atoms(x, self._output(output))[0], self._band.predictive_weights(self._promise)
+        distribution = ot.Distribution(ot.FiniteDiscreteDistribution(atoms[weights > 0, None], weights[weights > 0]))
+        distribution.setDescription([self._band.design.output_names[self._output(output)]])
+        return distribution
+
+    def computeQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
+        """Return conformalised quantiles, one column a probability. They stop at the extreme calibration errors."""
+        x, place, levels = self._points(X).values, self._output(output), _probabilities(probabilities)
+        with one_blas_thread():
+            return self._quantile_sample(self._band.quantiles(x, place, levels, self._promise), place, levels, "q")
+
+    def computeRawQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
+        """Return CaliPSo's own quantiles. They are calibrated on its training runs only, and carry no guarantee."""
+        place, levels = self._output(output), _probabilities(probabilities, ends=True)
+        quantiles = getattr(self._band.outputs[place].centre, "quantiles_at", None)
+        if quantiles is None:
+            raise ValueError("only CaliPSo has raw quantiles; computeQuantiles gives conformalised ones")
+        with one_blas_thread():
+            return self._quantile_sample(quantiles(self._points(X).values, levels), place, levels, "raw_q")
+
+    def _quantile_sample(self, values: Array, output: int, levels: Array, prefix: str) -> ot.Sample:
+        return to_sample(values.T, [f"{self._band.design.output_names[output]}_{prefix}{level:g}" for level in levels])
+
+    def computeFailureProbability(
+        self,
+        threshold: float,
+        distribution: ot.Distribution,
+        *,
+        fails: str = "above",
+        output: int | str = 0,
+        confidence: float = 0.95,
+        size: int = 100_000,
+        seed: int = 0,
+    ) -> reliability.Propagation:
+        """Estimate, bracket and bound the probability that the simulator's output passes a threshold.
+
+        Parameters
+        ----------
+        threshold : float
+        distribution : ot.Distribution
+            The law of the inputs. The rigorous bounds need runs drawn from it.
+        fails : {"above", "below"}
+        output : int or str
+        confidence : float
+            That of the rigorous bounds.
+        size : int
+            Monte Carlo points.
+        seed : int
+        """
+        study = reliability.Study.of(self._band, self._promise, self._output(output), distribution, confidence, size, seed)
+        return study.failure_probability(threshold, fails)
+
+    def computeOutputQuantile(
+        self,
+        probability: float,
+        distribution: ot.Distribution,
+        *,
+        output: int | str = 0,
+        confidence: float = 0.95,
+        size: int = 100_000,
+        seed: int = 0,
+    ) -> reliability.Propagation:
+        """Estimate, bracket and bound a quantile of the output. The options are `computeFailureProbability`'s.
+
+        The rigorous bound is an upper one from the median up, and a lower one under it.
+        """
+        study = reliability.Study.of(self._band, self._promise, self._output(output), distribution, confidence, size, seed)
+        return study.quantile(probability)
+
+    def proposeRuns(
+        self,
+        count: int,
+        distribution: ot.Distribution | None = None,
+        *,
+        threshold: float | None = None,
+        output: int | str | None = None,
+        seed: int = 0,
+    ) -> ot.Sample:
+        """Return spread-out points to run next. `Enrichment` does so and keeps the guarantee for you.
+
+        Parameters
+        ----------
+        count : int
+        distribution : ot.Distribution, optional
+            Where the band matters. By default, uniform over the runs' ranges.
+        threshold : float, optional
+            Narrow the band where the output may cross this value, not overall.
+        output : int or str, optional
+            By default all outputs, or the first with a threshold.
+        seed : int
+        """
+        if self._band.plan.fold_count > 1:
+            warnings.warn(
+                "under CV+ every run calibrates, so runs proposed from this fit void the guarantee of the next one: "
+                "use uqbands.Enrichment",
+                stacklevel=2,
+            )
+        place = None if output is None else self._output(output)
+        points = proposals.propose(self._band, count, distribution, threshold, place, seed)
+        return to_sample(points, self._band.design.input_names)
+
+    def getSearch(self, output: int | str = 0) -> Search:
+        """Return the settings that `KSoS` tried, with their HSIC and width."""
+        search = getattr(self._band.outputs[self._output(output)].centre, "search", None)
+        if search is None:
+            raise ValueError("there was no search: only KSoS makes one, when band_scale is left out or b has several values")
+        return search
+
+    def drawSearch(self, output: int | str = 0) -> ot.Graph:
+        """Draw `KSoS`'s criterion against the band's lengthscale, one curve for each b."""
+        return graphs.search_graph(self.getSearch(output), getattr(self._band.recipe.method, "criterion", "hsic"))
+
+    def draw(
+        self, level: float | None = None, *, output: int | str | None = None, point: Any = None
+    ) -> ot.Graph | ot.GridLayout:
+        """Draw the band or, above one input, its cross-cuts through `point`, by default the runs' median."""
+        design, promise = self._band.design, self._at(level)
+        through = np.median(design.x, axis=0) if point is None else self._points(point).values[0]
+        columns = np.flatnonzero(np.ptp(design.x, axis=0)).tolist() or [0]
+        places = range(len(design.output_names)) if output is None else [self._output(output)]
+        bounds, cuts = self._band.bounds(promise), []
+        for place in places:
+
+            def evaluate(x: Array, place: int = place) -> Array:
+                values = np.array([bounds[place].centre.predict(x), np.full(len(x), -np.inf), np.full(len(x), np.inf)])
+                values[1:][list(SIDES[promise.side])] = bounds[place](x, SIDES[promise.side])
+                return values
+
+            legend = f"{percent(promise.level)} band"
+            cuts += [graphs.cross_cut(design, place, column, through, legend, evaluate) for column in columns]
+        title = "" if len(through) == 1 else f"Cross-cuts through {'the median run' if point is None else 'the given point'}"
+        return graphs.grid(cuts, title, len(columns) if len(places) > 1 and len(columns) > 1 else 3)
+
+    def save(self, path: PathLike) -> None:
+        """Write the band to one file, without pickle. A failed write leaves any earlier file whole."""
+        write_band(path, self._band, self._promise)
+
+
+def _probabilities(given: Any, ends: bool = False) -> Array:
+    levels = np.ravel(np.asarray(given, float))
+    for level in levels.tolist() or [None]:
+        if not (ends and level in (0, 1)):
+            check_probability("each probability", level)
+    return levels
+
+
+def load(path: PathLike, *, mean: Any = None, design_distribution: Any = None, service_distribution: Any = None) -> BandResult:
+    """Open a saved band. No code in the file runs.
+
+    Parameters
+    ----------
+    path : str or path
+    mean : optional
+        Your metamodel or learner, if the band was built round one. It is checked to be the same.
+    design_distribution, service_distribution : ot.Distribution, optional
+        Those of a weighted band, checked likewise.
+    """
+    return BandResult(*read_band(path, mean, design_distribution, service_distribution))

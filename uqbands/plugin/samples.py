@@ -1,0 +1,57 @@
+"""OpenTURNS' containers and its global generator."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import openturns as ot
+
+from ..arrays import Array
+from ..table import Names, are_generated, listed
+
+
+def to_sample(values: Array, names: Sequence[str]) -> ot.Sample:
+    sample = ot.Sample(np.ascontiguousarray(values)) if len(values) else ot.Sample(0, len(names))
+    sample.setDescription(list(names))
+    return sample
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed OpenTURNS' generator, and leave it as it was found."""
+    state = ot.RandomGenerator.GetState()
+    ot.RandomGenerator.SetSeed(seed)
+    try:
+        yield
+    finally:
+        ot.RandomGenerator.SetState(state)
+
+
+def position(choice: int | str, names: Names, what: str = "output") -> int:
+    """Return the place of a column given by number or by name."""
+    if isinstance(choice, str) and choice in names:
+        return names.index(choice)
+    if isinstance(choice, int | np.integer) and 0 <= choice < len(names):
+        return int(choice)
+    raise ValueError(f"there is no {what} {choice!r}: give a number below {len(names)}, or one of {listed(names)}")
+
+
+def order_of(theirs: Sequence[str], ours: Names) -> list[int]:
+    """Return where each of an OpenTURNS object's columns is among ours: by name if it has the same names."""
+    by_name = sorted(theirs) == sorted(ours) and not are_generated(tuple(theirs))
+    return [ours.index(name) for name in theirs] if by_name else list(range(len(ours)))
+
+
+def input_law(distribution: ot.Distribution, names: Names, argument: str) -> ot.Distribution:
+    """Return a private copy of the user's distribution, with its components in the design's order."""
+    if not hasattr(distribution, "computePDF"):
+        raise ValueError(f"{argument} must be an ot.Distribution; got a {type(distribution).__name__}")
+    if distribution.getDimension() != len(names):
+        raise ValueError(f"{argument} has dimension {distribution.getDimension()}, but there are {len(names)} inputs")
+    order = np.argsort(order_of(list(distribution.getDescription()), names)).tolist()
+    return ot.Distribution(distribution) if order == sorted(order) else distribution.getMarginal(order)
+
+
+def draw_points(distribution: ot.Distribution, size: int, seed: int) -> Array:
+    with seeded(seed):
+        return np.array(distribution.getSample(size))

@@ -1,0 +1,71 @@
+"""Service conditions: how much likelier each input is in service than in the design."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import openturns as ot
+
+from ..arrays import Array
+from ..conformal.plans import Plan
+from ..design import Design
+from ..means import PROBES
+from ..storable import External
+from ..table import Names
+from .samples import draw_points, input_law
+
+_NEGLIGIBLE_MASS = 1e-9
+_SUPPORT_POINTS = 20_000
+_NO_DENSITY = -1e100  # OpenTURNS' log-density is the lowest float outside the support
+
+
+def _log_density(law: ot.Distribution, x: Array) -> Array:
+    values = np.ravel(law.computeLogPDF(ot.Sample(np.ascontiguousarray(x)))) if len(x) else np.empty(0)
+    return np.maximum(values, _NO_DENSITY)
+
+
+@dataclass(frozen=True, eq=False)
+class ServiceRatio(External):
+    design_law: ot.Distribution
+    service_law: ot.Distribution
+    probes: Array
+
+    role: ClassVar[str] = "service"
+
+    @classmethod
+    def of(cls, design: Design, plan: Plan | None, design_distribution: Any, service_distribution: Any) -> Self | None:
+        if design_distribution is None and service_distribution is None:
+            return None
+        if design_distribution is None or service_distribution is None:
+            raise ValueError("service conditions need both design_distribution= and service_distribution=")
+        drawn = input_law(design_distribution, design.input_names, "design_distribution")
+        served = input_law(service_distribution, design.input_names, "service_distribution")
+        if drawn.isContinuous() != served.isContinuous():
+            raise ValueError("design_distribution and service_distribution must both be continuous, or neither")
+        runs = design.x[~design.train_only if plan is None else plan.calibrating]
+        if strays := np.count_nonzero(_log_density(drawn, runs) == _NO_DENSITY):
+            raise ValueError(f"{strays} run(s) lie outside design_distribution, so they were not drawn from it")
+        _check_support(drawn, served, design.input_names)
+        return cls(drawn, served, runs[:PROBES])
+
+    def __call__(self, x: Array) -> Array:
+        drawn = _log_density(self.design_law, x)
+        return np.where(drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(_log_density(self.service_law, x) - drawn, 600)))
+
+    def evidence(self) -> dict[str, Any]:
+        return {"probes": self.probes, "values": self(self.probes)}
+
+
+def _check_support(drawn: ot.Distribution, served: ot.Distribution, names: Names) -> None:
+    box = drawn.getRange()
+    for place, name in enumerate(names):
+        marginal, low, high = served.getMarginal(place), box.getLowerBound()[place], box.getUpperBound()[place]
+        below = marginal.computeCDF(np.nextafter(low, -np.inf)) if box.getFiniteLowerBound()[place] else 0.0
+        above = marginal.computeComplementaryCDF(high) if box.getFiniteUpperBound()[place] else 0.0
+        if marginal.isContinuous() and below + above > _NEGLIGIBLE_MASS:
+            raise ValueError(
+                f"service_distribution leaves the design's support: {name!r} lies outside [{low:g}, {high:g}] with "
+                f"probability {below + above:.2g}. Truncate it, or widen the design"
+            )
+    if share := np.mean(_log_density(drawn, draw_points(served, _SUPPORT_POINTS, 0)) == _NO_DENSITY):
+        raise ValueError(f"service_distribution leaves the design's support with probability about {share:.2g}")

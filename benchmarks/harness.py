@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from tqdm import tqdm
 
 import uqbands
+from uqbands import metrics
 
 HERE = Path(__file__).parent
 
@@ -49,6 +50,19 @@ def bounds_of(result, x, level=None):
     with warnings.catch_warnings(action="ignore", category=uqbands.ExtrapolationWarning):
         bounds = np.array([np.array(side) for side in result.computeBounds(x, level)])
     return bounds[:, :, 0] if bounds.shape[2] == 1 else bounds
+
+
+def band_figures(y, lower, upper, level):
+    return {
+        "coverage": metrics.coverage(y, lower, upper),
+        "score": metrics.interval_score(y, lower, upper, level),
+        "width": metrics.mean_width(lower, upper),
+    }
+
+
+def with_error(values):
+    """Return the mean and its standard error, as text."""
+    return f"{np.mean(values):.3g} ± {np.std(values, ddof=1) / np.sqrt(len(values)):.2g}"
 
 
 def _cached(function, cell, file):

@@ -37,6 +37,12 @@ def read_table(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     return values[:, :-1], values[:, -1]
 
 
+def random_split(x, y, runs, seed):
+    order = np.random.default_rng([seed, runs]).permutation(len(x))
+    train, test = order[:runs], order[runs : runs + TEST_POINTS]
+    return Draw(x[train], y[train], x[test], y[test])
+
+
 def box(*ranges):
     return ot.JointDistribution([ot.Uniform(low, high) for low, high in ranges])
 
@@ -86,10 +92,7 @@ class Table:
     name: str
 
     def draw(self, runs, seed, data):
-        x, y = read_table(data, self.name)
-        order = np.random.default_rng([seed, runs]).permutation(len(x))
-        train, test = order[:runs], order[runs : runs + TEST_POINTS]
-        return Draw(x[train], y[train], x[test], y[test])
+        return random_split(*read_table(data, self.name), runs, seed)
 
 
 def borehole(x):

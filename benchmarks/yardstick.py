@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from uqbands import metrics
 
 from . import peers
-from .harness import LIBRARY, bounds_of, fit, geometric_mean, options, publish, run_cells
+from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
 from .problems import DETERMINISTIC, NOISY, PROBLEMS, SET_ASIDE, Noisy, sample
 
 LEVEL = 0.9
@@ -28,11 +28,7 @@ def our_cell(name, runs, seed, data):
 
 
 def figures(name, draw, lower, upper):
-    row = {
-        "coverage": metrics.coverage(draw.y_test, lower, upper),
-        "score": metrics.interval_score(draw.y_test, lower, upper, LEVEL),
-        "width": metrics.mean_width(lower, upper),
-    }
+    row = band_figures(draw.y_test, lower, upper, LEVEL)
     if isinstance(PROBLEMS[name], Noisy):
         law = PROBLEMS[name].function(draw.x_test)
         row["excess"] = row["score"] - metrics.interval_score(draw.y_test, *law.interval(LEVEL), LEVEL)

@@ -78,7 +78,7 @@ def paired_tables(inputs: Table, outputs: Table, drop_failed: bool) -> Mask:
 @storable("design")
 @dataclass(frozen=True, eq=False)
 class Design:
-    """`failed` and `repeated` hold the user's numbers for the rows that were left out.
+    """`rows` holds the user's number for each run; `failed` and `repeated`, those of the rows left out.
 
     `mean_runs` are the rows (x, y) that the user's own metamodel was trained on, where they are known.
     """
@@ -89,6 +89,7 @@ class Design:
     output_names: Names
     groups: Indices
     train_only: Mask
+    rows: Indices
     failed: Indices
     repeated: Indices
     mean_runs: Array | None = None
@@ -109,8 +110,8 @@ class Design:
         kept = (first == np.arange(len(x))) | (np.bincount(groups, differs) > 0)[groups]
         chosen = np.bincount(groups, _marked(train_only, len(inputs))[succeeded]) > 0
         names = inputs.names_or("X"), outputs.names_or("Y")
-        dropped = numbers[~succeeded], numbers[succeeded][~kept]
-        return cls(x[kept], y[kept], *names, groups[kept], chosen[groups[kept]], *dropped)
+        numbering = numbers[succeeded][kept], numbers[~succeeded], numbers[succeeded][~kept]
+        return cls(x[kept], y[kept], *names, groups[kept], chosen[groups[kept]], *numbering)
 
     @property
     def group_count(self) -> int:
@@ -118,6 +119,10 @@ class Design:
 
     def runs(self, output: int) -> Runs:
         return Runs(self.x, self.y[:, output].copy(), self.groups)
+
+    def subset(self, kept: Mask) -> Self:
+        groups = np.unique(self.groups[kept], return_inverse=True)[1]
+        return replace(self, groups=groups, **{name: getattr(self, name)[kept] for name in ("x", "y", "train_only", "rows")})
 
     def points(self, data: Any, label: str = "the new points") -> Table:
         """Return the user's points with this design's columns."""
@@ -138,7 +143,7 @@ class Design:
 
     def extended(self, other: Self) -> Self:
         """Append another design's runs, as groups of their own."""
-        fields = ("x", "y", "train_only", "failed", "repeated")
+        fields = ("x", "y", "train_only", "rows", "failed", "repeated")
         joined = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
         return replace(self, groups=np.concatenate([self.groups, other.groups + self.group_count]), **joined)
 

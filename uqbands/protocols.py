@@ -43,6 +43,13 @@ class Prediction(NamedTuple):
     deviation: Array
 
 
+def coordinates(x: Array, prediction: Prediction) -> Array:
+    """What a width may depend on: the inputs, the prediction, and the logarithm of its deviation."""
+    joined = np.empty((len(x), x.shape[1] + 2))
+    joined[:, :-2], joined[:, -2], joined[:, -1] = x, prediction.mean, np.log(prediction.deviation)
+    return joined
+
+
 class FittedMean(Protocol):
     def predict(self, x: Array) -> Array: ...
 
@@ -113,8 +120,8 @@ class Method(ABC):
         """Return the mean to fit with, given the user's choice or None; raise ValueError if it makes no sense here."""
         return default if mean is None else mean
 
-    def check_size(self, rows: int) -> None:  # noqa: B027  most methods take any size that a design may have
-        """Raise ValueError if a fit cannot hold this many training runs."""
+    def check_fit(self, rows: int) -> None:  # noqa: B027  most methods take any size that a design may have
+        """Raise at once if a fit on this many training runs cannot run."""
 
     def fewest_runs(self, mean: Mean) -> int:
         """Return how many distinct training runs a fit needs; 0 if nothing is learned."""

@@ -1,5 +1,6 @@
 """A calibrated band: every output's fitted families and scores, from which any promise is met without a refit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from ..protocols import Family, Recipe
 from ..storable import storable
 from .bounds import Bounds, CVPlusBounds, SplitBounds
 from .plans import Plan
-from .promise import SIDES, Promise
+from .promise import LOWER, SIDES, UPPER, Promise
 from .ranks import conformal_mass, first_reaching, simultaneous_rank
 
 
@@ -65,7 +66,28 @@ class Band:
         """Return (points, outputs)."""
         return np.array([output.centre.predict(x) for output in self.outputs]).T
 
+    def evaluate(self, x: Array, promise: Promise, outputs: Sequence[int] | None = None) -> Array:
+        """Return (2 sides, points, outputs). The side that a one-sided promise leaves open is infinite."""
+        bounds, sides = self.bounds(promise), SIDES[promise.side]
+        chosen = bounds if outputs is None else [bounds[output] for output in outputs]
+        values = np.empty((2, len(x), len(chosen)))
+        values[LOWER], values[UPPER] = -np.inf, np.inf
+        for place, own in enumerate(chosen):
+            values[list(sides), :, place] = own(x, sides)
+        return values
+
+    @cached_property
+    def _recent_bounds(self) -> dict[Promise, list[Bounds]]:
+        return {}
+
     def bounds(self, promise: Promise) -> list[Bounds]:
+        """Return each output's bounds. The last promise's are kept, since loops ask for them point by point."""
+        if (bounds := self._recent_bounds.get(promise)) is None:
+            self._recent_bounds.clear()
+            bounds = self._recent_bounds[promise] = self._make_bounds(promise)
+        return bounds
+
+    def _make_bounds(self, promise: Promise) -> list[Bounds]:
         if promise.needs_split and self.plan.fold_count > 1:
             raise ValueError(f"{promise.needs_split} is exact for a split only: fit again with calibration=Split()")
         promise.require(self.group_count, len(self.outputs))

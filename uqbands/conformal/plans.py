@@ -49,7 +49,7 @@ class CVPlus:
     Parameters
     ----------
     folds : int, optional
-        By default 20 up to 120 distinct runs, and 10 beyond.
+        By default 1600/n for n distinct runs, kept from 10 to 40: each run counts most in a small design.
     """
 
     folds: int | None = None
@@ -76,8 +76,8 @@ class Plan:
         return np.flatnonzero(self.folds != TRAINS_ONLY)
 
 
-def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe) -> Plan:
-    """Give whole groups their roles, by the seed alone."""
+def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe, hurried: bool = False) -> Plan:
+    """Give whole groups their roles, by the seed alone. A `hurried` plan, one of many, has half the usual folds."""
     method, mean = recipe.method, recipe.means[0]
     eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.train_only]))
     count, outputs, to_train = len(eligible), design.y.shape[1], method.fewest_runs(mean)
@@ -90,7 +90,7 @@ def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promi
 
     folds = np.full(design.group_count, TRAINS_ONLY)
     if isinstance(calibration, CVPlus):
-        fold_count = calibration.folds or min(20 if count <= 120 else 10, count)
+        fold_count = calibration.folds or min(int(np.clip(1600 // count, 10, 40)) // (1 + hurried), count)
         if not 2 <= fold_count <= count:
             raise ValueError(f"CV+ with {max(fold_count, 2)} folds needs as many distinct runs, and there are {count}")
         folds[eligible] = np.arange(count) % fold_count
@@ -111,5 +111,5 @@ def checked(plan: Plan, design: Design, promise: Promise, recipe: Recipe) -> Pla
             f"{type(method).__name__} needs at least {needed} distinct runs to train on, but {left} are left once "
             f"{held} are set aside to calibrate: add runs"
         )
-    method.check_size(len(plan.folds) - (np.count_nonzero(plan.folds == 0) if plan.fold_count == 1 else 0))
+    method.check_fit(len(plan.folds) - (np.count_nonzero(plan.folds == 0) if plan.fold_count == 1 else 0))
     return plan

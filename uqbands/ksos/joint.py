@@ -119,7 +119,7 @@ class KSoS(Method):
             )
         return mean or PLAIN
 
-    def check_size(self, rows: int) -> None:
+    def check_fit(self, rows: int) -> None:
         check_solver(self.solver, rows, MEAN_RANK)
 
     def fewest_runs(self, mean: Mean) -> int:

@@ -6,16 +6,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..options import check_probability, check_size
-from ..protocols import Facts, FittedMean, Intervals, Prediction, Mean, Method, Runs
+from ..protocols import Facts, FittedMean, Intervals, Mean, Method, Runs, coordinates
 from ..storable import storable
 from .widths import Widths, WidthSearch
-
-
-def coordinates(x: Array, prediction: Prediction) -> Array:
-    """What a width may depend on: the inputs, the prediction, and the logarithm of its deviation."""
-    joined = np.empty((len(x), x.shape[1] + 2))
-    joined[:, :-2], joined[:, -2], joined[:, -1] = x, prediction.mean, np.log(prediction.deviation)
-    return joined
 
 
 @storable("residual-ksos")

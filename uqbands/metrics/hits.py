@@ -57,11 +57,13 @@ def worst_set_coverage(
     Each holds the nearest `share` of the points, ten at least, on standardised inputs. Being a minimum, it lies under
     the level even for a perfect band.
     """
-    x, inside = _points_and_hits(X, y, lower, upper)
+    return float(set_coverages(*_points_and_hits(X, y, lower, upper), sets, share, seed).min())
+
+
+def set_coverages(x: Array, inside: Mask, sets: int = 10, share: float = 0.1, seed: int = 0) -> Array:
     z, size = InputScaling.standard(x)(x), min(max(round(share * len(x)), 10), len(x))
     centres = z[np.random.default_rng(seed).permutation(len(z))[:sets]]
-    nearest = (np.argpartition(((z - centre) ** 2).sum(axis=1), size - 1)[:size] for centre in centres)
-    return min(float(inside[rows].mean()) for rows in nearest)
+    return np.array([inside[np.argpartition(((z - at) ** 2).sum(axis=1), size - 1)[:size]].mean() for at in centres])
 
 
 def _points_and_hits(X: ArrayLike, y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Mask]:

@@ -42,7 +42,8 @@ class BandResult(ot.MetaModelResult):
         design = band.design
         runs = to_sample(design.x, design.input_names), to_sample(design.y, design.output_names)
         super().__init__(*runs, ot.Function(BandFunction(band)))
-        self._band, self._promise, self._bounds = band, promise, band.bounds(promise)
+        band.bounds(promise)  # refuses a promise that the band cannot keep
+        self._band, self._promise = band, promise
         self._warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,22 +78,13 @@ class BandResult(ot.MetaModelResult):
     def _output(self, output: int | str) -> int:
         return position(output, self._band.design.output_names)
 
-    def _evaluate(self, x: Array, level: float | None = None) -> Array:
-        """Return (2 sides, points, outputs)."""
-        sides, values = SIDES[self._promise.side], np.empty((2, len(x), len(self._bounds)))
-        values[LOWER], values[UPPER] = -np.inf, np.inf
-        with one_blas_thread():
-            for output, bounds in enumerate(self._bounds if level is None else self._band.bounds(self._at(level))):
-                values[list(sides), :, output] = bounds(x, sides)
-        return values
-
     def getLevel(self) -> float:
         """Return the level that other methods use when given none."""
         return self._promise.level
 
     def getGuarantee(self, level: float | None = None) -> Guarantee:
         """Return what is promised, and under which assumptions."""
-        self._at(level).require(self._band.group_count, len(self._bounds))
+        self._at(level).require(self._band.group_count, len(self._band.outputs))
         return guarantee_of(self._band, self._at(level))
 
     def getChoices(self, output: int | str = 0) -> Facts:
@@ -118,7 +110,8 @@ class BandResult(ot.MetaModelResult):
         It warns, once, of points far outside the design, and counts the infinite bounds of a weighted band.
         """
         points = self._points(X)
-        values = self._evaluate(points.values, level)
+        with one_blas_thread():
+            values = self._band.evaluate(points.values, self._at(level))
         if not self._warned and (outside := self._band.design.outside(points.values)).any():
             self._warned = True
             message = f"{outside.sum():,} point(s) lie far outside the design, where the band promises nothing"
@@ -278,13 +271,11 @@ class BandResult(ot.MetaModelResult):
         through = np.median(design.x, axis=0) if point is None else self._points(point).values[0]
         columns = np.flatnonzero(np.ptp(design.x, axis=0)).tolist() or [0]
         places = range(len(design.output_names)) if output is None else [self._output(output)]
-        bounds, cuts = self._band.bounds(promise), []
+        cuts = []
         for place in places:
 
             def evaluate(x: Array, place: int = place) -> Array:
-                values = np.array([bounds[place].centre.predict(x), np.full(len(x), -np.inf), np.full(len(x), np.inf)])
-                values[1:][list(SIDES[promise.side])] = bounds[place](x, SIDES[promise.side])
-                return values
+                return np.array([self._band.outputs[place].centre.predict(x), *self._band.evaluate(x, promise, [place])[:, :, 0]])
 
             legend = f"{percent(promise.level)} band"
             cuts += [graphs.cross_cut(design, place, column, through, legend, evaluate) for column in columns]

@@ -1,11 +1,12 @@
 """Saving a band, and giving a loaded one back the user's objects that no file can hold."""
 
 from dataclasses import dataclass, field
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from .. import __version__
 from ..conformal.band import Band
 from ..conformal.promise import Promise
 from ..files import archive
@@ -23,7 +24,7 @@ _METHOD_MODULES = ("baselines", "calipso", "cqr", "ksos")
 def write_band(path: PathLike, band: Band, promise: Promise) -> None:
     header = {"names": (band.design.input_names, band.design.output_names), "seed": band.recipe.seed}
     with one_blas_thread():
-        archive.write(path, header | {"written by": f"uqbands {metadata.version('uqbands')}"}, (band, promise))
+        archive.write(path, header | {"written by": f"uqbands {__version__}"}, (band, promise))
 
 
 @dataclass

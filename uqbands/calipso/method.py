@@ -1,0 +1,200 @@
+"""CaliPSo as a band method. Only `fit` needs torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from math import ceil
+from typing import ClassVar
+
+import numpy as np
+
+from ..arrays import Array, in_blocks
+from ..metrics import interval_score
+from ..options import check_count, check_probability, check_size
+from ..protocols import Facts, FittedMean, Intervals, Mean, Method, Prediction, Runs, coordinates
+from ..scaling import InputScaling, snapped
+from ..storable import storable
+from .nesting import Nesting
+from .network import forward, initial_parameters, replicated
+
+PAPER_LEVELS = (0.0, 0.025, 0.05, 0.1, 0.2, 0.8, 0.9, 0.95, 0.975, 1.0)
+FLOORS = (0.1, 0.3, 1.0, 3.0)  # in mean widths
+_MEDIAN = np.array([0.5])
+
+
+def _pair_intervals(quantiles: Array, pair: int, floor: float) -> Intervals:
+    """Scores fall beyond the 0 and 1 quantiles, so the family widens one pair in proportion to its floored width."""
+    low, high = quantiles[pair], quantiles[-1 - pair]
+    slope = np.hypot(high - low, floor) / 2
+    return Intervals(low, high, slope, slope)
+
+
+@storable("calipso")
+@dataclass(frozen=True, eq=False)
+class CaliPSoFamily:
+    """The networks model `(y − centre)/scale` or, over a `mean`, its standardised residual scaled likewise."""
+
+    mean: FittedMean | None
+    scaling: InputScaling
+    centre: float
+    scale: float
+    parameters: list[Array]
+    nesting: Nesting
+    pair: int
+    floor: float
+    facts: Facts
+
+    def _quantiles(self, x: Array) -> tuple[Array, Array | float, Array | float]:
+        """Return the scaled quantiles, and the offset and factor that bring them to the output's units."""
+        offset, factor = self.centre, self.scale
+        if self.mean is not None:
+            base = self.mean.with_deviation(x)
+            x, offset, factor = coordinates(x, base), base.mean + base.deviation * offset, base.deviation * factor  # type: ignore[assignment]
+        outputs = in_blocks(lambda block: forward(self.parameters, block), self.scaling(x), 128)
+        return self.nesting(outputs), offset, factor
+
+    def quantiles_at(self, x: Array, levels: Array) -> Array:
+        """Return the raw quantiles: (levels, points)."""
+        quantiles, offset, factor = self._quantiles(x)
+        return offset + factor * self.nesting.interpolate(quantiles, levels)
+
+    def predict(self, x: Array) -> Array:
+        return self.quantiles_at(x, _MEDIAN)[0] if self.mean is None else self.mean.predict(x)
+
+    def intervals(self, x: Array) -> Intervals:
+        quantiles, offset, factor = self._quantiles(x)
+        low, high, slope, _ = _pair_intervals(quantiles, self.pair, self.floor)
+        return Intervals(offset + factor * low, offset + factor * high, factor * slope, factor * slope)
+
+    def describe(self) -> Facts:
+        return ({"mean": "CaliPSo's median"} if self.mean is None else self.mean.describe()) | self.facts
+
+
+@storable("CaliPSo")
+@dataclass(frozen=True)
+class CaliPSo(Method):
+    """Quantile networks that are calibrated on their training runs at every step, and trained for sharpness.
+
+    By default they model the mean's standardised out-of-sample residuals. The band is then conformalised on runs that
+    neither training nor early stopping saw.
+
+    Parameters
+    ----------
+    levels : sequence of float
+        The quantiles to model. Their mirror images, 0 and 1 are added.
+    stand_alone : bool
+        The paper's form: model the output itself, with no mean.
+    epsilon : float, optional
+        Early stopping keeps the best epoch among those whose validation ECE is within this or, if there is none, that
+        of the lowest ECE. The best is the sharpest if `stand_alone`, and else that of the lowest interval score. By
+        default ``0.015 + 0.45/√(validation runs)``.
+    validation : float
+        The share of the training runs kept for early stopping.
+    hidden : sequence of int
+        The widths of the ReLU layers.
+    shared_trunk : bool
+        Let all quantiles share the hidden layers.
+    epochs, batch_size : int, optional
+        By default they follow the number of runs.
+    learning_rate : float
+    device : str
+        Where torch trains, such as "cuda". Prediction needs neither it nor torch.
+    """
+
+    levels: Sequence[float] = PAPER_LEVELS
+    stand_alone: bool = False
+    epsilon: float | None = None
+    validation: float = 0.2
+    hidden: Sequence[int] = (64, 64)
+    shared_trunk: bool = False
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 3e-3
+    device: str = "cpu"
+
+    cross_validates_up_to: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        if not (np.ndim(self.levels) == 1 and len(self.levels) <= 200 and all(0 <= p <= 1 for p in self.levels)):
+            raise ValueError(f"levels must be at most 200 probabilities from 0 to 1; got {self.levels!r}")
+        check_probability("validation", self.validation)
+        check_size("learning_rate", self.learning_rate)
+        if self.epsilon is not None:
+            check_size("epsilon", self.epsilon)
+        for width in tuple(self.hidden) or (0,):
+            check_count("each hidden width", width, 1, 2048)
+        if self.epochs is not None:
+            check_count("epochs", self.epochs, 0)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size, 2)
+
+    def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
+        if self.stand_alone and mean is not None:
+            raise ValueError("CaliPSo(stand_alone=True) models the output itself: leave mean= or stand_alone= out")
+        return mean or default
+
+    def check_fit(self, rows: int) -> None:
+        if find_spec("torch") is None:
+            raise ModuleNotFoundError(
+                'CaliPSo trains with torch: run `pip install torch`, or `pip install ".[torch]"` in the uqbands folder'
+            )
+        from .training import check_device
+
+        check_device(self.device)
+
+    def fewest_runs(self, mean: Mean) -> int:
+        """Fifteen to train, and five to stop early."""
+        return ceil(max(5 / self.validation, 15 / (1 - self.validation)) - 1e-9)
+
+    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> CaliPSoFamily:
+        from .training import Trainer
+
+        fitted, x, y, costs = None, runs.x, runs.y, np.ones(len(runs.y))
+        if not self.stand_alone:
+            fitted = mean.fit(runs, seed)
+            base: Prediction = mean.held_out(fitted, runs, seed)
+            x, y, costs = coordinates(x, base), (y - base.mean) / base.deviation, base.deviation / base.deviation.mean()
+        validates = runs.shuffled_groups(seed) < round(self.validation * runs.group_count)
+        order, training = np.argsort(validates, kind="stable"), int(np.count_nonzero(~validates))
+        scaling, centre, scale = InputScaling.standard(x), float(y.mean()), float(y.std())
+        x, y, costs = snapped(scaling(x[order])), snapped((y[order] - centre) / (scale or 1.0)), costs[order][training:]
+
+        tails = np.unique(np.round([0.0, *(min(p, 1 - p) for p in self.levels)], 12))
+        levels, pair = np.concatenate([tails, 1 - tails[::-1]]), int(np.argmin(np.abs(tails - (1 - level) / 2)))
+
+        def score(quantiles: Array, floor: float) -> float:
+            intervals = _pair_intervals(quantiles, pair, floor)
+            t = float(np.quantile(intervals.scores(y[training:]).max(axis=0), level))
+            return interval_score(costs * y[training:], costs * intervals.lower(t), costs * intervals.upper(t), level)
+
+        def mean_width(quantiles: Array) -> float:
+            return float(np.mean(quantiles[-1 - pair] - quantiles[pair])) + 1e-9
+
+        def judge(quantiles: Array) -> float:
+            return mean_width(quantiles) if self.stand_alone else score(quantiles, FLOORS[1] * mean_width(quantiles))
+
+        generator = np.random.default_rng(seed)
+        trainer = Trainer(x, y, training, *self._schedule(training), self.learning_rate, self.device, generator)
+        start = initial_parameters(x.shape[1], self.hidden, generator)
+        # Over a mean, the first epoch's quantiles are constant: the networks must earn anything richer.
+        start = trainer.pretrain(start) if self.stand_alone else [*start[:-2], 0 * start[-2], 0 * start[-1]]
+        epsilon = self.epsilon or 0.015 + 0.45 / np.sqrt(len(y) - training)
+        best = trainer.train(replicated(start, len(levels), self.shared_trunk), levels, epsilon, judge)
+
+        outputs = in_blocks(lambda block: forward(best.parameters, block), x, 128)
+        nesting = Nesting.calibrate(outputs[:, :training], y[:training], levels)[0]
+        held = nesting(outputs[:, training:])
+        floor = min((share * mean_width(held) for share in FLOORS), key=lambda floor: score(held, floor))
+        stopping = "within" if best.error <= epsilon else "the lowest, since no epoch was within"
+        facts = {
+            "width": f"CaliPSo, between the quantiles {levels[pair]:g} and {levels[-1 - pair]:g}",
+            "epoch kept": f"{best.number} of {trainer.epochs}",
+            "validation ECE": f"{best.error:.3f}, {stopping} ε = {epsilon:.3f}",
+        }
+        return CaliPSoFamily(fitted, scaling, centre, scale or 1e-100, best.parameters, nesting, pair, floor, facts)
+
+    def _schedule(self, rows: int) -> tuple[int, int]:
+        """Return the epochs and the batch size."""
+        batch_size = self.batch_size or (128 if rows < 2000 else 256)
+        steps = (15 if self.stand_alone else 3) * 100 * (rows / 200) ** 0.5
+        return ceil(steps / ceil(rows / batch_size)) if self.epochs is None else self.epochs, batch_size

@@ -1,0 +1,5 @@
+"""The `uqbands` command."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,175 @@
+"""The commands and their options. The work is imported only when one runs, so that help is quick."""
+
+import json
+import os
+import sys
+import warnings
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import uqbands
+
+EXIT_STATUSES = {"holds": 0, "below level": 3, "contradicted": 4, "inconclusive": 5}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+class MethodName(StrEnum):
+    ResidualKSoS = "ResidualKSoS"
+    GPScaled = "GPScaled"
+    ConstantWidth = "ConstantWidth"
+    KSoS = "KSoS"
+    CQR = "CQR"
+    CaliPSo = "CaliPSo"
+
+
+def _method_name(typed: str) -> MethodName:
+    for name in MethodName:
+        if name.lower() == typed.lower().replace("-", "").replace("_", ""):
+            return name
+    raise typer.BadParameter(f"{typed!r} is not one of {', '.join(MethodName)}")
+
+
+Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.", show_default=False)]
+BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`.", show_default=False)]
+Outputs = Annotated[list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")]
+Inputs = Annotated[list[str] | None, Option("--inputs", "-i", help="Input columns, with commas. [default: the others]")]
+Level = Annotated[float, Option(help="The coverage, between 0 and 1.")]
+OtherLevel = Annotated[float | None, Option("--level", help="The coverage. [default: the band's]")]
+Report = Annotated[Path | None, Option(help="Write an HTML validation report here.")]
+DropFailed = Annotated[bool, Option("--drop-failed", help="Leave out runs with missing, NaN or infinite values.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if the table leaves a doubt.")]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+Seed = Annotated[int, Option(min=0, help="Fixes the folds.")]
+Jobs = Annotated[int, Option(help="Worker processes; -1 for all cores.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"uqbands {uqbands.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    version: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Fit a surrogate to simulator runs, with a band that holds new runs at a stated rate."""
+
+
+@app.command()
+def fit(
+    runs: Runs,
+    save: Annotated[Path, Option(help="Write the band here.", show_default=False)],
+    outputs: Outputs = None,
+    inputs: Inputs = None,
+    level: Level = 0.9,
+    method: Annotated[str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(MethodName)}.")] = "ResidualKSoS",
+    report: Report = None,
+    side: Annotated[str, Option(help="both, lower or upper.")] = "both",
+    confidence: Annotated[float | None, Option(help="As in 95/95: the chance that this band covers its level.")] = None,
+    simultaneous: Annotated[bool, Option("--simultaneous", help="Cover all outputs at once.")] = False,
+    drop_failed: DropFailed = False,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    seed: Seed = 0,
+    jobs: Jobs = 1,
+) -> None:
+    """Fit a band and save it. A report cross-validates the fit, which takes longer."""
+    from . import work
+
+    work.check_files([runs], [save, report])
+    x, y = work.read_runs(runs, inputs or [], outputs or [], decimal, sheet)
+    promise = {"level": level, "side": side, "confidence": confidence, "simultaneous": simultaneous}
+    chosen = getattr(uqbands, method)()
+    algorithm = uqbands.BandAlgorithm(x, y, method=chosen, drop_failed=drop_failed, seed=seed, n_jobs=jobs, **promise)  # type: ignore[arg-type]
+    algorithm.run()
+    algorithm.getResult().save(save)
+    typer.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
+    if report is not None:
+        check = uqbands.BandValidation(algorithm.getResult(), n_jobs=jobs)
+        check.writeReport(report)
+        typer.echo(f"{check.getVerdict()}\nWrote the report to {report}.")
+
+
+@app.command()
+def predict(
+    band: BandFile,
+    points: Annotated[Path, Argument(help="A table of inputs, or - for standard input.", show_default=False)],
+    to: Annotated[Path | None, Option(help="Write the table here. [default: standard output]")] = None,
+    level: OtherLevel = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+) -> None:
+    """Write each output's mean and bounds at new points, as comma-separated values."""
+    from . import work
+
+    work.check_files([band, points], [to])
+    work.predict(uqbands.load(band).recalibrate(level=level), points, to, decimal, sheet)
+
+
+@app.command()
+def validate(
+    band: BandFile,
+    runs: Runs,
+    report: Report = None,
+    as_json: Annotated[bool, Option("--json", help="Print all the figures as JSON.")] = False,
+    level: OtherLevel = None,
+    drop_failed: DropFailed = False,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+) -> None:
+    """Check a band on test runs.
+
+    The exit status is 0 if it holds, 3 if it covers less than its level, 4 if its guarantee is contradicted, and 5 if
+    the runs are too few to tell.
+    """
+    from . import work
+
+    work.check_files([band, runs], [report])
+    result = uqbands.load(band)
+    x, y = work.read_test_runs(result, runs, decimal, sheet)
+    check = uqbands.BandValidation(result, x, y, level=level, drop_failed=drop_failed)
+    if report is not None:
+        check.writeReport(report)
+    typer.echo(json.dumps(check.getFigures(), indent=2) if as_json else work.validation_text(check))
+    raise typer.Exit(EXIT_STATUSES[check.getVerdict().status])
+
+
+@app.command()
+def compare(
+    runs: Runs,
+    outputs: Outputs = None,
+    inputs: Inputs = None,
+    level: Level = 0.9,
+    methods: Annotated[
+        list[str] | None, Option("--method", parser=_method_name, metavar="NAME", help="Repeat for more. [default: all]")
+    ] = None,
+    drop_failed: DropFailed = False,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    seed: Seed = 0,
+    jobs: Jobs = 1,
+) -> None:
+    """Show the methods side by side, by cross-validation on the same folds."""
+    from . import work
+
+    x, y = work.read_runs(runs, inputs or [], outputs or [], decimal, sheet)
+    chosen = {str(name): getattr(uqbands, name)() for name in methods or MethodName}
+    typer.echo(work.comparison_text(x, y, chosen, level, drop_failed, seed, jobs))
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app(prog_name="uqbands")
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, ModuleNotFoundError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        typer.echo(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", err=True)  # type: ignore[union-attr]
+        sys.exit(1)

@@ -1,0 +1,29 @@
+"""Several methods on the same outer folds."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..conformal.promise import Promise
+from ..design import Design
+from ..gp.process import GaussianProcess
+from ..parallel import workers
+from ..protocols import Method, Recipe
+from .evidence import Evidence
+from .figures import Figures
+
+
+def compare_methods(
+    design: Design, methods: Mapping[str, Method], level: float, seed: int, n_jobs: int | None
+) -> Iterator[tuple[str, list[Figures] | Exception]]:
+    """Yield each method's figures, one for each output, or the reason why it cannot run here."""
+    promise = Promise(level)
+    for name, method in methods.items():
+        recipe = Recipe(method, (method.resolve_mean(None, GaussianProcess()),) * design.y.shape[1], level, seed)
+        outcome: Any
+        try:
+            with workers(n_jobs, None):
+                evidence = Evidence.from_outer_folds(design, recipe, promise, None)
+            outcome = [Figures(evidence, promise, output) for output in range(design.y.shape[1])]
+        except (ValueError, ModuleNotFoundError) as error:
+            outcome = error
+        yield name, outcome

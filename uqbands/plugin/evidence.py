@@ -1,0 +1,103 @@
+"""A band's predictions at runs that it did not see: test runs, or the folds of an outer cross-validation."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..arrays import Array, Indices, Mask, in_blocks
+from ..conformal.band import Band
+from ..conformal.calibrate import calibrate
+from ..conformal.plans import CVPlus, Split, checked, make_plan
+from ..conformal.promise import Promise
+from ..design import Design, group_equal_rows, paired_tables
+from ..metrics.scores import ECE_LEVELS
+from ..parallel import map_tasks, one_blas_thread
+from ..protocols import Recipe
+
+_CURVE_POINTS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`y`, `mean`, `lower` and `upper` are (runs, outputs); `curves` holds each output's calibration curve."""
+
+    rows: Indices
+    x: Array
+    y: Array
+    mean: Array
+    lower: Array
+    upper: Array
+    curves: Array
+    outer_folds: int = 0  # none for test runs
+    dropped: int = 0
+
+    @classmethod
+    def at(cls, band: Band, promise: Promise, rows: Indices, x: Array, y: Array) -> Self:
+        few = np.linspace(0, len(x) - 1, min(len(x), _CURVE_POINTS)).astype(int)
+        with one_blas_thread():
+            quantiles = (band.quantiles(x[few], output, ECE_LEVELS, promise) for output in range(y.shape[1]))
+            curves = np.array([np.mean(own[few] <= table, axis=1) for own, table in zip(y.T, quantiles, strict=True)])
+            mean = in_blocks(lambda block: band.predict(block).T, x, 2**16).T
+            lower, upper = band.evaluate(x, promise)
+        return cls(rows, x, y, mean, lower, upper, curves)
+
+    @classmethod
+    def from_test_runs(cls, band: Band, promise: Promise, X: Any, Y: Any, drop_failed: bool) -> Self:
+        inputs, outputs = band.design.like(X, Y, "test")
+        kept = paired_tables(inputs, outputs, drop_failed)
+        band.design.refuse_known(inputs, outputs, "test")
+        evidence = cls.at(band, promise, inputs.row_numbers()[kept], inputs.values[kept], outputs.values[kept])
+        return replace(evidence, dropped=int(np.count_nonzero(~kept)))
+
+    @classmethod
+    def from_outer_folds(cls, design: Design, recipe: Recipe, promise: Promise, calibration: Split | CVPlus | None) -> Self:
+        """Repeat the whole fit, calibration included, without each fold."""
+        if promise.service is not None:
+            raise ValueError("a band weighted for service must be validated on test runs drawn in service")
+        eligible = np.random.default_rng(recipe.seed + 1).permutation(np.unique(design.groups[~design.train_only]))
+
+        def plans(count: int) -> list[Any]:
+            made = []
+            for fold in range(count):
+                held = np.isin(design.groups, eligible[fold::count])
+                inner = design.subset(~held)
+                plan = checked(make_plan(inner, calibration, promise, recipe, hurried=True), inner, promise, recipe)
+                made.append((held, inner, plan))
+            return made
+
+        def test(task: Any) -> Self:
+            held, inner, plan = task
+            return cls.at(calibrate(inner, plan, recipe), promise, design.rows[held], design.x[held], design.y[held])
+
+        failure = None
+        for count in sorted({min(count, len(eligible)) for count in (5, 10, 30)}):
+            try:
+                tasks = plans(count)
+            except ValueError as error:
+                failure = error
+                continue
+            parts = map_tasks(test, tasks, "Cross-validating")
+            order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
+            names = ("rows", "x", "y", "mean", "lower", "upper")
+            joined = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in names}
+            curves = np.average([part.curves for part in parts], axis=0, weights=[len(part.x) for part in parts])
+            return cls(**joined, curves=curves, outer_folds=count)
+        raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
+
+    @cached_property
+    def inside(self) -> Mask:
+        return (self.lower <= self.y) & (self.y <= self.upper)
+
+    @cached_property
+    def weights(self) -> Array:
+        """Runs with equal inputs are one trial between them."""
+        groups = group_equal_rows(self.x)
+        return 1 / np.bincount(groups)[groups]
+
+    def hits(self, inside: Mask, rows: Mask | slice = slice(None)) -> tuple[float, int]:
+        """Return the trials covered, and their number."""
+        weights = self.weights[rows]
+        trials = max(round(weights.sum()), 1)
+        return round(trials * float(np.average(inside[rows], weights=weights)), 9), trials

@@ -1,0 +1,208 @@
+"""Checking a band against runs that it did not see."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import openturns as ot
+
+from ..conformal.plans import CVPlus, Split
+from ..files.atomic import PathLike
+from ..parallel import check_jobs, workers
+from . import validation_graphs as drawing
+from .evidence import Evidence
+from .figures import Figures
+from .graphs import grid
+from .record import validation_record
+from .result import BandResult
+from .samples import position, to_sample
+from .verdict import STATUSES, Verdict, judge
+
+
+class BandValidation:
+    """Coverage and quality of a band, with a verdict, graphs and a report.
+
+    The ``compute`` methods return one value for each output. The ``draw`` methods take an output's number or name.
+
+    Parameters
+    ----------
+    result : BandResult
+    X, Y : ot.Sample, array or DataFrame, optional
+        Test runs, which the fit must not have seen. Without them the whole fit is repeated in an outer
+        cross-validation, and the figures are marked approximate.
+    level : float, optional
+        By default the result's.
+    drop_failed, n_jobs, progress
+        As in `BandAlgorithm`.
+    """
+
+    def __init__(
+        self,
+        result: BandResult,
+        X: Any = None,
+        Y: Any = None,
+        *,
+        level: float | None = None,
+        drop_failed: bool = False,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        if not isinstance(result, BandResult):
+            raise ValueError(f"BandValidation takes the result of BandAlgorithm.getResult(); got a {type(result).__name__}")
+        if (X is None) != (Y is None):
+            raise ValueError("give both the test inputs and the test outputs, or neither")
+        check_jobs(n_jobs)
+        self._band, self._promise, self._guarantee = result._band, result._at(level), result.getGuarantee(level)
+        design, plan = self._band.design, self._band.plan
+        if X is not None:
+            self._evidence = Evidence.from_test_runs(self._band, self._promise, X, Y, drop_failed)
+        else:
+            share = self._band.group_count / np.unique(design.groups[~design.train_only]).size
+            split = Split() if share == 1 or self._band.group_count <= self._promise.fewest_runs(design.y.shape[1]) * 1.25 else Split(share)
+            with workers(n_jobs, progress):
+                calibration = CVPlus() if plan.fold_count > 1 else split
+                self._evidence = Evidence.from_outer_folds(design, self._band.recipe, self._promise, calibration)
+        self._figures = [Figures(self._evidence, self._promise, output) for output in range(design.y.shape[1])]
+
+    def __repr__(self) -> str:
+        return repr(self.getVerdict())
+
+    def _each(self, figure: Callable[[Figures], float]) -> ot.Point:
+        return ot.Point([figure(figures) for figures in self._figures])
+
+    def _of(self, output: int | str) -> tuple[Figures, str]:
+        place = position(output, self._band.design.output_names)
+        return self._figures[place], self._band.design.output_names[place]
+
+    def isApproximate(self) -> bool:
+        """Tell whether the figures come from cross-validation."""
+        return self._evidence.outer_folds > 0
+
+    @cached_property
+    def _verdicts(self) -> list[Verdict]:
+        """One for each output and, for a simultaneous band, a last one for all at once."""
+        names, inside = self._band.design.output_names, self._evidence.inside
+        subjects = {f"The band of {name}": own for name, own in zip(names, inside.T, strict=True)}
+        if self._promise.simultaneous and len(names) > 1:
+            subjects["The band, on all outputs at once,"] = inside.all(axis=1)
+        return [
+            judge(subject, *self._evidence.hits(own), self._guarantee, len(subjects), self.isApproximate())
+            for subject, own in subjects.items()
+        ]
+
+    def getVerdict(self, output: int | str | None = None) -> Verdict:
+        """Return an output's verdict or, by default, the worst of all."""
+        if output is not None:
+            return self._verdicts[self._of(output)[0].output]
+        verdicts = self._verdicts[::-1] if self._promise.simultaneous else self._verdicts
+        return max(verdicts, key=lambda verdict: STATUSES.index(verdict.status))
+
+    def computeCoverage(self) -> ot.Point:
+        """Return the share of the runs inside the band. Runs with equal inputs weigh as one."""
+        return self._each(Figures.coverage)
+
+    def computeSimultaneousCoverage(self) -> float:
+        """Return the share of the runs inside the band on every output."""
+        hits, trials = self._evidence.hits(self._evidence.inside.all(axis=1))
+        return hits / trials
+
+    def computeCoverageInterval(self, confidence: float = 0.95) -> ot.Interval:
+        """Return Clopper and Pearson's exact interval for the coverage."""
+        return ot.Interval(*np.transpose([figures.coverage_interval(confidence) for figures in self._figures]).tolist())
+
+    def computeQ2(self) -> ot.Point:
+        """Return the share of the output's variance that the mean predicts."""
+        return self._each(Figures.q2)
+
+    def computeMeanWidth(self) -> ot.Point:
+        """Return the mean width; for a one-sided band, from the mean to the bound."""
+        return self._each(Figures.width)
+
+    def computeIntervalScore(self) -> ot.Point:
+        """Return the mean width plus ``2/(1 − level)`` times the mean miss. Lower is better."""
+        return self._each(Figures.interval_score)
+
+    def computeECE(self) -> ot.Point:
+        """Return the expected calibration error of the conformalised quantiles 0.01 to 0.99."""
+        return self._each(Figures.ece)
+
+    def computeWorstSetCoverage(self) -> ot.Point:
+        """Return the lowest coverage among ten neighbourhoods, each a tenth of the runs."""
+        return self._each(Figures.worst_set_coverage)
+
+    def computeHSIC(self) -> ot.Point:
+        """Return how much the errors depend on the width, from 0 to 1. An adaptive band scores higher."""
+        return self._each(Figures.hsic)
+
+    def computeCoverageAlongInput(self, column: int | str, output: int | str = 0) -> ot.Sample:
+        """Return the coverage, with its 95% interval, in bins of one input."""
+        return _bins_sample(self._of(output)[0].along_input(position(column, self._band.design.input_names, "input")))
+
+    def computeTailCoverage(self, output: int | str = 0) -> ot.Sample:
+        """Return the coverage in bins of the observed output, from its lowest tenth to its highest."""
+        return _bins_sample(self._of(output)[0].along_output())
+
+    def drawCoverage(self) -> ot.Graph:
+        """Draw each output's coverage and its interval against the level."""
+        return drawing.coverage(self._figures)
+
+    def drawValidation(self, output: int | str = 0) -> ot.Graph:
+        """Draw the predictions against the runs, with Q²."""
+        return drawing.predictions(*self._of(output))
+
+    def drawWidth(self, output: int | str = 0) -> ot.Graph:
+        """Draw the errors inside the band, from its narrowest to its widest."""
+        return drawing.widths(*self._of(output))
+
+    def drawIntervalScore(self, output: int | str = 0) -> ot.Graph:
+        """Draw each run's interval score and width, sorted by score."""
+        return drawing.scores(*self._of(output))
+
+    def drawCalibrationCurve(self, output: int | str = 0) -> ot.Graph:
+        """Draw the share of the runs under each quantile, with the ECE."""
+        return drawing.calibration(*self._of(output))
+
+    def drawWorstSetCoverage(self, output: int | str = 0) -> ot.Graph:
+        """Draw the coverage of each neighbourhood."""
+        return drawing.neighbourhoods(*self._of(output))
+
+    def drawHSIC(self, output: int | str = 0) -> ot.Graph:
+        """Draw the errors against the width, with their HSIC."""
+        return drawing.dependence(*self._of(output))
+
+    def drawCoverageAlongInput(self, column: int | str = 0, output: int | str = 0) -> ot.Graph:
+        """Draw the coverage in bins of one input."""
+        place = position(column, self._band.design.input_names, "input")
+        return drawing.binned(self._of(output)[0].along_input(place), self._band.design.input_names[place], self._promise.level)
+
+    def drawTailCoverage(self, output: int | str = 0) -> ot.Graph:
+        """Draw the coverage in bins of the observed output."""
+        figures, name = self._of(output)
+        return drawing.binned(figures.along_output(), f"{name}, observed", self._promise.level)
+
+    def draw(self, output: int | str = 0) -> ot.GridLayout:
+        """Draw the main graphs of one output together."""
+        views = (self.drawValidation, self.drawWidth, self.drawCalibrationCurve, self.drawTailCoverage)
+        return grid([view(output) for view in views])
+
+    def getFigures(self) -> dict[str, Any]:
+        """Return all that the report says, as plain data that `json` can write."""
+        return validation_record(self._band, self._promise, self._guarantee, self._figures, self._verdicts, self.getVerdict())
+
+    def writeFigures(self, path: PathLike) -> None:
+        """Write `getFigures` as JSON."""
+        from .report import write_json
+
+        write_json(path, self.getFigures())
+
+    def writeReport(self, path: PathLike, title: str | None = None) -> None:
+        """Write one self-contained HTML page, which opens with the verdict and the guarantee."""
+        from .report import write_report
+
+        write_report(path, self.getFigures(), self._figures, title)
+
+
+def _bins_sample(bins: list[dict[str, Any]]) -> ot.Sample:
+    values = np.array([[row["from"], row["to"], row["runs"], row["coverage"], *row["interval"]] for row in bins])
+    return to_sample(values, ["from", "to", "runs", "coverage", "coverage_lower", "coverage_upper"])

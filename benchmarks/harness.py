@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import platform
+import time
 import warnings
 from importlib import metadata
 from pathlib import Path
@@ -50,6 +51,15 @@ def bounds_of(result, x, level=None):
     with warnings.catch_warnings(action="ignore", category=uqbands.ExtrapolationWarning):
         bounds = np.array([np.array(side) for side in result.computeBounds(x, level)])
     return bounds[:, :, 0] if bounds.shape[2] == 1 else bounds
+
+
+def timed(call, repeats=1, clock=time.process_time):
+    """Return the least time of `call`, by default in this process's CPU seconds, and its last answer."""
+    times = []
+    for _ in range(repeats):
+        start, answer = clock(), call()
+        times.append(clock() - start)
+    return min(times), answer
 
 
 def band_figures(y, lower, upper, level):

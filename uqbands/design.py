@@ -127,6 +127,8 @@ class Design:
     def points(self, data: Any, label: str = "the new points") -> Table:
         """Return the user's points with this design's columns."""
         count = len(self.input_names)
+        if hasattr(data, "iloc") and set(self.input_names) < set(data.keys()):
+            data = data.filter(self.input_names)  # the other columns need not be numbers
         return as_table(data, label, count, copy=False).matched(self.input_names, count)
 
     def like(self, inputs: Any, outputs: Any, role: str) -> tuple[Table, Table]:

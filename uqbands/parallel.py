@@ -7,6 +7,7 @@ from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -26,6 +27,9 @@ _settings = ContextVar("settings", default=_SERIAL)
 def _thread_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found
 
+    # Once it has freed one large block, glibc keeps such memory for reuse. Until then it maps each n×n temporary afresh,
+    # and page faults take 40% of a fit.
+    np.empty(33_000_000, np.uint8)
     return ThreadpoolController()
 
 

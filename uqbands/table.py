@@ -52,7 +52,9 @@ class Table:
     def finite(self, remedy: str = "") -> Self:
         if np.isfinite(self.values).all():
             return self
-        raise ValueError(f"{self.label} has missing, NaN or infinite values in {self.name_rows(self.failed())}{remedy}")
+        where, columns = self.name_rows(self.failed()), np.flatnonzero(~np.isfinite(self.values).all(axis=0))
+        where += f", under {listed(repr(self.names[column]) for column in columns)}" if self.names else ""
+        raise ValueError(f"{self.label} has missing, NaN or infinite values in {where}{remedy}")
 
     def select(self, names: Names) -> Self:
         present = self.names or ()

@@ -178,7 +178,7 @@ class CaliPSo(Method):
         start = initial_parameters(x.shape[1], self.hidden, generator)
         # Over a mean, the first epoch's quantiles are constant: the networks must earn anything richer.
         start = trainer.pretrain(start) if self.stand_alone else [*start[:-2], 0 * start[-2], 0 * start[-1]]
-        epsilon = self.epsilon or 0.015 + 0.45 / np.sqrt(len(y) - training)
+        epsilon = self.tolerance(len(y) - training)
         best = trainer.train(replicated(start, len(levels), self.shared_trunk), levels, epsilon, judge)
 
         outputs = in_blocks(lambda block: forward(best.parameters, block), x, 128)
@@ -192,6 +192,10 @@ class CaliPSo(Method):
             "validation ECE": f"{best.error:.3f}, {stopping} ε = {epsilon:.3f}",
         }
         return CaliPSoFamily(fitted, scaling, centre, scale or 1e-100, best.parameters, nesting, pair, floor, facts)
+
+    def tolerance(self, validation_runs: int) -> float:
+        """Return ε. By default it allows for the ECE that sampling alone gives a calibrated model."""
+        return self.epsilon or 0.015 + 0.45 / validation_runs**0.5
 
     def _schedule(self, rows: int) -> tuple[int, int]:
         """Return the epochs and the batch size."""

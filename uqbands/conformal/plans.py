@@ -49,7 +49,7 @@ class CVPlus:
     Parameters
     ----------
     folds : int, optional
-        By default 1600/n for n distinct runs, kept from 10 to 40: each run counts most in a small design.
+        By default one a run up to 40 distinct runs, falling to 20 from 80 runs, and 10 past 250.
     """
 
     folds: int | None = None
@@ -76,6 +76,11 @@ class Plan:
         return np.flatnonzero(self.folds != TRAINS_ONLY)
 
 
+def usual_folds(runs: int) -> int:
+    """With few folds, the one that lacks a point's nearest run sets the bound there, and the band over-covers."""
+    return max(min(1600 // runs, 40), 20 if runs <= 250 else 10)
+
+
 def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe, hurried: bool = False) -> Plan:
     """Give whole groups their roles, by the seed alone. A `hurried` plan, one of many, has half the usual folds."""
     method, mean = recipe.method, recipe.means[0]
@@ -90,7 +95,7 @@ def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promi
 
     folds = np.full(design.group_count, TRAINS_ONLY)
     if isinstance(calibration, CVPlus):
-        fold_count = calibration.folds or min(int(np.clip(1600 // count, 10, 40)) // (1 + hurried), count)
+        fold_count = calibration.folds or min(usual_folds(count) // (1 + hurried), count)
         if not 2 <= fold_count <= count:
             raise ValueError(f"CV+ with {max(fold_count, 2)} folds needs as many distinct runs, and there are {count}")
         folds[eligible] = np.arange(count) % fold_count

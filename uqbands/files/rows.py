@@ -18,6 +18,8 @@ from .numbers import is_number
 SAMPLE_ROWS = 200
 LONGEST_LINE = 2**20
 COMMENTS = ("#", "%", "!", "//")
+_CELL_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of trust: a header is too short for statistics
 _SEPARATORS = (";", "\t", ",", "|", " ")
 
 
@@ -37,7 +39,8 @@ def open_rows(path: Path, sheet: str | None, files: ExitStack) -> tuple[Iterator
         raise ValueError("--sheet applies to .xlsx files only")
     raw = sys.stdin.buffer if str(path) == "-" else files.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))
     stream = io.BufferedReader(raw, 2**16)  # type: ignore[type-var]
-    guess = charset_normalizer.from_bytes(stream.peek(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_bytes(stream.peek(), cp_isolation=_ENCODINGS, threshold=1)
+    guess = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if guess is None or "\0" in str(guess):
         raise ValueError("it is not a text table in UTF-8, UTF-16 or Latin-1")
     lines = _lines(io.TextIOWrapper(stream, guess.encoding, errors="replace"))
@@ -75,9 +78,6 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
             comments.clear()
         if "".join(cells).strip():
             yield Row(reader.line_num, cells)
-
-
-_CELL_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
 
 
 def _fitness(lines: list[str], separator: str) -> tuple[float, bool, int]:

@@ -112,9 +112,9 @@ def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None
     numeric = [row for row in head if not row.comment and any(map(is_number, row.cells))]
     if not numeric:
         raise ValueError("it holds no row of numbers")
-    typical = numeric[len(numeric) // 2 :][:SAMPLE_ROWS]
-    width = Counter(len(row.cells) for row in typical).most_common(1)[0][0]
-    header, start = _find_header(head, [row.cells for row in typical if len(row.cells) == width], separator)
+    width = Counter(len(row.cells) for row in reversed(numeric)).most_common(1)[0][0]
+    typical = [row.cells for row in numeric if len(row.cells) == width][-SAMPLE_ROWS:]
+    header, start = _find_header(head, typical, separator)
 
     def data(source: Iterator[Row] | list[Row]) -> Iterator[Row]:
         for row in source:
@@ -122,7 +122,7 @@ def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None
                 continue  # the header comes again where files were joined
             if len(row.cells) != width:
                 # A workbook leaves out the empty cells that end a row.
-                if "".join(row.cells[width:]).strip() or (separator and len(row.cells) < _filled(header or typical[0].cells)):
+                if "".join(row.cells[width:]).strip() or (separator and len(row.cells) < _filled(header or typical[-1])):
                     found = f"{len(row.cells)} cell(s) ({' '.join(row.cells)[:40]!r})"
                     raise ValueError(f"line {row.line} has {found}, but the other rows have {width}")
                 row = row._replace(cells=(row.cells + [""] * width)[:width])
@@ -165,10 +165,11 @@ def _find_header(head: list[Row], typical: list[list[str]], separator: str) -> t
         return head[start].cells, start + 1
     above = [(place, row) for place, row in enumerate(head[:start]) if row.comment or is_text(row)]
     wide = [(place, row) for place, row in above if _names_all(row.cells, columns, width, separator)]
+    wide = [(place, row) for place, row in wide if not any(map(is_number, row.cells))] or wide  # not a run with a typo
     plain = [(place, row) for place, row in wide if not row.comment]
     if len(plain) > 1 and not all(_UNIT.fullmatch(cell) for cell in plain[-1][1].cells):
         lines = " and ".join(str(row.line) for _, row in plain[-2:])
-        raise ValueError(f"lines {lines} could both be the header: put # before a title or units, or mend the run's text")
+        raise ValueError(f"lines {lines} could both be the header: put # before the one that is a title or units")
     if wide:
         place, row = plain[-2] if len(plain) > 1 else (plain or wide)[-1]
         units = place + 1 < start and not head[place + 1].comment and all(map(_UNIT.fullmatch, head[place + 1].cells))
@@ -179,7 +180,9 @@ def _find_header(head: list[Row], typical: list[list[str]], separator: str) -> t
             f"line {last.line} has {_filled(last.cells)} cell(s) of text, but the rows under it have {width}. If it is the "
             "header, give each column one name and quote any that holds the separator; if it is a title, put # before it"
         )
-    return None, min((place for place, row in enumerate(head[:start]) if place > max(dict(above), default=-1) and len(row.cells) >= width), default=start)
+    # Runs that failed may come before the first whole one.
+    after_text = above[-1][0] + 1 if above else 0
+    return None, next((place for place in range(after_text, start) if len(head[place].cells) >= width), start)
 
 
 def _names_all(cells: list[str], columns: list[int], width: int, separator: str) -> bool:

@@ -145,6 +145,9 @@ class Candidate:
 def maximise(structure: Structure, data: Observations, start: Parameters, fixed: Parameters, calls: int) -> Candidate:
     """Find the posterior's mode, from `start` where it names a block and from the prior's centre elsewhere."""
     blocks = {name: prior for name, prior in priors(structure, data.u.shape[1]).items() if name not in fixed}
+    if not blocks:
+        given = Covariance(structure, fixed)
+        return Candidate(given, negative_log_likelihood(given, data)[0])
     sizes = [prior.size for prior in blocks.values()]
     _, centre, spread, low, high, unit = np.repeat(np.array(list(blocks.values())), sizes, axis=0).T
     places = {name: slice(end - size, end) for name, size, end in zip(blocks, sizes, np.cumsum(sizes), strict=True)}

@@ -1,5 +1,7 @@
 """The primal as a semi-definite program in cvxpy: slow, and independent of the dual's derivation."""
 
+import warnings
+
 import numpy as np
 
 from .problem import Dual, Outcome, Problem
@@ -23,10 +25,11 @@ def solve_sdp(problem: Problem, tol: float) -> Outcome:
     if weights is not None:
         constraints.append(cp.norm(weights) <= np.sqrt(problem.norm_bound) / unit)
     program = cp.Problem(cp.Minimize(cost), constraints)
-    if phi.shape[1] <= 60:
-        program.solve(solver="CLARABEL")
-    else:  # an interior-point step costs p⁶
-        program.solve(solver="SCS", eps_abs=tol / 100, eps_rel=tol / 100)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # our own gap tells how accurate it is
+        if phi.shape[1] <= 60:
+            program.solve(solver="CLARABEL")
+        else:  # an interior-point step costs p⁶
+            program.solve(solver="SCS", eps_abs=tol / 100, eps_rel=tol / 100)
     if matrix.value is None:
         raise RuntimeError(f"cvxpy could not solve the problem (status: {program.status}); try solver='newton'")
 

@@ -1,0 +1,85 @@
+"""Small problems and shortcuts that the tests share."""
+
+import warnings
+
+import numpy as np
+import openturns as ot
+
+import uqbands
+from uqbands.gp.process import PLAIN
+from uqbands.protocols import Runs
+
+QUICK = {"mean": PLAIN, "method": uqbands.GPScaled()}
+
+
+def fit(x, y, **choices):
+    algorithm = uqbands.BandAlgorithm(x, y, **choices)
+    algorithm.run()
+    return algorithm.getResult()
+
+
+def bounds(result, x, level=None):
+    """Return (2, points), or (2, points, outputs)."""
+    with warnings.catch_warnings(action="ignore", category=uqbands.ExtrapolationWarning):
+        values = np.array([np.array(side) for side in result.computeBounds(x, level)])
+    return values[:, :, 0] if values.shape[2] == 1 else values
+
+
+def coverage(result, x, y):
+    lower, upper = bounds(result, x)
+    return np.mean((lower <= y) & (y <= upper), axis=0)
+
+
+def zero_model(inputs=1, outputs=1):
+    return ot.SymbolicFunction([f"X{place}" for place in range(inputs)], ["0"] * outputs)
+
+
+def around_zero(y, x=None, **choices):
+    """Fit a constant band round the zero model, so that the scores are |y|."""
+    y = np.asarray(y, float)
+    x = np.arange(len(y), dtype=float) if x is None else x
+    mean = zero_model(1 if np.ndim(x) == 1 else x.shape[1], 1 if y.ndim == 1 else y.shape[1])
+    return fit(x, y, mean=mean, method=uqbands.ConstantWidth(), **choices)
+
+
+def noisy(count, seed=0, inputs=2):
+    """Runs whose noise grows along the first input."""
+    generator = np.random.default_rng(seed)
+    x = generator.uniform(size=(count, inputs))
+    return x, np.sin(4 * x[:, 0]) + x[:, -1] + (0.03 + 0.4 * x[:, 0] ** 2) * generator.normal(size=count)
+
+
+def smooth(count, seed=0):
+    x = np.random.default_rng(seed).uniform(size=(count, 2))
+    return x, np.sin(5 * x[:, 0]) + np.abs(x[:, 1] - 0.3) ** 1.5
+
+
+def runs_of(x, y):
+    return Runs(x, y, np.arange(len(y)))
+
+
+def named(values, *names):
+    sample = ot.Sample(np.reshape(values, (len(values), -1)))
+    sample.setDescription(names)
+    return sample
+
+
+def every_method():
+    return [
+        uqbands.ResidualKSoS(),
+        uqbands.KSoS(band_scale=2.0),
+        uqbands.CaliPSo(epochs=10, hidden=(8, 8)),
+        uqbands.CaliPSo(epochs=10, hidden=(8, 8), stand_alone=True),
+        uqbands.ConstantWidth(),
+        uqbands.GPScaled(),
+        uqbands.CQR(trees=20),
+    ]
+
+
+def quick_mean(method):
+    """The plain process, for the methods that take a mean."""
+    return None if isinstance(method, uqbands.CQR) or getattr(method, "stand_alone", False) else PLAIN
+
+
+def method_name(method):
+    return type(method).__name__ + ("-alone" if getattr(method, "stand_alone", False) else "")

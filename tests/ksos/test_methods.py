@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import uqbands
+from tests.helpers import QUICK, bounds, coverage, fit, noisy, smooth
+from uqbands import metrics
+from uqbands.gp.process import PLAIN
+from uqbands.ksos import joint
+
+SPLIT = uqbands.Split(0.3)
+
+
+def score(result, x, y):
+    return metrics.interval_score(y, *bounds(result, x), 0.9)
+
+
+@pytest.mark.parametrize("method", [uqbands.ResidualKSoS(), uqbands.KSoS(), uqbands.KSoS(criterion="width")])
+def test_the_width_follows_the_noise(method):
+    runs, test = noisy(400), noisy(3000, seed=1)
+    result = fit(*runs, method=method, mean=PLAIN, calibration=SPLIT)
+    quiet, loud = np.diff(bounds(result, [[0.1, 0.5], [0.9, 0.5]]), axis=0)[0]
+    assert loud > 2.5 * quiet
+    assert coverage(result, *test) > 0.83
+    assert score(result, *test) < 0.92 * score(fit(*runs, calibration=SPLIT, **QUICK), *test)
+
+
+def test_even_noise_gets_no_correction_and_a_constant_joint_width():
+    generator = np.random.default_rng(1)
+    x = generator.uniform(size=(200, 1))
+    y = np.sin(4 * x[:, 0]) + 0.2 * generator.normal(size=200)
+    assert fit(x, y, mean=PLAIN, calibration=SPLIT).getChoices()["width"] == "no correction helps"
+    result = fit(x, y, method=uqbands.KSoS(floor=0), calibration=SPLIT)
+    assert result.getSearch().constant
+    assert np.ptp(np.diff(bounds(result, x), axis=0)) < 1e-12
+
+
+def test_skewed_errors_get_a_longer_upper_side():
+    generator = np.random.default_rng(0)
+    x, new = generator.uniform(size=(600, 1)), np.linspace(0.1, 0.9, 20)[:, None]
+    y = x[:, 0] + generator.exponential(0.1 + x[:, 0])
+    for asymmetry, (least, most) in {None: (1.4, 4), 0.0: (0.999, 1.001)}.items():
+        result = fit(x, y, mean=PLAIN, method=uqbands.ResidualKSoS(asymmetry=asymmetry), calibration=SPLIT)
+        below, above = np.abs(bounds(result, new) - np.ravel(result.getMetaModel()(new)))
+        assert least < np.mean(above / below) < most
+
+
+def test_the_joint_band_is_sensible_on_a_noise_free_simulator():
+    runs, test = smooth(90), smooth(2000, seed=1)
+    result = fit(*runs, method=uqbands.KSoS(), calibration=SPLIT)
+    assert coverage(result, *test) > 0.75
+    assert score(result, *test) < 1.5 * score(fit(*runs, calibration=SPLIT, **QUICK), *test)
+
+
+def test_the_search_is_kept_and_drawn_for_each_b():
+    result = fit(*noisy(150, inputs=1), method=uqbands.KSoS(b=(1, 100)), calibration=SPLIT)
+    search, choices = result.getSearch(), result.getChoices()
+    assert search.hsic[search.chosen] == search.hsic.max()
+    assert choices["b"] == search.b[search.chosen]
+    assert choices["duality gap"] <= 1e-4
+    assert choices["norm bound"] > 0
+    assert list(result.drawSearch().getLegends()) == ["b = 1", "b = 100", "chosen"]
+
+
+def test_an_input_that_does_not_move_the_noise_can_get_an_infinite_lengthscale():
+    result = fit(*noisy(400, inputs=4), method=uqbands.KSoS(), calibration=SPLIT)
+    scales = result.getChoices()["band lengthscales"]
+    assert scales[0] < min(scales[1:]) / 2
+
+
+def test_low_rank_features_give_nearly_the_exact_band(monkeypatch):
+    runs, test, method = noisy(500), noisy(500, seed=1), uqbands.KSoS(band_scale=3.0, b=(10, 30))
+    exact = fit(*runs, method=method, calibration=SPLIT)
+    for name, value in {"EXACT_ROWS": 200, "MEAN_RANK": 60, "BAND_RANK": 30}.items():
+        monkeypatch.setattr(joint, name, value)
+    assert score(fit(*runs, method=method, calibration=SPLIT), *test) == pytest.approx(score(exact, *test), rel=0.05)
+
+
+@pytest.mark.parametrize("solver", ["agd", "sdp"])
+def test_the_other_solvers_give_the_same_band(solver):
+    runs, new = noisy(40, inputs=1), np.linspace(0.1, 0.9, 9)
+    first, second = (fit(*runs, method=uqbands.KSoS(1.5, a=10, solver=s), calibration=SPLIT) for s in ("newton", solver))
+    np.testing.assert_allclose(bounds(second, new), bounds(first, new), atol=0.02)

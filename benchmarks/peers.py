@@ -6,6 +6,7 @@ SMT keeps its Gaussian kernel and the others take Matérn 5/2, so the best peer 
 import contextlib
 import io
 import time
+import logging
 import warnings
 
 import numpy as np
@@ -157,6 +158,7 @@ def gp_bands(library, draw, level, seed):
 
 def cqr_bands(draw, level, seed, calibration=0.3):
     """Return the seconds to fit, and the bounds of MAPIE's CQR on boosted trees tuned for the pinball loss."""
+    logging.disable(logging.INFO)  # MAPIE reports each crossing of the quantiles, which the sort below mends
     start = time.perf_counter()
     x, x_held, y, y_held = train_test_split(draw.x, draw.y, test_size=calibration, random_state=seed)
     models = []

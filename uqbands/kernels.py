@@ -25,17 +25,21 @@ class Kernel(NamedTuple):
         return matrix
 
     def anchors(self, b: Array) -> Array:
-        """Prepare the points `b`, so that `distances` to them is one matrix product."""
-        return self.rate * np.vstack([-2 * b.T, np.ones(len(b)), np.einsum("ij,ij->i", b, b)])
+        """Prepare the points `b`, or a stack of such sets, so that `distances` to them is one matrix product."""
+        lifted = np.empty((*b.shape[:-2], b.shape[-1] + 2, b.shape[-2]))
+        lifted[..., :-2, :], lifted[..., -2, :], lifted[..., -1, :] = -2 * b.mT, 1.0, np.vecdot(b, b)
+        return self.rate * lifted
 
     @staticmethod
     def distances(a: Array, anchors: Array) -> Array:
-        """Return `q` between each row of `a` and each anchor."""
-        lifted = np.ones((len(a), len(anchors)))
-        lifted[:, :-2] = a
-        lifted[:, -2] = np.vecdot(a, a)
-        q = lifted @ anchors
-        return np.abs(q, out=q)  # rounding can leave a zero slightly negative
+        """Return `q` between each row of `a` and each anchor. Rounding can leave a zero on the wrong side."""
+        lifted = np.empty((*a.shape[:-1], a.shape[-1] + 2))
+        lifted[..., :-2], lifted[..., -2], lifted[..., -1] = a, np.vecdot(a, a), 1.0
+        return lifted @ anchors
+
+
+def _root(q: Array) -> Array:
+    return np.sqrt(np.abs(q, out=q))
 
 
 def _decay(r: Array) -> Array:
@@ -45,26 +49,26 @@ def _decay(r: Array) -> Array:
 
 def _gaussian(q: Array) -> Array:
     """exp(−r²/2)"""
-    return np.exp(np.negative(q, out=q), out=q)
+    return np.exp(q, out=q)
 
 
 def _gaussian_with_slope(q: Array) -> tuple[Array, Array]:
     value = _gaussian(q)
-    return value, 2 * value
+    return value, -2 * value
 
 
 def _matern52(q: Array) -> Array:
     """(1 + √5 r + 5r²/3) exp(−√5 r)"""
-    r = np.sqrt(q)
+    r = _root(q)
     q *= 1 / 3
     q += r
     q += 1
-    q *= _gaussian(r)
+    q *= np.exp(np.negative(r, out=r), out=r)
     return q
 
 
 def _matern52_with_slope(q: Array) -> tuple[Array, Array]:
-    r = np.sqrt(q)
+    r = _root(q)
     decay = _decay(r)
     r += 1
     r *= decay
@@ -77,7 +81,7 @@ def _matern52_with_slope(q: Array) -> tuple[Array, Array]:
 
 def _matern32_with_slope(q: Array) -> tuple[Array, Array]:
     """(1 + √3 r) exp(−√3 r)"""
-    r = np.sqrt(q, out=q)
+    r = _root(q)
     decay = _decay(r)
     r += 1
     r *= decay
@@ -86,13 +90,12 @@ def _matern32_with_slope(q: Array) -> tuple[Array, Array]:
 
 def _matern12(q: Array) -> Array:
     """exp(−r), with a tip rounded over 1e-4 lengthscales so that it has a slope and hides rounding in `q`."""
-    q += 1e-8
-    r = np.sqrt(q, out=q)
+    r = _root(np.add(q, 1e-8, out=q))
     return np.exp(np.subtract(1e-4, r, out=r), out=r)
 
 
 def _matern12_with_slope(q: Array) -> tuple[Array, Array]:
-    r = np.sqrt(q + 1e-8)
+    r = _root(q + 1e-8)
     value = _matern12(q)
     return value, np.divide(value, r, out=r)
 
@@ -101,7 +104,7 @@ def _matern32(q: Array) -> Array:
     return _matern32_with_slope(q)[0]
 
 
-gaussian = Kernel(0.5, _gaussian, _gaussian_with_slope)
+gaussian = Kernel(-0.5, _gaussian, _gaussian_with_slope)
 matern52 = Kernel(5.0, _matern52, _matern52_with_slope)
 matern32 = Kernel(3.0, _matern32, _matern32_with_slope)
 matern12 = Kernel(1.0, _matern12, _matern12_with_slope)

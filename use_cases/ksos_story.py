@@ -9,7 +9,7 @@ from scipy import stats
 
 import uqbands
 
-runs = 100 if "--small" in sys.argv else 600
+runs = 100 if "--small" in sys.argv else 1200
 generator = np.random.default_rng(0)
 
 

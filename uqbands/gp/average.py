@@ -58,7 +58,7 @@ class Average:
         facts: Facts = {"mean": "Gaussian process", "kernels": "; ".join(models)}
         if not leader.covariance.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
-        facts["noise deviation"] = self.noise_deviation
+        facts["noise deviation"] = self.noise_deviation / float(leader.warp.slope(np.median(self.left_out[0])))
         if leader.sizes is None:
             facts["inducing points"] = len(leader.anchors)
         return facts

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from ..arrays import Array
+from ..arrays import CACHE_CELLS, Array, Indices
 from ..kernels import KERNELS, Kernel, gaussian
 from ..storable import storable
 from ..warps import Bend
@@ -101,16 +101,28 @@ class _PerInput(Term):
     """Built from one kernel `kᵢ` along each active input, with its weight."""
 
     kernel: Kernel
-    active: list[int]
+    active: Indices
     rates: Array
     weights: Array
 
     def _axes(self, points: Array) -> Array:
-        return (points[:, self.active] * self.rates).T[:, :, None]
+        return (points.take(self.active, axis=1) * self.rates).T[:, :, None]
 
-    def _parts_against(self, anchors: Array) -> Callable[[Array], "map[Array]"]:
-        prepared = [self.kernel.anchors(axis) for axis in self._axes(anchors)]
-        return lambda points: map(self.kernel.value, map(self.kernel.distances, self._axes(points), prepared))
+    @abstractmethod
+    def _combine(self, parts: Array) -> Array:
+        """Reduce the (inputs, points, anchors) stack of the kᵢ, which it may overwrite."""
+
+    def against(self, anchors: Array) -> Cross:
+        prepared, step = self.kernel.anchors(self._axes(anchors)), max(2 * CACHE_CELLS // (len(anchors) * len(self.active)), 1)
+
+        def cross(points: Array) -> Array:
+            axes, total = self._axes(points), np.empty((len(points), len(anchors)))
+            for start in range(0, len(points), step):
+                parts = self.kernel.value(self.kernel.distances(axes[:, start : start + step], prepared))
+                total[start : start + step] = self._combine(parts)
+            return total
+
+        return cross
 
     def _chain(self, points: Array, weighted_slopes: list[Array]) -> tuple[Array, Array]:
         """Return the gradients in the log rates and in the points."""
@@ -125,16 +137,8 @@ class _PerInput(Term):
 class Additive(_PerInput):
     """`Σ wᵢ kᵢ`"""
 
-    def against(self, anchors: Array) -> Cross:
-        parts = self._parts_against(anchors)
-
-        def cross(points: Array) -> Array:
-            total = np.zeros((len(points), len(anchors)))
-            for weight, part in zip(self.weights, parts(points), strict=True):
-                total += np.multiply(part, weight, out=part)
-            return total
-
-        return cross
+    def _combine(self, parts: Array) -> Array:
+        return (self.weights @ parts.reshape(len(parts), -1)).reshape(parts.shape[1:])
 
     def differentiate(self, points: Array) -> tuple[Array, Backward]:
         parts = [_gram(self.kernel, axis) for axis in self._axes(points)]
@@ -150,29 +154,28 @@ class Additive(_PerInput):
         return gram, backward
 
     def variance(self, points: Array) -> float:
-        return float(self.weights.sum())
+        return sum(self.weights.tolist())
 
 
 class Product(_PerInput):
     """`Π (1 − wᵢ + wᵢ kᵢ)`: every interaction, each weighted by its inputs' shares."""
 
-    def against(self, anchors: Array) -> Cross:
-        parts = self._parts_against(anchors)
-        return lambda points: self._multiply(parts(points))
+    @cached_property
+    def _offsets(self) -> tuple[Array, float]:
+        """Write each factor as `wᵢ (kᵢ + (1 − wᵢ)/wᵢ)`, to spare a pass over the parts."""
+        return ((1 - self.weights) / self.weights)[:, None, None], float(self.weights.prod())
 
-    def _multiply(self, parts: "map[Array] | list[Array]") -> Array:
-        """Turn each part into its factor, and return their product."""
-        total = None
-        for weight, part in zip(self.weights, parts, strict=True):
-            part *= weight
-            part += 1 - weight
-            total = part.copy() if total is None else np.multiply(total, part, out=total)
-        assert total is not None
-        return total
+    def _combine(self, parts: Array) -> Array:
+        parts += self._offsets[0]
+        return self._offsets[1] * parts.prod(axis=0)
 
     def differentiate(self, points: Array) -> tuple[Array, Backward]:
         parts = [_gram(self.kernel, axis) for axis in self._axes(points)]
-        gram = self._multiply([part for part, _ in parts])
+        gram = np.ones((len(points), len(points)))
+        for weight, (factor, _) in zip(self.weights, parts, strict=True):
+            factor *= weight
+            factor += 1 - weight
+            gram *= factor
 
         def backward(weights: Array) -> Parameters:
             weighted = weights * gram
@@ -219,7 +222,7 @@ class Covariance:
     @cached_property
     def terms(self) -> list[Term]:
         structure, values = self.structure, self.parameters
-        kernel, active = KERNELS[structure.kernel], list(structure.active)
+        kernel, active = KERNELS[structure.kernel], np.array(structure.active, np.intp)
         terms: list[Term] = []
         if structure.product:
             terms.append(Product(kernel, active, np.exp(values["product rates"]), expit(values["shares"])))
@@ -253,4 +256,4 @@ class Covariance:
         return cross if others else first
 
     def variance(self, points: Array) -> Array | float:
-        return sum(term.variance(points) for term in self.terms)
+        return sum([term.variance(points) for term in self.terms])

@@ -68,8 +68,11 @@ class Posterior:
 
     def with_deviation(self, u: Array) -> Prediction:
         """Return the mean, and the deviation of a new run: noise included."""
-        mean, variance = in_blocks(self._moments, u, cached_rows(len(self.anchors)))
-        return self.unwarped(mean + self.constant, variance)
+        rows = cached_rows(len(self.anchors))
+        if len(u) == 1:
+            mean, deviation = self.unwarped(*self._moments(u))
+            return Prediction(mean[None], deviation[None])
+        return self.unwarped(*in_blocks(lambda block: np.array(self._moments(block)), u, rows))
 
     def unwarped(self, mean: Array, variance: Array) -> Prediction:
         """Add the noise, and undo the warp to first order: its exact image would blow rare large errors up."""
@@ -79,16 +82,18 @@ class Posterior:
         y = self.warp.inverse(mean)
         return Prediction(y, deviation / self.warp.slope(y))
 
-    def _moments(self, u: Array) -> Array:
+    def _moments(self, u: Array) -> tuple[Array, Array]:
         whitening, constant_weights, constant_deviation = self._conditioning
         points = self.covariance.points(u)
-        cross = self._cross(points)
-        mean, unknown_constant = cross @ self.weights, constant_deviation - cross @ constant_weights
-        if len(u) == 1:  # a matrix product would first repack the whole factor
-            explained = blas.dtrmv(whitening, cross[0], lower=1, overwrite_x=1)
+        cross, prior = self._cross(points), self.covariance.variance(points)
+        if len(u) == 1:  # a matrix product would first repack the whole factor, and scalars are quicker than arrays
+            cross, prior = cross[0], prior if isinstance(prior, float) else prior[0]
+        mean, unknown_constant = cross @ self.weights + self.constant, constant_deviation - cross @ constant_weights
+        if len(u) == 1:
+            explained = blas.dtrmv(whitening, cross, lower=1, overwrite_x=1)
         else:
             explained = blas.dtrmm(1.0, whitening, cross.T, lower=1, overwrite_b=1).T
-        return np.array([mean, self.covariance.variance(points) - np.vecdot(explained, explained) + unknown_constant**2])
+        return mean, prior - np.vecdot(explained, explained) + unknown_constant**2
 
 
 def condition(covariance: Covariance, data: Observations, seed: int) -> tuple[Posterior, Prediction]:

@@ -94,14 +94,13 @@ def cross_cut(
 
 def search_graph(search: Search, criterion: str) -> ot.Graph:
     values = search.hsic if criterion == "hsic" else search.width
+    scales = np.log10(search.lengthscale)
     paths = list(dict.fromkeys(zip(search.b.tolist(), search.per_input.tolist(), strict=True)))
     drawables = []
     for (b, per_input), colour in zip(paths, ot.Drawable.BuildDefaultPalette(len(paths)), strict=True):
         rows = (search.b == b) & (search.per_input == per_input)
         legend, style = (f"b = {b:g}, per input", "dashed") if per_input else (f"b = {b:g}", "solid")
-        drawables.append(curve(search.lengthscale[rows], values[rows], colour, legend, style))
+        drawables.append(curve(scales[rows], values[rows], colour, legend, style))
     best = slice(search.chosen, search.chosen + 1)
-    mark = cloud(search.lengthscale[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle")
-    made = graph("Search for the band", "lengthscale of f", "HSIC" if criterion == "hsic" else "mean width", *drawables, mark)
-    made.setLogScale(ot.GraphImplementation.LOGX)
-    return made
+    mark = cloud(scales[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle")
+    return graph("Search for the band", "log10 of the lengthscale of f", "HSIC" if criterion == "hsic" else "mean width", *drawables, mark)

@@ -35,7 +35,10 @@ def experiment(design, inputs, runs):
 
 
 def cell(method, calibration, design, runs, repeat):
-    problem, seed = PROBLEMS[PROBLEM_CYCLE[repeat % len(PROBLEM_CYCLE)]], 1000 * runs + 3 * repeat + DESIGNS.index(design)
+    problem, seed = (
+        PROBLEMS[PROBLEM_CYCLE[repeat % len(PROBLEM_CYCLE)]],
+        1000 * runs + 3 * repeat + DESIGNS.index(design),
+    )
     ot.RandomGenerator.SetSeed(seed)
     generator = np.random.default_rng(seed)
     x, new = np.array(experiment(design, problem.inputs, runs)), np.array(problem.inputs.getSample(1000))
@@ -43,7 +46,9 @@ def cell(method, calibration, design, runs, repeat):
     result, y_new = fit(x, problem.run(x, generator), seed=seed, **choices), problem.run(new, generator)
     levels = [level for level in LEVELS if uqbands.computeRequiredRuns(level) <= result.getGuarantee().runs]
     key = {"method": method, "calibration": calibration, "design": design, "runs": runs}
-    return [key | {"level": level, "coverage": metrics.coverage(y_new, *bounds_of(result, new, level))} for level in levels]
+    return [
+        key | {"level": level, "coverage": metrics.coverage(y_new, *bounds_of(result, new, level))} for level in levels
+    ]
 
 
 def significantly_below(table):

@@ -32,11 +32,15 @@ def plain(runs, held, epochs):
     torch.manual_seed(0)
     layers = partial(torch.nn.Linear, out_features=64)
     networks = [
-        torch.nn.Sequential(layers(runs.x.shape[1]), torch.nn.ReLU(), layers(64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+        torch.nn.Sequential(
+            layers(runs.x.shape[1]), torch.nn.ReLU(), layers(64), torch.nn.ReLU(), torch.nn.Linear(64, 1)
+        )
         for _ in LEVELS
     ]
     optimiser = torch.optim.Adam([weight for network in networks for weight in network.parameters()], 1e-3)
-    x, y, x_held = (torch.tensor(values, dtype=torch.float32) for values in (runs.x[~held], runs.y[~held], runs.x[held]))
+    x, y, x_held = (
+        torch.tensor(values, dtype=torch.float32) for values in (runs.x[~held], runs.y[~held], runs.x[held])
+    )
     signs, history = torch.tensor(np.sign(LEVELS - 0.5), dtype=torch.float32)[:, None], []
 
     def outputs(points):
@@ -67,7 +71,10 @@ def compare(runs, name, plain_epochs):
     held = runs.shuffled_groups(0) < round(0.2 * len(runs.y))  # the library's own validation runs
     seconds, theirs = timed(partial(plain, runs, held, plain_epochs))
     seconds *= 1000 / plain_epochs
-    rows = [{"set": name, "form": f"plain, {plain_epochs} epochs timed", "seconds": seconds} | (theirs if plain_epochs == 1000 else {})]
+    rows = [
+        {"set": name, "form": f"plain, {plain_epochs} epochs timed", "seconds": seconds}
+        | (theirs if plain_epochs == 1000 else {})
+    ]
     for form, shared in {"uqbands": False, "uqbands, shared trunk": True}.items():
         own, family = timed(partial(uqbands.CaliPSo(stand_alone=True, shared_trunk=shared).fit, runs, PLAIN, 0.95, 0))
         found = quality(runs.y[held], partial(family.quantiles_at, runs.x[held]))
@@ -82,10 +89,17 @@ def main():
     train = partial(uqbands.CaliPSo(stand_alone=True, epochs=10).fit, mean=PLAIN, level=0.95, seed=0)
     with one_blas_thread():
         train(standardised(arguments.data, "yacht"))  # torch's first step imports much of it
-        rows = [row for name, epochs in sets.items() for row in compare(standardised(arguments.data, name), name, epochs)]
+        rows = [
+            row for name, epochs in sets.items() for row in compare(standardised(arguments.data, name), name, epochs)
+        ]
         few, many = (timed(partial(train, standardised(arguments.data, "bio", count)))[0] for count in (4000, 40_000))
     growth = f"Ten times the rows (4,000 to 40,000) cost {many / few:.1f} times the time for the same epochs."
-    publish("calipso_speed", arguments, pd.DataFrame(rows)[["set", "form", "seconds", "times faster", "ECE", "width", "coverage"]], growth)
+    publish(
+        "calipso_speed",
+        arguments,
+        pd.DataFrame(rows)[["set", "form", "seconds", "times faster", "ECE", "width", "coverage"]],
+        growth,
+    )
 
 
 if __name__ == "__main__":

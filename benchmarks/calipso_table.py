@@ -56,7 +56,11 @@ def main():
         for figure, (mean, error, maqr, qrtc) in zip(("ECE", "sharpness"), PAPER[name], strict=True):
             published.append(
                 {"set": name, "figure": figure, "uqbands": with_error(raw[figure]), "paper": f"{mean} ± {error}"}
-                | {"MAQR": str(maqr), "QRTC": str(qrtc), "within 2 errors": "yes" if raw[figure].mean() <= mean + 2 * error else "no"}
+                | {
+                    "MAQR": str(maqr),
+                    "QRTC": str(qrtc),
+                    "within 2 errors": "yes" if raw[figure].mean() <= mean + 2 * error else "no",
+                }
                 | {"raw 95% coverage": raw["coverage"].mean()}
             )
         conformal.append(

@@ -42,14 +42,22 @@ def cell(seed):
     }
     for name, result in {"split": split, "CV+": folded}.items():
         together = result.recalibrate(simultaneous=True)
-        widths = [np.diff(bounds_of(*call), axis=0)[0].mean(axis=0) for call in ((together, test[0]), (result, test[0], 1 - 0.1 / 3))]
+        widths = [
+            np.diff(bounds_of(*call), axis=0)[0].mean(axis=0)
+            for call in ((together, test[0]), (result, test[0], 1 - 0.1 / 3))
+        ]
         found[f"three outputs at once, {name}", 0.9] = inside(together, test).all(axis=1).mean()
         found[f"... its width over Bonferroni's, worst output, {name}", np.nan] = np.max(widths[0] / widths[1])
 
     # In service the flow runs high.
     marginals = [flood.distribution.getMarginal(place) for place in range(8)]
-    service = ot.JointDistribution([ot.TruncatedDistribution(marginals[0], 1700.0, ot.TruncatedDistribution.LOWER), *marginals[1:]])
-    served, plain = draw(3000, service), fit(x_held, y_held[:, 0], mean=LinearRegression().fit(x, y[:, 0]), method=uqbands.ConstantWidth())
+    service = ot.JointDistribution(
+        [ot.TruncatedDistribution(marginals[0], 1700.0, ot.TruncatedDistribution.LOWER), *marginals[1:]]
+    )
+    served, plain = (
+        draw(3000, service),
+        fit(x_held, y_held[:, 0], mean=LinearRegression().fit(x, y[:, 0]), method=uqbands.ConstantWidth()),
+    )
     weighted = plain.recalibrate(design_distribution=flood.distribution, service_distribution=service)
     served = served[0], served[1][:, 0]
     found["in service, unweighted", np.nan] = inside(plain, served).mean()
@@ -60,9 +68,13 @@ def cell(seed):
 def main():
     arguments = options(__doc__)
     cells = [(seed,) for seed in range(4 if arguments.quick else 100)]
-    table = pd.DataFrame([row for rows in run_cells(cell, cells, f"guarantees-{LIBRARY}", arguments.jobs) for row in rows])
+    table = pd.DataFrame(
+        [row for rows in run_cells(cell, cells, f"guarantees-{LIBRARY}", arguments.jobs) for row in rows]
+    )
     rates = table.groupby("guarantee", sort=False).agg(promised=("promised", "first"), measured=("value", with_error))
-    publish("guarantees", arguments, f"Means over {len(cells)} designs, with their standard errors:", rates.reset_index())
+    publish(
+        "guarantees", arguments, f"Means over {len(cells)} designs, with their standard errors:", rates.reset_index()
+    )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ import hashlib
 import platform
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
+from multiprocessing import get_context
 from pathlib import Path
 
 import joblib
@@ -37,7 +39,9 @@ def fingerprint(*patterns):
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
 
 
-LIBRARY = fingerprint("uqbands/*.py", *(f"uqbands/{package}/*.py" for package in ("gp", "ksos", "calipso", "conformal")))
+LIBRARY = fingerprint(
+    "uqbands/*.py", *(f"uqbands/{package}/*.py" for package in ("gp", "ksos", "calipso", "conformal"))
+)
 
 
 def fit(x, y, **choices):
@@ -60,6 +64,12 @@ def timed(call, repeats=1, clock=time.process_time):
         start, answer = clock(), call()
         times.append(clock() - start)
     return min(times), answer
+
+
+def in_own_process(function, *arguments):
+    """Call a function where the peak memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def band_figures(y, lower, upper, level):

@@ -5,8 +5,8 @@ SMT keeps its Gaussian kernel and the others take Matérn 5/2, so the best peer 
 
 import contextlib
 import io
-import time
 import logging
+import time
 import warnings
 
 import numpy as np

@@ -170,3 +170,10 @@ SET_ASIDE = {"wing-weight", "stiffened-panel", "piston", "four-branch", "energy"
 
 def sample(name, runs, seed, data):
     return PROBLEMS[name].draw(runs, seed, data)
+
+
+def untuned(runs, inputs, seed=0):
+    """Runs of a simulator that only the speed benchmarks use, so that no default was tuned to it."""
+    x = np.random.default_rng([seed, runs, inputs]).uniform(size=(runs, inputs))
+    couplings = np.log1p(x * np.roll(x, 1, axis=1)) @ (1 / np.arange(1, inputs + 1))
+    return x, np.exp(-x[:, 0] * x[:, -1]) * np.cos(3 * x[:, 1]) + couplings + np.sqrt(0.1 + x[:, 0] + x[:, 1])

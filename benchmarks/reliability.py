@@ -27,7 +27,12 @@ def study(name, probability):
     case, fails = MODELS[name][0](), MODELS[name][1]
     ot.RandomGenerator.SetSeed(10**6)
     outputs = np.ravel(case.model(case.distribution.getSample(10**6)))
-    return case.model, case.distribution, float(np.quantile(outputs, 1 - probability if fails == "above" else probability)), fails
+    return (
+        case.model,
+        case.distribution,
+        float(np.quantile(outputs, 1 - probability if fails == "above" else probability)),
+        fails,
+    )
 
 
 def design(model, law, runs, seed):
@@ -40,13 +45,20 @@ def bracket_cell(name, band, seed):
     model, law, threshold, fails = study(name, 0.01)
     x, y = design(model, law, 80, seed)
     if band == "uqbands":
-        low, high = fit(x, y, seed=seed).computeFailureProbability(threshold, law, fails=fails, size=POINTS, seed=seed).bracket
+        low, high = (
+            fit(x, y, seed=seed).computeFailureProbability(threshold, law, fails=fails, size=POINTS, seed=seed).bracket
+        )
     else:  # the same allowance for Monte Carlo error
         peer = peers.mapie_cv_plus("OpenTURNS", "absolute", np.array(x), np.ravel(y), 0.9, seed)
         bounds = peers.mapie_bounds(peer, np.array(law.getSample(POINTS)))
         counts = np.sort(np.sum(bounds > threshold if fails == "above" else bounds < threshold, axis=1))
         low, high = (uqbands.metrics.coverage_interval(count, POINTS, 0.99)[end] for end, count in enumerate(counts))
-    return {"model": name, "band": band, "holds the truth": low <= 0.01 <= high, "upper / lower": high / max(low, 1e-300)}
+    return {
+        "model": name,
+        "band": band,
+        "holds the truth": low <= 0.01 <= high,
+        "upper / lower": high / max(low, 1e-300),
+    }
 
 
 def bound_cell(name, confidence, seed):
@@ -79,9 +91,15 @@ def main():
         return pd.DataFrame(run_cells(function, cells, f"reliability-{function.__name__}-{LIBRARY}", arguments.jobs))
 
     bands = ("uqbands", "MAPIE round OpenTURNS")
-    brackets = measure(bracket_cell, [(name, band, seed) for name in MODELS for band in bands for seed in range(designs)])
-    brackets = brackets.groupby(["model", "band"], sort=False).agg({"holds the truth": "sum", "upper / lower": "median"})
-    bounds = measure(bound_cell, [(name, risk, seed) for name in MODELS for risk in (0.5, 0.95) for seed in range(repeats)])
+    brackets = measure(
+        bracket_cell, [(name, band, seed) for name in MODELS for band in bands for seed in range(designs)]
+    )
+    brackets = brackets.groupby(["model", "band"], sort=False).agg(
+        {"holds the truth": "sum", "upper / lower": "median"}
+    )
+    bounds = measure(
+        bound_cell, [(name, risk, seed) for name in MODELS for risk in (0.5, 0.95) for seed in range(repeats)]
+    )
     enriched = measure(enrichment_cell, [(name, seed) for name in list(MODELS)[1:] for seed in range(designs)])
     enriched["narrowing, proposed"] = enriched["width before"] / enriched["after 20 proposed"]
     enriched["narrowing, random"] = enriched["width before"] / enriched["after 20 random"]

@@ -68,7 +68,7 @@ def against_agd(count, dimension, patience):
 @threadpool_limits.wrap(limits=1)
 def main():
     arguments = options(__doc__)
-    sizes = {100: 20} if arguments.quick else {500: 150, 2000: 150}
+    sizes = {100: 20} if arguments.quick else {500: 100, 2000: 100}
     table = pd.DataFrame([against_agd(count, dimension, sizes[count]) for count in sizes for dimension in (1, 4, 8)])
     means = [f"{geometric_mean(rows['ratio']):.0f} at {count:,} runs" for count, rows in table.groupby("runs")]
     first = "`ksos.solve` at 2,000 runs and 8 inputs, lengthscales 1.5√8, kernels and features included:"

@@ -37,7 +37,11 @@ def random_problem(seed, most_runs):
         scale = np.sqrt(dimension) * generator.choice([0.5, 1.5, 4])
         gram = matern52(x / scale, x / scale)
         alpha = np.linalg.solve(gram + (1e-6 if kind == 2 else 0.1) * np.eye(count), y)
-        settings |= {"mean_scale": scale, "norm_bound": abs(alpha @ gram @ alpha), "a": generator.choice([0, 0, 10, 1000])}
+        settings |= {
+            "mean_scale": scale,
+            "norm_bound": abs(alpha @ gram @ alpha),
+            "a": generator.choice([0, 0, 10, 1000]),
+        }
     return x, y, settings
 
 

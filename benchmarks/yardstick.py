@@ -95,7 +95,9 @@ def main():
     names = [name for name in PROBLEMS if not (arguments.tuning or arguments.quick) or name not in SET_ASIDE]
     sizes, repeats = ((40,), 1) if arguments.quick else ((40, 80, 200), 5)
     noisy_sizes = (100,) if arguments.quick else (300,)
-    cells = [(name, n, seed) for name in names for n in (noisy_sizes if name in NOISY else sizes) for seed in range(repeats)]
+    cells = [
+        (name, n, seed) for name in names for n in (noisy_sizes if name in NOISY else sizes) for seed in range(repeats)
+    ]
     table = compare(measure(cells, arguments))
     exact, noisy = table[table["problem"].isin(DETERMINISTIC)], table[table["problem"].isin(NOISY)]
     groups = {

@@ -34,7 +34,9 @@ def test_each_worker_has_one_blas_thread():
 def test_dask_gives_the_same_band(cluster):
     with joblib.parallel_config(backend="dask"):
         remote = fit(X, Y, calibration=uqbands.CVPlus(3))
-    np.testing.assert_allclose(bounds(remote, X + 0.01), bounds(fit(X, Y, calibration=uqbands.CVPlus(3)), X + 0.01), rtol=1e-9)
+    np.testing.assert_allclose(
+        bounds(remote, X + 0.01), bounds(fit(X, Y, calibration=uqbands.CVPlus(3)), X + 0.01), rtol=1e-9
+    )
 
 
 def test_a_dask_worker_may_die(cluster, tmp_path):

@@ -122,7 +122,9 @@ class Design:
 
     def subset(self, kept: Mask) -> Self:
         groups = np.unique(self.groups[kept], return_inverse=True)[1]
-        return replace(self, groups=groups, **{name: getattr(self, name)[kept] for name in ("x", "y", "train_only", "rows")})
+        return replace(
+            self, groups=groups, **{name: getattr(self, name)[kept] for name in ("x", "y", "train_only", "rows")}
+        )
 
     def points(self, data: Any, label: str = "the new points") -> Table:
         """Return the user's points with this design's columns."""

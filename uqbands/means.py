@@ -8,7 +8,7 @@ from uuid import uuid4
 import numpy as np
 
 from .arrays import Array
-from .protocols import Facts, Prediction, Mean, Runs
+from .protocols import Facts, Mean, Prediction, Runs
 from .storable import External, storable
 
 PROBES = 50
@@ -60,7 +60,9 @@ class UserMean:
     def with_deviation(self, x: Array) -> Prediction:
         if not self.least_deviation:
             return Prediction(self.predict(x), np.ones(len(x)))
-        return Prediction(self.predict(x), np.maximum(self.surrogate(x, "deviation")[:, self.column], self.least_deviation))
+        return Prediction(
+            self.predict(x), np.maximum(self.surrogate(x, "deviation")[:, self.column], self.least_deviation)
+        )
 
     def describe(self) -> Facts:
         return {"mean": f"your {self.surrogate.name}" + (", refitted in each fold" if self.surrogate.training else "")}

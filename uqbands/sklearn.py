@@ -51,7 +51,9 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit and calibrate on X of shape (n, d) and y of shape (n,) or (n, outputs)."""
         checks = {"dtype": float, "ensure_all_finite": False}  # ours name the rows
-        x, targets = validate_data(self, X, y, validate_separately=(checks | {"ensure_min_samples": 2}, checks | {"ensure_2d": False}))
+        x, targets = validate_data(
+            self, X, y, validate_separately=(checks | {"ensure_min_samples": 2}, checks | {"ensure_2d": False})
+        )
         inputs = Table(x, tuple(getattr(self, "feature_names_in_", ())) or None, "X")
         outputs = as_table(y if hasattr(y, "iloc") else targets, "y")
         algorithm = BandAlgorithm(inputs.finite(), outputs.finite(), **self.get_params(deep=False))
@@ -61,7 +63,9 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _points(self, X: Any) -> Array:
         check_is_fitted(self)
-        return Table(validate_data(self, X, reset=False, dtype=float, ensure_all_finite=False), None, "X").finite().values
+        return (
+            Table(validate_data(self, X, reset=False, dtype=float, ensure_all_finite=False), None, "X").finite().values
+        )
 
     def predict(self, X: Any, return_interval: bool = False) -> Array | tuple[Array, Array]:
         """Return the mean and, with `return_interval`, which a Pipeline passes on, the intervals too."""

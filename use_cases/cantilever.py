@@ -15,7 +15,9 @@ X = beam.distribution.getSample(30)
 
 # The default mean finds this power law at once. The plain process leaves something to enrich.
 plain = uqbands.GaussianProcess(kernel="matern52", trend="constant", warp=False)
-study = uqbands.Enrichment(X, beam.model(X), beam.distribution, threshold=limit, mean=plain, calibration=uqbands.Split(0.6))
+study = uqbands.Enrichment(
+    X, beam.model(X), beam.distribution, threshold=limit, mean=plain, calibration=uqbands.Split(0.6)
+)
 history = {30: study.getResult().computeFailureProbability(limit, beam.distribution)}
 for _ in range(batches):
     points = study.proposeRuns(5)

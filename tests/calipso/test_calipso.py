@@ -15,7 +15,10 @@ LEVELS = np.array(PAPER_LEVELS)
 
 
 def separate_networks(generator):
-    return [np.concatenate(layers) for layers in zip(*(initial_parameters(2, (16, 16), generator) for _ in LEVELS), strict=True)]
+    return [
+        np.concatenate(layers)
+        for layers in zip(*(initial_parameters(2, (16, 16), generator) for _ in LEVELS), strict=True)
+    ]
 
 
 def shares_under(y, quantiles):
@@ -53,7 +56,9 @@ def test_quantiles_never_cross(seed):
 def test_the_batched_model_is_torchs_own_layers(shared):
     one, x = initial_parameters(2, (4,), np.random.default_rng(0)), noisy(5)[0]
     first, bias, last, offset = (torch.tensor(layer[0]) for layer in one)
-    expected = torch.nn.functional.linear(torch.relu(torch.nn.functional.linear(torch.tensor(x), first.T, bias[0])), last.T, offset[0])
+    expected = torch.nn.functional.linear(
+        torch.relu(torch.nn.functional.linear(torch.tensor(x), first.T, bias[0])), last.T, offset[0]
+    )
     np.testing.assert_allclose(forward(replicated(one, 3, shared), x), np.tile(expected.numpy().T, (3, 1)))
 
 
@@ -74,7 +79,12 @@ def test_the_band_adapts_and_covers(options):
     assert 0.85 < coverage(result, x, y) < 0.96
     assert metrics.interval_score(y, *bounds(result, x), 0.9) < 0.95 * metrics.interval_score(y, *bounds(even, x), 0.9)
     raw, conformal = result.computeRawQuantiles(x, [0.05, 0.95]), result.computeQuantiles(x, [0.05, 0.95])
-    assert list(raw.getDescription()) + list(conformal.getDescription()) == ["Y0_raw_q0.05", "Y0_raw_q0.95", "Y0_q0.05", "Y0_q0.95"]
+    assert list(raw.getDescription()) + list(conformal.getDescription()) == [
+        "Y0_raw_q0.05",
+        "Y0_raw_q0.95",
+        "Y0_q0.05",
+        "Y0_q0.95",
+    ]
     np.testing.assert_allclose(np.mean(y[:, None] <= np.array(conformal), axis=0), [0.05, 0.95], atol=0.04)
 
 

@@ -56,7 +56,18 @@ def test_failed_runs_are_named_by_line_or_dropped(command):
     runs = frame(13)
     runs.iloc[4, 0] = np.nan
     runs.to_csv("runs.csv", index=False)
-    arguments = "fit", "runs.csv", "--save", "b.uqb", "--inputs", "span", "--output", "load", "--method", "ConstantWidth"
+    arguments = (
+        "fit",
+        "runs.csv",
+        "--save",
+        "b.uqb",
+        "--inputs",
+        "span",
+        "--output",
+        "load",
+        "--method",
+        "ConstantWidth",
+    )
     assert command(*arguments)[::2] == (
         1,
         "Error: runs.csv has missing, NaN or infinite values in line 6, under 'load'. To leave failed runs out, use --drop-failed\n",
@@ -76,12 +87,18 @@ def test_predict_streams_matches_names_and_keeps_formulas_as_text(command, band,
 
 def test_predict_reads_a_pipe_and_warns_once_of_far_points(band):
     arguments = [sys.executable, "-m", "uqbands", "predict", band, "-"]
-    done = subprocess.run(arguments, input="load span\n.5 .5\n90 .5\n80 .5\n", capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        arguments, input="load span\n.5 .5\n90 .5\n80 .5\n", capture_output=True, text=True, check=True
+    )
     assert np.isfinite(pd.read_csv(io.StringIO(done.stdout)).to_numpy()).all()
-    assert done.stderr == "Warning: 2 point(s) lie far outside the design, where the band promises nothing: lines 3, 4\n"
+    assert (
+        done.stderr == "Warning: 2 point(s) lie far outside the design, where the band promises nothing: lines 3, 4\n"
+    )
 
 
-@pytest.mark.parametrize(("text", "message"), [("load,span\n.1,.2\n.3,nan\n", "line 3"), ("load,other\n.1,.2\n", "no column 'span'")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("load,span\n.1,.2\n.3,nan\n", "line 3"), ("load,other\n.1,.2\n", "no column 'span'")]
+)
 def test_a_failed_prediction_leaves_the_earlier_file(command, band, tmp_path, text, message):
     (tmp_path / "points.csv").write_text(text)
     (tmp_path / "out.csv").write_text("earlier")
@@ -134,6 +151,8 @@ def test_an_error_is_one_line(command, arguments, message):
 
 
 def test_help_loads_no_numerical_library():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "uqbands", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "uqbands", "--help"], capture_output=True, text=True
+    )
     assert "predict" in done.stdout
     assert "numpy" not in done.stderr

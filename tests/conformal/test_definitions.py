@@ -71,7 +71,9 @@ def test_a_one_sided_bound_ranks_signed_errors(calibration):
         result.getLowerBound()
 
 
-@pytest.mark.parametrize(("level", "confidence", "runs"), [(0.9, None, 9), (0.99, None, 99), (0.95, 0.95, 59), (0.99, 0.95, 299)])
+@pytest.mark.parametrize(
+    ("level", "confidence", "runs"), [(0.9, None, 9), (0.99, None, 99), (0.95, 0.95, 59), (0.99, 0.95, 299)]
+)
 def test_the_required_runs_are_enough_and_one_fewer_is_not(level, confidence, runs):
     assert uqbands.computeRequiredRuns(level, confidence) == runs
     assert bounds(around_zero(np.arange(1, runs + 1), level=level, confidence=confidence), [0.0])[1] == runs

@@ -47,7 +47,7 @@ FORMS = {
     "title": "Campaign 12, run on 2026-03-04\n\n" + CLEAN,
     "padded title": "Campaign 12,,\n,,\n" + CLEAN,
     "Excel's hint": "sep=;\n" + FRENCH,
-    "comments": '# it\'s "quoted\n' + CLEAN.replace("0.5\n", "0.5\n# restart\n\n"),
+    "comments": "# it's \"quoted\n" + CLEAN.replace("0.5\n", "0.5\n# restart\n\n"),
     "commented header": "# made by a script\n# " + CLEAN.replace(",", " "),
     "units": CLEAN.replace("sag\n", "sag\n[m3/s],[MPa],(mm)\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -90,7 +90,9 @@ def test_without_a_header_no_run_is_lost(text, tmp_path):
     assert "no header" in notes[0]
 
 
-@pytest.mark.parametrize(("name", "cells"), [("run", "4 9 2 7"), ("", "0 1 2 3"), ("k", "1 2 3 4"), ("job", "a1 a2 b1 b2")])
+@pytest.mark.parametrize(
+    ("name", "cells"), [("run", "4 9 2 7"), ("", "0 1 2 3"), ("k", "1 2 3 4"), ("job", "a1 a2 b1 b2")]
+)
 def test_run_numbers_are_left_out_and_said(name, cells, tmp_path):
     lines = map(",".join, zip([name, *cells.split()], CLEAN.splitlines(), strict=True))
     table, (note,) = read(written(tmp_path, "\n".join(lines)))
@@ -147,6 +149,8 @@ def test_a_workbook_with_several_tables_needs_its_sheet(tmp_path):
     np.testing.assert_array_equal(read(path, sheet="second")[0].values, VALUES)
 
 
-@pytest.mark.parametrize(("cell", "value"), [("1.0D+03", 1e3), ("-.25d-1", -0.025), ("0.1234-100", 1.234e-101), ("12-100", None)])
+@pytest.mark.parametrize(
+    ("cell", "value"), [("1.0D+03", 1e3), ("-.25d-1", -0.025), ("0.1234-100", 1.234e-101), ("12-100", None)]
+)
 def test_fortran_numbers(cell, value):
     assert read_number(cell, ".") == value

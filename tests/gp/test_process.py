@@ -75,7 +75,9 @@ def test_leave_one_out_leaves_whole_groups_out_as_refitting_does():
         without = process.fit(runs.subset(groups != group), 0)
         expected = without.with_deviation(x[[group]])
         assert mean[group] == pytest.approx(expected.mean[0], abs=1e-5)
-        assert deviation[group] / fitted.noise_deviation == pytest.approx(expected.deviation[0] / without.noise_deviation, 1e-5)
+        assert deviation[group] / fitted.noise_deviation == pytest.approx(
+            expected.deviation[0] / without.noise_deviation, 1e-5
+        )
 
 
 def test_estimates_the_noise_and_finds_the_inert_input():
@@ -106,7 +108,10 @@ def test_the_search_finds_structure_that_the_plain_process_lacks(function, word)
     [
         ({"kernel": "matern52", "trend": "constant", "warp": False}, "matern52 (100%)"),
         ({"kernel": "gaussian", "trend": "linear", "warp": "output"}, "gaussian, linear trend, warped output (100%)"),
-        ({"kernel": "matern32", "trend": "constant", "warp": False, "form": "anova"}, "matern32, as an ANOVA product (100%)"),
+        (
+            {"kernel": "matern32", "trend": "constant", "warp": False, "form": "anova"},
+            "matern32, as an ANOVA product (100%)",
+        ),
         ({"kernel": MODELS["matern32"], "trend": "constant", "warp": "inputs"}, "matern32, warped inputs (100%)"),
     ],
 )

@@ -78,5 +78,7 @@ def test_low_rank_features_give_nearly_the_exact_band(monkeypatch):
 @pytest.mark.parametrize("solver", ["agd", "sdp"])
 def test_the_other_solvers_give_the_same_band(solver):
     runs, new = noisy(40, inputs=1), np.linspace(0.1, 0.9, 9)
-    first, second = (fit(*runs, method=uqbands.KSoS(1.5, a=10, solver=s), calibration=SPLIT) for s in ("newton", solver))
+    first, second = (
+        fit(*runs, method=uqbands.KSoS(1.5, a=10, solver=s), calibration=SPLIT) for s in ("newton", solver)
+    )
     np.testing.assert_allclose(bounds(second, new), bounds(first, new), atol=0.02)

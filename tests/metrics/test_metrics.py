@@ -36,7 +36,9 @@ def test_ece_of_a_known_law():
 def test_hsic_is_the_trace_formula_with_the_energy_kernel():
     first, second = (np.abs(v)[:, None] + np.abs(v) - np.abs(v[:, None] - v) for v in (A, A**2 + B))
     centring = np.eye(300) - 1 / 300
-    assert metrics.hsic(A, A**2 + B, normalised=False) == pytest.approx(np.trace(first @ centring @ second @ centring) / 300**2)
+    assert metrics.hsic(A, A**2 + B, normalised=False) == pytest.approx(
+        np.trace(first @ centring @ second @ centring) / 300**2
+    )
     assert metrics.hsic(A, 1e9 * A) == pytest.approx(1)
     assert metrics.hsic(A, np.ones(300)) == 0
 
@@ -52,7 +54,9 @@ def test_influence_finds_a_dependence_that_is_not_monotone():
 
 
 def test_local_and_worst_set_coverage():
-    assert metrics.local_coverage_from_law(stats.norm(0, [1, 2]).cdf, [-2, -2], [2, 2]) == pytest.approx([0.9545, 0.6827], 1e-4)
+    assert metrics.local_coverage_from_law(stats.norm(0, [1, 2]).cdf, [-2, -2], [2, 2]) == pytest.approx(
+        [0.9545, 0.6827], 1e-4
+    )
     assert metrics.local_coverage_from_replicates([7, 3, 7, 3], [0, 0, 9, 0], [-1] * 4, [1] * 4).tolist() == [0.5, 1]
     x, ones = np.linspace(0, 1, 1000), np.ones(1000)
     assert metrics.worst_set_coverage(x, 2 * (x > 0.6), -ones, ones) == 0

@@ -86,7 +86,12 @@ def test_many_points_take_little_memory_and_match_small_batches():
 def test_units_do_not_matter(method):
     y, choices = np.sin(7 * LINE), {"method": method, "calibration": FOLDS}
     expected = bounds(fit(LINE, y, **choices), NEW)
-    for x_factor, x_offset, y_factor, y_offset in [(1, 0, 1e-9, 0), (1e-8, 0, 1e9, 0), (1, 1e6, 1, 0), (1e9, 0, 1, 273.15)]:
+    for x_factor, x_offset, y_factor, y_offset in [
+        (1, 0, 1e-9, 0),
+        (1e-8, 0, 1e9, 0),
+        (1, 1e6, 1, 0),
+        (1e9, 0, 1, 273.15),
+    ]:
         result = fit(x_factor * LINE + x_offset, y_factor * y + y_offset, **choices)
         assert_same_band((bounds(result, x_factor * NEW + x_offset) - y_offset) / y_factor, expected)
 
@@ -163,7 +168,13 @@ def test_named_columns_are_matched_by_name():
     result = fit(pd.DataFrame(x, columns=["E", "F"]), pd.Series(y, name="sag"), **QUICK)
     expected = bounds(result, new)
     frame = pd.DataFrame({"F": new[:, 1], "other": 0.0, "E": new[:, 0]})
-    for points in (frame, frame.assign(other="text"), named(new[:, ::-1], "F", "E"), ot.Sample(new), named(new, "X0", "X1")):
+    for points in (
+        frame,
+        frame.assign(other="text"),
+        named(new[:, ::-1], "F", "E"),
+        ot.Sample(new),
+        named(new, "X0", "X1"),
+    ):
         np.testing.assert_array_equal(bounds(result, points), expected)
     np.testing.assert_allclose(bounds(result, frame.iloc[2]), expected[:, [2]])
     with pytest.raises(ValueError, match="no column 'F'"):
@@ -290,7 +301,11 @@ def global_state():
 @pytest.mark.parametrize("calibration", [FOLDS, uqbands.Split()], ids=["CV+", "split"])
 def test_the_band_depends_on_the_seed_alone_and_global_state_is_kept(method, calibration):
     x, y = noisy(45)
-    choices = {"method": method, "calibration": calibration, "mean": quick_mean(method) if calibration is FOLDS else None}
+    choices = {
+        "method": method,
+        "calibration": calibration,
+        "mean": quick_mean(method) if calibration is FOLDS else None,
+    }
     first, before = bounds(fit(x, y, **choices), x + 0.01), global_state()
     np.testing.assert_allclose(bounds(fit(x, y, n_jobs=2, **choices), x + 0.01), first, rtol=1e-9)
     assert not np.allclose(bounds(fit(x, y, seed=1, **choices), x + 0.01), first)

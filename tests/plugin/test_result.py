@@ -84,7 +84,9 @@ def assert_gradients(result, points, ranges, step):
             expected = coefficients[2]
             if np.sqrt(misfit.max()) < 3e-5 * step * np.linalg.norm(expected):
                 checked += 1
-                assert np.linalg.norm(np.ravel(function.gradient(point)) * ranges - expected) < 1e-4 * np.linalg.norm(expected)
+                assert np.linalg.norm(np.ravel(function.gradient(point)) * ranges - expected) < 1e-4 * np.linalg.norm(
+                    expected
+                )
     assert checked >= 2 * len(points)
 
 

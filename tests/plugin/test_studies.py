@@ -39,7 +39,10 @@ def test_a_weighted_band_can_be_infinite_and_then_its_function_raises():
     ("changes", "message"),
     [
         ({"service_distribution": ot.Normal(0.5, 0.15)}, "leaves the design's support"),
-        ({"design_distribution": ot.Mixture([ot.Uniform(0.0, 0.5), ot.Uniform(0.6, 1.0)])}, "leaves the design's support"),
+        (
+            {"design_distribution": ot.Mixture([ot.Uniform(0.0, 0.5), ot.Uniform(0.6, 1.0)])},
+            "leaves the design's support",
+        ),
         ({"design_distribution": ot.Uniform(0.2, 1.0)}, "lie outside design_distribution"),
         ({"design_distribution": None}, "need both"),
         ({"service_distribution": SQUARE}, "dimension 2"),
@@ -77,7 +80,9 @@ def test_failure_probabilities_against_the_known_law(fails, threshold):
     truth, failures = stats.norm.sf(1 / 1.09**0.5), int(np.sum(y * threshold > 1))
     assert found.estimate == pytest.approx(stats.norm.sf(1), abs=0.005)
     assert found.bracket[0] < truth < min(found.bracket[1], found.bound)
-    assert found.runs_only_bound == pytest.approx(stats.binomtest(failures, 100, alternative="less").proportion_ci().high)
+    assert found.runs_only_bound == pytest.approx(
+        stats.binomtest(failures, 100, alternative="less").proportion_ci().high
+    )
     assert "indicative" in str(found)
 
 
@@ -107,7 +112,9 @@ def test_no_rigorous_bound_is_given_under_another_law():
 
 
 def test_under_cv_plus_the_bound_is_that_of_the_runs_alone():
-    found = fit(*noisy_identity(0), calibration=uqbands.CVPlus(), **IDENTITY).computeFailureProbability(9.0, ot.Normal())
+    found = fit(*noisy_identity(0), calibration=uqbands.CVPlus(), **IDENTITY).computeFailureProbability(
+        9.0, ot.Normal()
+    )
     assert found.bound == found.runs_only_bound == pytest.approx(1 - 0.05 ** (1 / 100))
 
 

@@ -60,14 +60,18 @@ def test_the_verdict_tells_bad_luck_from_a_broken_guarantee(calibration_runs, te
 def test_sound_bands_often_fall_short_but_are_seldom_contradicted():
     generator, statuses = np.random.default_rng(0), []
     for _ in range(150):
-        check = uqbands.BandValidation(around_zero(generator.normal(size=20)), np.arange(2000), generator.normal(size=2000))
+        check = uqbands.BandValidation(
+            around_zero(generator.normal(size=20)), np.arange(2000), generator.normal(size=2000)
+        )
         statuses.append(check.getVerdict().status)
     assert 0.2 < statuses.count("below level") / 150 < 0.45
     assert statuses.count("contradicted") <= 4
 
 
 def test_replicated_test_runs_count_once():
-    check = uqbands.BandValidation(around_zero(np.ones(20)), np.repeat([0.5, 1.5], [99, 1]), np.repeat([0.0, 5.0], [99, 1]))
+    check = uqbands.BandValidation(
+        around_zero(np.ones(20)), np.repeat([0.5, 1.5], [99, 1]), np.repeat([0.0, 5.0], [99, 1])
+    )
     assert check.computeCoverage()[0] == 0.5
     assert check.computeCoverageInterval().getLowerBound()[0] < 0.05
 

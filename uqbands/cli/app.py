@@ -36,7 +36,9 @@ def _method_name(typed: str) -> MethodName:
 
 Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.", show_default=False)]
 BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`.", show_default=False)]
-Outputs = Annotated[list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")]
+Outputs = Annotated[
+    list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")
+]
 Inputs = Annotated[list[str] | None, Option("--inputs", "-i", help="Input columns, with commas. [default: the others]")]
 Level = Annotated[float, Option(help="The coverage, between 0 and 1.")]
 OtherLevel = Annotated[float | None, Option("--level", help="The coverage. [default: the band's]")]
@@ -56,7 +58,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def overview(
-    version: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Fit a surrogate to simulator runs, with a band that holds new runs at a stated rate."""
 
@@ -68,7 +72,9 @@ def fit(
     outputs: Outputs = None,
     inputs: Inputs = None,
     level: Level = 0.9,
-    method: Annotated[str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(MethodName)}.")] = "ResidualKSoS",
+    method: Annotated[
+        str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(MethodName)}.")
+    ] = "ResidualKSoS",
     report: Report = None,
     side: Annotated[str, Option(help="both, lower or upper.")] = "both",
     confidence: Annotated[float | None, Option(help="As in 95/95: the chance that this band covers its level.")] = None,
@@ -147,7 +153,8 @@ def compare(
     inputs: Inputs = None,
     level: Level = 0.9,
     methods: Annotated[
-        list[str] | None, Option("--method", parser=_method_name, metavar="NAME", help="Repeat for more. [default: all]")
+        list[str] | None,
+        Option("--method", parser=_method_name, metavar="NAME", help="Repeat for more. [default: all]"),
     ] = None,
     drop_failed: DropFailed = False,
     decimal: Decimal = None,

@@ -37,7 +37,9 @@ def check_files(sources: Sequence[Path], destinations: Sequence[Path | None]) ->
     taken = [source.resolve() for source in sources]
     for destination in filter(None, destinations):
         if (target := check_destination(destination)) in taken:
-            raise ValueError(f"{destination} is given twice, and writing it would destroy the other: choose another name")
+            raise ValueError(
+                f"{destination} is given twice, and writing it would destroy the other: choose another name"
+            )
         taken.append(target)
 
 
@@ -94,7 +96,9 @@ def predict(result: BandResult, path: Path, to: Path | None, decimal: str | None
             first_far = first_far or (chunk.name_rows(outside) if far else "")
         stream.flush()
     if far:
-        warnings.warn(f"{far:,} point(s) lie far outside the design, where the band promises nothing: {first_far}", stacklevel=1)
+        warnings.warn(
+            f"{far:,} point(s) lie far outside the design, where the band promises nothing: {first_far}", stacklevel=1
+        )
 
 
 def _figures_table(rows: Sequence[tuple[str, Figures]], label: str) -> str:
@@ -115,7 +119,9 @@ def validation_text(check: BandValidation) -> str:
     return f"{check.getVerdict()}\n\n{table}"
 
 
-def comparison_text(x: Table, y: Table, methods: Mapping[str, Method], level: float, drop_failed: bool, seed: int, jobs: int) -> str:
+def comparison_text(
+    x: Table, y: Table, methods: Mapping[str, Method], level: float, drop_failed: bool, seed: int, jobs: int
+) -> str:
     design = Design.build(x, y, drop_failed)
     outcomes = dict(compare_methods(design, methods, level, seed, jobs))
     done = {name: figures for name, figures in outcomes.items() if isinstance(figures, list)}
@@ -126,5 +132,7 @@ def comparison_text(x: Table, y: Table, methods: Mapping[str, Method], level: fl
     for output, name in enumerate(design.output_names):
         rows = sorted(((method, own[output]) for method, own in done.items()), key=lambda row: row[1].interval_score())
         parts.append(f"\n{name}, at level {level}, best interval score first\n{_figures_table(rows, 'method')}")
-    caution = "The figures are cross-validated, so approximate. Picking the best uses these runs: validate it on others."
+    caution = (
+        "The figures are cross-validated, so approximate. Picking the best uses these runs: validate it on others."
+    )
     return "\n".join([*parts, "", *skipped, caution])

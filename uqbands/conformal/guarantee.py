@@ -93,20 +93,29 @@ def guarantee_of(band: Band, promise: Promise) -> Guarantee:
 
 
 def _claim(band: Band, promise: Promise) -> str:
-    place = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}[promise.side]
+    place = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}[
+        promise.side
+    ]
     run = "A new run" + (" that succeeds" if len(band.design.failed) else "")
     run += " in service" if promise.service is not None else ""
-    outputs = "" if len(band.outputs) == 1 else ", on all outputs at once" if promise.simultaneous else ", on each output"
+    outputs = (
+        "" if len(band.outputs) == 1 else ", on all outputs at once" if promise.simultaneous else ", on each output"
+    )
     confidence = "" if promise.confidence is None else f", with {percent(promise.confidence)} confidence"
     return f"{run} falls {place} with probability at least {percent(promise.level)}{outputs}{confidence}."
 
 
 def _assumptions(band: Band, promise: Promise) -> tuple[str, ...]:
     design = band.design
-    law = "one law with the new run" if promise.service is None else "the design's law, the new run from that in service"
+    law = (
+        "one law with the new run" if promise.service is None else "the design's law, the new run from that in service"
+    )
     sometimes = {
-        f"The guarantee is for runs that succeed: {len(design.failed)} failed run(s) were left out.": len(design.failed),
-        "Runs with equal inputs count as one, and the new run has a new input.": band.group_count < len(band.run_weights),
+        f"The guarantee is for runs that succeed: {len(design.failed)} failed run(s) were left out.": len(
+            design.failed
+        ),
+        "Runs with equal inputs count as one, and the new run has a new input.": band.group_count
+        < len(band.run_weights),
         "The metamodel given as the mean was not trained on any of these runs.": (
             not band.recipe.means[0].learns and design.mean_runs is None
         ),

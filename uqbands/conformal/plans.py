@@ -81,7 +81,9 @@ def usual_folds(runs: int) -> int:
     return max(min(1600 // runs, 40), 20 if runs <= 250 else 10)
 
 
-def make_plan(design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe, hurried: bool = False) -> Plan:
+def make_plan(
+    design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe, hurried: bool = False
+) -> Plan:
     """Give whole groups their roles, by the seed alone. A `hurried` plan, one of many, has half the usual folds."""
     method, mean = recipe.method, recipe.means[0]
     eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.train_only]))

@@ -82,6 +82,8 @@ def match_columns(table: TableFile, names: Names) -> Columns:
     if len(filled) == len(names) + 1 and _not_data(table, filled[0], True):
         filled = filled[1:]
     if len(filled) != len(names):
-        raise ValueError(f"it has {len(filled)} column(s) to read by position, but needs {len(names)}: {listed(names, 30)}")
+        raise ValueError(
+            f"it has {len(filled)} column(s) to read by position, but needs {len(names)}: {listed(names, 30)}"
+        )
     numbers = listed((place + 1 for place in filled), 30)
     return Columns(filled, [], [f"Read the columns {numbers} by position, as {listed(names, 30)}."])

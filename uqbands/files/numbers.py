@@ -68,5 +68,7 @@ def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
     if len(proofs) == 2:
         raise ValueError(f"it mixes decimal points ({proofs['.']}) and decimal commas ({proofs[',']})")
     if doubtful and not proofs:
-        raise ValueError(f"{doubtful} may have a decimal mark or a thousands separator: give --decimal . or --decimal ,")
+        raise ValueError(
+            f"{doubtful} may have a decimal mark or a thousands separator: give --decimal . or --decimal ,"
+        )
     return next(iter(proofs), ".")

@@ -37,7 +37,11 @@ def open_rows(path: Path, sheet: str | None, files: ExitStack) -> tuple[Iterator
         return _workbook_rows(path, sheet, files), ""
     if sheet is not None:
         raise ValueError("--sheet applies to .xlsx files only")
-    raw = sys.stdin.buffer if str(path) == "-" else files.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))
+    raw = (
+        sys.stdin.buffer
+        if str(path) == "-"
+        else files.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))
+    )
     stream = io.BufferedReader(raw, 2**16)  # type: ignore[type-var]
     readings = charset_normalizer.from_bytes(stream.peek(), cp_isolation=_ENCODINGS, threshold=1)
     guess = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
@@ -83,7 +87,11 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
 def _fitness(lines: list[str], separator: str) -> tuple[float, bool, int]:
     """Prefer the separator that leaves the most digits in whole numbers, then a header as wide as the rows."""
     try:
-        rows = [[cell.strip() for cell in row.cells] for row in islice(_split(lines, separator), SAMPLE_ROWS) if not row.comment]
+        rows = [
+            [cell.strip() for cell in row.cells]
+            for row in islice(_split(lines, separator), SAMPLE_ROWS)
+            if not row.comment
+        ]
     except csv.Error:
         return 0.0, False, 0
     counts = [sum(map(is_number, cells)) for cells in rows]

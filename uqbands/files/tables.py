@@ -48,7 +48,9 @@ class TableFile:
     def require(self, names: Sequence[str]) -> list[int]:
         places = [self.find(name) for name in names]
         if missing := [repr(name) for name, place in zip(names, places, strict=True) if place is None]:
-            raise ValueError(f"it has no column {listed(missing)}; its columns are {listed(filter(None, self.names), 30)}")
+            raise ValueError(
+                f"it has no column {listed(missing)}; its columns are {listed(filter(None, self.names), 30)}"
+            )
         return [place for place in places if place is not None]
 
     def chunks(self, columns: Sequence[int]) -> Iterator[Table]:
@@ -61,7 +63,9 @@ class TableFile:
             for place, column in enumerate(columns):
                 read = read_column(cells[column], self.decimal)
                 if isinstance(read, int):
-                    found = f"line {chunk[read].line}, column {self.names[column]!r}, holds {cells[column][read].strip()!r}"
+                    found = (
+                        f"line {chunk[read].line}, column {self.names[column]!r}, holds {cells[column][read].strip()!r}"
+                    )
                     raise ValueError(f"{found}, which is not a number with the decimal mark {self.decimal!r}")
                 values[:, place] = read
             for row in chunk[-5:]:
@@ -118,11 +122,15 @@ def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None
 
     def data(source: Iterator[Row] | list[Row]) -> Iterator[Row]:
         for row in source:
-            if row.comment or (header and row.cells[-1].strip() == header[-1] and [c.strip() for c in row.cells] == header):
+            if row.comment or (
+                header and row.cells[-1].strip() == header[-1] and [c.strip() for c in row.cells] == header
+            ):
                 continue  # the header comes again where files were joined
             if len(row.cells) != width:
                 # A workbook leaves out the empty cells that end a row.
-                if "".join(row.cells[width:]).strip() or (separator and len(row.cells) < _filled(header or typical[-1])):
+                if "".join(row.cells[width:]).strip() or (
+                    separator and len(row.cells) < _filled(header or typical[-1])
+                ):
                     found = f"{len(row.cells)} cell(s) ({' '.join(row.cells)[:40]!r})"
                     raise ValueError(f"line {row.line} has {found}, but the other rows have {width}")
                 row = row._replace(cells=(row.cells + [""] * width)[:width])
@@ -133,7 +141,11 @@ def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None
     cells = ((row.line, cell) for row in first for cell in row.cells if "," in cell or "." in cell)
     decimal = decimal or decimal_mark(islice(cells, 20_000), separator)
     positional = header is None or _counts_from_zero(header)
-    names = [f"column{place + 1}" for place in range(width)] if positional else [*map(clean_name, header or []), *[""] * width]
+    names = (
+        [f"column{place + 1}" for place in range(width)]
+        if positional
+        else [*map(clean_name, header or []), *[""] * width]
+    )
     return TableFile(label, tuple(names[:width]), not positional, decimal, first, data(rows))
 
 
@@ -150,11 +162,15 @@ def _counts_from_zero(cells: list[str]) -> bool:
 
 def _find_header(head: list[Row], typical: list[list[str]], separator: str) -> tuple[list[str] | None, int]:
     """Return the header's cells if there is one, and the place in `head` where the data start."""
-    columns = [place for place, cells in enumerate(zip(*typical, strict=True)) if 2 * sum(map(is_number, cells)) >= len(cells)]
+    columns = [
+        place for place, cells in enumerate(zip(*typical, strict=True)) if 2 * sum(map(is_number, cells)) >= len(cells)
+    ]
     width = max(map(_filled, typical))
 
     def is_text(row: Row) -> bool:
-        return any(not (is_number(cell) or is_missing(cell)) for cell in (row.cells[c] for c in columns if c < len(row.cells)))
+        return any(
+            not (is_number(cell) or is_missing(cell)) for cell in (row.cells[c] for c in columns if c < len(row.cells))
+        )
 
     def is_run(row: Row) -> bool:
         count = sum(is_number(row.cells[column]) for column in columns if column < len(row.cells))

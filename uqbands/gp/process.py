@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Array
 from ..kernels import KERNELS, lengthscale_vector
 from ..options import check_choice, check_size
-from ..protocols import Prediction, Mean, Runs
+from ..protocols import Mean, Prediction, Runs
 from ..scaling import InputScaling
 from ..storable import storable
 from .average import Average, Flat

@@ -66,7 +66,9 @@ class Search:
 
     def _branch(self, parent: Candidate, *changes: dict[str, Any]) -> None:
         proposals = [self.constrain(replace(parent.covariance.structure, active=(), **change)) for change in changes]
-        new = [s for s in dict.fromkeys(proposals) if s not in self.found and not (s.product and (s.ridges or s.additive))]
+        new = [
+            s for s in dict.fromkeys(proposals) if s not in self.found and not (s.product and (s.ridges or s.additive))
+        ]
         children = map_tasks(self._grow, [(parent, structure) for structure in new], "Comparing kernels")
         self.found.update(zip(new, children, strict=True))
 

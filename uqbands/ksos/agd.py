@@ -39,7 +39,7 @@ def _metric(problem: Problem, point: _Point) -> Array:
     metric = np.ones(len(point.multipliers))
     if problem.joint:
         theta = point.multipliers[-1]
-        curvature = 2 * point.weights @ (point.weights / (problem.fit_term[0] + theta))
+        curvature = 2 * point.weights @ (point.weights / (problem.fit_term.spectrum + theta))
         metric[-1] = 1 / (2 * problem.lambda2) / max(curvature, problem.norm_bound / theta / 100)
     return metric
 

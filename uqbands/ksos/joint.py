@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array
+from ..arrays import Array, Indices
 from ..baselines import ConstantFamily
 from ..gp.average import Average
 from ..gp.process import PLAIN, GaussianProcess
@@ -23,8 +23,10 @@ from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, r
 from .tuning import LENGTHSCALES, Search, Tuner, ridge_norm, with_floor
 
 EXACT_ROWS = 1500  # past it, features are low-rank and tuning sees a subsample of this size
+CONSTRAINED_ROWS = 4000  # f must hold this many at most; the mean fits all
 MEAN_RANK = 1000
 BAND_RANK = 300
+LARGE_OUTSIDE = 0.005  # the share of those that f may miss, with low-rank features
 TOLERANCE = 1e-4
 
 
@@ -51,7 +53,11 @@ class JointFamily:
 
     def intervals(self, x: Array) -> Intervals:
         f = self.mean_f if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
-        floor = _floor(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit) if self.floor else 0 * x[:, 0]
+        floor = (
+            _floor(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
+            if self.floor
+            else 0 * x[:, 0]
+        )
         mean, width = self.predict(x), self.unit * np.sqrt(with_floor(np.asarray(f), self.mean_f, floor))
         return Intervals(mean, mean, width, width)
 
@@ -62,6 +68,39 @@ class JointFamily:
 def _floor(process: Average, deviation: Array, weight: float, unit: float) -> Array:
     """Return a multiple of the process's variance without its noise: the error that training residuals cannot show."""
     return weight * np.maximum((deviation / unit) ** 2 - (process.noise_deviation / unit) ** 2, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Scaled:
+    """The runs on standardised inputs `z`, with `y` in units of the preliminary process's leave-one-out `errors`."""
+
+    scaling: InputScaling
+    z: Array
+    y: Array
+    errors: Array
+    centre: float
+    unit: float
+    mean_rates: Array
+    noise: float
+    order: Indices
+
+    @classmethod
+    def of(cls, runs: Runs, process: Average, seed: int) -> Self:
+        member, scaling = process.members[0], InputScaling.standard(runs.x)
+        scaled = snapped((runs.y - process.centre) / process.scale)
+        errors = scaled - process.left_out[0, runs.groups]
+        error = float(np.sqrt(np.mean(errors**2))) or 1.0
+        z, y = snapped(scaling(runs.x)), (scaled - member.constant) / error
+        units = process.centre + process.scale * member.constant, process.scale * error
+        mean_rates = scaling.scale / process.lengthscales()
+        return cls(scaling, z, y, errors, *units, mean_rates, member.noise, runs.shuffled_groups(seed))
+
+    @property
+    def large(self) -> bool:
+        return len(self.y) > EXACT_ROWS
+
+    def sample(self, count: int) -> Indices:
+        return np.sort(np.argsort(self.order, kind="stable")[:count])
 
 
 @storable("KSoS")
@@ -129,62 +168,66 @@ class KSoS(Method):
         process = mean.fit(runs, seed)
         if not isinstance(process, Average):
             return ConstantFamily(process)
-        member, held_out = process.members[0], mean.held_out(process, runs, seed)
-        scaled = snapped((runs.y - process.centre) / process.scale)
-        errors = scaled - process.left_out[0, runs.groups]
-        error = float(np.sqrt(np.mean(errors**2))) or 1.0
-        centre, unit = process.centre + process.scale * member.constant, process.scale * error
-        y = (scaled - member.constant) / error
-        scaling = InputScaling.standard(runs.x)
-        z, mean_rates = snapped(scaling(runs.x)), scaling.scale / process.lengthscales()
-        large = len(y) > EXACT_ROWS
-
-        def problem(rows: Any, rank: int | None) -> Problem:
-            features = Features.build(z[rows] * mean_rates, MEAN_TOLERANCE, rank, orthogonal=True)
-            bound = ridge_norm(features, y[rows], member.noise)
-            return Problem(features, y[rows], self._weights[0], self.lambda1, self.lambda2, np.inf, features, bound, self.a)
-
-        whole, search = problem(slice(None), MEAN_RANK if large else None), None
-        shapes, scales = self._band_candidates(z, np.abs(errors), scaling, runs.x.shape[1])
-        band_rates = shapes[0]
+        data = _Scaled.of(runs, process, seed)
+        shapes, scales = self._band_candidates(data, runs.x.shape[1])
+        problem, search, band_rates = self._mean_problem(data, slice(None), MEAN_RANK), None, shapes[0]
         if len(scales) * len(self._weights) > 1:
-            order = runs.shuffled_groups(seed)
-            rows = np.argsort(order, kind="stable")[:EXACT_ROWS] if large else slice(None)
-            floor = _floor(process, held_out.deviation[rows], self.floor, unit)
-            template = problem(rows, MEAN_RANK // 2) if large else whole
-            tuner = Tuner(template, z[rows], member.noise, floor, order[rows], shapes, BAND_RANK)
+            rows = data.sample(EXACT_ROWS)
+            template = self._mean_problem(data, rows, MEAN_RANK // 2) if data.large else problem
+            floor = _floor(process, mean.held_out(process, runs, seed).deviation[rows], self.floor, data.unit)
+            tuner = Tuner(template, data.z[rows], data.noise, floor, data.order[rows], shapes, BAND_RANK)
             search = tuner.search(self._weights, scales, self.criterion, level)
-            search = replace(search, width=search.width * unit)
+            search = replace(search, width=search.width * data.unit)
             scale = scales[0] if search.constant else search.lengthscale[search.chosen]
             band_rates = shapes[int(search.per_input[search.chosen])] / scale
-            whole = replace(whole, b=float(search.b[search.chosen]))
+            problem = replace(problem, b=float(search.b[search.chosen]))
 
-        whole = replace(whole, band=Features.build(z * band_rates, rank=BAND_RANK if large else None))
-        primal, dual, _ = run_solver(whole, self.solver, TOLERANCE)
-        constant, gap = search is not None and search.constant, whole.gap(primal.value, dual.value)
-        with np.errstate(divide="ignore"):
-            band_scales = (scaling.scale / band_rates).tolist()
-        facts = {
-            "mean": "joint kSoS",
-            "mean lengthscales": process.lengthscales().tolist(),
-            "norm bound": whole.norm_bound * unit**2,
-            "width": "constant: the errors show no dependence on any width tried" if constant else "joint kSoS",
-            **({} if constant else {"band lengthscales": band_scales}),
-            "b": whole.b,
-            "duality gap": gap if gap <= TOLERANCE else f"{gap:.2g}, above the tolerance; the calibration still holds",
-        }
-        assert whole.mean is not None
-        functions = whole.mean.expansion(primal.weights), None if constant else whole.band.expansion(compressed(primal.factor))
-        mean_f = float(whole.squares(primal.factor, primal.weights)[0].mean())
-        return JointFamily(process, scaling, mean_rates, band_rates, *functions, centre, unit, mean_f, self.floor, search, facts)
+        rows = data.sample(CONSTRAINED_ROWS)
+        problem = problem.constrained_on(
+            rows, Features.build(data.z[rows] * band_rates, rank=BAND_RANK if data.large else None)
+        )
+        if data.large:  # low-rank features all but vanish at a few remote runs, and holding those would blow f up
+            problem = replace(problem, cap=max(problem.b, 1.0) / (LARGE_OUTSIDE * len(rows)))
+        primal, dual, _ = run_solver(problem, self.solver, TOLERANCE)
+        constant, gap = search is not None and search.constant, problem.gap(primal.value, dual.value)
+        facts: Facts = {"mean": "joint kSoS", "mean lengthscales": process.lengthscales().tolist()}
+        facts |= {"norm bound": problem.norm_bound * data.unit**2, "b": problem.b}
+        if constant:
+            facts["width"] = "constant, since the errors depend on no width tried"
+        else:
+            with np.errstate(divide="ignore"):
+                facts["band lengthscales"] = (data.scaling.scale / band_rates).tolist()
+        facts["duality gap"] = (
+            gap if gap <= TOLERANCE else f"{gap:.2g}, above the tolerance; the calibration still holds"
+        )
+        assert problem.mean is not None
+        return JointFamily(
+            process=process,
+            scaling=data.scaling,
+            mean_rates=data.mean_rates,
+            band_rates=band_rates,
+            mean=problem.mean.expansion(primal.weights),
+            band=None if constant else problem.band.expansion(compressed(primal.factor)),
+            centre=data.centre,
+            unit=data.unit,
+            mean_f=float(problem.squares(primal.factor, primal.weights)[0].mean()),
+            floor=self.floor,
+            search=search,
+            facts=facts,
+        )
 
-    def _band_candidates(
-        self, z: Array, errors: Array, scaling: InputScaling, dimension: int
-    ) -> tuple[list[Array], tuple[float, ...]]:
+    def _mean_problem(self, data: _Scaled, rows: Indices | slice, rank: int) -> Problem:
+        """Return the problem on these rows, with the mean's features standing in for a band yet to be chosen."""
+        mean = Features.build(
+            data.z[rows] * data.mean_rates, MEAN_TOLERANCE, rank if data.large else None, orthogonal=True
+        )
+        bound = ridge_norm(mean, data.y[rows], data.noise)
+        return Problem(mean, data.y[rows], self._weights[0], self.lambda1, self.lambda2, np.inf, mean, bound, self.a)
+
+    def _band_candidates(self, data: _Scaled, dimension: int) -> tuple[list[Array], tuple[float, ...]]:
         """Return vectors of rates, and the lengthscales to divide them by."""
         if self.band_scale is not None:
-            return [1 / lengthscale_vector(self.band_scale, "band_scale", dimension)[scaling.columns]], (1.0,)
-        shapes, weights = [np.full(z.shape[1], z.shape[1] ** -0.5)], influence(z, errors)
-        if weights.any() and z.shape[1] > 1:
-            shapes.append(weights / np.linalg.norm(weights))
-        return shapes, LENGTHSCALES
+            return [1 / lengthscale_vector(self.band_scale, "band_scale", dimension)[data.scaling.columns]], (1.0,)
+        count, weights = data.z.shape[1], influence(data.z, np.abs(data.errors))
+        own = [weights / np.linalg.norm(weights)] if weights.any() and count > 1 else []
+        return [np.full(count, count**-0.5), *own], LENGTHSCALES

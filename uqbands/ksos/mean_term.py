@@ -37,7 +37,7 @@ class MeanTerm:
 
     def _joint(self, gamma: Array, theta: float) -> MeanState:
         problem, psi, free = self.problem, self.psi, self.free_count
-        spectrum, pull = problem.fit_term
+        _, pull, spectrum = problem.fit_term
         theta = max(theta, 1e-13 * gamma.sum())  # keeps the identity below from drowning in rounding
         diagonal = spectrum + theta
         unweighted = pull / diagonal

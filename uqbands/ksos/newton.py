@@ -15,6 +15,7 @@ from .problem import Dual, Outcome, Primal, Problem
 _MOST_ROUNDS = 60
 _PATIENCE = 8  # rounds in a row that may fail to shrink the gap by a tenth
 _FIRST_RUNS = 60
+_MOST_ADDED = 300  # runs a round: a step's cost is cubic in the working set
 _FIRST_DIRECTIONS = 20
 
 
@@ -50,7 +51,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
         factor = basis * np.sqrt(point.amplitudes)
 
         f, r2 = problem.squares(factor, weights)
-        if primal is None and np.count_nonzero((r2 > f) & (gamma == 0)) > len(free):
+        if primal is None and len(free) < _MOST_ADDED and np.count_nonzero((r2 > f) & (gamma == 0)) > len(free):
             free = _next_working_set(gamma, free, f, r2, cap, keep_all=True)  # too far off to be worth a certificate
             continue
         candidate = problem.feasible(factor, weights, mend_up_to=50 + basis.shape[1])
@@ -104,6 +105,6 @@ def _next_working_set(gamma: Array, free: Indices, f: Array, r2: Array, cap: flo
     undecided = np.minimum(gamma, cap - gamma) > 1e-2 * gamma.max()
     kept = free if keep_all else free[(misplaced[free] > -0.02) | undecided[free]]
     others = np.setdiff1d(np.argsort(-misplaced), kept, assume_unique=True)
-    added = np.clip(np.count_nonzero(misplaced[others] > 0), 30, max(100, len(kept)))
+    added = np.clip(np.count_nonzero(misplaced[others] > 0), 30, np.clip(len(kept), 100, _MOST_ADDED))
     gamma[others[added:]] = np.where(outside[others[added:]], cap, 0.0)
     return np.concatenate([kept, others[:added]])

@@ -8,13 +8,13 @@ An infinite `cap` gives the hard constraints fᵢ ≥ rᵢ². With multipliers 0
     min_w [Σ (Γᵢ + a/n) rᵢ² + θ (|w|² − s)] − |[B]₊|²_F / (4λ₂),   B = Φ'diag(Γ − b/n)Φ − λ₁I,   A = [B]₊ / (2λ₂).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Indices
 from .features import Features
 
 _NEGLIGIBLE = 1e-5  # squared residuals under this share of the mean y² count as zero in the gap
@@ -36,6 +36,17 @@ class Dual(NamedTuple):
     theta: float
 
 
+class FitTerm(NamedTuple):
+    """`a/n Σ rᵢ² = constant − 2 pull·w + spectrum·w²`, for orthogonal features."""
+
+    constant: float
+    pull: Array
+    spectrum: Array
+
+    def value(self, weights: Array) -> float:
+        return max(float(self.constant + weights @ (self.spectrum * weights - 2 * self.pull)), 0.0)
+
+
 class Outcome(NamedTuple):
     primal: Primal
     dual: Dual
@@ -55,6 +66,7 @@ class Problem:
     mean: Features | None = None
     norm_bound: float = 0.0
     a: float = 0.0
+    wider_fit: FitTerm | None = None  # the first term, if it has more runs than the constraints
 
     @property
     def size(self) -> int:
@@ -76,12 +88,19 @@ class Problem:
         return cost
 
     @cached_property
-    def fit_term(self) -> tuple[Array, Array]:
-        """The diagonal of `a/n Ψ'Ψ`, and `a/n Ψ'y`."""
-        weight = self.a / self.size
+    def fit_term(self) -> FitTerm:
+        if self.wider_fit is not None:
+            return self.wider_fit
+        weight, zeros = self.a / self.size, np.zeros(self.psi.shape[1])
         if not weight:
-            return np.zeros(self.psi.shape[1]), np.zeros(self.psi.shape[1])
-        return weight * np.einsum("ij,ij->j", self.psi, self.psi), weight * (self.y @ self.psi)
+            return FitTerm(0.0, zeros, zeros)
+        spectrum = np.einsum("ij,ij->j", self.psi, self.psi)
+        return FitTerm(weight * float(self.y @ self.y), weight * (self.y @ self.psi), weight * spectrum)
+
+    def constrained_on(self, rows: Indices, band: Features) -> "Problem":
+        """Keep the mean's fit to all the runs, but ask the band to hold only these."""
+        mean = None if self.mean is None else self.mean.rows(rows)
+        return replace(self, band=band, y=self.y[rows], mean=mean, wider_fit=self.fit_term)
 
     def width_cost(self, squared_width: float) -> float:
         """Return the rough cost of a constant band."""
@@ -110,7 +129,7 @@ class Problem:
         def point(root: Array, total_width: float, penalty: float = 0.0) -> Primal:
             overlap = root.T @ root
             band = self.b / self.size * total_width + self.lambda1 * overlap.trace() + self.lambda2 * (overlap**2).sum()
-            return Primal(float(self.a * r2.mean() + band + penalty), root, weights)
+            return Primal(float(self.fit_term.value(weights) + band + penalty), root, weights)
 
         if np.isfinite(self.cap):
             return point(factor, f.sum(), self.cap * excess.sum())
@@ -126,9 +145,9 @@ class Problem:
     def residual_bound(self, gamma: Array, weights: Array) -> float:
         """Bound `min Σ (Γᵢ + a/n) rᵢ²` over `|w|² ≤ s` from below by its tangent at `weights`, whatever they are."""
         residuals = self.y - self.psi @ weights
-        pull = (gamma + self.a / self.size) * residuals
-        slope = pull @ self.psi
-        return float(pull @ residuals + 2 * (slope @ weights - np.sqrt(self.norm_bound * (slope @ slope))))
+        slope = (gamma * residuals) @ self.psi + self.fit_term.pull - self.fit_term.spectrum * weights
+        value = gamma @ residuals**2 + self.fit_term.value(weights)
+        return float(value + 2 * (slope @ weights - np.sqrt(self.norm_bound * (slope @ slope))))
 
     def dual_matrix(self, gamma: Array) -> Array:
         """Return the whole of B."""

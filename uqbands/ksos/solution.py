@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from ..arrays import Array
 from ..kernels import lengthscale_vector
 from ..options import check_choice, check_count, check_size
-from ..table import as_table
 from ..parallel import one_blas_thread
+from ..table import as_table
 from .agd import solve_agd
 from .features import Expansion, Features
 from .newton import solve_newton

@@ -138,7 +138,9 @@ class WidthSearch:
 
         def solve(rows: Indices) -> Array:
             cap = self.b / (self.outside * max(len(rows), 1))
-            return solve_newton(Problem(features.rows(rows), self.residuals[rows], self.b, cap=cap), TOLERANCE).primal.factor
+            return solve_newton(
+                Problem(features.rows(rows), self.residuals[rows], self.b, cap=cap), TOLERANCE
+            ).primal.factor
 
         factors, held_out = map_tasks(solve, [rows for _, rows in bags], "Fitting widths"), np.empty(len(folds))
         for fold in range(FOLDS):

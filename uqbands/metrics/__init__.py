@@ -1,5 +1,6 @@
 """Figures of merit for bands and quantiles, on plain arrays."""
 
+from .dependence import hsic, hsic_p_value
 from .hits import (
     coverage,
     coverage_interval,
@@ -7,7 +8,6 @@ from .hits import (
     local_coverage_from_replicates,
     worst_set_coverage,
 )
-from .dependence import hsic, hsic_p_value
 from .scores import (
     calibration_curve,
     expected_calibration_error,

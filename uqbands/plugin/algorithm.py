@@ -79,7 +79,9 @@ class BandAlgorithm:
         promise = Promise(level, side, confidence, simultaneous)
         method = ResidualKSoS() if method is None else method
         if not isinstance(method, Method):
-            raise ValueError(f"method= must be a method such as uqbands.ResidualKSoS(), with its brackets; got {method!r}")
+            raise ValueError(
+                f"method= must be a method such as uqbands.ResidualKSoS(), with its brackets; got {method!r}"
+            )
         if not isinstance(calibration, Split | CVPlus | None):
             raise ValueError(f"calibration= must be uqbands.Split() or uqbands.CVPlus(); got {calibration!r}")
         check_count("seed", seed, 0, 2**32 - 1)
@@ -100,7 +102,9 @@ class BandAlgorithm:
             design = design.extended(held)
         elif mean_runs is not None:
             refuse_seen(mean_runs, inputs, outputs, "given")
-        self._promise = replace(promise, service=ServiceRatio.of(design, plan, design_distribution, service_distribution))
+        self._promise = replace(
+            promise, service=ServiceRatio.of(design, plan, design_distribution, service_distribution)
+        )
         plan = plan or make_plan(design, calibration, self._promise, self._recipe)
         self._design, self._plan = design, checked(plan, design, self._promise, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress

@@ -52,7 +52,9 @@ class Evidence:
         return replace(evidence, dropped=int(np.count_nonzero(~kept)))
 
     @classmethod
-    def from_outer_folds(cls, design: Design, recipe: Recipe, promise: Promise, calibration: Split | CVPlus | None) -> Self:
+    def from_outer_folds(
+        cls, design: Design, recipe: Recipe, promise: Promise, calibration: Split | CVPlus | None
+    ) -> Self:
         """Repeat the whole fit, calibration included, without each fold."""
         if promise.service is not None:
             raise ValueError("a band weighted for service must be validated on test runs drawn in service")

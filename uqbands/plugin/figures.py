@@ -54,7 +54,9 @@ class Figures:
     def penalties(self) -> Array:
         """Return what each run's miss adds to the interval score; a one-sided band has the whole risk on its side."""
         y, lower, upper = (t[:, self.output] for t in (self.evidence.y, self.evidence.lower, self.evidence.upper))
-        return len(SIDES[self.promise.side]) / (1 - self.promise.level) * np.maximum(np.maximum(lower - y, y - upper), 0)
+        return (
+            len(SIDES[self.promise.side]) / (1 - self.promise.level) * np.maximum(np.maximum(lower - y, y - upper), 0)
+        )
 
     def interval_score(self) -> float:
         return self.width() + float(self.penalties().mean())

@@ -102,5 +102,13 @@ def search_graph(search: Search, criterion: str) -> ot.Graph:
         legend, style = (f"b = {b:g}, per input", "dashed") if per_input else (f"b = {b:g}", "solid")
         drawables.append(curve(scales[rows], values[rows], colour, legend, style))
     best = slice(search.chosen, search.chosen + 1)
-    mark = cloud(scales[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle")
-    return graph("Search for the band", "log10 of the lengthscale of f", "HSIC" if criterion == "hsic" else "mean width", *drawables, mark)
+    mark = cloud(
+        scales[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle"
+    )
+    return graph(
+        "Search for the band",
+        "log10 of the lengthscale of f",
+        "HSIC" if criterion == "hsic" else "mean width",
+        *drawables,
+        mark,
+    )

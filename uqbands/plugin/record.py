@@ -63,7 +63,12 @@ def _output_record(band: Band, figures: Figures, verdict: Verdict) -> dict[str, 
 
 
 def validation_record(
-    band: Band, promise: Promise, guarantee: Guarantee, outputs: list[Figures], verdicts: list[Verdict], verdict: Verdict
+    band: Band,
+    promise: Promise,
+    guarantee: Guarantee,
+    outputs: list[Figures],
+    verdicts: list[Verdict],
+    verdict: Verdict,
 ) -> dict[str, Any]:
     design, evidence = band.design, outputs[0].evidence
     hits, trials = evidence.hits(evidence.inside.all(axis=1))

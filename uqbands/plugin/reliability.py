@@ -62,7 +62,9 @@ class Propagation:
             f"The band brackets it in [{self.bracket[0]:.4g}, {self.bracket[1]:.4g}]. That is indicative, not guaranteed.",
         ]
         if self.bound is None:
-            return "\n".join([*lines, "There is no rigorous bound: the runs are not a random sample of this distribution."])
+            return "\n".join(
+                [*lines, "There is no rigorous bound: the runs are not a random sample of this distribution."]
+            )
         source = f"from {self.runs} held-out runs" if self.runs else "from the runs alone, since CV+ holds none out"
         lines.append(f"With {percent(self.confidence)} confidence it is {self._direction} {self.bound:.4g}, {source}.")
         if self.runs:
@@ -85,7 +87,14 @@ class Study:
 
     @classmethod
     def of(
-        cls, band: Band, promise: Promise, output: int, distribution: ot.Distribution, confidence: float, size: int, seed: int
+        cls,
+        band: Band,
+        promise: Promise,
+        output: int,
+        distribution: ot.Distribution,
+        confidence: float,
+        size: int,
+        seed: int,
     ) -> Self:
         check_probability("confidence", confidence)
         check_count("size", size, 100, MOST_POINTS)
@@ -126,13 +135,19 @@ class Study:
         sign, side, size = (1, UPPER, len(self.points)) if fails == "above" else (-1, LOWER, len(self.points))
         design, family = self.band.design, self.band.outputs[self.output].centre
         fewest, middle, most = np.count_nonzero(sign * (self._band_values()[::sign] - threshold) > 0, axis=1).tolist()
-        bracket = tuple(coverage_interval(hits, size, _BRACKET_CONFIDENCE)[end] for end, hits in enumerate((fewest, most)))
+        bracket = tuple(
+            coverage_interval(hits, size, _BRACKET_CONFIDENCE)[end] for end, hits in enumerate((fewest, most))
+        )
         failed = sign * (design.y[:, self.output] - threshold) > 0
 
         def flagging_score(x: Array) -> Array:
             return family.intervals(x).scores(np.full(len(x), threshold))[side]
 
-        plain = binomial_upper_bound(failed[self.sound].sum(), len(self.sound), self.confidence) if len(self.sound) else None
+        plain = (
+            binomial_upper_bound(failed[self.sound].sum(), len(self.sound), self.confidence)
+            if len(self.sound)
+            else None
+        )
         bound = plain
         if len(self.held_out):
             sampling, unseen = self._risks()
@@ -147,7 +162,9 @@ class Study:
     def quantile(self, probability: float) -> Propagation:
         """If the bound at t misses a share ε at most, the output's p-quantile is within the bound's (p + ε)-quantile."""
         check_probability("probability", probability)
-        sign, side, level = (1, UPPER, probability) if probability >= 0.5 else (-1, LOWER, float(1 - exact(probability)))
+        sign, side, level = (
+            (1, UPPER, probability) if probability >= 0.5 else (-1, LOWER, float(1 - exact(probability)))
+        )
         design, family = self.band.design, self.band.outputs[self.output].centre
         inner, mean, outer = sign * self._band_values()[::sign]
         each = (1 + _BRACKET_CONFIDENCE) / 2

@@ -24,7 +24,13 @@ from .verdict import STATUSES
 
 MOST_DETAILED = 10  # outputs with a section of their own, the worst first
 MOST_INPUT_PLOTS = 12
-_STYLE = {"text.parse_math": False, "font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "uqbands", "lines.markersize": 4}
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 8,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "uqbands",
+    "lines.markersize": 4,
+}
 
 
 def _picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
@@ -54,7 +60,10 @@ def _section(record: dict[str, Any], figures: Figures) -> dict[str, Any]:
     along = record["coverage_along_inputs"]
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:MOST_INPUT_PLOTS]
     inputs = [drawing.binned(bins, column, level) for column, bins in along.items() if column in weakest]
-    return record | {"plots": _picture([*(view(figures, name) for view in views), tails], 3, 2.4), "input_plots": _picture(inputs, 4, 1.8)}
+    return record | {
+        "plots": _picture([*(view(figures, name) for view in views), tails], 3, 2.4),
+        "input_plots": _picture(inputs, 4, 1.8),
+    }
 
 
 def _number(value: float | None, digits: int = 4) -> str:
@@ -66,7 +75,13 @@ def write_report(path: PathLike, record: dict[str, Any], outputs: Sequence[Figur
     pairs.sort(key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
     loader = jinja2.PackageLoader("uqbands.plugin", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"number": _number, "share": "{:.1%}".format, "percent": percent, "text": as_text, "listed": listed}
+    environment.filters |= {
+        "number": _number,
+        "share": "{:.1%}".format,
+        "percent": percent,
+        "text": as_text,
+        "listed": listed,
+    }
     page = environment.get_template("report.html").render(
         record,
         title=title or f"Validation of the band for {listed((output['name'] for output in record['outputs']), 4)}",

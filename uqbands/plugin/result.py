@@ -117,7 +117,9 @@ class BandResult(ot.MetaModelResult):
             message = f"{outside.sum():,} point(s) lie far outside the design, where the band promises nothing"
             warnings.warn(f"{message}: {points.name_rows(outside)}", ExtrapolationWarning, stacklevel=2)
         if self._promise.service and (endless := np.isinf(values[SIDES[self._promise.side][0]]).any(axis=1).sum()):
-            message = f"the band is infinite at {endless:,} of {len(points):,} points: the design has too few runs there"
+            message = (
+                f"the band is infinite at {endless:,} of {len(points):,} points: the design has too few runs there"
+            )
             warnings.warn(message, ExtrapolationWarning, stacklevel=2)
         lower, upper = (to_sample(values[side], bound_names(self._band, side)) for side in (LOWER, UPPER))
         return lower, upper
@@ -151,7 +153,10 @@ class BandResult(ot.MetaModelResult):
         x = self._points(np.atleast_1d(point) if np.isscalar(point) else point).values
         if len(x) != 1:
             raise ValueError(f"a predictive distribution is for one point; got {len(x)}")
-        atoms, weights = self._band.predictive_atoms(x, self._output(output))[0], self._band.predictive_weights(self._promise)
+        atoms, weights = (
+            self._band.predictive_atoms(x, self._output(output))[0],
+            self._band.predictive_weights(self._promise),
+        )
         distribution = ot.Distribution(ot.FiniteDiscreteDistribution(atoms[weights > 0, None], weights[weights > 0]))
         distribution.setDescription([self._band.design.output_names[self._output(output)]])
         return distribution
@@ -200,7 +205,9 @@ class BandResult(ot.MetaModelResult):
             Monte Carlo points.
         seed : int
         """
-        study = reliability.Study.of(self._band, self._promise, self._output(output), distribution, confidence, size, seed)
+        study = reliability.Study.of(
+            self._band, self._promise, self._output(output), distribution, confidence, size, seed
+        )
         return study.failure_probability(threshold, fails)
 
     def computeOutputQuantile(
@@ -217,7 +224,9 @@ class BandResult(ot.MetaModelResult):
 
         The rigorous bound is an upper one from the median up, and a lower one under it.
         """
-        study = reliability.Study.of(self._band, self._promise, self._output(output), distribution, confidence, size, seed)
+        study = reliability.Study.of(
+            self._band, self._promise, self._output(output), distribution, confidence, size, seed
+        )
         return study.quantile(probability)
 
     def proposeRuns(
@@ -256,7 +265,9 @@ class BandResult(ot.MetaModelResult):
         """Return the settings that `KSoS` tried, with their HSIC and width."""
         search = getattr(self._band.outputs[self._output(output)].centre, "search", None)
         if search is None:
-            raise ValueError("there was no search: only KSoS makes one, when band_scale is left out or b has several values")
+            raise ValueError(
+                "there was no search: only KSoS makes one, when band_scale is left out or b has several values"
+            )
         return search
 
     def drawSearch(self, output: int | str = 0) -> ot.Graph:
@@ -275,11 +286,17 @@ class BandResult(ot.MetaModelResult):
         for place in places:
 
             def evaluate(x: Array, place: int = place) -> Array:
-                return np.array([self._band.outputs[place].centre.predict(x), *self._band.evaluate(x, promise, [place])[:, :, 0]])
+                return np.array(
+                    [self._band.outputs[place].centre.predict(x), *self._band.evaluate(x, promise, [place])[:, :, 0]]
+                )
 
             legend = f"{percent(promise.level)} band"
             cuts += [graphs.cross_cut(design, place, column, through, legend, evaluate) for column in columns]
-        title = "" if len(through) == 1 else f"Cross-cuts through {'the median run' if point is None else 'the given point'}"
+        title = (
+            ""
+            if len(through) == 1
+            else f"Cross-cuts through {'the median run' if point is None else 'the given point'}"
+        )
         return graphs.grid(cuts, title, len(columns) if len(places) > 1 and len(columns) > 1 else 3)
 
     def save(self, path: PathLike) -> None:
@@ -295,7 +312,9 @@ def _probabilities(given: Any, ends: bool = False) -> Array:
     return levels
 
 
-def load(path: PathLike, *, mean: Any = None, design_distribution: Any = None, service_distribution: Any = None) -> BandResult:
+def load(
+    path: PathLike, *, mean: Any = None, design_distribution: Any = None, service_distribution: Any = None
+) -> BandResult:
     """Open a saved band. No code in the file runs.
 
     Parameters

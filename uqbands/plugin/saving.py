@@ -72,7 +72,9 @@ class _Supplier:
         if self.design_distribution is None or self.service_distribution is None:
             raise ValueError("it is weighted: give uqbands.load its design_distribution= and service_distribution=")
         drawn = input_law(self.design_distribution, names, "design_distribution")
-        ratio = ServiceRatio(drawn, input_law(self.service_distribution, names, "service_distribution"), evidence["probes"])
+        ratio = ServiceRatio(
+            drawn, input_law(self.service_distribution, names, "service_distribution"), evidence["probes"]
+        )
         if not _same(ratio(ratio.probes), evidence["values"]):
             raise ValueError("these are not the distributions that it was weighted with")
         return ratio

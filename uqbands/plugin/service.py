@@ -50,7 +50,9 @@ class ServiceRatio(External):
 
     def __call__(self, x: Array) -> Array:
         drawn = _log_density(self.design_law, x)
-        return np.where(drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(_log_density(self.service_law, x) - drawn, 600)))
+        return np.where(
+            drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(_log_density(self.service_law, x) - drawn, 600))
+        )
 
     def evidence(self) -> dict[str, Any]:
         return {"probes": self.probes, "values": self(self.probes)}

@@ -30,7 +30,10 @@ def overview(band: Band) -> Facts:
 
 def _sections(band: Band) -> list[tuple[str, Facts]]:
     models = zip(band.design.output_names[:_MOST_OUTPUTS], band.outputs, strict=False)
-    return [("BandResult", overview(band)), *((f"Model of {name}", output.centre.describe()) for name, output in models)]
+    return [
+        ("BandResult", overview(band)),
+        *((f"Model of {name}", output.centre.describe()) for name, output in models),
+    ]
 
 
 def plain_summary(band: Band, guarantee: Guarantee) -> str:

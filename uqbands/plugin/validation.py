@@ -49,7 +49,9 @@ class BandValidation:
         progress: bool | None = None,
     ) -> None:
         if not isinstance(result, BandResult):
-            raise ValueError(f"BandValidation takes the result of BandAlgorithm.getResult(); got a {type(result).__name__}")
+            raise ValueError(
+                f"BandValidation takes the result of BandAlgorithm.getResult(); got a {type(result).__name__}"
+            )
         if (X is None) != (Y is None):
             raise ValueError("give both the test inputs and the test outputs, or neither")
         check_jobs(n_jobs)
@@ -59,7 +61,11 @@ class BandValidation:
             self._evidence = Evidence.from_test_runs(self._band, self._promise, X, Y, drop_failed)
         else:
             share = self._band.group_count / np.unique(design.groups[~design.train_only]).size
-            split = Split() if share == 1 or self._band.group_count <= self._promise.fewest_runs(design.y.shape[1]) * 1.25 else Split(share)
+            split = (
+                Split()
+                if share == 1 or self._band.group_count <= self._promise.fewest_runs(design.y.shape[1]) * 1.25
+                else Split(share)
+            )
             with workers(n_jobs, progress):
                 calibration = CVPlus() if plan.fold_count > 1 else split
                 self._evidence = Evidence.from_outer_folds(design, self._band.recipe, self._promise, calibration)
@@ -174,7 +180,9 @@ class BandValidation:
     def drawCoverageAlongInput(self, column: int | str = 0, output: int | str = 0) -> ot.Graph:
         """Draw the coverage in bins of one input."""
         place = position(column, self._band.design.input_names, "input")
-        return drawing.binned(self._of(output)[0].along_input(place), self._band.design.input_names[place], self._promise.level)
+        return drawing.binned(
+            self._of(output)[0].along_input(place), self._band.design.input_names[place], self._promise.level
+        )
 
     def drawTailCoverage(self, output: int | str = 0) -> ot.Graph:
         """Draw the coverage in bins of the observed output."""
@@ -188,7 +196,9 @@ class BandValidation:
 
     def getFigures(self) -> dict[str, Any]:
         """Return all that the report says, as plain data that `json` can write."""
-        return validation_record(self._band, self._promise, self._guarantee, self._figures, self._verdicts, self.getVerdict())
+        return validation_record(
+            self._band, self._promise, self._guarantee, self._figures, self._verdicts, self.getVerdict()
+        )
 
     def writeFigures(self, path: PathLike) -> None:
         """Write `getFigures` as JSON."""

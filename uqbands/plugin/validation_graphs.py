@@ -24,7 +24,9 @@ def _runs(x: Array, y: Array, inside: np.ndarray) -> list[ot.Cloud | None]:
     return [cloud(x[inside], y[inside], BLUE, "inside"), cloud(x[~inside], y[~inside], RED, "outside", "times")]
 
 
-def _against_level(x_title: str, x: Sequence[float], values: Sequence[float], intervals: Sequence[Any], level: float) -> ot.Graph:
+def _against_level(
+    x_title: str, x: Sequence[float], values: Sequence[float], intervals: Sequence[Any], level: float
+) -> ot.Graph:
     margin = 0.1 * (np.ptp(x) or abs(x[0]) or 1)
     bars = [curve([at, at], ends, RED if ends[1] < level else BLUE) for at, ends in zip(x, intervals, strict=False)]
     target = curve([min(x) - margin, max(x) + margin], [level, level], GREY, style="dashed")
@@ -54,7 +56,9 @@ def neighbourhoods(figures: Figures, name: str) -> ot.Graph:
 def predictions(figures: Figures, name: str) -> ot.Graph:
     y, mean, _, _ = figures.columns
     diagonal = curve([y.min(), y.max()], [y.min(), y.max()], GREY, style="dashed")
-    return graph(f"Q² = {figures.q2():.4f}", f"{name}, observed", "predicted", diagonal, *_runs(y, mean, figures.inside))
+    return graph(
+        f"Q² = {figures.q2():.4f}", f"{name}, observed", "predicted", diagonal, *_runs(y, mean, figures.inside)
+    )
 
 
 def widths(figures: Figures, name: str) -> ot.Graph:

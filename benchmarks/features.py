@@ -1,0 +1,82 @@
+"""The time of every feature through every interface, with peak memory. Each size runs in a process of its own."""
+
+import contextlib
+import io
+import resource
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import openturns as ot
+import pandas as pd
+
+import uqbands
+from uqbands.cli.app import app
+from uqbands.gp.process import PLAIN
+from uqbands.sklearn import BandRegressor
+
+from .harness import fit, in_own_process, options, publish, timed
+from .problems import cube, untuned
+
+POINTS = 10_000
+
+
+def command(*arguments):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        app(list(map(str, arguments)), standalone_mode=False)
+
+
+def fits(x, y):
+    """The other methods take the plain process, so that their own cost shows."""
+    for name in ("ResidualKSoS", "KSoS", "CaliPSo", "GPScaled", "ConstantWidth", "CQR"):
+        for label, calibration in {"split": uqbands.Split(), "CV+(5)": uqbands.CVPlus(5)}.items():
+            if (label == "split" or len(x) < 1000) and (name != "CaliPSo" or len(x) > 40):
+                choices = {"method": getattr(uqbands, name)(), "mean": None if name == "CQR" else PLAIN}
+                yield f"fit, {name}, {label}", partial(fit, x, y, calibration=calibration, **choices)
+
+
+def uses(model, inputs, folder):
+    result, (points, y), law = model.result_, untuned(POINTS, inputs, seed=1), cube(inputs)
+    band, table, upper, point = folder / "band.uqb", folder / "test.csv", result.getUpperBound(), ot.Point(points[0])
+    np.savetxt(table, np.column_stack([points, y]), "%.8g", ",", header=",".join([*upper.getInputDescription(), "Y0"]))
+    check = uqbands.BandValidation(result, points[:1000], y[:1000])
+    return {
+        "computeBounds, 10,000 points": partial(result.computeBounds, points),
+        "bound function, 10,000 points": partial(upper, ot.Sample(points)),
+        "predict_interval, 10,000 points": partial(model.predict_interval, points),
+        "mean function, one point": partial(result.getMetaModel(), point),
+        "bound function, one point": partial(upper, point),
+        "bound's gradient": partial(upper.gradient, point),
+        "validation, 1,000 runs": lambda: uqbands.BandValidation(result, points[:1000], y[:1000]).getFigures(),
+        "report": partial(check.writeReport, folder / "report.html"),
+        "save": partial(result.save, band),
+        "load, and a first bound": lambda: uqbands.load(band).computeBounds(points[:2]),
+        "uqbands predict, 10,000 rows": partial(command, "predict", band, table, "--to", folder / "out.csv"),
+        "uqbands validate, 10,000 rows": partial(command, "validate", band, table),
+        "failure probability, 10,000 points": partial(result.computeFailureProbability, np.median(y), law, size=POINTS),
+        "proposeRuns(20)": partial(result.proposeRuns, 20, law),
+    }
+
+
+def measure(runs, inputs):
+    (x, y), model = untuned(runs, inputs), BandRegressor()
+    column = {"fit, the default, through BandRegressor": timed(partial(model.fit, x, y))[0]}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for label, call in uses(model, inputs, Path(folder)).items():
+            column[label] = timed(call, 20 if "one point" in label else 1)[0]
+    column["peak memory so far, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    fit(*untuned(60, 1), method=uqbands.CaliPSo(epochs=1), mean=PLAIN)  # torch's first step imports much of it
+    return column | {label: timed(call)[0] for label, call in fits(x, y)}
+
+
+def main():
+    arguments = options(__doc__)
+    sizes = [(30, 2)] if arguments.quick else [(runs, inputs) for runs in (30, 300, 3000) for inputs in (2, 20)]
+    table = pd.DataFrame({f"{runs:,} × {inputs}": in_own_process(measure, runs, inputs) for runs, inputs in sizes})
+    publish("features", arguments, "CPU seconds, by runs × inputs:", table.rename_axis("feature").reset_index())
+
+
+if __name__ == "__main__":
+    main()

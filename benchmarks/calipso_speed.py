@@ -1,4 +1,4 @@
-"""CaliPSo's training against the plain form: ten modules, batches of 64, shifts on all runs at each step, 1000 epochs."""
+"""CaliPSo against the plain form: ten modules, batches of 64, shifts on all runs at each step, 1000 epochs."""
 
 from functools import partial
 

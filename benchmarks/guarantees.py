@@ -1,4 +1,4 @@
-"""Each guarantee's rate by repeated simulation on the flood model: user means, one side, 95/95, simultaneous, service."""
+"""Each guarantee's rate on the flood model: user means, one side, 95/95, simultaneous, service."""
 
 import numpy as np
 import openturns as ot

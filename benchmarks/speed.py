@@ -99,7 +99,7 @@ def main():
     parallel = in_parallel(x, y, points[:500])
     with threadpool_limits(1):
         ratios, result = against_peer(x, y, points[:count])
-    memory = f"The default's bounds at {len(points):,} points allocate {working_memory(result, points):.0f} MB at their peak."
+    memory = f"The default's bounds at {len(points):,} points allocate {working_memory(result, points):.0f} MB."
     publish("speed", arguments, f"At {len(x)} runs and 8 inputs:", ratios, memory, parallel, growth(count))
 
 

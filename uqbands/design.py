@@ -38,7 +38,7 @@ def group_equal_rows(x: Array) -> Indices:
 def seen_rows(known: Array, rows: Array) -> Mask:
     """Mark the `rows` that are also rows of `known`."""
     origin, spans = known.min(axis=0), _spans(known)
-    seen, tree = np.isfinite(rows).all(axis=1), KDTree((known - origin) / spans)
+    seen, tree = np.asarray(np.isfinite(rows).all(axis=1)), KDTree((known - origin) / spans)
     seen[seen] = tree.query((rows[seen] - origin) / spans, p=np.inf, distance_upper_bound=SAME)[0] <= SAME
     return seen
 
@@ -148,7 +148,7 @@ class Design:
     def extended(self, other: Self) -> Self:
         """Append another design's runs, as groups of their own."""
         fields = ("x", "y", "train_only", "rows", "failed", "repeated")
-        joined = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
+        joined: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
         return replace(self, groups=np.concatenate([self.groups, other.groups + self.group_count]), **joined)
 
     def domain(self) -> tuple[Array, Array]:
@@ -158,7 +158,7 @@ class Design:
 
     def outside(self, x: Array) -> Mask:
         low, high = self.domain()
-        return ((x < low) | (x > high)).any(axis=1)
+        return np.asarray(((x < low) | (x > high)).any(axis=1))
 
 
 def _marked(rows: Any, count: int) -> Mask:

@@ -27,8 +27,8 @@ _settings = ContextVar("settings", default=_SERIAL)
 def _thread_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found
 
-    # Once it has freed one large block, glibc keeps such memory for reuse. Until then it maps each n×n temporary afresh,
-    # and page faults take 40% of a fit.
+    # Once it has freed one large block, glibc keeps such memory for reuse. Until then it maps each n×n temporary
+    # afresh, and page faults take 40% of a fit.
     np.empty(33_000_000, np.uint8)
     return ThreadpoolController()
 

@@ -88,9 +88,6 @@ class Intervals(NamedTuple):
     below: Array
     above: Array
 
-    def at(self, points: slice) -> "Intervals":
-        return Intervals(self.low[points], self.high[points], self.below[points], self.above[points])
-
     def lower(self, t: Array | float) -> Array:
         return self.low - t * self.below
 

@@ -20,7 +20,7 @@ def storable(tag: str) -> Callable[[Class], Class]:
 
 
 class External(ABC):
-    """A user's object, which no file can hold. The file keeps evidence by which to recognise it when it is given again."""
+    """A user's object, which no file can hold. The file keeps evidence by which to recognise it."""
 
     role: ClassVar[str]
 

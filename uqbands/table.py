@@ -47,7 +47,7 @@ class Table:
         return replace(self, values=self.values[kept], lines=None if self.lines is None else self.lines[kept])
 
     def failed(self) -> Mask:
-        return ~np.isfinite(self.values).all(axis=1)
+        return np.logical_not(np.isfinite(self.values).all(axis=1))
 
     def finite(self, remedy: str = "") -> Self:
         if np.isfinite(self.values).all():
@@ -91,7 +91,7 @@ def as_table(data: Any, label: str, point_size: int = 1, copy: bool = True) -> T
         return data
     names = _names_of(data)
     try:
-        raw = data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else np.asarray(data)
+        raw = np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{label} must be a table whose rows all have the same length") from error
     if raw.ndim == 1 and len(raw) == point_size > 1:

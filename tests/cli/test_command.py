@@ -70,7 +70,8 @@ def test_failed_runs_are_named_by_line_or_dropped(command):
     )
     assert command(*arguments)[::2] == (
         1,
-        "Error: runs.csv has missing, NaN or infinite values in line 6, under 'load'. To leave failed runs out, use --drop-failed\n",
+        "Error: runs.csv has missing, NaN or infinite values in line 6, under 'load'. "
+        "To leave failed runs out, use --drop-failed\n",
     )
     assert "A new run that succeeds" in command(*arguments, "--drop-failed")[1]
 

@@ -116,7 +116,7 @@ class Trainer:
         return best
 
     def train(self, start: Sequence[Array], levels: Array, epsilon: float, judge: Callable[[Array], float]) -> Epoch:
-        """Return the epoch that `judge` finds best among those whose ECE is within `epsilon`, or else the lowest ECE's."""
+        """Return the best epoch by `judge` among those whose ECE is within `epsilon`, or else the lowest ECE's."""
         y, best, held = self._tensor(self.y), None, slice(self.training, None)
         subsets: Any = None
 

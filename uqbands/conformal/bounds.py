@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,51 +88,60 @@ class SplitBounds(Bounds):
         return self.families[0], float(np.ravel(self._threshold(x))[0])
 
 
+class _Contenders(NamedTuple):
+    """The runs that could set a CV+ bound: each fold's highest scores, up to the weight left above the mass."""
+
+    folds: Indices
+    scores: Array
+    weights: Array | None  # None if all weigh 1
+    mass: float  # to reach among these alone
+
+
+def _outward(intervals: Intervals, side: int) -> tuple[Array, Array]:
+    """Return a side's base and slope, mirrored so that the bound is a high order statistic on either."""
+    return (-intervals.low, intervals.below) if side == LOWER else (intervals.high, intervals.above)
+
+
 @dataclass(frozen=True, eq=False)
 class CVPlusBounds(Bounds):
     @cached_property
-    def _contenders(self) -> list[Indices]:
-        """The runs of each fold that could set the bound: its highest scores, up to the weight left above `mass`."""
+    def _contenders(self) -> _Contenders:
         spare, chosen = self.weights.sum() - self.mass, []
         for fold in range(len(self.families)):
             runs = np.flatnonzero(self.folds == fold)
             runs = runs[np.argsort(-self.scores[runs])]
             chosen.append(runs[np.cumsum(self.weights[runs]) - self.weights[runs] <= spare + 1e-6])
-        return chosen
+        runs, even = np.concatenate(chosen), bool((self.weights == 1).all())
+        mass = (ceil(self.mass) if even else self.mass) - self.weights.sum() + self.weights[runs].sum()
+        return _Contenders(self.folds[runs], self.scores[runs], None if even else self.weights[runs], mass)
 
-    @cached_property
-    def _ladder(self) -> tuple[list[Array], Array, float, bool]:
-        """The contenders' scores by fold, their weights, the mass to reach among them, and whether all weigh 1."""
-        weights = self.weights[np.concatenate(self._contenders)]
-        scores = [self.scores[runs][:, None] for runs in self._contenders]
-        even = bool((self.weights == 1).all())
-        return scores, weights, (ceil(self.mass) if even else self.mass) - self.weights.sum() + weights.sum(), even
+    def _intervals(self, x: Array) -> Intervals:
+        """Return every fold's, as (points, folds)."""
+        return Intervals(*np.array([family.intervals(x) for family in self.families]).transpose(1, 2, 0))
 
-    def _candidates(self, intervals: list[Intervals], side: int) -> Array:
-        """Return (points, contenders), signed so that the bound is a high order statistic on either side."""
-        edges = np.concatenate([_edge(fold, side, t) for fold, t in zip(intervals, self._ladder[0], strict=True)])
-        return np.multiply(edges.T, -1.0 if side == LOWER else 1.0, order="C")
+    def _candidates(self, base: Array, slope: Array) -> Array:
+        folds, scores, _, _ = self._contenders
+        return base.take(folds, axis=1) + scores * slope.take(folds, axis=1)
 
     def _select(self, candidates: Array) -> Array:
-        _, weights, mass, even = self._ladder
-        if even:
+        _, _, weights, mass = self._contenders
+        if weights is None:
             candidates.partition(round(mass) - 1, axis=1)
             return candidates[:, round(mass) - 1]
         order, rows = np.argsort(candidates, axis=1), np.arange(len(candidates))
-        place = first_reaching(np.cumsum(weights[order], axis=1), mass - 1e-9)
-        return candidates[rows, order[rows, place]]
+        return candidates[rows, order[rows, first_reaching(np.cumsum(weights[order], axis=1), mass - 1e-9)]]
 
     def _edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
-        intervals = [family.intervals(x) for family in self.families]
-        edges, step = np.empty((len(sides), len(x))), cached_rows(len(self._ladder[1]) // 4)
-        for start in range(0, len(x), step):
-            rows = slice(start, start + step)
-            block = intervals if len(x) <= step else [fold.at(rows) for fold in intervals]
-            for edge, side in zip(edges, sides, strict=True):
-                edge[rows] = self._select(self._candidates(block, side))
-        return [-edge if side == LOWER else edge for edge, side in zip(edges, sides, strict=True)]
+        intervals, step, edges = self._intervals(x), cached_rows(len(self._contenders.folds)), []
+        for side in sides:
+            (base, slope), edge = _outward(intervals, side), np.empty(len(x))
+            for start in range(0, len(x), step):
+                rows = slice(start, start + step)
+                edge[rows] = self._select(self._candidates(base[rows], slope[rows]))
+            edges.append(-edge if side == LOWER else edge)
+        return edges
 
     def _active(self, x: Array, side: int) -> tuple[Family, float]:
-        candidates = self._candidates([family.intervals(x) for family in self.families], side)
-        run = np.concatenate(self._contenders)[np.argmax(candidates[0] == self._select(candidates.copy()))]
-        return self.families[self.folds[run]], float(self.scores[run])
+        candidates = self._candidates(*_outward(self._intervals(x), side))
+        run = np.argmax(candidates[0] == self._select(candidates.copy()))
+        return self.families[self._contenders.folds[run]], float(self._contenders.scores[run])

@@ -124,8 +124,8 @@ def _assumptions(band: Band, promise: Promise) -> tuple[str, ...]:
         ),
     }
     return (
-        f"The calibration runs are drawn independently, from {law}. Latin hypercube and Sobol' designs are not strictly "
-        "so, and for them the guarantee is approximate.",
+        f"The calibration runs are drawn independently, from {law}. Latin hypercube and Sobol' designs are not "
+        "strictly so, and for them the guarantee is approximate.",
         "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs.",
         *(text for text, holds in sometimes.items() if holds),
     )

@@ -118,5 +118,5 @@ def checked(plan: Plan, design: Design, promise: Promise, recipe: Recipe) -> Pla
             f"{type(method).__name__} needs at least {needed} distinct runs to train on, but {left} are left once "
             f"{held} are set aside to calibrate: add runs"
         )
-    method.check_fit(len(plan.folds) - (np.count_nonzero(plan.folds == 0) if plan.fold_count == 1 else 0))
+    method.check_fit(len(plan.folds) - (len(plan.calibrating) if plan.fold_count == 1 else 0))
     return plan

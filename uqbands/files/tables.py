@@ -193,8 +193,9 @@ def _find_header(head: list[Row], typical: list[list[str]], separator: str) -> t
     last = next((row for _, row in reversed(above) if not row.comment), None)
     if last is not None and sum(map(bool, last.cells)) > 1:
         raise ValueError(
-            f"line {last.line} has {_filled(last.cells)} cell(s) of text, but the rows under it have {width}. If it is the "
-            "header, give each column one name and quote any that holds the separator; if it is a title, put # before it"
+            f"line {last.line} has {_filled(last.cells)} cell(s) of text, but the rows under it have {width}. "
+            "If it is the header, give each column one name and quote any that holds the separator; "
+            "if it is a title, put # before it"
         )
     # Runs that failed may come before the first whole one.
     after_text = above[-1][0] + 1 if above else 0

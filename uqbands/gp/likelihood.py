@@ -90,9 +90,10 @@ def regress(whitening: Array, z: Array, data: Observations, noise: float) -> Reg
     precision = float(ones @ ones)
     constant = float(ones @ target) / precision
     target -= constant * ones
-    amplitude = max(target @ target + scatter @ offsets / noise, 1e-100) / max(len(z) - 1, 1)
+    scatter_sum = float(scatter @ offsets)
+    amplitude = max(float(target @ target) + scatter_sum / noise, 1e-100) / max(len(z) - 1, 1)
     constant_weights = ones @ whitening / precision**0.5
-    return Regression(constant, target @ whitening, constant_weights, precision, amplitude, scatter, scatter @ offsets)
+    return Regression(constant, target @ whitening, constant_weights, precision, amplitude, scatter, scatter_sum)
 
 
 def negative_log_likelihood(covariance: Covariance, data: Observations) -> tuple[float, Parameters]:
@@ -121,9 +122,9 @@ def negative_log_likelihood(covariance: Covariance, data: Observations) -> tuple
         by_points += gradient.pop("points")
 
     if covariance.bend is not None:
-        kappa = off_zero(covariance.bend.curvature)
-        by_kappa = np.vecdot(by_points, data.u / (1 + kappa * data.u) - points, axis=0) / kappa
-        gradient["bends"] = by_kappa * (1 - kappa**2)
+        bends = off_zero(covariance.bend.curvature)
+        by_bends = (by_points * (data.u / (1 + bends * data.u) - points)).sum(axis=0) / bends
+        gradient["bends"] = by_bends * (1 - bends**2)
     if covariance.structure.warps_output:
         kappa, power = warp.curvature, warp.power
         by_z = (data.precisions * (fit.weights / data.sizes)[data.groups] + fit.scatter / noise) / fit.amplitude

@@ -31,7 +31,7 @@ class Observations:
     @cached_property
     def sizes(self) -> Array:
         """How many runs of typical noise each group is worth."""
-        return np.bincount(self.groups, self.precisions)
+        return np.asarray(np.bincount(self.groups, self.precisions), float)
 
     def averages(self, values: Array) -> Array:
         return np.bincount(self.groups, self.precisions * values) / self.sizes

@@ -152,7 +152,7 @@ def _sparse(
         phi = features(rows, to_posterior)
         misfits[rows] -= phi @ weights
         leverages[rows] = np.minimum(np.vecdot(phi, phi) / row_noise[rows], 1 - 1e-9)
-    amplitude = ((averages - constant) @ (misfits / row_noise) + data.precisions @ scatter**2 / noise) / len(z)
+    amplitude = float((averages - constant) @ (misfits / row_noise) + data.precisions @ scatter**2 / noise) / len(z)
 
     # I − root'root = T'T for a lower triangular T: Cholesky's factor of the matrix read backwards.
     explained = (1 + 1e-12) * np.eye(rank) - root.T @ root

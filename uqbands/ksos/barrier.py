@@ -84,7 +84,7 @@ class RestrictedDual:
         point = self.evaluate(start, mu)
         # Newton crawls from multipliers that are too high, or a barrier that is too low.
         while (halved := self.evaluate(point.multipliers / 2, mu)).merit > point.merit:
-            mu = max(mu, halved.mean.gradient[: len(self.phi)] @ halved.multipliers[: len(self.phi)] / barriers)
+            mu = max(mu, float((halved.mean.gradient * halved.multipliers)[: len(self.phi)].sum()) / barriers)
             point = self.evaluate(halved.multipliers, mu)
         slack, steps = mu / self.room(point.multipliers), 0
         while True:

@@ -20,7 +20,7 @@ class MeanState(NamedTuple):
 
 
 class MeanTerm:
-    """A function of the `free` runs' multipliers, followed by θ if the problem is joint. `capped` runs sit at the cap."""
+    """A function of the `free` runs' multipliers, then θ if the problem is joint. `capped` runs sit at the cap."""
 
     def __init__(self, problem: Problem, free: Indices, capped: Indices) -> None:
         self.problem, self.free_count = problem, len(free)

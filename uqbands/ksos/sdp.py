@@ -33,10 +33,10 @@ def solve_sdp(problem: Problem, tol: float) -> Outcome:
     if matrix.value is None:
         raise RuntimeError(f"cvxpy could not solve the problem (status: {program.status}); try solver='newton'")
 
-    values, vectors = np.linalg.eigh(matrix.value * unit**2)
+    values, vectors = np.linalg.eigh(np.asarray(matrix.value) * unit**2)
     found = np.zeros(problem.psi.shape[1]) if weights is None else np.asarray(weights.value) * unit
     primal = problem.feasible(vectors[:, values > 0] * np.sqrt(values[values > 0]), found)
     gamma = np.clip(np.ravel(constraints[0].dual_value), 0, problem.cap)
     positive = np.maximum(np.linalg.eigvalsh(problem.dual_matrix(gamma)), 0)
     bound = problem.residual_bound(gamma, primal.weights) - positive @ positive / (4 * problem.lambda2)
-    return Outcome(primal, Dual(max(bound, 0.0), gamma, np.nan), program.solver_stats.num_iters)
+    return Outcome(primal, Dual(max(bound, 0.0), gamma, np.nan), program.solver_stats.num_iters or 0)

@@ -54,7 +54,7 @@ class Widths:
 
 
 class _Shape(NamedTuple):
-    """An average of kSoS fits: its factor on the features, and its value at each run from fits that left the run out."""
+    """An average of kSoS fits: its factor on the features, and each run's value from fits that left it out."""
 
     factor: Array
     held_out: Array
@@ -149,7 +149,7 @@ class WidthSearch:
         return _Shape(compressed(np.hstack(factors) / np.sqrt(len(factors)), 1e-3), held_out)
 
     def _gain(self, squared_widths: Array, runs: Indices) -> float:
-        """Return the factor on these squared widths that holds the level's share of `runs`, smoothed over their tail."""
+        """Return the factor on these squared widths that holds the level's share of `runs`, smoothed."""
         tail = 1 - np.minimum((1 - self.level) * np.linspace(0.5, 1.5, 5), 1)
         return float(np.quantile(self.residuals[runs] ** 2 / squared_widths[runs], tail).mean()) + 1e-6
 

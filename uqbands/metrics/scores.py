@@ -61,7 +61,7 @@ def calibration_curve(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike = EC
 
 def expected_calibration_error(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike = ECE_LEVELS) -> float:
     """Return the mean distance from the calibration curve to the levels, by default 0.01 to 0.99."""
-    return float(np.abs(calibration_curve(y, quantiles, levels) - levels).mean())
+    return float(np.abs(calibration_curve(y, quantiles, levels) - np.asarray(levels)).mean())
 
 
 def pinball_loss(y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike = ECE_LEVELS) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, Indices, Mask, in_blocks
 from ..conformal.band import Band
 from ..conformal.calibrate import calibrate
-from ..conformal.plans import CVPlus, Split, checked, make_plan
+from ..conformal.plans import CVPlus, Plan, Split, checked, make_plan
 from ..conformal.promise import Promise
 from ..design import Design, group_equal_rows, paired_tables
 from ..metrics.scores import ECE_LEVELS
@@ -58,39 +58,22 @@ class Evidence:
         """Repeat the whole fit, calibration included, without each fold."""
         if promise.service is not None:
             raise ValueError("a band weighted for service must be validated on test runs drawn in service")
-        eligible = np.random.default_rng(recipe.seed + 1).permutation(np.unique(design.groups[~design.train_only]))
-
-        def plans(count: int) -> list[Any]:
-            made = []
-            for fold in range(count):
-                held = np.isin(design.groups, eligible[fold::count])
-                inner = design.subset(~held)
-                plan = checked(make_plan(inner, calibration, promise, recipe, hurried=True), inner, promise, recipe)
-                made.append((held, inner, plan))
-            return made
-
-        def test(task: Any) -> Self:
-            held, inner, plan = task
-            return cls.at(calibrate(inner, plan, recipe), promise, design.rows[held], design.x[held], design.y[held])
-
-        failure = None
-        for count in sorted({min(count, len(eligible)) for count in (5, 10, 30)}):
-            try:
-                tasks = plans(count)
-            except ValueError as error:
-                failure = error
-                continue
-            parts = map_tasks(test, tasks, "Cross-validating")
-            order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
-            names = ("rows", "x", "y", "mean", "lower", "upper")
-            joined = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in names}
-            curves = np.average([part.curves for part in parts], axis=0, weights=[len(part.x) for part in parts])
-            return cls(**joined, curves=curves, outer_folds=count)
-        raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
+        parts = map_tasks(_OuterFold.test, _outer_folds(design, recipe, promise, calibration), "Cross-validating")
+        order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
+        rows, x, y, mean, lower, upper = (
+            np.concatenate([getattr(part, name) for part in parts])[order]
+            for name in ("rows", "x", "y", "mean", "lower", "upper")
+        )
+        curves = np.average([part.curves for part in parts], axis=0, weights=[len(part.x) for part in parts])
+        return cls(rows, x, y, mean, lower, upper, curves, outer_folds=len(parts))
 
     @cached_property
     def inside(self) -> Mask:
         return (self.lower <= self.y) & (self.y <= self.upper)
+
+    @property
+    def all_inside(self) -> Mask:
+        return np.asarray(self.inside.all(axis=1))
 
     @cached_property
     def weights(self) -> Array:
@@ -103,3 +86,44 @@ class Evidence:
         weights = self.weights[rows]
         trials = max(round(weights.sum()), 1)
         return round(trials * float(np.average(inside[rows], weights=weights)), 9), trials
+
+
+@dataclass(frozen=True, eq=False)
+class _OuterFold:
+    inner: Design
+    held: Design
+    plan: Plan
+    recipe: Recipe
+    promise: Promise
+
+    def test(self) -> Evidence:
+        band = calibrate(self.inner, self.plan, self.recipe)
+        return Evidence.at(band, self.promise, self.held.rows, self.held.x, self.held.y)
+
+
+def _outer_folds(
+    design: Design, recipe: Recipe, promise: Promise, calibration: Split | CVPlus | None
+) -> list[_OuterFold]:
+    """Make five folds, or more if that leaves too few runs to calibrate."""
+    eligible = np.random.default_rng(recipe.seed + 1).permutation(np.unique(design.groups[~design.train_only]))
+
+    def without(groups: Indices) -> _OuterFold:
+        held = np.isin(design.groups, groups)
+        inner = design.subset(~held)
+        plan = checked(make_plan(inner, calibration, promise, recipe, hurried=True), inner, promise, recipe)
+        return _OuterFold(inner, design.subset(held), plan, recipe, promise)
+
+    for count in (5, 10, 30):
+        try:
+            return [without(groups) for groups in np.array_split(eligible, min(count, len(eligible)))]
+        except ValueError as error:
+            failure = error
+    raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
+
+
+def calibration_like(band: Band, promise: Promise) -> Split | CVPlus:
+    """Return the band's calibration, for a design a fifth smaller."""
+    if band.plan.fold_count > 1:
+        return CVPlus()
+    share = band.group_count / len(np.unique(band.design.groups[~band.design.train_only]))
+    return Split(share) if share < 1 and 0.75 * band.group_count > promise.fewest_runs(len(band.outputs)) else Split()

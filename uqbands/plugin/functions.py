@@ -20,7 +20,7 @@ def bound_names(band: Band, side: int) -> list[str]:
 
 
 class BandFunction(ot.OpenTURNSPythonFunction):
-    """The mean or, given a promise, one side's bound. OpenTURNS lets NaN pass as a safe value, so it never gives one."""
+    """The mean or, given a promise, one side's bound. It never gives NaN, which OpenTURNS would count as safe."""
 
     def __init__(self, band: Band, promise: Promise | None = None, side: int = LOWER) -> None:
         design = band.design
@@ -61,7 +61,8 @@ class BandFunction(ot.OpenTURNSPythonFunction):
         self._values(x[None, :])  # refuses what has no value
         curves = [output.centre.predict for output in self.band.outputs]
         pieces = curves if self.bounds is None else [bounds.piece(x, self.side) for bounds in self.bounds]
-        return np.stack([rule(piece, x, self.ranges) for piece in pieces], axis=-1)
+        with one_blas_thread():
+            return np.stack([rule(piece, x, self.ranges) for piece in pieces], axis=-1)
 
     def _gradient(self, point: Sequence[float]) -> list[Any]:
         return self._derive(derivatives.gradient, point).tolist()

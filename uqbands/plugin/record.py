@@ -71,7 +71,7 @@ def validation_record(
     verdict: Verdict,
 ) -> dict[str, Any]:
     design, evidence = band.design, outputs[0].evidence
-    hits, trials = evidence.hits(evidence.inside.all(axis=1))
+    hits, trials = evidence.hits(evidence.all_inside)
     ranges = zip(design.input_names, design.x.min(axis=0), design.x.max(axis=0), *design.domain(), strict=True)
     libraries = {name: metadata.version(name) for name in ("openturns", "numpy", "scipy")}
     record = {

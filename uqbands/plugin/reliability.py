@@ -59,7 +59,8 @@ class Propagation:
     def __repr__(self) -> str:
         lines = [
             f"{self._subject} is {self.estimate:.4g} by the metamodel.",
-            f"The band brackets it in [{self.bracket[0]:.4g}, {self.bracket[1]:.4g}]. That is indicative, not guaranteed.",
+            f"The band brackets it in [{self.bracket[0]:.4g}, {self.bracket[1]:.4g}]. "
+            "That is indicative, not guaranteed.",
         ]
         if self.bound is None:
             return "\n".join(
@@ -128,7 +129,7 @@ class Study:
     def failure_probability(self, threshold: float, fails: str) -> Propagation:
         """P(failure) ≤ P(the bound at t fails) + P(failure that the bound at t misses).
 
-        With t the smallest that flags every held-out failure, the last term is a tolerance bound on their largest score.
+        With t the smallest that flags every held-out failure, the last term is the tail past their largest score.
         """
         check_finite("threshold", threshold)
         check_choice("fails", fails, ("above", "below"))
@@ -160,7 +161,7 @@ class Study:
         return Propagation(middle / size, (bracket[0], bracket[1]), *figures, subject, "at most")
 
     def quantile(self, probability: float) -> Propagation:
-        """If the bound at t misses a share ε at most, the output's p-quantile is within the bound's (p + ε)-quantile."""
+        """If the bound at t misses a share ε at most, the output's p-quantile is within its (p + ε)-quantile."""
         check_probability("probability", probability)
         sign, side, level = (
             (1, UPPER, probability) if probability >= 0.5 else (-1, LOWER, float(1 - exact(probability)))

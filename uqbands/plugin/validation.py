@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from ..conformal.plans import CVPlus, Split
 from ..files.atomic import PathLike
 from ..parallel import check_jobs, workers
 from . import validation_graphs as drawing
-from .evidence import Evidence
+from .evidence import Evidence, calibration_like
 from .figures import Figures
 from .graphs import grid
 from .record import validation_record
@@ -56,18 +55,12 @@ class BandValidation:
             raise ValueError("give both the test inputs and the test outputs, or neither")
         check_jobs(n_jobs)
         self._band, self._promise, self._guarantee = result._band, result._at(level), result.getGuarantee(level)
-        design, plan = self._band.design, self._band.plan
+        design = self._band.design
         if X is not None:
             self._evidence = Evidence.from_test_runs(self._band, self._promise, X, Y, drop_failed)
         else:
-            share = self._band.group_count / np.unique(design.groups[~design.train_only]).size
-            split = (
-                Split()
-                if share == 1 or self._band.group_count <= self._promise.fewest_runs(design.y.shape[1]) * 1.25
-                else Split(share)
-            )
+            calibration = calibration_like(self._band, self._promise)
             with workers(n_jobs, progress):
-                calibration = CVPlus() if plan.fold_count > 1 else split
                 self._evidence = Evidence.from_outer_folds(design, self._band.recipe, self._promise, calibration)
         self._figures = [Figures(self._evidence, self._promise, output) for output in range(design.y.shape[1])]
 
@@ -91,7 +84,7 @@ class BandValidation:
         names, inside = self._band.design.output_names, self._evidence.inside
         subjects = {f"The band of {name}": own for name, own in zip(names, inside.T, strict=True)}
         if self._promise.simultaneous and len(names) > 1:
-            subjects["The band, on all outputs at once,"] = inside.all(axis=1)
+            subjects["The band, on all outputs at once,"] = self._evidence.all_inside
         return [
             judge(subject, *self._evidence.hits(own), self._guarantee, len(subjects), self.isApproximate())
             for subject, own in subjects.items()
@@ -110,7 +103,7 @@ class BandValidation:
 
     def computeSimultaneousCoverage(self) -> float:
         """Return the share of the runs inside the band on every output."""
-        hits, trials = self._evidence.hits(self._evidence.inside.all(axis=1))
+        hits, trials = self._evidence.hits(self._evidence.all_inside)
         return hits / trials
 
     def computeCoverageInterval(self, confidence: float = 0.95) -> ot.Interval:

@@ -54,7 +54,7 @@ def _chance_of_so_few(hits: int, trials: int, guarantee: Guarantee) -> float:
 def judge(subject: str, hits: float, trials: int, guarantee: Guarantee, tests: int, approximate: bool) -> Verdict:
     """`tests` is the number of bands judged together, which share the risk of a false alarm."""
     level, whole = guarantee.level, min(ceil(hits), trials)
-    found = f"{subject} held {hits / trials:.1%} of {trials:,} runs that it had not seen, against a level of {percent(level)}."
+    found = f"{subject} held {hits / trials:.1%} of {trials:,} unseen runs, against a level of {percent(level)}."
     if _chance_of_so_few(whole, trials, guarantee) < _CONTRADICTION_RISK / tests:
         status, headline = "contradicted", "The band fails: its guarantee is contradicted."
         reason = (
@@ -66,8 +66,8 @@ def judge(subject: str, hits: float, trials: int, guarantee: Guarantee, tests: i
     elif bdtr(whole, trials, level) < _BELOW_RISK / tests:
         status, headline = "below level", "The band fails: it covers less than its level."
         reason = (
-            f"Its guarantee is not contradicted: that is an average over designs, and with {guarantee.runs:,} calibration "
-            "runs a sound band can fall this short by chance. Add runs, or ask for a confidence."
+            f"Its guarantee is not contradicted: that is an average over designs, and with {guarantee.runs:,} "
+            "calibration runs a sound band can fall this short by chance. Add runs, or ask for a confidence."
         )
     elif 1 - binomial_upper_bound(trials - hits, trials, 1 - _BELOW_RISK) < 1 - 2 * (1 - level):
         status, headline = "inconclusive", "The runs are too few to confirm the band."

@@ -100,7 +100,7 @@ def main():
     bounds = measure(
         bound_cell, [(name, risk, seed) for name in MODELS for risk in (0.5, 0.95) for seed in range(repeats)]
     )
-    enriched = measure(enrichment_cell, [(name, seed) for name in list(MODELS)[1:] for seed in range(designs)])
+    enriched = measure(enrichment_cell, [(name, seed) for name in list(MODELS)[1:] for seed in range(designs // 2)])
     enriched["narrowing, proposed"] = enriched["width before"] / enriched["after 20 proposed"]
     enriched["narrowing, random"] = enriched["width before"] / enriched["after 20 random"]
     publish(
@@ -110,7 +110,7 @@ def main():
         brackets.reset_index(),
         f"The rigorous bound on P = 0.2 from 80 runs, 56 of them held out; means over {repeats} designs:",
         bounds.groupby(["model", "confidence"], sort=False).mean().reset_index(),
-        f"The bracket's width before and after 20 more runs; medians over {designs} designs:",
+        f"The bracket's width before and after 20 more runs; medians over {designs // 2} designs:",
         enriched.groupby("model", sort=False).median().reset_index(),
     )
 

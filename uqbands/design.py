@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from .arrays import Array, Indices, Mask
 from .protocols import Runs
+from .scaling import varies
 from .storable import storable
 from .table import Names, Table, as_table
 
@@ -20,8 +21,7 @@ DOMAIN_MARGIN = 0.25  # of each input's range
 
 
 def _spans(values: Array) -> Array:
-    spans = np.ptp(values, axis=0)
-    return np.where(spans > 0, spans, np.maximum(np.abs(values[0]), 1e-100))
+    return np.where(varies(values), np.ptp(values, axis=0), np.maximum(np.abs(values[0]), 1e-100))
 
 
 def group_equal_rows(x: Array) -> Indices:

@@ -5,11 +5,16 @@ from typing import Self
 
 import numpy as np
 
-from .arrays import Array, Indices, clamp
+from .arrays import Array, Indices, Mask, clamp
 from .storable import storable
 
 _GRID = 2.0**-22
 _FAR = 1e8  # no model tells apart points this many scales away, and their squares stay finite
+
+
+def varies(x: Array) -> Mask:
+    """Mark the columns that vary by more than rounding, which scaling would blow up."""
+    return np.ptp(x, axis=0) > 4e-15 * np.abs(x).max(axis=0)
 
 
 def snapped(scaled: Array) -> Array:
@@ -29,13 +34,13 @@ class InputScaling:
     @classmethod
     def standard(cls, x: Array) -> Self:
         """Give each input zero mean and unit variance."""
-        columns = np.flatnonzero(np.ptp(x, axis=0) > 0)
+        columns = np.flatnonzero(varies(x))
         return cls(columns, x[:, columns].mean(axis=0), x[:, columns].std(axis=0))
 
     @classmethod
     def box(cls, x: Array) -> Self:
         """Map each input's range to [−1, 1]."""
-        columns = np.flatnonzero(np.ptp(x, axis=0) > 0)
+        columns = np.flatnonzero(varies(x))
         half_range = np.ptp(x[:, columns], axis=0) / 2
         return cls(columns, x[:, columns].min(axis=0) + half_range, half_range)
 

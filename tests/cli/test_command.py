@@ -118,6 +118,15 @@ def test_validate_has_an_exit_status_for_each_verdict(command, band, count, miss
     assert json.loads(output)["outputs"][0]["coverage"] == pytest.approx(1 - missed)
 
 
+def test_tables_without_a_header_keep_the_layout_that_was_fitted(command):
+    for name, runs in {"runs.txt": frame(30), "test.txt": frame(200, seed=1)}.items():
+        np.savetxt(name, runs.iloc[:, ::-1])
+    np.savetxt("points.txt", runs.iloc[:, 1::-1])
+    command("fit", "runs.txt", "--output", "column1", "--save", "b.uqb", "--method", "GPScaled")
+    assert json.loads(command("validate", "b.uqb", "test.txt", "--json")[1])["outputs"][0]["q2"] > 0.7
+    assert command("predict", "b.uqb", "points.txt")[1] == command("predict", "b.uqb", "test.txt")[1]
+
+
 def test_validate_refuses_the_training_runs(command, band):
     frame(120).to_csv("test.csv", index=False)
     status, _, remarks = command("validate", band, "test.csv")

@@ -82,7 +82,7 @@ def test_files_that_other_tools_write(tmp_path):
         assert_clean(path)
 
 
-@pytest.mark.parametrize("text", [ROWS, "Campaign\n" + ROWS, "0,1,2\n" + ROWS])
+@pytest.mark.parametrize("text", [ROWS, "Campaign\n" + ROWS, "0,1,2\n" + ROWS, "# 9.5,8.5,7.5\n" + ROWS])
 def test_without_a_header_no_run_is_lost(text, tmp_path):
     table, notes = read(written(tmp_path, text))
     np.testing.assert_array_equal(table.values, VALUES)

@@ -122,7 +122,7 @@ def test_inputs_that_nearly_coincide(disagreement):
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
 def test_a_constant_input_changes_nothing(method):
     (x, y), new, choices = noisy(50), noisy(9, 1)[0], {"method": method, "calibration": uqbands.Split()}
-    padded = fit(np.insert(x, 1, 0.7, axis=1), y, **choices)
+    padded = fit(np.insert(x, 1, 0.7 + 1e-16 * (np.arange(50) % 3), axis=1), y, **choices)
     assert_same_band(bounds(padded, np.insert(new, 1, 0.7, axis=1)), bounds(fit(x, y, **choices), new), 1e-6)
 
 
@@ -258,6 +258,7 @@ def test_malformed_runs_get_a_clear_error(x, y, message):
         ({"method": uqbands.CQR(), "mean": zero_model(2)}, "its own median"),
         ({"method": uqbands.KSoS}, "brackets"),
         ({"mean": uqbands.GaussianProcess}, "an instance"),
+        ({"mean": lambda point: point}, "ot.PythonFunction"),
         ({"mean": "kriging"}, "mean= must be"),
         ({"mean": zero_model(3)}, "takes 3 input"),
         ({"mean": zero_model(2, 2)}, "has 2 output"),

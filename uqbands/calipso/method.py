@@ -121,7 +121,9 @@ class CaliPSo(Method):
         check_size("learning_rate", self.learning_rate)
         if self.epsilon is not None:
             check_size("epsilon", self.epsilon)
-        for width in tuple(self.hidden) or (0,):
+        if np.ndim(self.hidden) != 1 or not len(self.hidden):
+            raise ValueError(f"hidden must list the layers' widths, such as (64, 64); got {self.hidden!r}")
+        for width in self.hidden:
             check_count("each hidden width", width, 1, 2048)
         if self.epochs is not None:
             check_count("epochs", self.epochs, 0)

@@ -31,7 +31,8 @@ class Promise:
     def __post_init__(self) -> None:
         check_probability("level", self.level)
         check_choice("side", self.side, SIDES)
-        check_choice("simultaneous", self.simultaneous, (False, True))
+        if self.simultaneous not in (False, True):
+            raise ValueError(f"simultaneous must be True or False; got {self.simultaneous!r}")
         if self.confidence is not None:
             check_probability("confidence", self.confidence)
             if self.service is not None:

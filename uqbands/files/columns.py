@@ -77,7 +77,7 @@ def match_columns(table: TableFile, names: Names) -> Columns:
     found = all(table.find(name) is not None for name in names)
     if table.has_header and (found or not (unnamed or are_generated(table.names))):
         return Columns(table.require(names), [], [])
-    if found and len(filled) != len(names):
+    if found:
         return Columns(table.require(names), [], [f"Read {listed(names, 30)}, as in the table that was fitted."])
     if len(filled) == len(names) + 1 and _not_data(table, filled[0], True):
         filled = filled[1:]

@@ -1,10 +1,10 @@
-"""A table of runs or points in a file: where its header and its numbers are."""
+"""A table of runs or points in a file: its names, and its numbers as a stream."""
 
 import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -14,11 +14,11 @@ import numpy as np
 
 from ..options import check_choice
 from ..table import Names, Table, listed
-from .numbers import decimal_mark, is_missing, is_number, read_column
+from .header import HeaderSearch, counts_from_zero, filled
+from .numbers import decimal_mark, is_number, read_column
 from .rows import SAMPLE_ROWS, Row, open_rows
 
 CHUNK_CELLS = 200_000
-_UNIT = re.compile(r"[\[(].*[\])]|-?")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|min|max|std|somme|moyenne)\W*", re.IGNORECASE)
 
 
@@ -118,91 +118,29 @@ def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None
         raise ValueError("it holds no row of numbers")
     width = Counter(len(row.cells) for row in reversed(numeric)).most_common(1)[0][0]
     typical = [row.cells for row in numeric if len(row.cells) == width][-SAMPLE_ROWS:]
-    header, start = _find_header(head, typical, separator)
+    header, start = HeaderSearch(head, typical, separator).find()
+    width = max(width, filled(header or []))
+    # A workbook leaves out the empty cells that end a row; in text, a short row was cut off.
+    least = filled(header or typical[-1]) if separator else 0
+    first = list(_data_rows(head[start:], header, least, width))
 
-    def data(source: Iterator[Row] | list[Row]) -> Iterator[Row]:
-        for row in source:
-            if row.comment or (
-                header and row.cells[-1].strip() == header[-1] and [c.strip() for c in row.cells] == header
-            ):
-                continue  # the header comes again where files were joined
-            if len(row.cells) != width:
-                # A workbook leaves out the empty cells that end a row.
-                if "".join(row.cells[width:]).strip() or (
-                    separator and len(row.cells) < _filled(header or typical[-1])
-                ):
-                    found = f"{len(row.cells)} cell(s) ({' '.join(row.cells)[:40]!r})"
-                    raise ValueError(f"line {row.line} has {found}, but the other rows have {width}")
-                row = row._replace(cells=(row.cells + [""] * width)[:width])
-            yield row
-
-    width = max(width, _filled(header or []))
-    first = list(data(head[start:]))
     cells = ((row.line, cell) for row in first for cell in row.cells if "," in cell or "." in cell)
     decimal = decimal or decimal_mark(islice(cells, 20_000), separator)
-    positional = header is None or _counts_from_zero(header)
-    names = (
-        [f"column{place + 1}" for place in range(width)]
-        if positional
-        else [*map(clean_name, header or []), *[""] * width]
-    )
-    return TableFile(label, tuple(names[:width]), not positional, decimal, first, data(rows))
+    given = [] if header is None or counts_from_zero(header) else list(map(clean_name, header))
+    names = (given + [""] * width)[:width] if given else [f"column{place + 1}" for place in range(width)]
+    return TableFile(label, tuple(names), bool(given), decimal, first, _data_rows(rows, header, least, width))
 
 
-def _filled(cells: list[str]) -> int:
-    """Count the cells up to the last that is not empty."""
-    return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
-
-
-def _counts_from_zero(cells: list[str]) -> bool:
-    """Tell whether this is the header that pandas writes for unnamed columns."""
-    numbers = cells[1:] if cells[0] == "" else cells
-    return len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
-
-
-def _find_header(head: list[Row], typical: list[list[str]], separator: str) -> tuple[list[str] | None, int]:
-    """Return the header's cells if there is one, and the place in `head` where the data start."""
-    columns = [
-        place for place, cells in enumerate(zip(*typical, strict=True)) if 2 * sum(map(is_number, cells)) >= len(cells)
-    ]
-    width = max(map(_filled, typical))
-
-    def is_text(row: Row) -> bool:
-        return any(
-            not (is_number(cell) or is_missing(cell)) for cell in (row.cells[c] for c in columns if c < len(row.cells))
-        )
-
-    def is_run(row: Row) -> bool:
-        count = sum(is_number(row.cells[column]) for column in columns if column < len(row.cells))
-        return not row.comment and not is_text(row) and 2 * count > len(columns)
-
-    start = next((place for place, row in enumerate(head) if is_run(row)), len(head) - 1)
-    if _counts_from_zero(head[start].cells) and not all(cells[-1].isdigit() for cells in typical):
-        return head[start].cells, start + 1
-    above = [(place, row) for place, row in enumerate(head[:start]) if row.comment or is_text(row)]
-    wide = [(place, row) for place, row in above if _names_all(row.cells, columns, width, separator)]
-    wide = [(place, row) for place, row in wide if not any(map(is_number, row.cells))] or wide  # not a run with a typo
-    plain = [(place, row) for place, row in wide if not row.comment]
-    if len(plain) > 1 and not all(_UNIT.fullmatch(cell) for cell in plain[-1][1].cells):
-        lines = " and ".join(str(row.line) for _, row in plain[-2:])
-        raise ValueError(f"lines {lines} could both be the header: put # before the one that is a title or units")
-    if wide:
-        place, row = plain[-2] if len(plain) > 1 else (plain or wide)[-1]
-        units = place + 1 < start and not head[place + 1].comment and all(map(_UNIT.fullmatch, head[place + 1].cells))
-        return row.cells, place + 1 + units
-    last = next((row for _, row in reversed(above) if not row.comment), None)
-    if last is not None and sum(map(bool, last.cells)) > 1:
-        raise ValueError(
-            f"line {last.line} has {_filled(last.cells)} cell(s) of text, but the rows under it have {width}. "
-            "If it is the header, give each column one name and quote any that holds the separator; "
-            "if it is a title, put # before it"
-        )
-    # Runs that failed may come before the first whole one.
-    after_text = above[-1][0] + 1 if above else 0
-    return None, next((place for place in range(after_text, start) if len(head[place].cells) >= width), start)
-
-
-def _names_all(cells: list[str], columns: list[int], width: int, separator: str) -> bool:
-    """Tell whether these cells could name the numeric columns. The first may be an index with no name."""
-    named = all(column < len(cells) and cells[column] for column in columns[1:] or columns)
-    return named and (_filled(cells) == width or (separator != " " and _filled(cells) > width and len(columns) > 1))
+def _data_rows(rows: Iterable[Row], header: list[str] | None, least: int, width: int) -> Iterator[Row]:
+    """Yield rows of `width` cells, without comments, or the header that comes again where files were joined."""
+    for row in rows:
+        cells = row.cells
+        if row.comment or (header and cells[-1].strip() == header[-1] and [cell.strip() for cell in cells] == header):
+            continue
+        if len(cells) == width:
+            yield row
+        elif len(cells) >= least and not "".join(cells[width:]).strip():
+            yield row._replace(cells=(cells + [""] * width)[:width])
+        else:
+            found = f"{len(cells)} cell(s) ({' '.join(cells)[:40]!r})"
+            raise ValueError(f"line {row.line} has {found}, but the other rows have {width}")

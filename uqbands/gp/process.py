@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..kernels import KERNELS, lengthscale_vector
 from ..options import check_choice, check_size
 from ..protocols import Mean, Prediction, Runs
-from ..scaling import InputScaling
+from ..scaling import InputScaling, varies
 from ..storable import storable
 from .average import Average, Flat
 from .covariance import Parameters, Structure
@@ -103,7 +103,7 @@ class GaussianProcess(Mean):
         return fixed
 
     def fit(self, runs: Runs, seed: int) -> Average | Flat:
-        if not np.ptp(runs.y) or runs.group_count < 2:
+        if not np.ptp(runs.y) or not varies(runs.x).any() or runs.group_count < 2:
             return Flat(float(np.median(runs.y)))
         data = Observations.of(runs)
         fixed = self._fixed_parameters(data.scaling, runs.x.shape[1])

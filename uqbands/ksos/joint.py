@@ -146,6 +146,8 @@ class KSoS(Method):
         check_size("floor", self.floor, zero=True)
         for b in self._weights or (np.nan,):
             check_weights(self.a, b, self.lambda1, self.lambda2)
+        if self.criterion != "hsic" and self.band_scale is not None and len(self._weights) == 1:
+            raise ValueError("criterion= has nothing to choose when band_scale and b are both fixed")
 
     @property
     def _weights(self) -> tuple[float, ...]:

@@ -62,8 +62,8 @@ class ResidualKSoS(Method):
             if getattr(self, name) is not None:
                 check_size(name, getattr(self, name))
         check_probability("outside", self.outside)
-        if self.asymmetry is not None and not 0 <= self.asymmetry <= 1:
-            raise ValueError(f"asymmetry must lie between 0 and 1; got {self.asymmetry!r}")
+        if self.asymmetry not in (None, 0, 1):
+            check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualFamily:
         def round_mean(fitted: FittedMean) -> tuple[ResidualFamily, Array]:

@@ -145,10 +145,11 @@ class Trainer:
     def of(cls, learner: Any, input_names: Names, output_names: Names, seed: int) -> "Trainer":
         if isinstance(learner, type) and (issubclass(learner, Mean) or hasattr(learner, "fit")):
             raise ValueError(f"mean= takes an instance: write {learner.__name__}()")
-        if not (callable(learner) or hasattr(learner, "fit")):
+        if not (hasattr(learner, "fit") or _takes_two_samples(learner)):
             raise ValueError(
                 "mean= must be GaussianProcess(), an ot.Function, a metamodel result, a scikit-learn regressor, or a "
-                f"callable from two Samples to a metamodel; got {learner!r:.80}"
+                f"callable from two Samples to a metamodel; got {learner!r:.80}. "
+                "Wrap a plain function of the inputs in ot.PythonFunction"
             )
         name = getattr(learner, "__name__", type(learner).__name__)
         return cls(deepcopy(learner) if hasattr(learner, "fit") else learner, name, input_names, output_names, seed)
@@ -169,6 +170,14 @@ class Trainer:
                 model.run()
             model = model.getResult()
         return UserModel.of(model, *names).mean
+
+
+def _takes_two_samples(learner: Any) -> bool:
+    try:
+        signature(learner).bind(None, None)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _with_named_kernel(process: GaussianProcess, dimension: int) -> GaussianProcess:

@@ -92,7 +92,7 @@ def test_the_simultaneous_rank_covers_its_share_of_every_exchangeable_set(seed):
     """Each run in turn plays the new one, so the share covered is the exact coverage given the set."""
     generator = np.random.default_rng(seed)
     scores = generator.normal(size=(3, 25)) + generator.choice([0, 1, 10]) * generator.normal(size=25)
-    covered = 0
+    scores, covered = np.round(scores) if seed % 2 else scores, 0
     for new in range(25):
         others = np.delete(scores, new, axis=1)
         rank = simultaneous_rank(others, Fraction(4, 5))

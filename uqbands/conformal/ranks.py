@@ -46,6 +46,6 @@ def simultaneous_rank(scores: Array, level: Fraction) -> int:
     set that this score accepts also lies within Bonferroni's.
     """
     outputs, count = scores.shape
-    ranks = np.argsort(np.argsort(scores, axis=1, kind="stable"), axis=1) + 1
+    ranks = np.array([np.searchsorted(np.sort(own), own) for own in scores]) + 1  # ties share the lowest
     shared = int(np.sort(ranks.max(axis=0))[ceil(conformal_mass(level, count)) - 1]) + 1
     return min(shared, ceil(conformal_mass(1 - (1 - level) / outputs, count)))

@@ -49,7 +49,9 @@ class HeaderSearch:
         return row.comment or not all(is_number(cell) or is_missing(cell) for cell in self._under_numbers(row))
 
     def _is_run(self, row: Row) -> bool:
-        return not self._has_text(row) and 2 * sum(map(is_number, self._under_numbers(row))) > len(self._numeric_columns)
+        return not self._has_text(row) and 2 * sum(map(is_number, self._under_numbers(row))) > len(
+            self._numeric_columns
+        )
 
     def _names_all(self, row: Row) -> bool:
         """Tell whether a row could name the numeric columns. The first may be an index with no name."""

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 
 from ..arrays import Array
 from .problem import Problem
+
+
+_NEW_DIRECTIONS = 40
 
 
 class Certificate(NamedTuple):
@@ -74,7 +77,9 @@ class Certifier:
 
         columns = shrink(self._whitened_features(support.tolist()) * np.sqrt(gamma[support]))
         tall = dimension > len(support)
-        loads, modes = np.linalg.eigh(columns.T @ columns if tall else columns @ columns.T)
+        load = columns.T @ columns if tall else columns @ columns.T
+        wanted = max(len(load) - 2 * len(values) - _NEW_DIRECTIONS, 0), len(load) - 1
+        loads, modes = eigh(load, subset_by_index=wanted, check_finite=False)
         binding = modes[:, -(np.count_nonzero(loads > 0.9) + 3) :]
         binding = shrink(columns @ binding if tall else binding)
         binding = solve_triangular(root, binding, lower=True, trans="T", check_finite=False)

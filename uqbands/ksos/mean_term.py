@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.linalg import cho_solve, cholesky, lapack
 
 from ..arrays import Array, Indices
 from .problem import Problem
@@ -52,25 +52,26 @@ class MeanTerm:
         system *= root
         system *= root[:, None]
         system.flat[:: len(system) + 1] += 1
-        factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+        factor = cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
         target = root * (self.y - psi @ unweighted)
-        weighted = cho_solve(factor, target, check_finite=False)
+        weighted = cho_solve((factor, True), target, check_finite=False)
         weights = unweighted + (root * weighted) @ psi / diagonal
         residuals = (weighted / root)[:free]
         value = target @ weighted - pull @ unweighted - theta * problem.norm_bound  # up to a constant
 
         def curvature() -> Array:
             """2 J'(Ψ'WΨ + θI)⁻¹J with J = [Ψ'diag(r), −w]."""
-            inverse = np.tril(lapack.dpotri(factor[0], lower=1)[0][:free, :free])
+            inverse = lapack.dpotri(factor, lower=1)[0][:free, :free]  # its upper triangle stays zero
             leverage = -inverse - inverse.T
             leverage.flat[:: free + 1] = 1 - inverse.diagonal()
             reach = root * (psi @ (weights / diagonal))
-            solved = cho_solve(factor, reach, check_finite=False)
+            solved = cho_solve((factor, True), reach, check_finite=False)
             scale = residuals / root[:free]
             matrix = np.empty((free + 1, free + 1))
-            matrix[:free, :free] = leverage * scale * scale[:, None]
-            matrix[free, :free] = matrix[:free, free] = -scale * solved[:free]
-            matrix[free, free] = max(weights @ (weights / diagonal) - reach @ solved, 0)
-            return 2 * matrix
+            leverage *= 2 * scale
+            np.multiply(leverage, scale[:, None], out=matrix[:free, :free])
+            matrix[free, :free] = matrix[:free, free] = -2 * scale * solved[:free]
+            matrix[free, free] = 2 * max(weights @ (weights / diagonal) - reach @ solved, 0)
+            return matrix
 
         return MeanState(value, np.append(residuals**2, weights @ weights - problem.norm_bound), weights, curvature)

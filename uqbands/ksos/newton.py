@@ -15,8 +15,9 @@ from .problem import Dual, Outcome, Primal, Problem
 _MOST_ROUNDS = 60
 _PATIENCE = 8  # rounds in a row that may fail to shrink the gap by a tenth
 _FIRST_RUNS = 60
-_MOST_ADDED = 300  # runs a round: a step's cost is cubic in the working set
+_MOST_ADDED = 400  # runs a round: a step's cost is cubic in the working set
 _FIRST_DIRECTIONS = 20
+_ROUGH_FEATURES = 250
 
 
 def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_rank: float = np.inf) -> Outcome:
@@ -82,14 +83,27 @@ def _first_multipliers(problem: Problem, start: Dual | None) -> tuple[Indices, A
         gamma = np.minimum(start.gamma, problem.cap)
         free = np.argsort(-gamma)[: max(np.count_nonzero(gamma > 1e-3 * gamma.max()), _FIRST_RUNS)]
         return free, np.where(np.isin(np.arange(problem.size), free), gamma, 0), start.theta, start.value / 2
-    squares = problem.y**2
+    squares = _rough_residuals(problem) ** 2 + 1e-8 * np.mean(problem.y**2) if problem.joint else problem.y**2
     # About b / cap multipliers end at the cap.
-    free = np.argsort(-squares)[: int(min(2 * problem.b / problem.cap, problem.size)) + _FIRST_RUNS]
+    count = int(min(2 * problem.b / problem.cap, problem.size)) + _FIRST_RUNS
+    if problem.joint and problem.a < problem.b:  # with little else to pin the mean, many constraints do
+        count = max(count, min(problem.size // 6, _MOST_ADDED))
+    free = np.argsort(-squares)[:count]
     gamma = np.zeros(problem.size)
     gamma[free] = (problem.b + problem.lambda1 + problem.lambda2 * squares.max()) / len(free)
     hard_cost = problem.b * squares.mean() + problem.lambda1 * squares.max() + problem.lambda2 * squares.max() ** 2
     gap = min(hard_cost, problem.cap * squares.sum())
     return free, gamma, gap / (problem.norm_bound + squares.max()), gap
+
+
+def _rough_residuals(problem: Problem) -> Array:
+    """Return those of a ridge fit within the norm bound, on the leading features: the largest are likely to bind."""
+    leading = problem.psi[:, np.argsort(-np.einsum("ij,ij->j", problem.psi, problem.psi))[:_ROUGH_FEATURES]]
+    spectrum, vectors = np.linalg.eigh(leading.T @ leading)
+    ridges = spectrum[-1] * np.logspace(3, -12, 46)[:, None]
+    paths = problem.y @ leading @ vectors / (np.abs(spectrum) + ridges)
+    weights = paths[max(np.count_nonzero(np.vecdot(paths, paths) <= problem.norm_bound) - 1, 0)]
+    return problem.y - leading @ (vectors @ weights)
 
 
 def _largest_multipliers(problem: Problem) -> Array:

@@ -1,4 +1,4 @@
-"""Training for sharpness, and early stopping on the validation runs' calibration. The only user of torch."""
+"""Training for sharpness, and early stopping on the validation runs' calibration. It alone imports torch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

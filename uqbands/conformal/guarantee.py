@@ -1,5 +1,6 @@
 """What a band promises, in plain sentences."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from .band import Band
 from .promise import Promise
+
+_PLACES = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}
 
 
 def percent(share: float) -> str:
@@ -87,45 +90,42 @@ def guarantee_of(band: Band, promise: Promise) -> Guarantee:
     if not lost:
         over = "new inputs" if promise.confidence is not None else "new inputs and over designs"
         statements.append(f"Coverage is an average over {over}: it can be lower in one region, such as a tail.")
-    kind, assumptions = "split" if folds == 1 else "CV+", _assumptions(band, promise)
-    summary = promise.level, 0.0 if lost else worst, promise.confidence, kind, runs, effective, lost
-    return Guarantee(*summary, tuple(statements), assumptions)
+    return Guarantee(
+        level=promise.level,
+        worst_case=0.0 if lost else worst,
+        confidence=promise.confidence,
+        calibration="split" if folds == 1 else "CV+",
+        runs=runs,
+        effective_runs=effective,
+        lost=lost,
+        statements=tuple(statements),
+        assumptions=tuple(_assumptions(band, promise)),
+    )
 
 
 def _claim(band: Band, promise: Promise) -> str:
-    place = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}[
-        promise.side
-    ]
-    run = "A new run" + (" that succeeds" if len(band.design.failed) else "")
-    run += " in service" if promise.service is not None else ""
-    outputs = (
-        "" if len(band.outputs) == 1 else ", on all outputs at once" if promise.simultaneous else ", on each output"
-    )
-    confidence = "" if promise.confidence is None else f", with {percent(promise.confidence)} confidence"
-    return f"{run} falls {place} with probability at least {percent(promise.level)}{outputs}{confidence}."
+    run = "A new run" + " that succeeds" * bool(len(band.design.failed)) + " in service" * bool(promise.service)
+    claim = f"{run} falls {_PLACES[promise.side]} with probability at least {percent(promise.level)}"
+    if len(band.outputs) > 1:
+        claim += ", on all outputs at once" if promise.simultaneous else ", on each output"
+    if promise.confidence is not None:
+        claim += f", with {percent(promise.confidence)} confidence"
+    return f"{claim}."
 
 
-def _assumptions(band: Band, promise: Promise) -> tuple[str, ...]:
+def _assumptions(band: Band, promise: Promise) -> Iterator[str]:
     design = band.design
-    law = (
-        "one law with the new run" if promise.service is None else "the design's law, the new run from that in service"
-    )
-    sometimes = {
-        f"The guarantee is for runs that succeed: {len(design.failed)} failed run(s) were left out.": len(
-            design.failed
-        ),
-        "Runs with equal inputs count as one, and the new run has a new input.": band.group_count
-        < len(band.run_weights),
-        "The metamodel given as the mean was not trained on any of these runs.": (
-            not band.recipe.means[0].learns and design.mean_runs is None
-        ),
-        "The calibration runs were set aside before any run was proposed, and no proposal used their outputs.": (
-            design.train_only.any() and band.plan.given
-        ),
-    }
-    return (
+    law = "the design's law, and the new run from that in service" if promise.service else "one law with the new run"
+    yield (
         f"The calibration runs are drawn independently, from {law}. Latin hypercube and Sobol' designs are not "
-        "strictly so, and for them the guarantee is approximate.",
-        "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs.",
-        *(text for text, holds in sometimes.items() if holds),
+        "strictly so, and for them the guarantee is approximate."
     )
+    yield "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs."
+    if len(design.failed):
+        yield f"The guarantee is for runs that succeed: {len(design.failed)} failed run(s) were left out."
+    if band.group_count < len(band.run_weights):
+        yield "Runs with equal inputs count as one, and the new run has a new input."
+    if not band.recipe.means[0].learns and design.mean_runs is None:
+        yield "The metamodel given as the mean was not trained on any of these runs."
+    if design.train_only.any() and band.plan.given:
+        yield "The calibration runs were set aside before any run was proposed, and no proposal used their outputs."

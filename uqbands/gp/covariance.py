@@ -32,6 +32,11 @@ class Structure:
     warps_output: bool = False
     active: tuple[int, ...] = ()
 
+    @property
+    def exists(self) -> bool:
+        """A product has no radial part to slant, and already holds the additive terms."""
+        return not (self.product and (self.ridges or self.additive))
+
     def __str__(self) -> str:
         parts = {
             "as an ANOVA product": self.product,

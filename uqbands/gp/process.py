@@ -42,7 +42,8 @@ class GaussianProcess(Mean):
     warp : {"auto", False, "inputs", "output", True}
         Shifted logarithms of the inputs, and a shifted Box-Cox transform of the output.
     form : {"auto", "radial", "oblique", "additive", "anova"}, optional
-        How the kernel combines the inputs. By default "auto" if the kernel is, and "radial" if it is named.
+        How the kernel combines the inputs. By default "auto" if the kernel is, and "radial" if it is named. The
+        additive terms and the ANOVA product cover the ten most influential inputs.
     lengthscales : float or array_like of shape (d,), optional
         Fixed lengthscales, in the inputs' units. They need ``warp=False`` or ``"output"``, and a named kernel.
     noise : float, optional

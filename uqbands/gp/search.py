@@ -66,9 +66,7 @@ class Search:
 
     def _branch(self, parent: Candidate, *changes: dict[str, Any]) -> None:
         proposals = [self.constrain(replace(parent.covariance.structure, active=(), **change)) for change in changes]
-        new = [
-            s for s in dict.fromkeys(proposals) if s not in self.found and not (s.product and (s.ridges or s.additive))
-        ]
+        new = [structure for structure in dict.fromkeys(proposals) if structure.exists and structure not in self.found]
         children = map_tasks(self._grow, [(parent, structure) for structure in new], "Comparing kernels")
         self.found.update(zip(new, children, strict=True))
 

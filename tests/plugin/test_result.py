@@ -118,6 +118,7 @@ def test_levels_are_nested_and_need_no_refit():
     stack = np.array([bounds(result, new, level) for level in (0.5, 0.8, 0.9, 0.98)])
     assert (np.diff(stack[:, 0], axis=0) < 0).all()
     assert (np.diff(stack[:, 1], axis=0) > 0).all()
+    assert (result.getLevel(), result.recalibrate(level=0.8).getLevel()) == (0.9, 0.8)
     np.testing.assert_array_equal(bounds(result.recalibrate(level=0.8), new), stack[1])
     assert result.computeBounds(np.empty((0, 2)))[0].getSize() == 0
 

@@ -30,6 +30,8 @@ def test_figures_match_their_definitions(result):
     assert check.computeMeanWidth()[0] == pytest.approx(np.mean(upper - lower))
     assert check.computeIntervalScore()[0] == pytest.approx(uqbands.metrics.interval_score(y, lower, upper, 0.9))
     assert check.computeECE()[0] < 0.05
+    errors = np.abs(y - np.ravel(result.getMetaModel()(x)))
+    assert check.computeHSIC()[0] == pytest.approx(uqbands.metrics.hsic(errors, upper - lower))
     assert not check.isApproximate()
 
     along = np.array(check.computeCoverageAlongInput(0))

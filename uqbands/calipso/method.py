@@ -44,14 +44,14 @@ class CaliPSoFamily:
     floor: float
     facts: Facts
 
-    def _quantiles(self, x: Array) -> tuple[Array, Array | float, Array | float]:
+    def _quantiles(self, x: Array) -> tuple[Array, Array, Array]:
         """Return the scaled quantiles, and the offset and factor that bring them to the output's units."""
-        offset, factor = self.centre, self.scale
+        base = Prediction(np.zeros(len(x)), np.ones(len(x)))
         if self.mean is not None:
             base = self.mean.with_deviation(x)
-            x, offset, factor = coordinates(x, base), base.mean + base.deviation * offset, base.deviation * factor  # type: ignore[assignment]
+            x = coordinates(x, base)
         outputs = in_blocks(lambda block: forward(self.parameters, block), self.scaling(x), 128)
-        return self.nesting(outputs), offset, factor
+        return self.nesting(outputs), base.mean + base.deviation * self.centre, base.deviation * self.scale
 
     def quantiles_at(self, x: Array, levels: Array) -> Array:
         """Return the raw quantiles: (levels, points)."""
@@ -154,7 +154,7 @@ class CaliPSo(Method):
         fitted, x, y, costs = None, runs.x, runs.y, np.ones(len(runs.y))
         if not self.stand_alone:
             fitted = mean.fit(runs, seed)
-            base: Prediction = mean.held_out(fitted, runs, seed)
+            base = mean.held_out(fitted, runs, seed)
             x, y, costs = coordinates(x, base), (y - base.mean) / base.deviation, base.deviation / base.deviation.mean()
         validates = runs.shuffled_groups(seed) < round(self.validation * runs.group_count)
         order, training = np.argsort(validates, kind="stable"), int(np.count_nonzero(~validates))

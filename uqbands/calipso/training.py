@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..arrays import Array, in_blocks
+from ..arrays import Array
 from ..metrics import expected_calibration_error
 from ..metrics.scores import ECE_LEVELS
 from ..parallel import track
@@ -87,7 +87,7 @@ class Trainer:
 
         def outputs() -> Array:
             with torch.no_grad():
-                values = in_blocks(lambda rows: forward(parameters, rows).cpu().numpy(), x, 512).astype(float)  # type: ignore[arg-type]
+                values = torch.cat([forward(parameters, rows) for rows in x.split(512)], dim=1).cpu().double().numpy()
             if not np.abs(values).max() < 1e6:
                 raise ValueError(f"CaliPSo's training diverged: lower learning_rate, which is {self.learning_rate:g}")
             return values

@@ -90,9 +90,18 @@ def fit(
 
     work.check_files([runs], [save, report])
     x, y = work.read_runs(runs, inputs or [], outputs or [], decimal, sheet)
-    promise = {"level": level, "side": side, "confidence": confidence, "simultaneous": simultaneous}
-    chosen = getattr(uqbands, method)()
-    algorithm = uqbands.BandAlgorithm(x, y, method=chosen, drop_failed=drop_failed, seed=seed, n_jobs=jobs, **promise)  # type: ignore[arg-type]
+    algorithm = uqbands.BandAlgorithm(
+        x,
+        y,
+        level=level,
+        method=getattr(uqbands, method)(),
+        side=side,
+        confidence=confidence,
+        simultaneous=simultaneous,
+        drop_failed=drop_failed,
+        seed=seed,
+        n_jobs=jobs,
+    )
     algorithm.run()
     algorithm.getResult().save(save)
     typer.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
@@ -177,6 +186,6 @@ def main() -> None:
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, ModuleNotFoundError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        typer.echo(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", err=True)  # type: ignore[union-attr]
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        typer.echo(f"Error: {cause}", err=True)
         sys.exit(1)

@@ -132,7 +132,5 @@ def comparison_text(
     for output, name in enumerate(design.output_names):
         rows = sorted(((method, own[output]) for method, own in done.items()), key=lambda row: row[1].interval_score())
         parts.append(f"\n{name}, at level {level}, best interval score first\n{_figures_table(rows, 'method')}")
-    caution = (
-        "The figures are cross-validated, so approximate. Picking the best uses these runs: validate it on others."
-    )
+    caution = "These figures are approximate. Picking the best uses these runs, so validate your pick on others."
     return "\n".join([*parts, "", *skipped, caution])

@@ -92,11 +92,8 @@ class Band:
             raise ValueError(f"{promise.needs_split} is exact for a split only: fit again with calibration=Split()")
         promise.require(self.group_count, len(self.outputs))
         scores = np.array([output.scores[list(SIDES[promise.side])].max(axis=0) for output in self.outputs])
-        folds, weights, mass = (
-            self.plan.folds[self.plan.calibrating],
-            self.weights(promise),
-            self._mass(promise, scores),
-        )
+        folds = self.plan.folds[self.plan.calibrating]
+        weights, mass = self.weights(promise), self._mass(promise, scores)
         if self.plan.fold_count == 1:
             return [
                 SplitBounds(output.centre, output.families, folds, own, weights, mass, promise.service)

@@ -51,10 +51,10 @@ class _Writer:
             raise ValueError(f"a band file cannot hold a {type(value).__name__}")
         # The order in memory changes the rounding of matrix products, so it is kept.
         order = "F" if array.flags.f_contiguous and array.ndim > 1 else "C"
-        self.arrays.append(np.ravel(array.astype(_TYPES[array.dtype.kind], copy=False), order))  # type: ignore[call-overload]
-        self.size += self.arrays[-1].nbytes
-        start = self.size - self.arrays[-1].nbytes
-        return {"array": self.arrays[-1].dtype.str, "shape": list(array.shape), "order": order, "start": start}
+        flat = (array.T if order == "F" else array).astype(_TYPES[array.dtype.kind], copy=False).ravel()
+        start, self.size = self.size, self.size + flat.nbytes
+        self.arrays.append(flat)
+        return {"array": flat.dtype.str, "shape": list(array.shape), "order": order, "start": start}
 
 
 def _decode(node: Any, content: bytes, supply: Callable[[str, dict[str, Any]], Any]) -> Any:

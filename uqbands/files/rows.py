@@ -37,11 +37,8 @@ def open_rows(path: Path, sheet: str | None, files: ExitStack) -> tuple[Iterator
         return _workbook_rows(path, sheet, files), ""
     if sheet is not None:
         raise ValueError("--sheet applies to .xlsx files only")
-    raw = (
-        sys.stdin.buffer
-        if str(path) == "-"
-        else files.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))
-    )
+    opener = gzip.open if path.suffix == ".gz" else open
+    raw = sys.stdin.buffer if str(path) == "-" else files.enter_context(opener(path, "rb"))
     stream = io.BufferedReader(raw, 2**16)  # type: ignore[type-var]
     readings = charset_normalizer.from_bytes(stream.peek(), cp_isolation=_ENCODINGS, threshold=1)
     guess = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)

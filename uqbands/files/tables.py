@@ -63,10 +63,10 @@ class TableFile:
             for place, column in enumerate(columns):
                 read = read_column(cells[column], self.decimal)
                 if isinstance(read, int):
-                    found = (
-                        f"line {chunk[read].line}, column {self.names[column]!r}, holds {cells[column][read].strip()!r}"
+                    raise ValueError(
+                        f"line {chunk[read].line}, column {self.names[column]!r}, holds "
+                        f"{cells[column][read].strip()!r}, which is not a number with the decimal mark {self.decimal!r}"
                     )
-                    raise ValueError(f"{found}, which is not a number with the decimal mark {self.decimal!r}")
                 values[:, place] = read
             for row in chunk[-5:]:
                 if labels and _SUMMARY.fullmatch(text := row.cells[labels[0]].strip()):

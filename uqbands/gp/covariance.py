@@ -118,10 +118,8 @@ class _PerInput(Term):
         """Reduce the (inputs, points, anchors) stack of the kᵢ, which it may overwrite."""
 
     def against(self, anchors: Array) -> Cross:
-        prepared, step = (
-            self.kernel.anchors(self._axes(anchors)),
-            max(2 * CACHE_CELLS // (len(anchors) * len(self.active)), 1),
-        )
+        prepared = self.kernel.anchors(self._axes(anchors))
+        step = max(2 * CACHE_CELLS // (len(anchors) * len(self.active)), 1)
 
         def cross(points: Array) -> Array:
             axes, total = self._axes(points), np.empty((len(points), len(anchors)))

@@ -155,15 +155,14 @@ def maximise(structure: Structure, data: Observations, start: Parameters, fixed:
     first = centre.copy()
     for name in blocks.keys() & start.keys():
         first[places[name]] = start[name]
-    best_loss, best, spent = _FAILED, first.clip(low, high) / unit, 0
+    best_loss, best = _FAILED, first.clip(low, high) / unit
 
     def covariance(scaled: Array) -> Covariance:
         flat = scaled * unit
         return Covariance(structure, fixed | {name: flat[place] for name, place in places.items()})
 
     def loss(scaled: Array) -> tuple[float, Array]:
-        nonlocal best_loss, best, spent
-        spent += 1
+        nonlocal best_loss, best
         try:
             value, gradient = negative_log_likelihood(covariance(scaled), data)
         except np.linalg.LinAlgError:

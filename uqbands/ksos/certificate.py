@@ -8,7 +8,6 @@ from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 from ..arrays import Array
 from .problem import Problem
 
-
 _NEW_DIRECTIONS = 40
 
 

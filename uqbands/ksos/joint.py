@@ -53,11 +53,7 @@ class JointFamily:
 
     def intervals(self, x: Array) -> Intervals:
         f = self.mean_f if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
-        floor = (
-            _floor(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
-            if self.floor
-            else 0 * x[:, 0]
-        )
+        floor = _floor(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
         mean, width = self.predict(x), self.unit * np.sqrt(with_floor(np.asarray(f), self.mean_f, floor))
         return Intervals(mean, mean, width, width)
 

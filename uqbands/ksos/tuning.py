@@ -121,8 +121,9 @@ class Tuner:
             for place, (train, fold, outside) in enumerate(folds):
                 problem = replace(fold, band=band.rows(train), b=b)
                 budget = RANK_BUDGET if trials else np.inf
-                primal, starts[place], _ = solve_newton(problem, TOLERANCE, starts[place], budget)
-                if trials and problem.gap(primal.value, starts[place].value) > TOLERANCE:  # type: ignore[union-attr]
+                primal, dual, _ = solve_newton(problem, TOLERANCE, starts[place], budget)
+                starts[place] = dual
+                if trials and problem.gap(primal.value, dual.value) > TOLERANCE:
                     return trials
                 f = ((band.values @ primal.factor) ** 2).sum(axis=1)
                 errors[~train] = np.abs(self.template.y[~train] - outside.values @ primal.weights)

@@ -72,10 +72,8 @@ class UserModel:
             raise ValueError(f"expected an ot.Function, a metamodel result or a fitted regressor; got {model!r:.80}")
         name = type(model).__name__
         if hasattr(model, "predict"):
-            count, described = (
-                getattr(model, "n_features_in_", len(input_names)),
-                getattr(model, "feature_names_in_", ()),
-            )
+            count = getattr(model, "n_features_in_", len(input_names))
+            described = getattr(model, "feature_names_in_", ())
             outputs: list[int] | slice = slice(None)
             model = deepcopy(model)
         else:

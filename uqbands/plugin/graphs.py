@@ -1,14 +1,17 @@
 """A band and its search as OpenTURNS graphs, and the pieces that all graphs are made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
 import openturns as ot
 
 from ..arrays import Array
-from ..design import Design
+from ..conformal.band import Band
+from ..conformal.guarantee import percent
+from ..conformal.promise import Promise
 from ..ksos.tuning import Search
+from ..scaling import varies
 
 BLUE, PALE, RED, GREY = "#1f5fa8", "#c5daf0", "#c0392b", "#555555"
 _MOST_POINTS = 2000
@@ -77,18 +80,23 @@ def grid(graphs: Sequence[ot.Graph], title: str = "", columns: int = _COLUMNS) -
     return layout
 
 
-def cross_cut(
-    design: Design, output: int, column: int, point: Array, legend: str, evaluate: Callable[[Array], Array]
-) -> ot.Graph:
-    """`evaluate` gives the rows mean, lower and upper; an infinite bound runs off the plot."""
-    x = np.tile(point, (200, 1))
+def band_graph(band: Band, promise: Promise, outputs: Sequence[int], point: Array | None) -> ot.Graph | ot.GridLayout:
+    x = band.design.x
+    through, columns = np.median(x, axis=0) if point is None else point, np.flatnonzero(varies(x)).tolist() or [0]
+    cuts = [_cross_cut(band, promise, output, column, through) for output in outputs for column in columns]
+    title = f"Cross-cuts through {'the median run' if point is None else 'the given point'}" if x.shape[1] > 1 else ""
+    return grid(cuts, title, len(columns) if len(outputs) > 1 and len(columns) > 1 else _COLUMNS)
+
+
+def _cross_cut(band: Band, promise: Promise, output: int, column: int, point: Array) -> ot.Graph:
+    design, x = band.design, np.tile(point, (200, 1))
     x[:, column] = axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), len(x))
-    values = evaluate(x)
+    values = np.array([band.outputs[output].centre.predict(x), *band.evaluate(x, promise, [output])[:, :, 0]])
     shown = np.append(values[np.isfinite(values)], design.y[:, output] if len(point) == 1 else [])
     margin = 0.1 * np.ptp(shown)
-    mean, lower, upper = values.clip(shown.min() - margin, shown.max() + margin)
+    mean, lower, upper = values.clip(shown.min() - margin, shown.max() + margin)  # an infinite bound runs off the plot
     runs = cloud(design.x[:, 0], design.y[:, output], GREY, "runs") if len(point) == 1 else None
-    drawables = ribbon(axis, lower, upper, legend), curve(axis, mean, legend="mean"), runs
+    drawables = ribbon(axis, lower, upper, f"{percent(promise.level)} band"), curve(axis, mean, legend="mean"), runs
     return graph("", design.input_names[column], design.output_names[output], *drawables)
 
 

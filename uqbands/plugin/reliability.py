@@ -144,12 +144,9 @@ class Study:
         def flagging_score(x: Array) -> Array:
             return family.intervals(x).scores(np.full(len(x), threshold))[side]
 
-        plain = (
-            binomial_upper_bound(failed[self.sound].sum(), len(self.sound), self.confidence)
-            if len(self.sound)
-            else None
-        )
-        bound = plain
+        bound = plain = None
+        if len(self.sound):
+            bound = plain = binomial_upper_bound(failed[self.sound].sum(), len(self.sound), self.confidence)
         if len(self.held_out):
             sampling, unseen = self._risks()
             t = flagging_score(design.x[self.held_out])[failed[self.held_out]].max(initial=-np.inf)
@@ -163,9 +160,8 @@ class Study:
     def quantile(self, probability: float) -> Propagation:
         """If the bound at t misses a share ε at most, the output's p-quantile is within its (p + ε)-quantile."""
         check_probability("probability", probability)
-        sign, side, level = (
-            (1, UPPER, probability) if probability >= 0.5 else (-1, LOWER, float(1 - exact(probability)))
-        )
+        sign, side = (1, UPPER) if probability >= 0.5 else (-1, LOWER)
+        level = max(probability, float(1 - exact(probability)))
         design, family = self.band.design, self.band.outputs[self.output].centre
         inner, mean, outer = sign * self._band_values()[::sign]
         each = (1 + _BRACKET_CONFIDENCE) / 2

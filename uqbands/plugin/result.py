@@ -9,7 +9,7 @@ import openturns as ot
 
 from ..arrays import Array, Mask
 from ..conformal.band import Band
-from ..conformal.guarantee import Guarantee, guarantee_of, percent
+from ..conformal.guarantee import Guarantee, guarantee_of
 from ..conformal.promise import LOWER, SIDES, UPPER, Promise
 from ..files.atomic import PathLike
 from ..ksos.tuning import Search
@@ -117,9 +117,7 @@ class BandResult(ot.MetaModelResult):
             message = f"{outside.sum():,} point(s) lie far outside the design, where the band promises nothing"
             warnings.warn(f"{message}: {points.name_rows(outside)}", ExtrapolationWarning, stacklevel=2)
         if self._promise.service and (endless := np.isinf(values[SIDES[self._promise.side][0]]).any(axis=1).sum()):
-            message = (
-                f"the band is infinite at {endless:,} of {len(points):,} points: the design has too few runs there"
-            )
+            message = f"the band is infinite at {endless:,} of {len(points):,} points: too few runs are like them"
             warnings.warn(message, ExtrapolationWarning, stacklevel=2)
         lower, upper = (to_sample(values[side], bound_names(self._band, side)) for side in (LOWER, UPPER))
         return lower, upper
@@ -153,10 +151,8 @@ class BandResult(ot.MetaModelResult):
         x = self._points(np.atleast_1d(point) if np.isscalar(point) else point).values
         if len(x) != 1:
             raise ValueError(f"a predictive distribution is for one point; got {len(x)}")
-        atoms, weights = (
-            self._band.predictive_atoms(x, self._output(output))[0],
-            self._band.predictive_weights(self._promise),
-        )
+        atoms = self._band.predictive_atoms(x, self._output(output))[0]
+        weights = self._band.predictive_weights(self._promise)
         distribution = ot.Distribution(ot.FiniteDiscreteDistribution(atoms[weights > 0, None], weights[weights > 0]))
         distribution.setDescription([self._band.design.output_names[self._output(output)]])
         return distribution
@@ -278,26 +274,9 @@ class BandResult(ot.MetaModelResult):
         self, level: float | None = None, *, output: int | str | None = None, point: Any = None
     ) -> ot.Graph | ot.GridLayout:
         """Draw the band or, above one input, its cross-cuts through `point`, by default the runs' median."""
-        design, promise = self._band.design, self._at(level)
-        through = np.median(design.x, axis=0) if point is None else self._points(point).values[0]
-        columns = np.flatnonzero(np.ptp(design.x, axis=0)).tolist() or [0]
-        places = range(len(design.output_names)) if output is None else [self._output(output)]
-        cuts = []
-        for place in places:
-
-            def evaluate(x: Array, place: int = place) -> Array:
-                return np.array(
-                    [self._band.outputs[place].centre.predict(x), *self._band.evaluate(x, promise, [place])[:, :, 0]]
-                )
-
-            legend = f"{percent(promise.level)} band"
-            cuts += [graphs.cross_cut(design, place, column, through, legend, evaluate) for column in columns]
-        title = (
-            ""
-            if len(through) == 1
-            else f"Cross-cuts through {'the median run' if point is None else 'the given point'}"
-        )
-        return graphs.grid(cuts, title, len(columns) if len(places) > 1 and len(columns) > 1 else 3)
+        through = None if point is None else self._points(point).values[0]
+        outputs = range(len(self._band.outputs)) if output is None else [self._output(output)]
+        return graphs.band_graph(self._band, self._at(level), outputs, through)
 
     def save(self, path: PathLike) -> None:
         """Write the band to one file, without pickle. A failed write leaves any earlier file whole."""

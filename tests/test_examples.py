@@ -27,7 +27,7 @@ def test_each_use_case_saves_its_figure(script, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_each_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "__main__"}
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)

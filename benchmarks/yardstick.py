@@ -37,7 +37,7 @@ def figures(name, draw, lower, upper):
 
 
 def measure(cells, arguments):
-    """Return each band's figures on each problem and size, averaged over the repeats."""
+    """Return each band's figures on each draw."""
     rivals = [(*cell, peer) for cell in cells for peer in GP_PEERS + (["hetGPy", "CQR"] if cell[0] in NOISY else [])]
     answers = run_cells(peer_cell, [(*cell, arguments.data) for cell in rivals], "peers", arguments.jobs)
     answers += run_cells(our_cell, [(*cell, arguments.data) for cell in cells], f"yardstick-{LIBRARY}", arguments.jobs)
@@ -46,11 +46,20 @@ def measure(cells, arguments):
         for band, bounds in bands.items():
             key = {"problem": cell[0], "runs": cell[1], "band": band, "seconds": seconds}
             rows.append(key | figures(cell[0], draws[cell[:3]], *bounds))
-    return pd.DataFrame(rows).groupby(["problem", "runs", "band"], sort=False).mean()
+    return pd.DataFrame(rows)
 
 
-def compare(means):
-    rows = []
+def spread(draws):
+    """Say how far single designs fall from the mean coverage."""
+    texts = []
+    for band in ("uqbands", "scikit-learn, scaled"):
+        coverages = draws.loc[draws["band"] == band, "coverage"]
+        texts.append(f"{np.sum(coverages < 0.8)} ({band}; lowest {coverages.min():.2f})")
+    return f"Of {len(coverages)} single designs, those covering under 0.8 number {' and '.join(texts)}."
+
+
+def compare(draws):
+    means, rows = draws.groupby(["problem", "runs", "band"], sort=False).mean(), []
     for (problem, runs), table in means.groupby(["problem", "runs"], sort=False):
         table = table.droplevel(["problem", "runs"])
         ours, others = table.loc["uqbands"], table.drop("uqbands")
@@ -98,7 +107,8 @@ def main():
     cells = [
         (name, n, seed) for name in names for n in (noisy_sizes if name in NOISY else sizes) for seed in range(repeats)
     ]
-    table = compare(measure(cells, arguments))
+    draws = measure(cells, arguments)
+    table = compare(draws)
     exact, noisy = table[table["problem"].isin(DETERMINISTIC)], table[table["problem"].isin(NOISY)]
     groups = {
         "deterministic": exact,
@@ -107,7 +117,7 @@ def main():
         "noisy": noisy,
         "noisy, set aside": noisy[noisy["set aside"] == "yes"],
     }
-    parts = [pd.DataFrame([summary(label, group) for label, group in groups.items() if len(group)])]
+    parts = [pd.DataFrame([summary(label, group) for label, group in groups.items() if len(group)]), spread(draws)]
     if not arguments.tuning:
         ratios = fit_times(arguments, exact["problem"].unique()[: 2 if arguments.quick else None])
         parts.append(

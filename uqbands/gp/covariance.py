@@ -54,9 +54,11 @@ def _gram(kernel: Kernel, z: Array) -> tuple[Array, Array]:
 
 
 def _to_points(kernel: Kernel, weighted_slope: Array, z: Array) -> Array:
-    """Return ½ tr(W ∂K/∂z) from `W ∘ slope`, without an n×n×d tensor."""
-    sums = weighted_slope @ np.column_stack([z, np.ones(len(z))])
-    return kernel.rate * (sums[:, :-1] - sums[:, -1:] * z)
+    """Return ½ tr(W ∂K/∂z) from `W ∘ slope`, for one set of points or a stack of them."""
+    lifted = np.ones((*z.shape[:-1], z.shape[-1] + 1))
+    lifted[..., :-1] = z
+    sums = weighted_slope @ lifted
+    return kernel.rate * (sums[..., :-1] - sums[..., -1:] * z)
 
 
 class Term(ABC):
@@ -130,14 +132,12 @@ class _PerInput(Term):
 
         return cross
 
-    def _chain(self, points: Array, weighted_slopes: list[Array]) -> tuple[Array, Array]:
+    def _chain(self, points: Array, axes: Array, weighted_slopes: Array, sizes: Array | float) -> tuple[Array, Array]:
         """Return the gradients in the log rates and in the points."""
-        axes = self._axes(points)
-        pulls = np.hstack([_to_points(self.kernel, *pair) for pair in zip(weighted_slopes, axes, strict=True)])
-        pulls *= self.weights
+        pulls = _to_points(self.kernel, weighted_slopes, axes)[:, :, 0] * sizes
         to_points = np.zeros(points.shape)
-        to_points[:, self.active] = pulls * self.rates
-        return np.vecdot(pulls.T, axes[:, :, 0]), to_points
+        to_points[:, self.active] = pulls.T * self.rates
+        return np.vecdot(pulls, axes[:, :, 0]), to_points
 
 
 class Additive(_PerInput):
@@ -147,17 +147,17 @@ class Additive(_PerInput):
         return (self.weights @ parts.reshape(len(parts), -1)).reshape(parts.shape[1:])
 
     def differentiate(self, points: Array) -> tuple[Array, Backward]:
-        parts = [_gram(self.kernel, axis) for axis in self._axes(points)]
-        gram = np.zeros((len(points), len(points)))
-        for weight, (part, _) in zip(self.weights, parts, strict=True):
-            gram += np.multiply(part, weight, out=part)
+        axes = self._axes(points)
+        parts, slopes = _gram(self.kernel, axes)
 
         def backward(weights: Array) -> Parameters:
-            rates, to_points = self._chain(points, [np.multiply(slope, weights, out=slope) for _, slope in parts])
-            sizes = np.array([np.vdot(part, weights) for part, _ in parts]) / 2
+            rates, to_points = self._chain(
+                points, axes, np.multiply(slopes, weights, out=slopes), self.weights[:, None]
+            )
+            sizes = self.weights * (parts.reshape(len(parts), -1) @ weights.ravel()) / 2
             return {"additive rates": rates, "additive weights": sizes, "points": to_points}
 
-        return gram, backward
+        return self._combine(parts), backward
 
     def variance(self, points: Array) -> float:
         return sum(self.weights.tolist())
@@ -176,22 +176,16 @@ class Product(_PerInput):
         return self._offsets[1] * parts.prod(axis=0)
 
     def differentiate(self, points: Array) -> tuple[Array, Backward]:
-        parts = [_gram(self.kernel, axis) for axis in self._axes(points)]
-        gram = np.ones((len(points), len(points)))
-        for weight, (factor, _) in zip(self.weights, parts, strict=True):
-            factor *= weight
-            factor += 1 - weight
-            gram *= factor
+        axes = self._axes(points)
+        factors, slopes = _gram(self.kernel, axes)
+        gram = self._combine(factors)  # which leaves each factor divided by its weight
 
         def backward(weights: Array) -> Parameters:
             weighted = weights * gram
-            total, shares = weighted.sum(), []
-            for factor, slope in parts:
-                others = np.divide(weighted, factor, out=factor)
-                shares.append(total - others.sum())
-                slope *= others
-            rates, to_points = self._chain(points, [slope for _, slope in parts])
-            return {"product rates": rates, "shares": (1 - self.weights) * shares / 2, "points": to_points}
+            others = np.divide(weighted, factors, out=factors)
+            shares = (1 - self.weights) * (weighted.sum() - others.sum(axis=(1, 2)) / self.weights) / 2
+            rates, to_points = self._chain(points, axes, np.multiply(slopes, others, out=slopes), 1.0)
+            return {"product rates": rates, "shares": shares, "points": to_points}
 
         return gram, backward
 

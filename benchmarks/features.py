@@ -67,7 +67,7 @@ def measure(runs, inputs):
         for label, call in uses(model, inputs, Path(folder)).items():
             column[label] = timed(call, 20 if "one point" in label else 1)[0]
     column["peak memory so far, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    fit(*untuned(60, 1), method=uqbands.CaliPSo(epochs=1), mean=PLAIN)  # torch's first step imports much of it
+    fit(*untuned(60, 2), method=uqbands.CaliPSo(epochs=1), mean=PLAIN)  # torch's first step imports much of it
     return column | {label: timed(call)[0] for label, call in fits(x, y)}
 
 

@@ -203,4 +203,5 @@ class CaliPSo(Method):
         """Return the epochs and the batch size."""
         batch_size = self.batch_size or (128 if rows < 2000 else 256)
         steps = (15 if self.stand_alone else 3) * 100 * (rows / 200) ** 0.5
-        return ceil(steps / ceil(rows / batch_size)) if self.epochs is None else self.epochs, batch_size
+        usual = min(ceil(steps / ceil(rows / batch_size)), 400)
+        return usual if self.epochs is None else self.epochs, batch_size

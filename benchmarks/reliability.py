@@ -57,7 +57,7 @@ def bracket_cell(name, band, seed):
         "model": name,
         "band": band,
         "holds the truth": low <= 0.01 <= high,
-        "upper / lower": high / max(low, 1e-300),
+        "upper / lower": high / low if low else np.inf,
     }
 
 

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,8 @@ def cell(seed, most_runs):
         solution = ksos.solve(x, y, **settings)
         seconds, feasible = time.process_time() - start, solution.objective
         if len(y) <= CHECKED_RUNS:
-            feasible = min(feasible, ksos.solve(x, y, solver="sdp", **settings).objective)
+            with suppress(RuntimeError):  # cvxpy gives up on a few
+                feasible = min(feasible, ksos.solve(x, y, solver="sdp", **settings).objective)
     false = solution.lower_bound > feasible * (1 + 1e-7) + 1e-30
     return {"joint": "a" in settings, "missed": not solution.converged, "false": false, "seconds": seconds}
 

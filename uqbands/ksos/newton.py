@@ -51,11 +51,12 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
         basis = basis @ point.directions
         factor = basis * np.sqrt(point.amplitudes)
 
-        f, r2 = problem.squares(factor, weights)
+        bounded = problem.within_norm(weights)
+        f, r2 = problem.squares(factor, bounded)
         if primal is None and len(free) < _MOST_ADDED and np.count_nonzero((r2 > f) & (gamma == 0)) > len(free):
             free = _next_working_set(gamma, free, f, r2, cap, keep_all=True)  # too far off to be worth a certificate
             continue
-        candidate = problem.feasible(factor, weights, mend_up_to=50 + basis.shape[1])
+        candidate = problem.mended(factor, bounded, f, r2, mend_up_to=50 + basis.shape[1])
         if primal is None or candidate.value < primal.value:
             primal = candidate
         certificate = certify(gamma, weights, basis[:, point.spectrum > 0], point.amplitudes.sum(), gap)

@@ -121,9 +121,11 @@ class Problem:
         return np.vecdot(roots, roots), (self.y - self.psi @ weights) ** 2
 
     def feasible(self, factor: Array, weights: Array, mend_up_to: float = np.inf) -> Primal:
-        """Pay for each violated constraint or, if they are hard, meet them the cheaper of two ways."""
         weights = self.within_norm(weights)
-        f, r2 = self.squares(factor, weights)
+        return self.mended(factor, weights, *self.squares(factor, weights), mend_up_to)
+
+    def mended(self, factor: Array, weights: Array, f: Array, r2: Array, mend_up_to: float) -> Primal:
+        """Pay for each violated constraint or, if they are hard, meet them the cheaper of two ways."""
         excess = np.maximum(r2 - f, 0)
 
         def point(root: Array, total_width: float, penalty: float = 0.0) -> Primal:
@@ -144,8 +146,10 @@ class Problem:
 
     def residual_bound(self, gamma: Array, weights: Array) -> float:
         """Bound `min Σ (Γᵢ + a/n) rᵢ²` over `|w|² ≤ s` from below by its tangent at `weights`, whatever they are."""
-        residuals = self.y - self.psi @ weights
-        slope = (gamma * residuals) @ self.psi + self.fit_term.pull - self.fit_term.spectrum * weights
+        support = np.flatnonzero(gamma)
+        gamma, psi = gamma[support], self.psi[support]
+        residuals = self.y[support] - psi @ weights
+        slope = (gamma * residuals) @ psi + self.fit_term.pull - self.fit_term.spectrum * weights
         value = gamma @ residuals**2 + self.fit_term.value(weights)
         return float(value + 2 * (slope @ weights - np.sqrt(self.norm_bound * (slope @ slope))))
 

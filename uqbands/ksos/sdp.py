@@ -1,6 +1,8 @@
 """The primal as a semi-definite program in cvxpy: slow, and independent of the dual's derivation."""
 
 import warnings
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +27,15 @@ def solve_sdp(problem: Problem, tol: float) -> Outcome:
     if weights is not None:
         constraints.append(cp.norm(weights) <= np.sqrt(problem.norm_bound) / unit)
     program = cp.Problem(cp.Minimize(cost), constraints)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # our own gap tells how accurate it is
-        if phi.shape[1] <= 60:
-            program.solve(solver="CLARABEL")
-        else:  # an interior-point step costs p⁶
-            program.solve(solver="SCS", eps_abs=tol / 100, eps_rel=tol / 100)
-    if matrix.value is None:
-        raise RuntimeError(f"cvxpy could not solve the problem (status: {program.status}); try solver='newton'")
+    # An interior-point step costs p⁶, and badly scaled problems defeat it.
+    solvers: list[dict[str, Any]] = [{"solver": "CLARABEL"}] if phi.shape[1] <= 60 else []
+    for settings in [*solvers, {"solver": "SCS", "eps_abs": tol / 100, "eps_rel": tol / 100}]:
+        with suppress(cp.SolverError), warnings.catch_warnings(action="ignore", category=UserWarning):
+            program.solve(**settings)  # our own gap tells how accurate it is
+        if matrix.value is not None:
+            break
+    else:
+        raise RuntimeError("cvxpy could not solve this problem: use solver='newton'")
 
     values, vectors = np.linalg.eigh(np.asarray(matrix.value) * unit**2)
     found = np.zeros(problem.psi.shape[1]) if weights is None else np.asarray(weights.value) * unit

@@ -1,5 +1,7 @@
 """Independent tasks on joblib's workers, with a progress bar and one BLAS thread each."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -7,7 +9,6 @@ from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -23,13 +24,22 @@ _SERIAL = _Settings(n_jobs=1, progress=False)
 _settings = ContextVar("settings", default=_SERIAL)
 
 
+def _reuse_freed_memory() -> None:
+    """Give glibc the limits that it reaches by itself after one large array, unless Dask has pinned them low.
+
+    Under them it maps each n×n temporary afresh, and page faults take half of a fit.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 64 << 20)
+
+
 @cache
 def _thread_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found
 
-    # Once it has freed one large block, glibc keeps such memory for reuse. Until then it maps each n×n temporary
-    # afresh, and page faults take 40% of a fit.
-    np.empty(33_000_000, np.uint8)
+    _reuse_freed_memory()
     return ThreadpoolController()
 
 

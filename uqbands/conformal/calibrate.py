@@ -39,7 +39,7 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     for output, mean in enumerate(recipe.means):
         runs = design.runs(output)
         fits += [_Fit(recipe.method, mean, recipe.level, recipe.seed, runs, train) for train in trains]
-    done = map_tasks(_Fit.run, fits, "Fitting")
+    done = map_tasks(_Fit.run, fits[::-1], "Fitting")[::-1]  # the fit on all runs is the longest, so it starts first
 
     by_fold, outputs = np.argsort(plan.folds[plan.calibrating], kind="stable"), []
     for name, start in zip(design.output_names, range(0, len(done), len(trains)), strict=True):

@@ -97,7 +97,7 @@ def test_a_learner_gets_named_samples_without_its_fold():
         return ot.LinearModelAlgorithm(inputs, outputs)
 
     fit(named(x, "a", "b"), named(y, "c"), mean=learner, method=uqbands.ConstantWidth(), calibration=uqbands.CVPlus(2))
-    assert seen == [(10, "a", "b", "c"), (10, "a", "b", "c"), (20, "a", "b", "c")]
+    assert sorted(seen) == [(10, "a", "b", "c"), (10, "a", "b", "c"), (20, "a", "b", "c")]
 
 
 def test_a_models_columns_are_matched_by_name():

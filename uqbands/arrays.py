@@ -32,3 +32,8 @@ def cached_rows(columns: int) -> int:
 def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
     """`np.clip` without its overhead, which a one-point call would pay many times."""
     return np.minimum(np.maximum(values, low), high)
+
+
+def evenly_spaced(count: int, most: int) -> Indices:
+    """Return the places of all `count` rows or, if they are more, of `most` spread over them."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)

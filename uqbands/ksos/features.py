@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ..arrays import Array, Indices, Mask, cached_rows, in_blocks
+from ..arrays import Array, Indices, Mask, cached_rows, evenly_spaced, in_blocks
 from ..kernels import matern52, pivoted_cholesky
 from ..storable import storable
 
@@ -59,7 +59,7 @@ class Features:
             lengths, vectors = np.sqrt(spectrum[spectrum > tolerance]), vectors[:, spectrum > tolerance]
             return cls(vectors * lengths, z, None, vectors / lengths)
         pool = len(z) if rank is None else min(len(z), EXACT_RUNS, 8 * rank)
-        candidates = z[np.linspace(0, len(z) - 1, pool).astype(int)]
+        candidates = z[evenly_spaced(len(z), pool)]
         factor, order = pivoted_cholesky(matern52(candidates, candidates), tolerance, rank)
         landmarks, root = candidates[order[: factor.shape[1]]], factor[: factor.shape[1]]
         if pool == len(z):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
-from ..arrays import Array
+from ..arrays import Array, evenly_spaced
 from .scores import aligned
 
 _MOST_PAIRS = 3000  # the statistic is quadratic; past this many, evenly spaced pairs stand for all
@@ -12,7 +12,7 @@ _MOST_PERMUTED = 600
 
 
 def _centred_distances(values: Array, most: int) -> Array:
-    kept = values[np.linspace(0, len(values) - 1, min(len(values), most)).astype(int)]
+    kept = values[evenly_spaced(len(values), most)]
     distances = np.abs(kept[:, None] - kept)
     means = distances.mean(axis=0)
     distances -= means

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, Indices, Mask, in_blocks
+from ..arrays import Array, Indices, Mask, evenly_spaced, in_blocks
 from ..conformal.band import Band
 from ..conformal.calibrate import calibrate
 from ..conformal.plans import CVPlus, Plan, Split, checked, make_plan
@@ -35,7 +35,7 @@ class Evidence:
 
     @classmethod
     def at(cls, band: Band, promise: Promise, rows: Indices, x: Array, y: Array) -> Self:
-        few = np.linspace(0, len(x) - 1, min(len(x), _CURVE_POINTS)).astype(int)
+        few = evenly_spaced(len(x), _CURVE_POINTS)
         with one_blas_thread():
             quantiles = (band.quantiles(x[few], output, ECE_LEVELS, promise) for output in range(y.shape[1]))
             curves = np.array([np.mean(own[few] <= table, axis=1) for own, table in zip(y.T, quantiles, strict=True)])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from ..arrays import Array
+from ..arrays import Array, evenly_spaced
 from ..metrics.scores import ECE_LEVELS
 from .figures import Figures
 from .graphs import BLUE, GREY, RED, cloud, curve, graph, ribbon
@@ -15,7 +15,7 @@ _MOST_RUNS = 1000
 
 
 def _thinned(order: np.ndarray) -> np.ndarray:
-    return order[np.linspace(0, len(order) - 1, min(len(order), _MOST_RUNS)).astype(int)]
+    return order[evenly_spaced(len(order), _MOST_RUNS)]
 
 
 def _runs(x: Array, y: Array, inside: np.ndarray) -> list[ot.Cloud | None]:

@@ -35,6 +35,12 @@ def group_equal_rows(x: Array) -> Indices:
     return np.argsort(np.argsort(first))[components]
 
 
+def one_of_each(groups: Indices, seed: int) -> Indices:
+    """Draw one row from each group. The first will not do: a table may be sorted by its output."""
+    order = np.random.default_rng(seed).permutation(len(groups))
+    return order[np.unique(groups[order], return_index=True)[1]]
+
+
 def seen_rows(known: Array, rows: Array) -> Mask:
     """Mark the `rows` that are also rows of `known`."""
     origin, spans = known.min(axis=0), _spans(known)

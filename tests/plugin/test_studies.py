@@ -163,3 +163,12 @@ def test_calibration_chosen_after_the_proposals_loses_the_guarantee(calibration)
 def test_proposing_from_cv_plus_warns():
     with pytest.warns(UserWarning, match="Enrichment"):
         fit(*smooth(12), **QUICK).proposeRuns(2)
+
+
+def test_replicates_sorted_by_output_do_not_flatter_the_bounds_with_a_confidence():
+    generator = np.random.default_rng(0)
+    x, y = np.repeat(generator.uniform(size=400), 10), np.sort(generator.normal(size=(400, 10))).ravel()
+    result = around_zero(y, x, side="upper", confidence=0.99)
+    assert 0.9 < stats.norm.cdf(bounds(result, [0.5])[1, 0]) < 0.97
+    found = result.computeFailureProbability(1.0, UNIT, confidence=0.99)
+    assert min(found.bound, found.runs_only_bound) > stats.norm.sf(1)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array, Indices, Mask, in_blocks
-from ..design import Design
+from ..arrays import Array, Indices, in_blocks
+from ..design import Design, one_of_each
 from ..protocols import Family, Recipe
 from ..storable import storable
 from .bounds import Bounds, CVPlusBounds, SplitBounds
@@ -50,14 +50,11 @@ class Band:
         """Each group of calibration runs weighs 1."""
         return 1 / np.bincount(self.calibration_groups)[self.calibration_groups]
 
-    def first_of_groups(self) -> Mask:
-        first = np.zeros(len(self.run_weights), bool)
-        first[np.unique(self.calibration_groups, return_index=True)[1]] = True
-        return first
-
     def weights(self, promise: Promise) -> Array:
         if promise.confidence is not None:  # the Beta law needs independent scores
-            return self.first_of_groups().astype(float)
+            weights = np.zeros(len(self.run_weights))
+            weights[one_of_each(self.calibration_groups, self.recipe.seed)] = 1
+            return weights
         if promise.service is not None:
             return self.run_weights * promise.service(self.design.x[self.plan.calibrating])
         return self.run_weights

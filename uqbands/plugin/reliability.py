@@ -13,6 +13,7 @@ from ..conformal.band import Band
 from ..conformal.guarantee import guarantee_of, percent
 from ..conformal.promise import LOWER, UPPER, Promise
 from ..conformal.ranks import conformal_mass, exact
+from ..design import one_of_each
 from ..metrics.hits import binomial_upper_bound, coverage_interval
 from ..options import check_choice, check_count, check_finite, check_probability
 from ..parallel import one_blas_thread
@@ -101,8 +102,8 @@ class Study:
         check_count("size", size, 100, MOST_POINTS)
         design = band.design
         points = draw_points(input_law(distribution, design.input_names, "distribution"), size, seed)
-        first = np.unique(design.groups, return_index=True)[1]
-        sound = first[~design.train_only[first]]
+        drawn = one_of_each(design.groups, band.recipe.seed)
+        sound = drawn[~design.train_only[drawn]]
         held_out = np.intersect1d(sound, band.plan.calibrating)
         if not _same_law(design.x[sound], points):
             sound = held_out if _same_law(design.x[held_out], points) else sound[:0]

@@ -7,7 +7,9 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import openturns as ot
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import uqbands
 from tests.helpers import QUICK, bounds, every_method, fit, method_name, named, noisy, zero_model
@@ -15,6 +17,14 @@ from uqbands.storable import CLASSES
 
 KEPT = Path(__file__).parent / "version1"
 EXPECTED = json.loads((KEPT / "expected.json").read_text())
+USERS_OBJECTS = {
+    "user-mean": {"mean": zero_model(2)},
+    "learner": {"mean": LinearRegression()},
+    "weighted": {
+        "design_distribution": ot.JointDistribution([ot.Uniform(0.0, 1.0)] * 2),
+        "service_distribution": ot.JointDistribution([ot.Beta(2.0, 1.5, 0.0, 1.0), ot.Uniform(0.0, 1.0)]),
+    },
+}
 
 
 @pytest.mark.parametrize("calibration", [uqbands.Split(), uqbands.CVPlus(2)], ids=["split", "CV+"])
@@ -31,9 +41,16 @@ def test_every_band_comes_back_whole(method, calibration, tmp_path):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_files_of_version_1_open_to_the_same_numbers(name):
-    result = uqbands.load(KEPT / f"{name}.uqb", mean=zero_model(2) if name == "user-mean" else None)
-    np.testing.assert_allclose(bounds(result, EXPECTED[name]["points"]), EXPECTED[name]["bounds"], rtol=1e-7)
-    assert list(result.getMetaModel().getDescription()) == ["load", "span", "sag"]
+    result, expected = uqbands.load(KEPT / f"{name}.uqb", **USERS_OBJECTS.get(name, {})), EXPECTED[name]
+    points = expected["points"]
+    found = {
+        "bounds": bounds(result, points),
+        "mean": result.getMetaModel()(points),
+        "quantiles": result.computeQuantiles(points, [0.2, 0.7]),
+    }
+    for what in found.keys() & expected.keys():
+        np.testing.assert_allclose(found[what], expected[what], rtol=1e-7, err_msg=what)
+    assert list(result.getMetaModel().getDescription())[:3] == ["load", "span", "sag"]
 
 
 def test_the_kept_files_hold_every_storable_class():

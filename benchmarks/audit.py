@@ -7,7 +7,7 @@ from scipy import stats
 
 import uqbands
 from uqbands import metrics
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 from .harness import LIBRARY, bounds_of, fit, options, publish, run_cells, with_error
 from .problems import PROBLEMS

@@ -10,9 +10,9 @@ import uqbands
 from uqbands import metrics
 from uqbands.calipso.method import PAPER_LEVELS
 from uqbands.calipso.nesting import Nesting
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 from uqbands.metrics.scores import ECE_LEVELS
-from uqbands.parallel import one_blas_thread
+from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Runs
 
 from .harness import options, publish, timed

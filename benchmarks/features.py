@@ -14,7 +14,7 @@ import pandas as pd
 
 import uqbands
 from uqbands.cli.app import app
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 from uqbands.sklearn import BandRegressor
 
 from .harness import fit, in_own_process, options, publish, timed

@@ -7,7 +7,7 @@ from openturns.usecases import flood_model
 from sklearn.linear_model import LinearRegression
 
 import uqbands
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 from .harness import LIBRARY, bounds_of, fit, options, publish, run_cells, with_error
 

@@ -39,9 +39,8 @@ def fingerprint(*patterns):
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
 
 
-LIBRARY = fingerprint(
-    "uqbands/*.py", *(f"uqbands/{package}/*.py" for package in ("gp", "ksos", "calipso", "conformal"))
-)
+_NUMERICAL = ("data", "numerics", "means", "ksos", "calipso", "baselines", "conformal")
+LIBRARY = fingerprint("uqbands/protocols.py", *(f"uqbands/{package}/**/*.py" for package in _NUMERICAL))
 
 
 def fit(x, y, **choices):

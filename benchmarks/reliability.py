@@ -8,7 +8,7 @@ import pandas as pd
 from openturns.usecases import cantilever_beam, four_branch_function, oscillator
 
 import uqbands
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 from . import peers
 from .harness import LIBRARY, fit, options, publish, run_cells

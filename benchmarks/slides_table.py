@@ -8,7 +8,7 @@ from mapie.regression import SplitConformalRegressor
 
 import uqbands
 from uqbands import metrics
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 from . import peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, options, publish, run_cells

@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 import uqbands
 from uqbands import ksos
-from uqbands.gp.process import PLAIN
-from uqbands.kernels import matern52
+from uqbands.means.gp.process import PLAIN
+from uqbands.numerics.kernels import matern52
 from uqbands.protocols import Runs
 
 from .harness import geometric_mean, options, publish, timed

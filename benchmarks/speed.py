@@ -15,7 +15,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import uqbands
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 from . import peers
 from .harness import bounds_of, fit, options, publish, timed

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from uqbands import ksos
-from uqbands.kernels import matern52
+from uqbands.numerics.kernels import matern52
 
 from .harness import LIBRARY, options, publish, run_cells
 

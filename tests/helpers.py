@@ -6,7 +6,7 @@ import numpy as np
 import openturns as ot
 
 import uqbands
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 from uqbands.protocols import Runs
 
 QUICK = {"mean": PLAIN, "method": uqbands.GPScaled()}

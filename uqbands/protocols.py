@@ -1,16 +1,17 @@
-"""The two protocols that hold uqbands together: a mean, and a method that learns nested intervals round it.
+"""The two protocols that hold uqbands together: a mean, and a method that learns nested intervals around it.
 
 Each comes as the frozen dataclass that the user passes, and as what its `fit` returns. All take
 inputs in the user's units. Both must be `storable`.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from .arrays import Array, Indices, Mask
+from .numerics.arrays import Array, Indices, Mask
 from .storable import storable
 
 Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, numbers or lists of numbers
@@ -18,7 +19,10 @@ Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, nu
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """The runs that one fit may learn from: `x` (n, d), one output `y` (n,), and `groups` of equal inputs, 0 to G−1."""
+    """The runs that one fit may learn from: `x` (n, d), one output `y` (n,), and their `groups`, 0 to G−1.
+
+    A group's runs are held out together. They may have equal inputs, or be time steps or near-copies of one run.
+    """
 
     x: Array
     y: Array
@@ -99,7 +103,7 @@ class Intervals(NamedTuple):
         return np.array([(self.low - y) / self.below, (y - self.high) / self.above])
 
 
-class Family(Protocol):
+class Model(Protocol):
     """A fitted method. Calibration sees nothing but its `intervals`."""
 
     def predict(self, x: Array) -> Array: ...
@@ -107,6 +111,23 @@ class Family(Protocol):
     def intervals(self, x: Array) -> Intervals: ...
 
     def describe(self) -> Facts: ...
+
+
+class Stack(Protocol):
+    """Several models of one method, such as a band's folds, evaluated in one pass."""
+
+    def intervals(self, x: Array) -> Intervals:
+        """Each field is (models, points)."""
+
+
+@dataclass(frozen=True, eq=False)
+class OneByOne:
+    """The stack of a method that has no quicker way."""
+
+    models: Sequence[Model]
+
+    def intervals(self, x: Array) -> Intervals:
+        return Intervals(*np.array([model.intervals(x) for model in self.models]).swapaxes(0, 1))
 
 
 class Method(ABC):
@@ -125,8 +146,11 @@ class Method(ABC):
         return 3
 
     @abstractmethod
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Family:
+    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Model:
         """Learn from `runs` alone. The level is only a hint: calibration may ask for any other."""
+
+    def stack(self, models: Sequence[Any]) -> Stack:
+        return OneByOne(models)
 
 
 @storable("recipe")

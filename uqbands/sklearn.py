@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .arrays import Array
 from .conformal.plans import CVPlus, Split
-from .parallel import one_blas_thread
+from .data.table import Table, as_table
+from .numerics.arrays import Array
+from .numerics.parallel import one_blas_thread
 from .plugin.algorithm import BandAlgorithm
 from .protocols import Method
-from .table import Table, as_table
 
 
 class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):

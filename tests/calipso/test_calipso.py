@@ -9,7 +9,7 @@ from uqbands.calipso.method import PAPER_LEVELS
 from uqbands.calipso.nesting import Nesting
 from uqbands.calipso.network import forward, initial_parameters, replicated
 from uqbands.calipso.training import sharpness_loss
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 LEVELS = np.array(PAPER_LEVELS)
 

@@ -10,7 +10,7 @@ import pytest
 import uqbands
 from tests.helpers import bounds, fit, noisy
 from uqbands.cli import main
-from uqbands.files import tables
+from uqbands.cli.tables import reader as tables
 
 
 def frame(count, seed=0):

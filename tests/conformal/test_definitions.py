@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 import uqbands
 from tests.helpers import QUICK, around_zero, bounds, every_method, fit, method_name, noisy, quick_mean, runs_of
 from uqbands.conformal.ranks import simultaneous_rank
-from uqbands.gp.process import PLAIN
+from uqbands.means.gp.process import PLAIN
 
 
 def smallest_with_weight(values, weights, share):

@@ -4,8 +4,8 @@ import pytest
 import uqbands
 from tests.helpers import QUICK, bounds, coverage, fit, noisy, smooth
 from uqbands import metrics
-from uqbands.gp.process import PLAIN
 from uqbands.ksos import joint
+from uqbands.means.gp.process import PLAIN
 
 SPLIT = uqbands.Split(0.3)
 

@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.sweep import random_problem
 from uqbands import ksos
-from uqbands.kernels import matern52
 from uqbands.ksos.features import Features
+from uqbands.numerics.kernels import matern52
 
 
 def problem(seed, joint, soft, noise, count=25):

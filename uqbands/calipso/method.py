@@ -8,12 +8,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..arrays import Array, in_blocks
-from ..metrics import interval_score
-from ..options import check_count, check_probability, check_size
-from ..protocols import Facts, FittedMean, Intervals, Mean, Method, Prediction, Runs, coordinates
-from ..scaling import InputScaling, snapped
-from ..storable import storable
+from uqbands.data.options import check_count, check_probability, check_size
+from uqbands.metrics import interval_score
+from uqbands.numerics.arrays import Array, in_blocks
+from uqbands.numerics.scaling import InputScaling, snapped
+from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Prediction, Runs, coordinates
+from uqbands.storable import storable
+
 from .nesting import Nesting
 from .network import forward, initial_parameters, replicated
 
@@ -31,7 +32,7 @@ def _pair_intervals(quantiles: Array, pair: int, floor: float) -> Intervals:
 
 @storable("calipso")
 @dataclass(frozen=True, eq=False)
-class CaliPSoFamily:
+class CaliPSoModel:
     """The networks model `(y − centre)/scale` or, over a `mean`, its standardised residual scaled likewise."""
 
     mean: FittedMean | None
@@ -148,7 +149,7 @@ class CaliPSo(Method):
         """Fifteen to train, and five to stop early."""
         return ceil(max(5 / self.validation, 15 / (1 - self.validation)) - 1e-9)
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> CaliPSoFamily:
+    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> CaliPSoModel:
         from .training import Trainer
 
         fitted, x, y, costs = None, runs.x, runs.y, np.ones(len(runs.y))
@@ -193,7 +194,7 @@ class CaliPSo(Method):
             "epoch kept": f"{best.number} of {trainer.epochs}",
             "validation ECE": f"{best.error:.3f}, {stopping} ε = {epsilon:.3f}",
         }
-        return CaliPSoFamily(fitted, scaling, centre, scale or 1e-100, best.parameters, nesting, pair, floor, facts)
+        return CaliPSoModel(fitted, scaling, centre, scale or 1e-100, best.parameters, nesting, pair, floor, facts)
 
     def tolerance(self, validation_runs: int) -> float:
         """Return ε. By default it allows for the ECE that sampling alone gives a calibrated model."""

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Mask, clamp
-from ..storable import storable
+from uqbands.numerics.arrays import Array, Mask, clamp
+from uqbands.storable import storable
 
 
 def _calibrated_pair(lower: Array, upper: Array, fractions: Array) -> tuple[Array, Array]:

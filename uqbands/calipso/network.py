@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from uqbands.numerics.arrays import Array
 
 
 def forward(parameters: Sequence[Any], x: Any) -> Any:

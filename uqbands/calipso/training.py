@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..arrays import Array
-from ..metrics import expected_calibration_error
-from ..metrics.scores import ECE_LEVELS
-from ..parallel import track
+from uqbands.metrics import expected_calibration_error
+from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.parallel import track
+
 from .nesting import Nesting
 from .network import forward
 

@@ -12,17 +12,18 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from ..design import LIMITS, Design
-from ..files.atomic import check_destination, replacing
-from ..files.columns import choose_columns, match_columns
-from ..files.tables import TableFile, as_text_cell, open_table
-from ..parallel import track, workers
-from ..plugin.comparison import compare_methods
-from ..plugin.figures import Figures
-from ..plugin.result import BandResult
-from ..plugin.validation import BandValidation
-from ..protocols import Method
-from ..table import Table, listed
+from uqbands.data.design import LIMITS, Design
+from uqbands.data.table import Table, listed
+from uqbands.numerics.parallel import track, workers
+from uqbands.plugin.result import BandResult
+from uqbands.plugin.validation import BandValidation
+from uqbands.protocols import Method
+from uqbands.storage.atomic import check_destination, replacing
+from uqbands.validation.comparison import compare_methods
+from uqbands.validation.output_metrics import OutputMetrics
+
+from .tables.columns import choose_columns, match_columns
+from .tables.reader import TableFile, as_text_cell, open_table
 
 MOST_TEST_RUNS = 2_000_000
 
@@ -101,7 +102,7 @@ def predict(result: BandResult, path: Path, to: Path | None, decimal: str | None
         )
 
 
-def _figures_table(rows: Sequence[tuple[str, Figures]], label: str) -> str:
+def _figures_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str:
     cells = [[label, "coverage", "95% interval", "mean width", "interval score", "Q2", "worst set"]]
     for name, figures in rows:
         shares = f"{figures.coverage():.3f}", "{:.3f} to {:.3f}".format(*figures.coverage_interval())

@@ -1,0 +1,1 @@
+"""Calibration, written once for all methods."""

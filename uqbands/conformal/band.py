@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array, Indices, in_blocks
-from ..design import Design, one_of_each
-from ..protocols import Family, Recipe
-from ..storable import storable
+from uqbands.data.design import Design, one_of_each
+from uqbands.numerics.arrays import Array, Indices, in_blocks
+from uqbands.protocols import Model, Recipe
+from uqbands.storable import storable
+
 from .bounds import Bounds, CVPlusBounds, SplitBounds
 from .plans import Plan
 from .promise import LOWER, SIDES, UPPER, Promise
@@ -21,11 +22,11 @@ from .ranks import conformal_mass, first_reaching, simultaneous_rank
 class OutputBand:
     """One family a fold and, under CV+, a last one fitted on all runs. `scores` is (2 sides, calibration runs)."""
 
-    families: tuple[Family, ...]
+    families: tuple[Model, ...]
     scores: Array
 
     @property
-    def centre(self) -> Family:
+    def centre(self) -> Model:
         return self.families[-1]
 
 

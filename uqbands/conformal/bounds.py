@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Indices, cached_rows, in_blocks
-from ..protocols import Family, Intervals
+from uqbands.numerics.arrays import Array, Indices, cached_rows, in_blocks
+from uqbands.protocols import Intervals, Model
+
 from .promise import LOWER, DensityRatio
 from .ranks import first_reaching
 
@@ -32,8 +33,8 @@ def _beyond(side: int, bound: Array, mean: Array) -> Array:
 class Bounds(ABC):
     """The bound at x is the smallest `edge_fold(i)(x, scoreᵢ)` that has a weight of `mass` at or under it."""
 
-    centre: Family
-    families: tuple[Family, ...]
+    centre: Model
+    families: tuple[Model, ...]
     folds: Indices
     scores: Array
     weights: Array
@@ -61,7 +62,7 @@ class Bounds(ABC):
     def _edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]: ...
 
     @abstractmethod
-    def _active(self, x: Array, side: int) -> tuple[Family, float]: ...
+    def _active(self, x: Array, side: int) -> tuple[Model, float]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class SplitBounds(Bounds):
         intervals, t = self.families[0].intervals(x), self._threshold(x)
         return [_edge(intervals, side, t) for side in sides]
 
-    def _active(self, x: Array, side: int) -> tuple[Family, float]:
+    def _active(self, x: Array, side: int) -> tuple[Model, float]:
         return self.families[0], float(np.ravel(self._threshold(x))[0])
 
 
@@ -141,7 +142,7 @@ class CVPlusBounds(Bounds):
             edges.append(-edge if side == LOWER else edge)
         return edges
 
-    def _active(self, x: Array, side: int) -> tuple[Family, float]:
+    def _active(self, x: Array, side: int) -> tuple[Model, float]:
         candidates = self._candidates(*_outward(self._intervals(x), side))
         run = np.argmax(candidates[0] == self._select(candidates.copy()))
         return self.families[self._contenders.folds[run]], float(self._contenders.scores[run])

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Mask
-from ..design import Design
-from ..parallel import map_tasks
-from ..protocols import Family, Mean, Method, Recipe, Runs
+from uqbands.data.design import Design
+from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.parallel import map_tasks
+from uqbands.protocols import Mean, Method, Model, Recipe, Runs
+
 from .band import Band, OutputBand
 from .plans import Plan
 
@@ -23,7 +24,7 @@ class _Fit:
     runs: Runs
     train: Mask
 
-    def run(self) -> tuple[Family, Array]:
+    def run(self) -> tuple[Model, Array]:
         family = self.method.fit(self.runs.subset(self.train), self.mean, self.level, self.seed)
         if self.train.all():
             return family, np.empty((2, 0))

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Indices
-from ..design import Design
-from ..options import check_count, check_probability
-from ..protocols import Recipe
-from ..storable import storable
+from uqbands.data.design import Design
+from uqbands.data.options import check_count, check_probability
+from uqbands.numerics.arrays import Indices
+from uqbands.protocols import Recipe
+from uqbands.storable import storable
+
 from .promise import Promise
 
 TRAINS_ONLY = -1

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Protocol
 
-from ..arrays import Array
-from ..options import check_choice, check_count, check_probability
-from ..storable import storable
+from uqbands.data.options import check_choice, check_count, check_probability
+from uqbands.numerics.arrays import Array
+from uqbands.storable import storable
+
 from .ranks import exact, fewest_scores
 
 LOWER, UPPER = 0, 1

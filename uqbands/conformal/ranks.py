@@ -6,7 +6,7 @@ from math import ceil, log
 import numpy as np
 from scipy.special import bdtr
 
-from ..arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices
 
 
 def exact(probability: float) -> Fraction:

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ..arrays import Array, Indices, Mask, cached_rows, evenly_spaced, in_blocks
-from ..kernels import matern52, pivoted_cholesky
-from ..storable import storable
+from uqbands.numerics.arrays import Array, Indices, Mask, cached_rows, evenly_spaced, in_blocks
+from uqbands.numerics.kernels import matern52, pivoted_cholesky
+from uqbands.storable import storable
 
 EXACT_RUNS = 3000  # past it, landmarks come from a subsample and no n×n matrix is formed
 

@@ -7,19 +7,20 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array, Indices
-from ..baselines import ConstantFamily
-from ..gp.average import Average
-from ..gp.process import PLAIN, GaussianProcess
-from ..kernels import lengthscale_vector
-from ..metrics.dependence import influence
-from ..options import check_choice, check_size
-from ..protocols import Facts, Family, Intervals, Mean, Method, Runs
-from ..scaling import InputScaling, snapped
-from ..storable import storable
+from uqbands.baselines.scaled import ConstantModel
+from uqbands.data.options import check_choice, check_size
+from uqbands.means.gp.average import Average
+from uqbands.means.gp.process import PLAIN, GaussianProcess
+from uqbands.metrics.dependence import influence
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.kernels import lengthscale_vector
+from uqbands.numerics.scaling import InputScaling, snapped
+from uqbands.protocols import Facts, Intervals, Mean, Method, Model, Runs
+from uqbands.storable import storable
+
 from .features import Expansion, Features
-from .problem import Problem
 from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, run_solver
+from .solvers.problem import Problem
 from .tuning import LENGTHSCALES, Search, Tuner, ridge_norm, with_floor
 
 EXACT_ROWS = 1500  # past it, features are low-rank and tuning sees a subsample of this size
@@ -32,7 +33,7 @@ TOLERANCE = 1e-4
 
 @storable("joint-ksos")
 @dataclass(frozen=True, eq=False)
-class JointFamily:
+class JointModel:
     """`mean` and `band` are in units of `unit`, the typical leave-one-out error of the preliminary `process`."""
 
     process: Average
@@ -162,10 +163,10 @@ class KSoS(Method):
     def fewest_runs(self, mean: Mean) -> int:
         return 5
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Family:
+    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Model:
         process = mean.fit(runs, seed)
         if not isinstance(process, Average):
-            return ConstantFamily(process)
+            return ConstantModel(process)
         data = _Scaled.of(runs, process, seed)
         shapes, scales = self._band_candidates(data, runs.x.shape[1])
         problem, search, band_rates = self._mean_problem(data, slice(None), MEAN_RANK), None, shapes[0]
@@ -199,7 +200,7 @@ class KSoS(Method):
             gap if gap <= TOLERANCE else f"{gap:.2g}, above the tolerance; the calibration still holds"
         )
         assert problem.mean is not None
-        return JointFamily(
+        return JointModel(
             process=process,
             scaling=data.scaling,
             mean_rates=data.mean_rates,

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
-from ..options import check_probability, check_size
-from ..protocols import Facts, FittedMean, Intervals, Mean, Method, Runs, coordinates
-from ..storable import storable
+from uqbands.data.options import check_probability, check_size
+from uqbands.numerics.arrays import Array
+from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Runs, coordinates
+from uqbands.storable import storable
+
 from .widths import Widths, WidthSearch
 
 
 @storable("residual-ksos")
 @dataclass(frozen=True, eq=False)
-class ResidualFamily:
+class ResidualModel:
     mean: FittedMean
     unit: float
     widths: Widths
@@ -65,15 +66,15 @@ class ResidualKSoS(Method):
         if self.asymmetry not in (None, 0, 1):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualFamily:
-        def round_mean(fitted: FittedMean) -> tuple[ResidualFamily, Array]:
+    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
+        def round_mean(fitted: FittedMean) -> tuple[ResidualModel, Array]:
             held_out = mean.held_out(fitted, runs, seed)
             residuals, z = (runs.y - held_out.mean) / held_out.deviation, coordinates(runs.x, held_out)
             unit = float(np.quantile(np.abs(residuals), 1 - self.outside) or np.abs(residuals).max() or 1.0)
             order = runs.shuffled_groups(seed)
             search = WidthSearch(z, residuals / unit, held_out.deviation, order, level, self.b, self.outside)
             widths = search.run(self.lengthscale, self.floor, self.asymmetry)
-            return ResidualFamily(fitted, unit, widths), (widths(z) ** 2).mean(axis=0)
+            return ResidualModel(fitted, unit, widths), (widths(z) ** 2).mean(axis=0)
 
         family, noise = round_mean(mean.fit(runs, seed))
         better = None if family.widths.roots is None else mean.reweighted(family.mean, runs, noise, seed)

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array
-from ..kernels import lengthscale_vector
-from ..options import check_choice, check_count, check_size
-from ..parallel import one_blas_thread
-from ..table import as_table
-from .agd import solve_agd
+from uqbands.data.options import check_choice, check_count, check_size
+from uqbands.data.table import as_table
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.kernels import lengthscale_vector
+from uqbands.numerics.parallel import one_blas_thread
+
 from .features import Expansion, Features
-from .newton import solve_newton
-from .problem import Outcome, Problem
-from .sdp import solve_sdp
+from .solvers.agd import solve_agd
+from .solvers.newton import solve_newton
+from .solvers.problem import Outcome, Problem
+from .solvers.sdp import solve_sdp
 
 MOST_RUNS = {"newton": 10_000, "agd": 5000, "sdp": 200}  # with exact features
 MOST_RANK = 2000

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Indices, Mask
-from ..metrics import hsic, hsic_p_value
-from ..parallel import map_tasks
-from ..storable import storable
+from uqbands.metrics import hsic, hsic_p_value
+from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.parallel import map_tasks
+from uqbands.storable import storable
+
 from .features import Features
-from .newton import solve_newton
-from .problem import Dual, Problem
+from .solvers.newton import solve_newton
+from .solvers.problem import Dual, Problem
 
 LENGTHSCALES = tuple(8 / 1.6**step for step in range(9))  # long to short; the rates that they divide have unit norm
 FOLDS = 5

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Indices, clamp
-from ..metrics import interval_score
-from ..metrics.dependence import influence
-from ..parallel import map_tasks
-from ..scaling import snapped
-from ..storable import storable
+from uqbands.metrics import interval_score
+from uqbands.metrics.dependence import influence
+from uqbands.numerics.arrays import Array, Indices, clamp
+from uqbands.numerics.parallel import map_tasks
+from uqbands.numerics.scaling import snapped
+from uqbands.storable import storable
+
 from .features import Expansion, Features
-from .newton import solve_newton
-from .problem import Problem
 from .solution import compressed
+from .solvers.newton import solve_newton
+from .solvers.problem import Problem
 
 LENGTHSCALES = (8.0, 4.0, 2.0, 1.0, 0.5)  # long to short, on standardised coordinates
 FLOORS = (0.03, 0.1, 0.3, 1.0)

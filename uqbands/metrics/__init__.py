@@ -1,4 +1,4 @@
-"""Figures of merit for bands and quantiles, on plain arrays."""
+"""OutputMetrics of merit for bands and quantiles, on plain arrays."""
 
 from .dependence import hsic, hsic_p_value
 from .hits import (

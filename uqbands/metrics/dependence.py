@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
-from ..arrays import Array, evenly_spaced
+from uqbands.numerics.arrays import Array, evenly_spaced
+
 from .scores import aligned
 
 _MOST_PAIRS = 3000  # the statistic is quadratic; past this many, evenly spaced pairs stand for all

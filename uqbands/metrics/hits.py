@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from ..arrays import Array, Mask
-from ..design import group_equal_rows
-from ..options import check_probability
-from ..scaling import InputScaling
-from ..table import as_table
+from uqbands.data.design import group_equal_rows
+from uqbands.data.options import check_probability
+from uqbands.data.table import as_table
+from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.scaling import InputScaling
+
 from .scores import aligned
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array
-from ..options import check_probability
+from uqbands.data.options import check_probability
+from uqbands.numerics.arrays import Array
 
 ECE_LEVELS = np.arange(1, 100) / 100
 

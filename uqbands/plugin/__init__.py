@@ -1,0 +1,1 @@
+"""The OpenTURNS face: algorithms, results, functions and adapters."""

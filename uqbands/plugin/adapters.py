@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from ..arrays import Array, in_blocks
-from ..design import Design
-from ..gp.process import GaussianProcess
-from ..means import PROBES, FixedMean, Learner, Surrogate
-from ..protocols import Mean
-from ..table import Names
+from uqbands.data.design import Design
+from uqbands.data.table import Names
+from uqbands.means.gp.process import GaussianProcess
+from uqbands.means.user import PROBES, FixedMean, Learner, Surrogate
+from uqbands.numerics.arrays import Array, in_blocks
+from uqbands.protocols import Mean
+
 from .samples import order_of, seeded, to_sample
 
 _MATERN = {0.5: "matern12", 1.5: "matern32", 2.5: "matern52"}

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..conformal.calibrate import calibrate
-from ..conformal.plans import TRAINS_ONLY, CVPlus, Plan, Split, checked, make_plan
-from ..conformal.promise import Promise
-from ..design import Design, refuse_seen
-from ..gp.process import GaussianProcess
-from ..ksos.residual import ResidualKSoS
-from ..options import check_count
-from ..parallel import check_jobs, workers
-from ..protocols import Method, Recipe
-from ..table import as_table
+from uqbands.conformal.calibrate import calibrate
+from uqbands.conformal.plans import TRAINS_ONLY, CVPlus, Plan, Split, checked, make_plan
+from uqbands.conformal.promise import Promise
+from uqbands.data.design import Design, refuse_seen
+from uqbands.data.options import check_count
+from uqbands.data.table import as_table
+from uqbands.ksos.residual import ResidualKSoS
+from uqbands.means.gp.process import GaussianProcess
+from uqbands.numerics.parallel import check_jobs, workers
+from uqbands.protocols import Method, Recipe
+
 from .adapters import means_of
 from .result import BandResult
 from .service import ServiceRatio

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from ..conformal.plans import TRAINS_ONLY, Split
-from ..design import paired_tables
+from uqbands.conformal.plans import TRAINS_ONLY, Split
+from uqbands.data.design import paired_tables
+
 from .algorithm import BandAlgorithm
 from .result import BandResult
 from .samples import to_sample

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from .. import derivatives
-from ..arrays import Array
-from ..conformal.band import Band
-from ..conformal.bounds import Curve
-from ..conformal.promise import LOWER, Promise
-from ..parallel import one_blas_thread
-from ..table import Table
+from uqbands.conformal.band import Band
+from uqbands.conformal.bounds import Curve
+from uqbands.conformal.promise import LOWER, Promise
+from uqbands.data.table import Table
+from uqbands.numerics import derivatives
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.parallel import one_blas_thread
 
 
 def bound_names(band: Band, side: int) -> list[str]:

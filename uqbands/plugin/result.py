@@ -7,22 +7,25 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from ..arrays import Array, Mask
-from ..conformal.band import Band
-from ..conformal.guarantee import Guarantee, guarantee_of
-from ..conformal.promise import LOWER, SIDES, UPPER, Promise
-from ..files.atomic import PathLike
-from ..ksos.tuning import Search
-from ..options import check_probability
-from ..parallel import one_blas_thread
-from ..protocols import Facts
-from ..table import Table
-from . import graphs, proposals, reliability
+from uqbands.conformal.band import Band
+from uqbands.conformal.guarantee import Guarantee, guarantee_of
+from uqbands.conformal.promise import LOWER, SIDES, UPPER, Promise
+from uqbands.data.options import check_probability
+from uqbands.data.table import Table
+from uqbands.ksos.tuning import Search
+from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.protocols import Facts
+from uqbands.reporting import graphs
+from uqbands.reporting.summary import html_summary, plain_summary
+from uqbands.storage.atomic import PathLike
+from uqbands.studies import propagation as reliability
+from uqbands.studies import proposals
+
 from .functions import BandFunction, bound_names
 from .samples import position, to_sample
 from .saving import read_band, write_band
 from .service import ServiceRatio
-from .summary import html_summary, plain_summary
 
 _KEEP: Any = object()
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import openturns as ot
 
-from ..arrays import Array
-from ..table import Names, are_generated, listed
+from uqbands.data.table import Names, are_generated, listed
+from uqbands.numerics.arrays import Array
 
 
 def to_sample(values: Array, names: Sequence[str]) -> ot.Sample:

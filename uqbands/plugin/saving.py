@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__
-from ..conformal.band import Band
-from ..conformal.promise import Promise
-from ..files import archive
-from ..files.archive import CannotOpen
-from ..files.atomic import PathLike
-from ..means import Learner, Surrogate
-from ..parallel import one_blas_thread
+from uqbands import __version__
+from uqbands.conformal.band import Band
+from uqbands.conformal.promise import Promise
+from uqbands.means.user import Learner, Surrogate
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.storage import archive
+from uqbands.storage.archive import CannotOpen
+from uqbands.storage.atomic import PathLike
+
 from .adapters import Trainer, UserModel
 from .samples import input_law
 from .service import ServiceRatio
 
-_METHOD_MODULES = ("baselines", "calipso", "cqr", "ksos")
+_METHOD_MODULES = ("baselines.scaled", "baselines.cqr", "calipso", "ksos")
 
 
 def write_band(path: PathLike, band: Band, promise: Promise) -> None:

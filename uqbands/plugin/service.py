@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import openturns as ot
 
-from ..arrays import Array
-from ..conformal.plans import Plan
-from ..design import Design
-from ..means import PROBES
-from ..storable import External
-from ..table import Names
+from uqbands.conformal.plans import Plan
+from uqbands.data.design import Design
+from uqbands.data.table import Names
+from uqbands.means.user import PROBES
+from uqbands.numerics.arrays import Array
+from uqbands.storable import External
+
 from .samples import draw_points, input_law
 
 _NEGLIGIBLE_MASS = 1e-9

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from ..files.atomic import PathLike
-from ..parallel import check_jobs, workers
-from . import validation_graphs as drawing
-from .evidence import Evidence, calibration_like
-from .figures import Figures
-from .graphs import grid
-from .record import validation_record
+from uqbands.numerics.parallel import check_jobs, workers
+from uqbands.reporting import validation_graphs as drawing
+from uqbands.reporting.graphs import grid
+from uqbands.reporting.record import validation_record
+from uqbands.storage.atomic import PathLike
+from uqbands.validation.held_out import HeldOut, calibration_like
+from uqbands.validation.output_metrics import OutputMetrics
+from uqbands.validation.verdict import STATUSES, Verdict, judge
+
 from .result import BandResult
 from .samples import position, to_sample
-from .verdict import STATUSES, Verdict, judge
 
 
 class BandValidation:
@@ -57,20 +58,20 @@ class BandValidation:
         self._band, self._promise, self._guarantee = result._band, result._at(level), result.getGuarantee(level)
         design = self._band.design
         if X is not None:
-            self._evidence = Evidence.from_test_runs(self._band, self._promise, X, Y, drop_failed)
+            self._evidence = HeldOut.from_test_runs(self._band, self._promise, X, Y, drop_failed)
         else:
             calibration = calibration_like(self._band, self._promise)
             with workers(n_jobs, progress):
-                self._evidence = Evidence.from_outer_folds(design, self._band.recipe, self._promise, calibration)
-        self._figures = [Figures(self._evidence, self._promise, output) for output in range(design.y.shape[1])]
+                self._evidence = HeldOut.from_outer_folds(design, self._band.recipe, self._promise, calibration)
+        self._figures = [OutputMetrics(self._evidence, self._promise, output) for output in range(design.y.shape[1])]
 
     def __repr__(self) -> str:
         return repr(self.getVerdict())
 
-    def _each(self, figure: Callable[[Figures], float]) -> ot.Point:
+    def _each(self, figure: Callable[[OutputMetrics], float]) -> ot.Point:
         return ot.Point([figure(figures) for figures in self._figures])
 
-    def _of(self, output: int | str) -> tuple[Figures, str]:
+    def _of(self, output: int | str) -> tuple[OutputMetrics, str]:
         place = position(output, self._band.design.output_names)
         return self._figures[place], self._band.design.output_names[place]
 
@@ -99,7 +100,7 @@ class BandValidation:
 
     def computeCoverage(self) -> ot.Point:
         """Return the share of the runs inside the band. Runs with equal inputs weigh as one."""
-        return self._each(Figures.coverage)
+        return self._each(OutputMetrics.coverage)
 
     def computeSimultaneousCoverage(self) -> float:
         """Return the share of the runs inside the band on every output."""
@@ -112,27 +113,27 @@ class BandValidation:
 
     def computeQ2(self) -> ot.Point:
         """Return the share of the output's variance that the mean predicts."""
-        return self._each(Figures.q2)
+        return self._each(OutputMetrics.q2)
 
     def computeMeanWidth(self) -> ot.Point:
         """Return the mean width; for a one-sided band, from the mean to the bound."""
-        return self._each(Figures.width)
+        return self._each(OutputMetrics.width)
 
     def computeIntervalScore(self) -> ot.Point:
         """Return the mean width plus ``2/(1 − level)`` times the mean miss. Lower is better."""
-        return self._each(Figures.interval_score)
+        return self._each(OutputMetrics.interval_score)
 
     def computeECE(self) -> ot.Point:
         """Return the expected calibration error of the conformalised quantiles 0.01 to 0.99."""
-        return self._each(Figures.ece)
+        return self._each(OutputMetrics.ece)
 
     def computeWorstSetCoverage(self) -> ot.Point:
         """Return the lowest coverage among ten neighbourhoods, each a tenth of the runs."""
-        return self._each(Figures.worst_set_coverage)
+        return self._each(OutputMetrics.worst_set_coverage)
 
     def computeHSIC(self) -> ot.Point:
         """Return how much the errors depend on the width, from 0 to 1. An adaptive band scores higher."""
-        return self._each(Figures.hsic)
+        return self._each(OutputMetrics.hsic)
 
     def computeCoverageAlongInput(self, column: int | str, output: int | str = 0) -> ot.Sample:
         """Return the coverage, with its 95% interval, in bins of one input."""
@@ -195,13 +196,13 @@ class BandValidation:
 
     def writeFigures(self, path: PathLike) -> None:
         """Write `getFigures` as JSON."""
-        from .report import write_json
+        from uqbands.reporting.report import write_json
 
         write_json(path, self.getFigures())
 
     def writeReport(self, path: PathLike, title: str | None = None) -> None:
         """Write one self-contained HTML page, which opens with the verdict and the guarantee."""
-        from .report import write_report
+        from uqbands.reporting.report import write_report
 
         write_report(path, self.getFigures(), self._figures, title)
 

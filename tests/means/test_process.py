@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import numpy as np
+import openturns as ot
+import pytest
+from scipy.optimize import approx_fprime
+
+import uqbands
+from tests.helpers import fit, noisy, runs_of, smooth
+from uqbands.means.gp import posterior
+from uqbands.means.gp.covariance import Covariance, Structure
+from uqbands.means.gp.likelihood import negative_log_likelihood, priors
+from uqbands.means.gp.observations import Observations
+from uqbands.means.gp.process import PLAIN
+from uqbands.numerics.warps import Bend, Warp
+from uqbands.protocols import Runs
+
+SCALES = [0.4, 0.9]
+MODELS = {
+    "gaussian": ot.SquaredExponential(SCALES, [1.0]),
+    "matern52": ot.MaternModel(SCALES, [1.0], 2.5),
+    "matern32": ot.MaternModel(SCALES, [1.0], 1.5),
+    "matern12": ot.ExponentialModel(SCALES, [1.0]),
+}
+STRUCTURES = [
+    Structure("matern52"),
+    Structure("matern12", ridges=1, linear=True, warps_output=True),
+    Structure("matern32", additive=True, bends_inputs=True, active=(0, 2)),
+    Structure("gaussian", product=True, linear=True, bends_inputs=True, warps_output=True, active=(0, 1, 2)),
+]
+
+
+@pytest.mark.parametrize("kernel", MODELS)
+def test_agrees_with_openturns_at_fixed_hyperparameters(kernel):
+    (x, y), (new, _) = noisy(40), noisy(20, seed=1)
+    fitter = ot.GaussianProcessFitter(x, y[:, None], MODELS[kernel], ot.ConstantBasisFactory(2).build())
+    fitter.setOptimizeParameters(False)
+    fitter.setNoise([0.05] * len(x))
+    fitter.run()
+    regression = ot.GaussianProcessRegression(fitter.getResult())
+    regression.run()
+    theirs = regression.getResult()
+    variance = np.ravel(ot.GaussianProcessConditionalCovariance(theirs).getConditionalMarginalVariance(new))
+
+    ours = replace(PLAIN, kernel=kernel, lengthscales=SCALES, noise=0.05).fit(runs_of(x, y), 0)
+    mean, deviation = ours.with_deviation(new)
+    tolerance = 3e-4 if kernel == "matern12" else 1e-5  # its tip is rounded
+    np.testing.assert_allclose(mean, np.ravel(theirs.getMetaModel()(new)), atol=tolerance)
+    np.testing.assert_allclose(0.05 * (deviation / ours.noise_deviation) ** 2, variance + 0.05, atol=tolerance)
+
+
+@pytest.mark.parametrize("structure", STRUCTURES, ids=str)
+def test_likelihood_gradient_matches_differences(structure):
+    generator = np.random.default_rng(0)
+    x, groups = generator.uniform(size=(15, 3)), np.r_[0:15, 0:5]
+    data = Observations.of(Runs(x[groups], np.exp(x[groups].sum(axis=1)) + generator.normal(size=20), groups))
+    data = replace(data, precisions=generator.uniform(0.5, 2, 20))
+    values = {name: 0.4 * generator.normal(size=prior.size) for name, prior in priors(structure, 3).items()}
+    gradient = negative_log_likelihood(Covariance(structure, values), data)[1]
+    for name, block in values.items():
+
+        def loss(trial, name=name):
+            return negative_log_likelihood(Covariance(structure, values | {name: trial}), data)[0]
+
+        np.testing.assert_allclose(gradient[name], approx_fprime(block, loss, 1e-5), atol=2e-3, err_msg=name)
+
+
+def test_leave_one_out_leaves_whole_groups_out_as_refitting_does():
+    x, y = noisy(30)
+    groups = np.r_[0:24, 0:6]
+    runs, process = Runs(x[groups], y, groups), replace(PLAIN, lengthscales=SCALES, noise=0.1)
+    fitted = process.fit(runs, 0)
+    mean, deviation = process.held_out(fitted, runs, 0)
+    for group in (0, 3, 20):
+        without = process.fit(runs.subset(groups != group), 0)
+        expected = without.with_deviation(x[[group]])
+        assert mean[group] == pytest.approx(expected.mean[0], abs=1e-5)
+        assert deviation[group] / fitted.noise_deviation == pytest.approx(
+            expected.deviation[0] / without.noise_deviation, 1e-5
+        )
+
+
+def test_estimates_the_noise_and_finds_the_inert_input():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(size=(200, 2))
+    fitted = PLAIN.fit(runs_of(x, np.sin(6 * x[:, 0]) + 0.1 * generator.normal(size=200)), 0)
+    assert fitted.noise_deviation == pytest.approx(0.1, rel=0.15)
+    assert fitted.lengthscales()[1] > 10 * fitted.lengthscales()[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "word"),
+    [
+        (lambda x: (0.3 + x[:, 0]) ** 3 * (0.5 + x[:, 1]) / (0.2 + x[:, 2]), "warped"),
+        (lambda x: np.abs(x[:, 0] + x[:, 1] - x[:, 2] - 0.5), "oblique"),
+        (lambda x: np.sin(9 * x).sum(axis=1), "additive|ANOVA"),
+    ],
+)
+def test_the_search_finds_structure_that_the_plain_process_lacks(function, word):
+    x, new = np.random.default_rng(0).uniform(size=(2, 70, 3))
+    chosen, plain = (process.fit(runs_of(x, function(x)), 0) for process in (uqbands.GaussianProcess(), PLAIN))
+    assert np.std(chosen.predict(new) - function(new)) < 0.4 * np.std(plain.predict(new) - function(new))
+    assert any(option in chosen.describe()["kernels"] for option in word.split("|"))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"kernel": "matern52", "trend": "constant", "warp": False}, "matern52 (100%)"),
+        ({"kernel": "gaussian", "trend": "linear", "warp": "output"}, "gaussian, linear trend, warped output (100%)"),
+        (
+            {"kernel": "matern32", "trend": "constant", "warp": False, "form": "anova"},
+            "matern32, as an ANOVA product (100%)",
+        ),
+        ({"kernel": MODELS["matern32"], "trend": "constant", "warp": "inputs"}, "matern32, warped inputs (100%)"),
+    ],
+)
+def test_each_choice_can_be_fixed(options, expected):
+    result = fit(*smooth(30), mean=uqbands.GaussianProcess(**options), calibration=uqbands.Split())
+    assert result.getChoices()["kernels"] == expected
+
+
+def test_inactive_scales_of_a_covariance_model_are_kept():
+    model = ot.MaternModel(SCALES, [1.0], 2.5)
+    model.setActiveParameter([])
+    result = fit(*smooth(30), mean=uqbands.GaussianProcess(kernel=model), calibration=uqbands.Split())
+    assert result.getChoices()["lengthscales"] == pytest.approx(SCALES)
+
+
+@pytest.mark.parametrize("model", [ot.AbsoluteExponential([1.0, 1.0]), ot.MaternModel([1.0, 1.0], [1.0], 2.0)])
+def test_other_covariance_models_are_refused(model):
+    with pytest.raises(ValueError, match="SquaredExponential"):
+        uqbands.BandAlgorithm(*smooth(30), mean=uqbands.GaussianProcess(kernel=model))
+
+
+def test_the_sparse_process_is_close_to_the_exact_one(monkeypatch):
+    runs, new = runs_of(*noisy(400)), noisy(50, seed=1)[0]
+    exact = PLAIN.fit(runs, 0)
+    monkeypatch.setattr(posterior, "EXACT_GROUPS", 200)
+    monkeypatch.setattr(posterior, "INDUCING_POINTS", 80)
+    sparse = PLAIN.fit(runs, 0)
+    assert sparse.describe()["inducing points"] <= 80
+    np.testing.assert_allclose(sparse.with_deviation(new), exact.with_deviation(new), atol=0.01)
+    np.testing.assert_allclose(sparse.left_out, exact.left_out, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_warps_are_increasing_bijections_of_the_whole_line(seed):
+    generator = np.random.default_rng(seed)
+    warp, y = Warp(generator.uniform(-0.99, 0.99), generator.uniform(-1, 2)), np.sinh(np.linspace(-12, 12, 401))
+    assert (np.diff(warp.forward(y)) > 0).all()
+    assert (np.diff(Bend(np.array([warp.curvature]))(y[:, None])[:, 0]) > 0).all()
+    np.testing.assert_allclose(warp.inverse(warp.forward(y)), y, rtol=1e-8, atol=1e-10)

@@ -1,0 +1,1 @@
+"""The classic methods that the others are compared with."""

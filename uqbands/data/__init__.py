@@ -1,0 +1,1 @@
+"""The user's tables, and the checked description of their runs."""

@@ -1,0 +1,129 @@
+"""The one place where users' Samples, arrays and DataFrames become checked, private arrays with names."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices, Mask
+
+Names = tuple[str, ...]
+
+
+def listed(items: Iterable[Any], most: int = 10) -> str:
+    shown = [str(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def are_generated(names: Names) -> bool:
+    """Tell whether OpenTURNS or pandas made these names up: X0, X1, ..., v0, ..., data_0, ... or 0, 1, ..."""
+    return all(re.fullmatch(rf"([xXyYv]|data_)?{place}|", name) for place, name in enumerate(names))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`label` is what messages call it; `lines` number its rows as in the file that it came from, if any."""
+
+    values: Array
+    names: Names | None
+    label: str
+    lines: Indices | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def row_numbers(self) -> Indices:
+        return np.arange(len(self)) if self.lines is None else self.lines
+
+    def name_rows(self, rows: Mask) -> str:
+        numbers = self.row_numbers()[rows]
+        word = ("row" if self.lines is None else "line") + ("s" if len(numbers) > 1 else "")
+        return f"{word} {listed(numbers)}" + (" (counted from 0)" if self.lines is None else "")
+
+    def rows(self, kept: Mask | Indices) -> Self:
+        return replace(self, values=self.values[kept], lines=None if self.lines is None else self.lines[kept])
+
+    def failed(self) -> Mask:
+        return np.logical_not(np.isfinite(self.values).all(axis=1))
+
+    def finite(self, remedy: str = "") -> Self:
+        if np.isfinite(self.values).all():
+            return self
+        where, columns = self.name_rows(self.failed()), np.flatnonzero(~np.isfinite(self.values).all(axis=0))
+        where += f", under {listed(repr(self.names[column]) for column in columns)}" if self.names else ""
+        raise ValueError(f"{self.label} has missing, NaN or infinite values in {where}{remedy}")
+
+    def select(self, names: Names) -> Self:
+        present = self.names or ()
+        if missing := [name for name in names if name not in present]:
+            raise ValueError(f"{self.label} has no column {listed(map(repr, missing))}; it has {listed(present, 30)}")
+        if repeated := [name for name in names if present.count(name) > 1]:
+            raise ValueError(f"{self.label} has several columns named {listed(map(repr, repeated))}")
+        if names == present:
+            return self
+        return replace(self, values=self.values[:, [present.index(name) for name in names]], names=names)
+
+    def matched(self, names: Names | None, count: int) -> Self:
+        """Return the columns that a model expects: by name where both sides have names, or else by position."""
+        if names and self.names:
+            named = not (are_generated(names) or are_generated(self.names))
+            if named or set(names) <= set(self.names):
+                return self.select(names)
+        if self.values.shape[1] != count:
+            expected = f"{count} ({listed(names, 30)})" if names else count
+            raise ValueError(f"{self.label} has {self.values.shape[1]} column(s), but must have {expected}")
+        return self
+
+    def names_or(self, prefix: str) -> Names:
+        given = self.names or ("",) * self.values.shape[1]
+        names = tuple(name or f"{prefix}{place}" for place, name in enumerate(given))
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"{self.label} has several columns named {listed(map(repr, repeated))}: rename them")
+        return names
+
+
+def as_table(data: Any, label: str, point_size: int = 1, copy: bool = True) -> Table:
+    """Read a 2-d table of numbers. A 1-d one is a column or, if it has `point_size` > 1 values, a single point."""
+    if isinstance(data, Table):
+        return data
+    names = _names_of(data)
+    try:
+        raw = np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{label} must be a table whose rows all have the same length") from error
+    if raw.ndim == 1 and len(raw) == point_size > 1:
+        raw, names = raw[None, :], tuple(map(str, data.index)) if hasattr(data, "iloc") else None
+    elif raw.ndim == 1:
+        raw = raw[:, None]
+    if raw.ndim != 2:
+        found = f"{raw.ndim} dimensions" if raw.ndim else f"a {type(data).__name__}"
+        raise ValueError(f"{label} must be a table with one row a point (ot.Sample, array or DataFrame); got {found}")
+    if raw.dtype.kind in "cmM":
+        raise ValueError(f"{label} must hold real numbers; got {raw.dtype}")
+    if hasattr(data, "isna") and raw.dtype == object:
+        raw = np.where(np.asarray(data.isna()).reshape(raw.shape), np.nan, raw)
+    try:
+        return Table(raw.astype(float, order="C", copy=copy), names, label)
+    except (TypeError, ValueError) as error:
+        row, column = next(place for place, cell in np.ndenumerate(raw) if not _is_number(cell))
+        where = f"row {row}, column {names[column]!r}" if names else f"row {row}, column {column}"
+        raise ValueError(f"{label} must hold numbers, but has the text '{raw[row, column]}' in {where}") from error
+
+
+def _names_of(data: Any) -> Names | None:
+    if hasattr(data, "getDescription"):
+        return tuple(data.getDescription()) or None
+    if hasattr(data, "columns"):
+        return tuple(map(str, data.columns)) if list(data.columns) != list(range(len(data.columns))) else None
+    return (data.name,) if isinstance(getattr(data, "name", None), str) else None
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        np.array([cell], object).astype(float)
+    except (TypeError, ValueError):
+        return False
+    return True

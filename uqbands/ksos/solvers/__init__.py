@@ -1,0 +1,1 @@
+"""The kSoS problem and its three solvers."""

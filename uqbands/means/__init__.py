@@ -1,0 +1,1 @@
+"""The means that a band is built around."""

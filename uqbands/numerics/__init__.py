@@ -1,0 +1,1 @@
+"""Arrays, kernels, scaling, warps and threads."""

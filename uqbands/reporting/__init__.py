@@ -1,0 +1,1 @@
+"""Graphs, summaries and the HTML report."""

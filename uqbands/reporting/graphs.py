@@ -1,0 +1,122 @@
+"""A band and its search as OpenTURNS graphs, and the pieces that all graphs are made of."""
+
+from collections.abc import Sequence
+from math import ceil
+
+import numpy as np
+import openturns as ot
+
+from uqbands.conformal.band import Band
+from uqbands.conformal.guarantee import percent
+from uqbands.conformal.promise import Promise
+from uqbands.ksos.tuning import Search
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.scaling import varies
+
+BLUE, PALE, RED, GREY = "#1f5fa8", "#c5daf0", "#c0392b", "#555555"
+_MOST_POINTS = 2000
+_COLUMNS = 3
+
+
+def graph(title: str, x_title: str, y_title: str, *drawables: ot.Drawable | None) -> ot.Graph:
+    made = ot.Graph(title, x_title, y_title)
+    for drawable in drawables:
+        if drawable is not None:
+            made.add(drawable)
+    if any(made.getLegends()):
+        made.setLegendPosition("best")
+    return made
+
+
+def _finite_pairs(x: Sequence[float] | Array, y: Sequence[float] | Array) -> Array:
+    pairs = np.column_stack([x, y]).astype(float)
+    return pairs[np.isfinite(pairs).all(axis=1)]
+
+
+def curve(
+    x: Sequence[float] | Array, y: Sequence[float] | Array, colour: str = BLUE, legend: str = "", style: str = "solid"
+) -> ot.Curve | None:
+    if not len(pairs := _finite_pairs(x, y)):
+        return None
+    line = ot.Curve(ot.Sample(pairs))
+    line.setColor(colour)
+    line.setLineStyle(style)
+    line.setLineWidth(1.6)
+    line.setLegend(legend)
+    return line
+
+
+def cloud(
+    x: Sequence[float] | Array, y: Sequence[float] | Array, colour: str = BLUE, legend: str = "", style: str = "bullet"
+) -> ot.Cloud | None:
+    if not len(pairs := _finite_pairs(x, y)):
+        return None
+    points = ot.Cloud(ot.Sample(np.ascontiguousarray(pairs[:: ceil(len(pairs) / _MOST_POINTS)])))
+    points.setColor(colour)
+    points.setPointStyle(style)
+    points.setLegend(legend)
+    return points
+
+
+def ribbon(x: Array, lower: Array, upper: Array, legend: str) -> ot.Drawable:
+    area = ot.Polygon.FillBetween(x.tolist(), lower.tolist(), upper.tolist())
+    area.setColor(PALE)
+    area.setEdgeColor(PALE)
+    area.setLegend(legend)
+    return area
+
+
+def grid(graphs: Sequence[ot.Graph], title: str = "", columns: int = _COLUMNS) -> ot.Graph | ot.GridLayout:
+    if len(graphs) == 1:
+        graphs[0].setTitle(title or graphs[0].getTitle())
+        return graphs[0]
+    columns = min(columns if len(graphs) != 4 else 2, len(graphs))
+    layout = ot.GridLayout(ceil(len(graphs) / columns), columns)
+    for place, one in enumerate(graphs):
+        if place:
+            one.setLegendPosition("")
+        layout.setGraph(*divmod(place, columns), one)
+    layout.setTitle(title)
+    return layout
+
+
+def band_graph(band: Band, promise: Promise, outputs: Sequence[int], point: Array | None) -> ot.Graph | ot.GridLayout:
+    x = band.design.x
+    through, columns = np.median(x, axis=0) if point is None else point, np.flatnonzero(varies(x)).tolist() or [0]
+    cuts = [_cross_cut(band, promise, output, column, through) for output in outputs for column in columns]
+    title = f"Cross-cuts through {'the median run' if point is None else 'the given point'}" if x.shape[1] > 1 else ""
+    return grid(cuts, title, len(columns) if len(outputs) > 1 and len(columns) > 1 else _COLUMNS)
+
+
+def _cross_cut(band: Band, promise: Promise, output: int, column: int, point: Array) -> ot.Graph:
+    design, x = band.design, np.tile(point, (200, 1))
+    x[:, column] = axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), len(x))
+    values = np.array([band.outputs[output].centre.predict(x), *band.evaluate(x, promise, [output])[:, :, 0]])
+    shown = np.append(values[np.isfinite(values)], design.y[:, output] if len(point) == 1 else [])
+    margin = 0.1 * np.ptp(shown)
+    mean, lower, upper = values.clip(shown.min() - margin, shown.max() + margin)  # an infinite bound runs off the plot
+    runs = cloud(design.x[:, 0], design.y[:, output], GREY, "runs") if len(point) == 1 else None
+    drawables = ribbon(axis, lower, upper, f"{percent(promise.level)} band"), curve(axis, mean, legend="mean"), runs
+    return graph("", design.input_names[column], design.output_names[output], *drawables)
+
+
+def search_graph(search: Search, criterion: str) -> ot.Graph:
+    values = search.hsic if criterion == "hsic" else search.width
+    scales = np.log10(search.lengthscale)
+    paths = list(dict.fromkeys(zip(search.b.tolist(), search.per_input.tolist(), strict=True)))
+    drawables = []
+    for (b, per_input), colour in zip(paths, ot.Drawable.BuildDefaultPalette(len(paths)), strict=True):
+        rows = (search.b == b) & (search.per_input == per_input)
+        legend, style = (f"b = {b:g}, per input", "dashed") if per_input else (f"b = {b:g}", "solid")
+        drawables.append(curve(scales[rows], values[rows], colour, legend, style))
+    best = slice(search.chosen, search.chosen + 1)
+    mark = cloud(
+        scales[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle"
+    )
+    return graph(
+        "Search for the band",
+        "log10 of the lengthscale of f",
+        "HSIC" if criterion == "hsic" else "mean width",
+        *drawables,
+        mark,
+    )

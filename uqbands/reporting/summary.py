@@ -1,0 +1,52 @@
+"""What a result says about itself."""
+
+from html import escape
+from typing import Any
+
+from uqbands.conformal.band import Band
+from uqbands.conformal.guarantee import Guarantee
+from uqbands.data.table import listed
+from uqbands.protocols import Facts
+
+_MOST_OUTPUTS = 6
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return listed(map(as_text, value), 25)
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def overview(band: Band) -> Facts:
+    design, folds = band.design, band.plan.fold_count
+    return {
+        "method": type(band.recipe.method).__name__,
+        "calibration": f"CV+, {folds} folds" if folds > 1 else f"split, {len(band.plan.calibrating):,} runs set aside",
+        "runs": f"{len(design.x):,}",
+        "inputs": listed(design.input_names, 25),
+        "outputs": listed(design.output_names, 25),
+    }
+
+
+def _sections(band: Band) -> list[tuple[str, Facts]]:
+    models = zip(band.design.output_names[:_MOST_OUTPUTS], band.outputs, strict=False)
+    return [
+        ("BandResult", overview(band)),
+        *((f"Model of {name}", output.centre.describe()) for name, output in models),
+    ]
+
+
+def plain_summary(band: Band, guarantee: Guarantee) -> str:
+    lines = []
+    for title, facts in _sections(band):
+        lines += [title, *(f"  {label:<18}{as_text(value)}" for label, value in facts.items())]
+    return "\n".join([*lines, *guarantee.statements])
+
+
+def html_summary(band: Band, guarantee: Guarantee) -> str:
+    rows = []
+    for title, facts in _sections(band):
+        rows.append(f'<tr><th colspan="2" style="text-align:left">{escape(title)}</th></tr>')
+        cells = ((label, escape(as_text(value))) for label, value in facts.items())
+        rows += [f'<tr><td>{label}</td><td style="text-align:left">{text}</td></tr>' for label, text in cells]
+    return f"<table>{''.join(rows)}</table>{guarantee._repr_html_()}"

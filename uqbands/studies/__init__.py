@@ -1,0 +1,1 @@
+"""What a band says of failures, quantiles and the next runs."""

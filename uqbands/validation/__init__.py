@@ -1,0 +1,1 @@
+"""A band against runs that it did not see."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from uqbands.data.options import check_count, check_size
 from uqbands.numerics.arrays import Array, Indices, cached_rows, in_blocks
+from uqbands.numerics.imports import imported
 from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scaling import InputScaling, snapped
 from uqbands.protocols import Facts, Intervals, Mean, Method, Runs
@@ -109,14 +110,12 @@ class CQR(Method):
         return default
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> QuantileModel:
-        from sklearn.ensemble import GradientBoostingRegressor
-
         scaling, centre, scale = InputScaling.standard(runs.x), float(np.median(runs.y)), float(np.ptp(runs.y))
         z = scaling(runs.x) if len(scaling.columns) else np.zeros((len(runs.x), 1))
         y, count = snapped((runs.y - centre) / (scale or 1.0)), len(runs.y)
 
         def boost(quantile: float) -> Trees:
-            model = GradientBoostingRegressor(
+            model = imported("sklearn.ensemble").GradientBoostingRegressor(
                 loss="quantile",
                 alpha=quantile,
                 n_estimators=self.trees,

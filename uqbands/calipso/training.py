@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import ceil
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from .nesting import Nesting
 from .network import forward
 
 SOFTNESS = 0.05  # the soft maximum's temperature, as a share of the mean distance to the edge
+_torch_settings = Lock()  # a second thread would take our limit for the user's own, and restore that
 
 
 class Epoch(NamedTuple):
@@ -28,15 +30,15 @@ class Epoch(NamedTuple):
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
-    """These products are too small to share out, and a seeded run must repeat."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.enable_grad():
+def _training_mode() -> Iterator[None]:
+    """Record gradients whatever the caller set, on one thread: the products are small, and a seed must repeat."""
+    with _torch_settings, torch.inference_mode(False), torch.enable_grad():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
             yield
-    finally:
-        torch.set_num_threads(threads)
+        finally:
+            torch.set_num_threads(threads)
 
 
 def check_device(name: str) -> None:
@@ -103,6 +105,7 @@ class Trainer:
                 optimiser.step()
             yield parameters, outputs()
 
+    @_training_mode()
     def pretrain(self, start: Sequence[Array]) -> list[Array]:
         """Fit one network by least squares, and keep its best epoch on the validation runs."""
         y, best, best_error = self._tensor(self.y), list(start), np.inf
@@ -110,26 +113,25 @@ class Trainer:
         def squared_error(outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
             return (outputs - y[rows]).square().mean()
 
-        with _one_thread():
-            for parameters, outputs in self._descend(start, squared_error, "Pretraining"):
-                if (error := np.mean((outputs[0] - self.y)[self.training :] ** 2)) < best_error:
-                    best, best_error = _arrays(parameters), error
+        for parameters, outputs in self._descend(start, squared_error, "Pretraining"):
+            if (error := np.mean((outputs[0] - self.y)[self.training :] ** 2)) < best_error:
+                best, best_error = _arrays(parameters), error
         return best
 
+    @_training_mode()
     def train(self, start: Sequence[Array], levels: Array, epsilon: float, judge: Callable[[Array], float]) -> Epoch:
         """Return the best epoch by `judge` among those whose ECE is within `epsilon`, or else the lowest ECE's."""
         y, best, held = self._tensor(self.y), None, slice(self.training, None)
         subsets: Any = None
 
-        with _one_thread():
-            epochs = self._descend(start, lambda f, rows: sharpness_loss(f, y[rows], subsets[:, rows]), "Training")
-            for number, (parameters, outputs) in enumerate(epochs):
-                nesting, masks = Nesting.calibrate(outputs[:, : self.training], self.y[: self.training], levels)
-                subsets, quantiles = torch.as_tensor(masks, device=self.device), nesting(outputs[:, held])
-                error = expected_calibration_error(self.y[held], nesting.interpolate(quantiles, ECE_LEVELS))
-                loss = judge(quantiles)
-                if best is None or (max(error, epsilon), loss) < (max(best.error, epsilon), best.loss):
-                    best = Epoch(number, _arrays(parameters), error, loss)
+        epochs = self._descend(start, lambda f, rows: sharpness_loss(f, y[rows], subsets[:, rows]), "Training")
+        for number, (parameters, outputs) in enumerate(epochs):
+            nesting, masks = Nesting.calibrate(outputs[:, : self.training], self.y[: self.training], levels)
+            subsets, quantiles = torch.as_tensor(masks, device=self.device), nesting(outputs[:, held])
+            error = expected_calibration_error(self.y[held], nesting.interpolate(quantiles, ECE_LEVELS))
+            loss = judge(quantiles)
+            if best is None or (max(error, epsilon), loss) < (max(best.error, epsilon), best.loss):
+                best = Epoch(number, _arrays(parameters), error, loss)
         assert best is not None
         return best
 

@@ -1,50 +1,83 @@
 """The user's own surrogate as a mean: already fitted, or a learner to refit in each fold."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Protocol
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import Facts, Mean, Prediction, Runs
 from uqbands.storable import External, storable
 
-PROBES = 50
-_INNER_FOLDS = 5
-_last_call: dict[str, tuple[int, Array, Array]] = {}
+PROBES = 50  # points at which a band file recognises the user's model
+_INNER_FOLDS = 5  # for a learner's out-of-sample residuals; each costs one more fit
+_LEAST_DEVIATION = 1e-3  # of the typical one: a process has none at its own runs, and scores divide by it
+
+
+class UserModel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, x: Array, what: str) -> Array:
+        """Return the "mean" or the "deviation": (points, outputs)."""
+
+    def trained_on(self, x: Array) -> Mask | None: ...
+
+
+class UserLearner(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, output: int, x: Array, y: Array) -> UserModel: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Surrogate(External):
-    """`functions` map points to (points, outputs): the "mean" and, if there is one, the "deviation".
+    """The user's model, with `probes` at which to recognise it. `training` is (output, x, y) if a learner made it."""
 
-    `probes` are points at which to recognise it; `training` is (output, x, y) if a learner made it.
-    """
-
-    name: str
-    functions: dict[str, Callable[[Array], Array]]
+    model: UserModel
     probes: Array
+    has_deviation: bool = False
     training: tuple[int, Array, Array] | None = None
     identity: int = field(default_factory=lambda: uuid4().int)
+    # Every fold and output of a band asks the same model for the same points, in turn.
+    _last_call: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     role: ClassVar[str] = "mean"
 
+    def __post_init__(self) -> None:
+        _surrogates[self.identity] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reunited, ({own.name: getattr(self, own.name) for own in fields(self) if own.init},)
+
     def __call__(self, x: Array, what: str = "mean") -> Array:
-        # Every fold and output of a band asks the same model for the same points, in turn.
-        identity, points, values = _last_call.get(what, (0, x, x))
-        if identity != self.identity or not np.array_equal(points, x):
-            values = np.array(self.functions[what](x.copy()), float).reshape(len(x), -1) if len(x) else np.empty((0, 1))
+        points, values = self._last_call.get(what, (None, x))
+        if points is None or not np.array_equal(points, x):
+            values = self.model(x, what) if len(x) else self.model(self.probes[:1], what)[:0]
             if not np.isfinite(values).all():
                 point = x[np.isfinite(values).all(axis=1).argmin()]
                 raise ValueError(f"the metamodel given as mean= returns NaN or infinity at the point {point.tolist()}")
-            _last_call[what] = self.identity, x.copy(), values
+            self._last_call[what] = x.copy(), values
         return values
 
+    def trained_on(self, x: Array) -> Mask | None:
+        """Mark the points that the model was trained on; None if it cannot tell."""
+        return self.model.trained_on(x)
+
     def evidence(self) -> dict[str, Any]:
-        values = {what: self(self.probes, what) for what in self.functions}
-        return {"name": self.name, "probes": self.probes, "values": values, "training": self.training}
+        values = {what: self(self.probes, what) for what in ("mean", "deviation")[: 1 + self.has_deviation]}
+        return {"name": self.model.name, "probes": self.probes, "values": values, "training": self.training}
+
+
+_surrogates: WeakValueDictionary[int, Surrogate] = WeakValueDictionary()
+
+
+def _reunited(content: dict[str, Any]) -> Surrogate:
+    """Let the folds that come back from workers share one model again, and so one evaluation."""
+    return _surrogates.get(content["identity"]) or Surrogate(**content)
 
 
 @storable("user-mean")
@@ -65,7 +98,8 @@ class UserMean:
         )
 
     def describe(self) -> Facts:
-        return {"mean": f"your {self.surrogate.name}" + (", refitted in each fold" if self.surrogate.training else "")}
+        name = f"your {self.surrogate.model.name}"
+        return {"mean": name if self.surrogate.training is None else f"{name}, refitted in each fold"}
 
 
 @storable("fixed-mean")
@@ -78,13 +112,13 @@ class FixedMean(Mean):
 
     @property
     def has_deviation(self) -> bool:
-        return "deviation" in self.surrogate.functions
+        return self.surrogate.has_deviation
 
     def fit(self, runs: Runs, seed: int) -> UserMean:
         if not self.has_deviation:
             return UserMean(self.surrogate, self.column, 0.0)
         typical = float(self.surrogate(self.surrogate.probes, "deviation")[:, self.column].mean())
-        return UserMean(self.surrogate, self.column, 1e-3 * typical or 1.0)
+        return UserMean(self.surrogate, self.column, _LEAST_DEVIATION * typical or 1.0)
 
     def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
         return fitted.with_deviation(runs.x)
@@ -92,21 +126,18 @@ class FixedMean(Mean):
 
 @dataclass(frozen=True, eq=False)
 class Learner(Mean, External):
-    """`train` takes an output's number, x and y, and returns the function from points to predictions."""
-
-    name: str
-    train: Callable[[int, Array, Array], Callable[[Array], Array]]
+    train: UserLearner
     output: int
 
     role: ClassVar[str] = "learner"
 
     def evidence(self) -> dict[str, Any]:
-        return {"name": self.name, "output": self.output}
+        return {"name": self.train.name, "output": self.output}
 
     def fit(self, runs: Runs, seed: int) -> UserMean:
-        functions = {"mean": self.train(self.output, runs.x.copy(), runs.y.copy())}
+        model = self.train(self.output, runs.x, runs.y)
         probes = np.vstack([runs.x[:PROBES], (runs.x[:PROBES] + runs.x[::-1][:PROBES]) / 2])
-        return UserMean(Surrogate(self.name, functions, probes, (self.output, runs.x, runs.y)), 0, 0.0)
+        return UserMean(Surrogate(model, probes, training=(self.output, runs.x, runs.y)), 0, 0.0)
 
     def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
         folds, means = runs.shuffled_groups(seed) % _INNER_FOLDS, np.empty(len(runs.y))

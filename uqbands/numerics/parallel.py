@@ -1,12 +1,11 @@
 """Independent tasks on joblib's workers, with a progress bar and one BLAS thread each."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
+from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -22,30 +21,31 @@ class _Settings(NamedTuple):
 
 _SERIAL = _Settings(n_jobs=1, progress=False)
 _settings = ContextVar("settings", default=_SERIAL)
-
-
-def _reuse_freed_memory() -> None:
-    """Give glibc the limits that it reaches by itself after one large array, unless Dask has pinned them low.
-
-    Under them it maps each n×n temporary afresh, and page faults take half of a fit.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 64 << 20)
+_limiting = Lock()
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found
 
-    _reuse_freed_memory()
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Keep NumPy's and SciPy's BLAS from fighting for cores, and rounding the same under any `n_jobs`."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's and SciPy's BLAS from fighting for cores, and rounding the same under any `n_jobs`.
+
+    The limit belongs to the process, so one call at a time sets and lifts it. A second would take it for the user's
+    own setting, and restore that.
+    """
+    if all(library.num_threads == 1 for library in _blas().lib_controllers) or not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
 
 
 def check_jobs(n_jobs: Any) -> None:
@@ -83,10 +83,14 @@ def map_tasks(function: Callable[[Item], Result], items: Sequence[Item], label: 
         return [function(item) for item in items]
     import joblib
 
-    pool = joblib.Parallel(n_jobs=settings.n_jobs, return_as="generator", batch_size=1, max_nbytes=None)
+    if joblib.effective_n_jobs(settings.n_jobs) == 1:
+        return [_run_alone(function, item) for item in track(items, label)]
+    # joblib's "multiprocessing" backend can neither send a closure nor report progress. Loky is its successor.
+    backend = None if joblib.parallel.get_active_backend()[0].supports_return_generator else "loky"
+    pool = joblib.Parallel(settings.n_jobs, backend, return_as="generator", batch_size=1, max_nbytes=None)
     return list(track(pool(joblib.delayed(_run_alone)(function, item) for item in items), label, len(items)))
 
 
 def _run_alone(function: Callable[[Item], Result], item: Item) -> Result:
-    with workers(*_SERIAL):
+    with workers(n_jobs=1, progress=False):
         return function(item)

@@ -15,7 +15,8 @@ from uqbands.storage import archive
 from uqbands.storage.archive import CannotOpen
 from uqbands.storage.atomic import PathLike
 
-from .adapters import Trainer, UserModel
+from .adapters.fitted import adapted
+from .adapters.learners import Refitter
 from .samples import input_law
 from .service import ServiceRatio
 
@@ -43,29 +44,27 @@ class _Supplier:
             if role == "service":
                 return self._service(evidence, header["names"][0])
             if self.mean is None:
-                raise ValueError(f"it was built round your {evidence['name']}: give that to uqbands.load as mean=")
+                raise ValueError(f"it was built around your {evidence['name']}: give that to uqbands.load as mean=")
             if role == "learner":
-                return Learner(evidence["name"], self._trainer(header), evidence["output"])
+                return Learner(self._refitter(header), evidence["output"])
             return self._surrogate(evidence, header)
         except ValueError as error:
             raise CannotOpen(f"cannot open {self.path}: {error}") from error
+        except Exception as error:
+            raise CannotOpen(f"cannot open {self.path}: what you gave raised {error!r}") from error
 
-    def _trainer(self, header: dict[str, Any]) -> Trainer:
+    def _refitter(self, header: dict[str, Any]) -> Refitter:
         input_names, output_names = header["names"]
-        return Trainer.of(self.mean, input_names, output_names, header["seed"])
+        return Refitter.of(self.mean, input_names, output_names, header["seed"])
 
     def _surrogate(self, evidence: dict[str, Any], header: dict[str, Any]) -> Surrogate:
         training = evidence["training"]
         if training is None and self.surrogate is not None:
             return self.surrogate
-        if training is None:
-            functions = UserModel.of(self.mean, *header["names"]).functions()
-        else:
-            functions = {"mean": self._trainer(header)(*training)}
-        functions = {what: functions[what] for what in evidence["values"] if what in functions}
-        self.surrogate = Surrogate(evidence["name"], functions, evidence["probes"], training)
+        model = adapted(self.mean, *header["names"]) if training is None else self._refitter(header)(*training)
+        self.surrogate = Surrogate(model, evidence["probes"], "deviation" in evidence["values"], training)
         for what, saved in evidence["values"].items():
-            if what not in functions or not _same(self.surrogate(evidence["probes"], what), saved):
+            if not _same(self.surrogate(evidence["probes"], what), saved):
                 raise ValueError(f"mean= is not the {evidence['name']} that it was calibrated with: its {what} differs")
         return self.surrogate
 

@@ -1,0 +1,219 @@
+"""The user's fitted models, one class a kind. Each takes and gives the design's columns."""
+
+import warnings
+from abc import ABC, abstractmethod
+from copy import deepcopy
+from dataclasses import dataclass, field
+from inspect import signature
+from typing import Any, ClassVar
+
+import numpy as np
+import openturns as ot
+
+from uqbands.data.design import seen_rows
+from uqbands.data.table import Names
+from uqbands.numerics.arrays import Array, Mask, in_blocks
+from uqbands.plugin.samples import order_of
+
+from .settings import Settings
+
+_VARIANCE_ROWS = 1000  # OpenTURNS holds a matrix of points × runs
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter(ABC):
+    """`model` is a private copy. Its columns are the design's `inputs`, and the design's are its `outputs`."""
+
+    model: Any
+    name: str
+    inputs: list[int]
+    outputs: list[int] | slice
+    settings: Settings = field(default_factory=Settings, kw_only=True)
+
+    has_deviation: ClassVar[bool] = False
+
+    def __call__(self, x: Array, what: str) -> Array:
+        """Return the "mean" or the "deviation": (points, outputs)."""
+        with self.settings.applied():
+            values = (self._mean if what == "mean" else self._deviation)(np.ascontiguousarray(x[:, self.inputs]))
+        return np.array(values, float).reshape(len(x), -1)[:, self.outputs]
+
+    @abstractmethod
+    def _mean(self, x: Array) -> Any: ...
+
+    def _deviation(self, x: Array) -> Any:
+        raise ValueError(f"this {self.name} gives no deviation")
+
+    def training_inputs(self, x: Array) -> Array | None:
+        """Return those that it keeps or, if it can only recognise them, those among `x`."""
+        return None
+
+    def trained_on(self, x: Array) -> Mask | None:
+        known = self.training_inputs(x)
+        return None if known is None else seen_rows(known, x)
+
+
+class Function(Adapter):
+    def _mean(self, x: Array) -> Any:
+        return self.model(x)
+
+
+class Result(Adapter):
+    def _mean(self, x: Array) -> Any:
+        return self.model.getMetaModel()(x)
+
+    def training_inputs(self, x: Array) -> Array | None:
+        if not (hasattr(self.model, "getInputSample") and self.model.getInputSample().getSize()):
+            return None
+        return np.array(self.model.getInputSample())[:, np.argsort(self.inputs)]
+
+
+class KrigingResult(Result):
+    has_deviation = True
+
+    def _conditional(self) -> Any:
+        return self.model
+
+    def _deviation(self, x: Array) -> Array:
+        variance = self._conditional().getConditionalMarginalVariance
+        outputs = range(self.model.getMetaModel().getOutputDimension())
+
+        def block_variances(block: Array) -> Array:
+            return np.array([np.ravel(variance(ot.Sample(block), output)) for output in outputs])
+
+        return np.sqrt(np.abs(in_blocks(block_variances, x, _VARIANCE_ROWS))).T
+
+
+class ProcessResult(KrigingResult):
+    def _conditional(self) -> Any:
+        return ot.GaussianProcessConditionalCovariance(self.model)
+
+
+@dataclass(frozen=True, eq=False)
+class Regressor(Adapter):
+    """Anything with `predict`. If it was fitted on named `columns`, it gets a DataFrame."""
+
+    columns: Names = ()
+
+    def _mean(self, x: Array) -> Any:
+        return self.model.predict(framed(x, self.columns))
+
+    def _transformed(self, x: Array) -> Array:
+        """Return the points as the last estimator sees them."""
+        points = framed(x[:, self.inputs], self.columns)
+        for transformer in _stages(self.model)[:-1]:
+            points = transformer.transform(points)
+        return np.asarray(points, float)
+
+    def _kept(self) -> Array | None:
+        """Return the last estimator's training inputs, which a process, a kernel ridge and nearest neighbours keep."""
+        last = _stages(self.model)[-1]
+        kept = next((getattr(last, name) for name in ("X_train_", "X_fit_", "_fit_X") if hasattr(last, name)), None)
+        return None if kept is None or hasattr(kept, "toarray") else np.asarray(kept, float)
+
+    def trained_on(self, x: Array) -> Mask | None:
+        kept = self._kept()
+        return None if kept is None else seen_rows(kept, self._transformed(x))
+
+    def _restored(self, points: Any) -> Array:
+        with warnings.catch_warnings(action="ignore"):  # of missing column names
+            for transformer in reversed(_stages(self.model)[:-1]):
+                points = transformer.inverse_transform(points)
+        return np.asarray(points, float)[:, np.argsort(self.inputs)]
+
+    def training_inputs(self, x: Array) -> Array | None:
+        if (kept := self._kept()) is None:
+            return None
+        # An inverse may be there and yet lose something, as that of a truncated PCA does.
+        if all(hasattr(transformer, "inverse_transform") for transformer in _stages(self.model)[:-1]):
+            back = self._restored(self._transformed(x))
+            if back.shape == x.shape and np.allclose(back, x, rtol=0, atol=1e-12 * np.abs(x).max(axis=0)):
+                return self._restored(kept)
+        seen = seen_rows(kept, self._transformed(x))
+        return x[seen] if seen.any() else None
+
+
+class ProcessRegressor(Regressor):
+    has_deviation = True
+
+    def _deviation(self, x: Array) -> Any:
+        return _searched(self.model).predict(framed(x, self.columns), return_std=True)[1]
+
+
+def framed(x: Array, columns: Names) -> Any:
+    if not columns:
+        return x
+    import pandas as pd
+
+    return pd.DataFrame(x, columns=list(columns))
+
+
+def _searched(model: Any) -> Any:
+    return getattr(model, "best_estimator_", model)
+
+
+def _stages(model: Any, through_target: bool = True) -> list[Any]:
+    """Return the transformers that a point passes through, then the estimator that predicts."""
+    model = _searched(model)
+    if through_target and hasattr(model, "regressor_"):
+        return _stages(model.regressor_)
+    if not hasattr(model, "steps"):
+        return [model]
+    *transformers, last = (step for _, step in model.steps if step not in (None, "passthrough"))
+    return [*transformers, *_stages(last, through_target)]
+
+
+def _is_function(model: Any) -> bool:
+    return isinstance(model, ot.Function | ot.FunctionImplementation)
+
+
+def is_fitted(model: Any, probes: Array) -> bool:
+    """Tell a fitted model from a learner."""
+    if isinstance(model, type):
+        return False
+    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+        return _is_function(model) or hasattr(model, "getMetaModel") or hasattr(model, "predict")
+    if not hasattr(model, "__sklearn_tags__"):  # a plain object follows no convention, so ask it to predict
+        try:
+            return bool(np.ptp(deepcopy(model).predict(probes.copy()), axis=0).max() > 0)
+        except Exception:  # its own way of saying that it is not fitted
+            return False
+    from sklearn.exceptions import NotFittedError
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.utils.validation import check_is_fitted
+
+    if isinstance(last := _stages(model)[-1], GaussianProcessRegressor):  # it claims to need no fit: it has a prior
+        return hasattr(last, "X_train_")
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+def adapted(model: Any, input_names: Names, output_names: Names, columns: Names = ()) -> Adapter:
+    """Find a fitted model's kind, and match its columns to the design's."""
+    name = type(model).__name__
+    if hasattr(model, "predict"):
+        columns = tuple(getattr(model, "feature_names_in_", columns))
+        inputs = _places(getattr(model, "n_features_in_", len(input_names)), columns, input_names)
+        lends = "return_std" in signature(_stages(model, through_target=False)[-1].predict).parameters
+        return (ProcessRegressor if lends else Regressor)(deepcopy(model), name, inputs, slice(None), columns)
+    if not (_is_function(model) or hasattr(model, "getMetaModel")):
+        raise ValueError(f"expected an ot.Function, a metamodel result or a fitted regressor; got {model!r:.80}")
+    function = ot.Function(model if _is_function(model) else model.getMetaModel())
+    if (count := function.getOutputDimension()) != len(output_names):
+        raise ValueError(f"the metamodel has {count} output(s), but Y has {len(output_names)}")
+    inputs = _places(function.getInputDimension(), tuple(function.getInputDescription()), input_names)
+    outputs = np.argsort(order_of(list(function.getOutputDescription()), output_names)).tolist()
+    if _is_function(model):
+        return Function(function, name, inputs, outputs)
+    if isinstance(model, ot.GaussianProcessRegressionResult):
+        return ProcessResult(model, name, inputs, outputs)
+    return (KrigingResult if hasattr(model, "getConditionalMarginalVariance") else Result)(model, name, inputs, outputs)
+
+
+def _places(count: int, described: Names, input_names: Names) -> list[int]:
+    if count != len(input_names):
+        raise ValueError(f"the metamodel takes {count} input(s), but X has {len(input_names)}")
+    return order_of(described, input_names)

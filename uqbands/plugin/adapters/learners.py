@@ -1,0 +1,109 @@
+"""The user's learners, refitted to one output at a time."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from inspect import signature
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from uqbands.data.table import Names
+from uqbands.numerics.arrays import Array
+from uqbands.plugin.samples import seeded, to_sample
+from uqbands.protocols import Mean
+
+from .fitted import Adapter, adapted, framed
+from .settings import Settings
+
+_generators = RLock()  # they belong to the process, so its threads take turns
+
+
+@contextmanager
+def _all_seeded(seed: int) -> Iterator[None]:
+    """Seed every global generator that a learner may draw from, and leave each as it was found."""
+    with _generators, seeded(seed):
+        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        random.seed(int(seed))
+        np.random.seed(seed)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)  # noqa: NPY002
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter(ABC):
+    """Fits the user's learner, to the same model in any process."""
+
+    learner: Any
+    name: str
+    input_names: Names
+    output_names: Names
+    seed: int
+    settings: Settings = field(default_factory=Settings)
+
+    @staticmethod
+    def of(learner: Any, input_names: Names, output_names: Names, seed: int) -> "Refitter":
+        if isinstance(learner, type) and (issubclass(learner, Mean) or hasattr(learner, "fit")):
+            raise ValueError(f"mean= takes an instance: write {learner.__name__}()")
+        name = getattr(learner, "__name__", type(learner).__name__)
+        if hasattr(learner, "fit") and hasattr(learner, "predict"):
+            return _RegressorRefitter(deepcopy(learner), name, input_names, output_names, seed)
+        try:
+            signature(learner).bind(None, None)
+        except (TypeError, ValueError):
+            raise ValueError(
+                "mean= must be GaussianProcess(), an ot.Function, a metamodel result, a regressor with fit and "
+                f"predict, or a callable from two Samples to a metamodel; got {learner!r:.80}. "
+                "Wrap a plain function of the inputs in ot.PythonFunction"
+            ) from None
+        return _CallableRefitter(learner, name, input_names, output_names, seed)
+
+    def __call__(self, output: int, x: Array, y: Array) -> Adapter:
+        with self.settings.applied(), _all_seeded(self.seed):
+            model = self._fit(x, y, self.output_names[output : output + 1])
+        return replace(model, name=self.name, settings=self.settings)
+
+    @abstractmethod
+    def _fit(self, x: Array, y: Array, output_name: Names) -> Adapter: ...
+
+
+class _CallableRefitter(Refitter):
+    def _fit(self, x: Array, y: Array, output_name: Names) -> Adapter:
+        model = self.learner(to_sample(x, self.input_names), to_sample(y[:, None], output_name))
+        if hasattr(model, "run") and hasattr(model, "getResult"):
+            with seeded(self.seed):
+                model.run()
+            model = model.getResult()
+        return adapted(model, self.input_names, output_name)
+
+
+class _RegressorRefitter(Refitter):
+    def _fresh(self) -> Any:
+        if not hasattr(self.learner, "get_params"):
+            return deepcopy(self.learner)
+        from sklearn.base import clone
+
+        regressor = clone(self.learner)
+        unset = [name for name, value in regressor.get_params().items() if value is None]
+        if seeds := {name: self.seed for name in unset if name.endswith("random_state")}:
+            regressor.set_params(**seeds)
+        return regressor
+
+    def _fit(self, x: Array, y: Array, output_name: Names) -> Adapter:
+        def fitted_on(columns: Names) -> Adapter:
+            regressor = self._fresh()
+            regressor.fit(framed(x.copy(), columns), y.copy())
+            return adapted(regressor, self.input_names, output_name, columns)
+
+        # Some Pipelines pick columns by name and others by place, and only their own code knows which.
+        try:
+            return fitted_on(())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return fitted_on(self.input_names)

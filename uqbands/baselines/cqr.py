@@ -81,7 +81,7 @@ class QuantileModel:
 @storable("CQR")
 @dataclass(frozen=True)
 class CQR(Method):
-    """The band ``[low − t, high + t]`` round two boosted quantiles. It learns its own mean, and has no derivatives.
+    """The band ``[low − t, high + t]`` around two boosted quantiles. It learns its own mean, and has no derivatives.
 
     Parameters
     ----------
@@ -106,7 +106,7 @@ class CQR(Method):
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None:
-            raise ValueError("CQR learns its own median: leave mean= out, or use ResidualKSoS() round this mean")
+            raise ValueError("CQR learns its own median: leave mean= out, or use ResidualKSoS() around this mean")
         return default
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> QuantileModel:
@@ -120,9 +120,10 @@ class CQR(Method):
                 alpha=quantile,
                 n_estimators=self.trees,
                 learning_rate=self.learning_rate,
+                # Deeper trees and larger leaves as the runs allow: a tail quantile needs several runs in each leaf.
                 max_depth=self.depth or int(np.clip(np.log2(count) / 1.5 - 2, 2, 6)),
                 min_samples_leaf=int(np.clip(count // 15, 1, 20)),
-                subsample=min(0.7, 8000 / count),
+                subsample=min(0.7, 8000 / count),  # bounds the cost of a tree
                 random_state=seed,
             )
             return Trees.of(model.fit(z, y))

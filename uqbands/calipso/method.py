@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from math import ceil
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from uqbands.data.options import check_count, check_probability, check_size
 from uqbands.metrics import interval_score
-from uqbands.numerics.arrays import Array, in_blocks
+from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.scaling import InputScaling, snapped
 from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Prediction, Runs, coordinates
 from uqbands.storable import storable
 
 from .nesting import Nesting
-from .network import forward, initial_parameters, replicated
+from .network import initial_parameters, outputs_at, replicated
 
 PAPER_LEVELS = (0.0, 0.025, 0.05, 0.1, 0.2, 0.8, 0.9, 0.95, 0.975, 1.0)
-FLOORS = (0.1, 0.3, 1.0, 3.0)  # in mean widths
+FLOORS = (0.1, 0.3, 1.0, 3.0)  # in mean widths: from nearly proportional to the pair's width, to nearly constant
 _MEDIAN = np.array([0.5])
 
 
@@ -51,7 +51,7 @@ class CaliPSoModel:
         if self.mean is not None:
             base = self.mean.with_deviation(x)
             x = coordinates(x, base)
-        outputs = in_blocks(lambda block: forward(self.parameters, block), self.scaling(x), 128)
+        outputs = outputs_at(self.parameters, self.scaling(x))
         return self.nesting(outputs), base.mean + base.deviation * self.centre, base.deviation * self.scale
 
     def quantiles_at(self, x: Array, levels: Array) -> Array:
@@ -69,6 +69,66 @@ class CaliPSoModel:
 
     def describe(self) -> Facts:
         return ({"mean": "CaliPSo's median"} if self.mean is None else self.mean.describe()) | self.facts
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """What the networks learn, in scaled units. The first `training` rows train, and the others validate.
+
+    `costs` weigh each validation run's width: over a mean, they are its deviation there. `pair` is the pair of
+    `levels` that is nearest to the band's `level`.
+    """
+
+    scaling: InputScaling
+    centre: float
+    scale: float
+    x: Array
+    y: Array
+    training: int
+    costs: Array
+    levels: Array
+    pair: int
+    level: float
+
+    @classmethod
+    def of(cls, runs: Runs, base: Prediction | None, validates: Mask, asked: Sequence[float], level: float) -> Self:
+        x, y, costs = runs.x, runs.y, np.ones(len(runs.y))
+        if base is not None:
+            x, y, costs = coordinates(x, base), (y - base.mean) / base.deviation, base.deviation / base.deviation.mean()
+        order, scaling = np.argsort(validates, kind="stable"), InputScaling.standard(x)
+        tails = np.unique(np.round([0.0, *(min(p, 1 - p) for p in asked)], 12))
+        return cls(
+            scaling=scaling,
+            centre=float(y.mean()),
+            scale=float(y.std()) or 1e-100,  # a constant output keeps a band of no width
+            x=snapped(scaling(x[order])),
+            y=snapped((y[order] - y.mean()) / (y.std() or 1.0)),
+            training=int(np.count_nonzero(~validates)),
+            costs=costs[validates],
+            levels=np.concatenate([tails, 1 - tails[::-1]]),
+            pair=int(np.argmin(np.abs(tails - (1 - level) / 2))),
+            level=level,
+        )
+
+    def mean_width(self, quantiles: Array) -> float:
+        return float(np.mean(quantiles[-1 - self.pair] - quantiles[self.pair])) + 1e-9
+
+    def score(self, quantiles: Array, floor: float = FLOORS[1]) -> float:
+        """Return the validation runs' interval score, once the band is widened to cover the level of them."""
+        y, intervals = (
+            self.y[self.training :],
+            _pair_intervals(quantiles, self.pair, floor * self.mean_width(quantiles)),
+        )
+        t = float(np.quantile(intervals.scores(y).max(axis=0), self.level))
+        lower, upper = self.costs * intervals.lower(t), self.costs * intervals.upper(t)
+        return interval_score(self.costs * y, lower, upper, self.level)
+
+    def nested(self, parameters: list[Array]) -> tuple[Nesting, float]:
+        """Calibrate trained networks on the training runs, and choose the floor on the others."""
+        outputs = outputs_at(parameters, self.x)
+        nesting = Nesting.calibrate(outputs[:, : self.training], self.y[: self.training], self.levels)[0]
+        held = nesting(outputs[:, self.training :])
+        return nesting, min(FLOORS, key=lambda floor: self.score(held, floor)) * self.mean_width(held)
 
 
 @storable("CaliPSo")
@@ -150,59 +210,42 @@ class CaliPSo(Method):
         return ceil(max(5 / self.validation, 15 / (1 - self.validation)) - 1e-9)
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> CaliPSoModel:
-        from .training import Trainer
-
-        fitted, x, y, costs = None, runs.x, runs.y, np.ones(len(runs.y))
-        if not self.stand_alone:
-            fitted = mean.fit(runs, seed)
-            base = mean.held_out(fitted, runs, seed)
-            x, y, costs = coordinates(x, base), (y - base.mean) / base.deviation, base.deviation / base.deviation.mean()
+        fitted = None if self.stand_alone else mean.fit(runs, seed)
         validates = runs.shuffled_groups(seed) < round(self.validation * runs.group_count)
-        order, training = np.argsort(validates, kind="stable"), int(np.count_nonzero(~validates))
-        scaling, centre, scale = InputScaling.standard(x), float(y.mean()), float(y.std())
-        x, y, costs = snapped(scaling(x[order])), snapped((y[order] - centre) / (scale or 1.0)), costs[order][training:]
+        base = None if fitted is None else mean.held_out(fitted, runs, seed)
+        task = _Task.of(runs, base, validates, self.levels, level)
+        parameters, stopping = self._train(task, np.random.default_rng(seed))
+        nesting, floor = task.nested(parameters)
+        width = f"CaliPSo, between the quantiles {task.levels[task.pair]:g} and {task.levels[-1 - task.pair]:g}"
+        facts = {"width": width} | stopping
+        return CaliPSoModel(fitted, task.scaling, task.centre, task.scale, parameters, nesting, task.pair, floor, facts)
 
-        tails = np.unique(np.round([0.0, *(min(p, 1 - p) for p in self.levels)], 12))
-        levels, pair = np.concatenate([tails, 1 - tails[::-1]]), int(np.argmin(np.abs(tails - (1 - level) / 2)))
+    def _train(self, task: _Task, generator: np.random.Generator) -> tuple[list[Array], Facts]:
+        """Return the parameters of the epoch kept, and why it was."""
+        from .training import Training
 
-        def score(quantiles: Array, floor: float) -> float:
-            intervals = _pair_intervals(quantiles, pair, floor)
-            t = float(np.quantile(intervals.scores(y[training:]).max(axis=0), level))
-            return interval_score(costs * y[training:], costs * intervals.lower(t), costs * intervals.upper(t), level)
-
-        def mean_width(quantiles: Array) -> float:
-            return float(np.mean(quantiles[-1 - pair] - quantiles[pair])) + 1e-9
-
-        def judge(quantiles: Array) -> float:
-            return mean_width(quantiles) if self.stand_alone else score(quantiles, FLOORS[1] * mean_width(quantiles))
-
-        generator = np.random.default_rng(seed)
-        trainer = Trainer(x, y, training, *self._schedule(training), self.learning_rate, self.device, generator)
-        start = initial_parameters(x.shape[1], self.hidden, generator)
+        epochs, batch_size = self._schedule(task.training)
+        training = Training(
+            task.x, task.y, task.training, epochs, batch_size, self.learning_rate, self.device, generator
+        )
+        start = initial_parameters(task.x.shape[1], self.hidden, generator)
         # Over a mean, the first epoch's quantiles are constant: the networks must earn anything richer.
-        start = trainer.pretrain(start) if self.stand_alone else [*start[:-2], 0 * start[-2], 0 * start[-1]]
-        epsilon = self.tolerance(len(y) - training)
-        best = trainer.train(replicated(start, len(levels), self.shared_trunk), levels, epsilon, judge)
-
-        outputs = in_blocks(lambda block: forward(best.parameters, block), x, 128)
-        nesting = Nesting.calibrate(outputs[:, :training], y[:training], levels)[0]
-        held = nesting(outputs[:, training:])
-        floor = min((share * mean_width(held) for share in FLOORS), key=lambda floor: score(held, floor))
-        stopping = "within" if best.error <= epsilon else "the lowest, since no epoch was within"
-        facts = {
-            "width": f"CaliPSo, between the quantiles {levels[pair]:g} and {levels[-1 - pair]:g}",
-            "epoch kept": f"{best.number} of {trainer.epochs}",
-            "validation ECE": f"{best.error:.3f}, {stopping} ε = {epsilon:.3f}",
+        start = training.pretrain(start) if self.stand_alone else [*start[:-2], 0 * start[-2], 0 * start[-1]]
+        epsilon, judge = self.tolerance(len(task.costs)), task.mean_width if self.stand_alone else task.score
+        best = training.train(replicated(start, len(task.levels), self.shared_trunk), task.levels, epsilon, judge)
+        why = "within" if best.ece <= epsilon else "the lowest, since no epoch was within"
+        return best.parameters, {
+            "epoch kept": f"{best.number} of {epochs}",
+            "validation ECE": f"{best.ece:.3f}, {why} ε = {epsilon:.3f}",
         }
-        return CaliPSoModel(fitted, scaling, centre, scale or 1e-100, best.parameters, nesting, pair, floor, facts)
 
     def tolerance(self, validation_runs: int) -> float:
         """Return ε. By default it allows for the ECE that sampling alone gives a calibrated model."""
         return self.epsilon or 0.015 + 0.45 / validation_runs**0.5
 
     def _schedule(self, rows: int) -> tuple[int, int]:
-        """Return the epochs and the batch size."""
+        """Return the epochs and the batch size. Steps grow as √rows, and residuals need fewer than a whole output."""
         batch_size = self.batch_size or (128 if rows < 2000 else 256)
-        steps = (15 if self.stand_alone else 3) * 100 * (rows / 200) ** 0.5
+        steps = (1500 if self.stand_alone else 300) * (rows / 200) ** 0.5
         usual = min(ceil(steps / ceil(rows / batch_size)), 400)
         return usual if self.epochs is None else self.epochs, batch_size

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, in_blocks
 
 
 def forward(parameters: Sequence[Any], x: Any) -> Any:
@@ -14,6 +14,11 @@ def forward(parameters: Sequence[Any], x: Any) -> Any:
     for weights, biases in zip(parameters[:-2:2], parameters[1:-2:2], strict=True):
         x = (x @ weights + biases).clip(min=0)
     return (x @ parameters[-2] + parameters[-1])[:, :, 0]
+
+
+def outputs_at(parameters: Sequence[Array], x: Array) -> Array:
+    """Run `forward` in NumPy, on blocks whose layers stay in the cache."""
+    return in_blocks(lambda block: forward(parameters, block), x, 128)
 
 
 def initial_parameters(inputs: int, hidden: Sequence[int], generator: np.random.Generator) -> list[Array]:

@@ -25,7 +25,7 @@ _torch_settings = Lock()  # a second thread would take our limit for the user's 
 class Epoch(NamedTuple):
     number: int
     parameters: list[Array]
-    error: float  # the validation ECE
+    ece: float  # on the validation runs
     loss: float
 
 
@@ -66,12 +66,12 @@ def sharpness_loss(outputs: torch.Tensor, y: torch.Tensor, subsets: torch.Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Trainer:
-    """The first `training` rows of `x` and `y` train, and the others validate."""
+class Training:
+    """The first `size` rows of `x` and `y` train, and the others validate."""
 
     x: Array
     y: Array
-    training: int
+    size: int
     epochs: int
     batch_size: int
     learning_rate: float
@@ -97,9 +97,10 @@ class Trainer:
 
         yield parameters, outputs()
         for epoch in track(range(self.epochs), label):
+            # Constant for half the epochs, then falling to zero, so that the last ones settle.
             optimiser.param_groups[0]["lr"] = self.learning_rate * min(1.0, 2 * (1 - epoch / self.epochs))
-            order = torch.as_tensor(self.generator.permutation(self.training), device=self.device)
-            for rows in order.tensor_split(ceil(self.training / self.batch_size)):
+            order = torch.as_tensor(self.generator.permutation(self.size), device=self.device)
+            for rows in order.tensor_split(ceil(self.size / self.batch_size)):
                 optimiser.zero_grad()
                 loss(forward(parameters, x[rows]), rows).backward()
                 optimiser.step()
@@ -114,24 +115,24 @@ class Trainer:
             return (outputs - y[rows]).square().mean()
 
         for parameters, outputs in self._descend(start, squared_error, "Pretraining"):
-            if (error := np.mean((outputs[0] - self.y)[self.training :] ** 2)) < best_error:
+            if (error := np.mean((outputs[0] - self.y)[self.size :] ** 2)) < best_error:
                 best, best_error = _arrays(parameters), error
         return best
 
     @_training_mode()
     def train(self, start: Sequence[Array], levels: Array, epsilon: float, judge: Callable[[Array], float]) -> Epoch:
         """Return the best epoch by `judge` among those whose ECE is within `epsilon`, or else the lowest ECE's."""
-        y, best, held = self._tensor(self.y), None, slice(self.training, None)
+        y, best, held = self._tensor(self.y), None, slice(self.size, None)
         subsets: Any = None
 
         epochs = self._descend(start, lambda f, rows: sharpness_loss(f, y[rows], subsets[:, rows]), "Training")
         for number, (parameters, outputs) in enumerate(epochs):
-            nesting, masks = Nesting.calibrate(outputs[:, : self.training], self.y[: self.training], levels)
+            nesting, masks = Nesting.calibrate(outputs[:, : self.size], self.y[: self.size], levels)
             subsets, quantiles = torch.as_tensor(masks, device=self.device), nesting(outputs[:, held])
-            error = expected_calibration_error(self.y[held], nesting.interpolate(quantiles, ECE_LEVELS))
+            ece = expected_calibration_error(self.y[held], nesting.interpolate(quantiles, ECE_LEVELS))
             loss = judge(quantiles)
-            if best is None or (max(error, epsilon), loss) < (max(best.error, epsilon), best.loss):
-                best = Epoch(number, _arrays(parameters), error, loss)
+            if best is None or (max(ece, epsilon), loss) < (max(best.ece, epsilon), best.loss):
+                best = Epoch(number, _arrays(parameters), ece, loss)
         assert best is not None
         return best
 

@@ -23,12 +23,13 @@ from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, r
 from .solvers.problem import Problem
 from .tuning import LENGTHSCALES, Search, Tuner, ridge_norm, with_floor
 
+# Each limit keeps a fit to about a minute: a solve is cubic in the rank, and in the constraints that bind.
 EXACT_ROWS = 1500  # past it, features are low-rank and tuning sees a subsample of this size
 CONSTRAINED_ROWS = 4000  # f must hold this many at most; the mean fits all
 MEAN_RANK = 1000
-BAND_RANK = 300
-LARGE_OUTSIDE = 0.005  # the share of those that f may miss, with low-rank features
-TOLERANCE = 1e-4
+BAND_RANK = 300  # f is far smoother than the mean
+LARGE_OUTSIDE = 0.005  # the share of the constrained runs that f may miss, with low-rank features
+TOLERANCE = 1e-4  # of the duality gap: calibration rescales the band by far more
 
 
 @storable("joint-ksos")
@@ -54,7 +55,7 @@ class JointModel:
 
     def intervals(self, x: Array) -> Intervals:
         f = self.mean_f if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
-        floor = _floor(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
+        floor = _unseen_variance(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
         mean, width = self.predict(x), self.unit * np.sqrt(with_floor(np.asarray(f), self.mean_f, floor))
         return Intervals(mean, mean, width, width)
 
@@ -62,7 +63,7 @@ class JointModel:
         return self.facts
 
 
-def _floor(process: Average, deviation: Array, weight: float, unit: float) -> Array:
+def _unseen_variance(process: Average, deviation: Array, weight: float, unit: float) -> Array:
     """Return a multiple of the process's variance without its noise: the error that training residuals cannot show."""
     return weight * np.maximum((deviation / unit) ** 2 - (process.noise_deviation / unit) ** 2, 0)
 
@@ -80,6 +81,7 @@ class _Scaled:
     mean_rates: Array
     noise: float
     order: Indices
+    dimension: int  # constant inputs included
 
     @classmethod
     def of(cls, runs: Runs, process: Average, seed: int) -> Self:
@@ -88,9 +90,18 @@ class _Scaled:
         errors = scaled - process.left_out[0, runs.groups]
         error = float(np.sqrt(np.mean(errors**2))) or 1.0
         z, y = snapped(scaling(runs.x)), (scaled - member.constant) / error
-        units = process.centre + process.scale * member.constant, process.scale * error
-        mean_rates = scaling.scale / process.lengthscales()
-        return cls(scaling, z, y, errors, *units, mean_rates, member.noise, runs.shuffled_groups(seed))
+        return cls(
+            scaling=scaling,
+            z=z,
+            y=y,
+            errors=errors,
+            centre=process.centre + process.scale * member.constant,
+            unit=process.scale * error,
+            mean_rates=scaling.scale / process.lengthscales(),
+            noise=member.noise,
+            order=runs.shuffled_groups(seed),
+            dimension=runs.x.shape[1],
+        )
 
     @property
     def large(self) -> bool:
@@ -98,6 +109,24 @@ class _Scaled:
 
     def sample(self, count: int) -> Indices:
         return np.sort(np.argsort(self.order, kind="stable")[:count])
+
+    def constrained(self, problem: Problem, band_rates: Array) -> Problem:
+        """Give the problem its band."""
+        rows = self.sample(CONSTRAINED_ROWS)
+        band = Features.build(self.z[rows] * band_rates, rank=BAND_RANK if self.large else None)
+        problem = problem.constrained_on(rows, band)
+        # Low-rank features all but vanish at a few remote runs, and holding those would blow f up.
+        return replace(problem, cap=max(problem.b, 1.0) / (LARGE_OUTSIDE * len(rows))) if self.large else problem
+
+    def describe(self, problem: Problem, band_rates: Array | None, gap: float) -> Facts:
+        facts: Facts = {"norm bound": problem.norm_bound * self.unit**2, "b": problem.b}
+        if band_rates is None:
+            facts["width"] = "constant, since the errors depend on no width tried"
+        else:
+            with np.errstate(divide="ignore"):
+                facts["band lengthscales"] = (self.scaling.scale / band_rates).tolist()
+        missed = f"{gap:.2g}, above the tolerance; the calibration still holds"
+        return facts | {"duality gap": gap if gap <= TOLERANCE else missed}
 
 
 @storable("KSoS")
@@ -135,7 +164,7 @@ class KSoS(Method):
     floor: float = 4.0
     solver: str = "newton"
 
-    cross_validates_up_to: ClassVar[int] = 100
+    cross_validates_up_to: ClassVar[int] = 100  # a fit solves about ninety problems
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, ("hsic", "width"))
@@ -168,37 +197,14 @@ class KSoS(Method):
         if not isinstance(process, Average):
             return ConstantModel(process)
         data = _Scaled.of(runs, process, seed)
-        shapes, scales = self._band_candidates(data, runs.x.shape[1])
-        problem, search, band_rates = self._mean_problem(data, slice(None), MEAN_RANK), None, shapes[0]
-        if len(scales) * len(self._weights) > 1:
-            rows = data.sample(EXACT_ROWS)
-            template = self._mean_problem(data, rows, MEAN_RANK // 2) if data.large else problem
-            floor = _floor(process, mean.held_out(process, runs, seed).deviation[rows], self.floor, data.unit)
-            tuner = Tuner(template, data.z[rows], data.noise, floor, data.order[rows], shapes, BAND_RANK)
-            search = tuner.search(self._weights, scales, self.criterion, level)
-            search = replace(search, width=search.width * data.unit)
-            scale = scales[0] if search.constant else search.lengthscale[search.chosen]
-            band_rates = shapes[int(search.per_input[search.chosen])] / scale
-            problem = replace(problem, b=float(search.b[search.chosen]))
-
-        rows = data.sample(CONSTRAINED_ROWS)
-        problem = problem.constrained_on(
-            rows, Features.build(data.z[rows] * band_rates, rank=BAND_RANK if data.large else None)
-        )
-        if data.large:  # low-rank features all but vanish at a few remote runs, and holding those would blow f up
-            problem = replace(problem, cap=max(problem.b, 1.0) / (LARGE_OUTSIDE * len(rows)))
+        problem = self._mean_problem(data, slice(None), MEAN_RANK)
+        floor = _unseen_variance(process, mean.held_out(process, runs, seed).deviation, self.floor, data.unit)
+        band_rates, b, search = self._tune(data, problem, floor, level)
+        problem = data.constrained(replace(problem, b=b), band_rates)
         primal, dual, _ = run_solver(problem, self.solver, TOLERANCE)
-        constant, gap = search is not None and search.constant, problem.gap(primal.value, dual.value)
+        constant = search is not None and search.constant
         facts: Facts = {"mean": "joint kSoS", "mean lengthscales": process.lengthscales().tolist()}
-        facts |= {"norm bound": problem.norm_bound * data.unit**2, "b": problem.b}
-        if constant:
-            facts["width"] = "constant, since the errors depend on no width tried"
-        else:
-            with np.errstate(divide="ignore"):
-                facts["band lengthscales"] = (data.scaling.scale / band_rates).tolist()
-        facts["duality gap"] = (
-            gap if gap <= TOLERANCE else f"{gap:.2g}, above the tolerance; the calibration still holds"
-        )
+        facts |= data.describe(problem, None if constant else band_rates, problem.gap(primal.value, dual.value))
         assert problem.mean is not None
         return JointModel(
             process=process,
@@ -215,18 +221,33 @@ class KSoS(Method):
             facts=facts,
         )
 
+    def _tune(self, data: _Scaled, problem: Problem, floor: Array, level: float) -> tuple[Array, float, Search | None]:
+        """Return the band's rates, the weight b, and the search that chose them if there was a choice."""
+        shapes, scales = self._band_candidates(data)
+        if len(scales) * len(self._weights) == 1:
+            return shapes[0], self._weights[0], None
+        rows = data.sample(EXACT_ROWS)
+        template = self._mean_problem(data, rows, MEAN_RANK // 2) if data.large else problem
+        tuner = Tuner(template, data.z[rows], data.noise, floor[rows], data.order[rows], shapes, BAND_RANK)
+        search = tuner.search(self._weights, scales, self.criterion, level)
+        scale = scales[0] if search.constant else search.lengthscale[search.chosen]
+        rates = shapes[int(search.per_input[search.chosen])] / scale
+        return rates, float(search.b[search.chosen]), replace(search, width=search.width * data.unit)
+
     def _mean_problem(self, data: _Scaled, rows: Indices | slice, rank: int) -> Problem:
         """Return the problem on these rows, with the mean's features standing in for a band yet to be chosen."""
         mean = Features.build(
             data.z[rows] * data.mean_rates, MEAN_TOLERANCE, rank if data.large else None, orthogonal=True
         )
         bound = ridge_norm(mean, data.y[rows], data.noise)
-        return Problem(mean, data.y[rows], self._weights[0], self.lambda1, self.lambda2, np.inf, mean, bound, self.a)
+        return Problem(
+            mean, data.y[rows], self._weights[0], self.lambda1, self.lambda2, mean=mean, norm_bound=bound, a=self.a
+        )
 
-    def _band_candidates(self, data: _Scaled, dimension: int) -> tuple[list[Array], tuple[float, ...]]:
+    def _band_candidates(self, data: _Scaled) -> tuple[list[Array], tuple[float, ...]]:
         """Return vectors of rates, and the lengthscales to divide them by."""
         if self.band_scale is not None:
-            return [1 / lengthscale_vector(self.band_scale, "band_scale", dimension)[data.scaling.columns]], (1.0,)
+            return [1 / lengthscale_vector(self.band_scale, "band_scale", data.dimension)[data.scaling.columns]], (1.0,)
         count, weights = data.z.shape[1], influence(data.z, np.abs(data.errors))
         own = [weights / np.linalg.norm(weights)] if weights.any() and count > 1 else []
         return [np.full(count, count**-0.5), *own], LENGTHSCALES

@@ -20,7 +20,7 @@ from .solvers.sdp import solve_sdp
 
 MOST_RUNS = {"newton": 10_000, "agd": 5000, "sdp": 200}  # with exact features
 MOST_RANK = 2000
-MEAN_TOLERANCE = 1e-11
+MEAN_TOLERANCE = 1e-11  # of the mean's kernel: a noise-free fit needs all that rounding leaves of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +163,15 @@ def solve(
     gap = problem.gap(primal.value, dual.value)
     if gap > tol:
         warnings.warn(f"solver={solver!r} stopped at a gap of {gap:.2g}, above tol={tol:g}", stacklevel=2)
-    fitted_mean = None if mean is None else mean.expansion(primal.weights)
-    summary = primal.value, dual.value, gap, gap <= tol, factor.shape[1], steps
-    return Solution(*summary, fitted_mean, band.expansion(factor), scale, band_scale)
+    return Solution(
+        objective=primal.value,
+        lower_bound=dual.value,
+        gap=gap,
+        converged=gap <= tol,
+        rank=factor.shape[1],
+        steps=steps,
+        _mean=None if mean is None else mean.expansion(primal.weights),
+        _band=band.expansion(factor),
+        _mean_scale=scale,
+        _band_scale=band_scale,
+    )

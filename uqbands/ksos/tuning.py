@@ -16,9 +16,10 @@ from .solvers.newton import solve_newton
 from .solvers.problem import Dual, Problem
 
 LENGTHSCALES = tuple(8 / 1.6**step for step in range(9))  # long to short; the rates that they divide have unit norm
-FOLDS = 5
+FOLDS = 5  # each setting costs a solve a fold
 RANK_BUDGET = 40  # an f with more squares than this only memorises the residuals
-TOLERANCE = 0.01
+TOLERANCE = 0.01  # of the duality gap: neighbouring settings differ by more
+FEATURE_TOLERANCE = 1e-6  # of the kernel; as rough, for the same reason
 SIGNIFICANCE = 0.05
 
 
@@ -52,6 +53,12 @@ class Search:
     @property
     def constant(self) -> bool:
         return self.p_value is not None and self.p_value > SIGNIFICANCE
+
+
+class _Fold(NamedTuple):
+    train: Mask
+    problem: Problem
+    held_out: Features  # the mean's, at the other rows
 
 
 class Trial(NamedTuple):
@@ -88,18 +95,24 @@ class Tuner:
     def search(self, weights: tuple[float, ...], scales: tuple[float, ...], criterion: str, level: float) -> Search:
         folds = self._folds()
         paths = list(product(weights, range(len(self.shapes))))
-        found = map_tasks(lambda path: self._descend(folds, *path, scales), paths, "Tuning the band")
+        found = map_tasks(lambda path: self._shorten(folds, *path, scales), paths, "Tuning the band")
         trials = [trial for path in found for trial in path]
         dependence = np.array([hsic(trial.errors, trial.half_widths) for trial in trials])
         widths = np.array([2 * np.quantile(t.errors / t.half_widths, level) * t.half_widths.mean() for t in trials])
         chosen = int(np.argmax(dependence) if criterion == "hsic" else np.argmin(widths))
         tested = criterion == "hsic" and len(scales) > 1
         p_value = hsic_p_value(trials[chosen].errors, trials[chosen].half_widths) if tested else None
-        b, scale, shape = np.array([trial[:3] for trial in trials], float).T
-        return Search(b, scale, shape > 0, dependence, widths, chosen, p_value)
+        return Search(
+            b=np.array([trial.b for trial in trials], float),
+            lengthscale=np.array([trial.lengthscale for trial in trials]),
+            per_input=np.array([trial.shape > 0 for trial in trials]),
+            hsic=dependence,
+            width=widths,
+            chosen=chosen,
+            p_value=p_value,
+        )
 
-    def _folds(self) -> list[tuple[Mask, Problem, Features]]:
-        """Return each fold's training rows, its problem, and its mean's features at the other rows."""
+    def _folds(self) -> list[_Fold]:
         assert self.template.mean is not None
         folds = []
         for fold in np.unique(self.order % FOLDS):
@@ -107,17 +120,15 @@ class Tuner:
             inside, outside = self.template.mean.split(train)
             y = self.template.y[train]
             problem = replace(self.template, y=y, mean=inside, norm_bound=ridge_norm(inside, y, self.noise))
-            folds.append((train, problem, outside))
+            folds.append(_Fold(train, problem, outside))
         return folds
 
-    def _descend(
-        self, folds: list[tuple[Mask, Problem, Features]], b: float, shape: int, scales: tuple[float, ...]
-    ) -> list[Trial]:
+    def _shorten(self, folds: list[_Fold], b: float, shape: int, scales: tuple[float, ...]) -> list[Trial]:
         """Go from long lengthscales to short, each solve starting from the last, until the rank budget is spent."""
         trials: list[Trial] = []
         starts: list[Dual | None] = [None] * len(folds)
         for scale in scales:
-            band = Features.build(self.z * self.shapes[shape] / scale, 1e-6, self.rank)
+            band = Features.build(self.z * self.shapes[shape] / scale, FEATURE_TOLERANCE, self.rank)
             errors, half_widths = np.empty((2, len(self.z)))
             for place, (train, fold, outside) in enumerate(folds):
                 problem = replace(fold, band=band.rows(train), b=b)

@@ -1,4 +1,4 @@
-"""OutputMetrics of merit for bands and quantiles, on plain arrays."""
+"""Measures of merit for bands and quantiles, on plain arrays."""
 
 from .dependence import hsic, hsic_p_value
 from .hits import (

@@ -9,7 +9,7 @@ from uqbands.numerics.arrays import Array
 from .mean_term import MeanTerm
 from .problem import Dual, Outcome, Problem
 
-_CHECK_EVERY = 5
+_CHECK_EVERY = 5  # steps: a certificate costs about as much as one
 
 
 class _Point(NamedTuple):

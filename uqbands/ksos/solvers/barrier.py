@@ -14,7 +14,7 @@ from uqbands.numerics.arrays import Array
 from .mean_term import MeanState, MeanTerm
 
 _SIDES = np.array([[1.0], [-1.0]])  # how the room above 0 and below the ceiling moves with a multiplier
-_MOST_STEPS = 40
+_MOST_STEPS = 40  # for one μ, where about five are usual
 
 
 class Iterate(NamedTuple):
@@ -27,6 +27,7 @@ class Iterate(NamedTuple):
 
 
 def _longest_step(room: Array, move: Array) -> float:
+    """Return the step, 1 at most, that uses up 99% of some room."""
     return 0.99 / max(0.99, float(np.max(-move / room)))
 
 
@@ -66,12 +67,16 @@ class RestrictedDual:
         return Iterate(multipliers, merit, mean, spectrum, amplitudes, directions)
 
     def band_curvature(self, rotated: Array, amplitudes: Array, mu: float) -> Array:
-        """Return `Σ_kl P_ik P_il P_jk P_jl / (2λ₂ + μ/(a_k a_l))` to 1%, from a few separable terms."""
+        """Return `Σ_kl P_ik P_il P_jk P_jl / (2λ₂ + μ/(a_k a_l))` to 1%, from a few separable terms.
+
+        `rotated` is P: (runs, directions). With `x = √(μ/2λ₂)/a`, the weight of (k, l) is `1/(2λ₂(1 + x_k x_l))`. Each
+        of its terms `c v_k v_l` adds `c (P diag(v) P')²`, squared entry by entry: (runs, runs).
+        """
         x = np.sqrt(mu / (2 * self.lambda2)) / amplitudes
         weights, modes = np.linalg.eigh(np.outer(1 + x, 1 + x) / (1 + np.outer(x, x)))  # its entries are ≥ 1
-        curvature = np.zeros((len(rotated), len(rotated)))
+        curvature, product = np.zeros((2, len(rotated), len(rotated)))
         for term in np.flatnonzero(np.abs(weights) > 0.01):
-            product = (rotated * (modes[:, term] / (1 + x))) @ rotated.T
+            np.matmul(rotated * (modes[:, term] / (1 + x)), rotated.T, out=product)
             product *= product
             product *= weights[term] / (2 * self.lambda2)
             curvature += product
@@ -90,19 +95,20 @@ class RestrictedDual:
         slack, steps = mu / self.room(point.multipliers), 0
         while True:
             last = mu < 3 * last_mu
-            point, slack, taken = self._centre(point, slack, mu, gap / reduction if last else np.inf)
+            point, slack, taken = self._to_central_path(point, slack, mu, gap / reduction if last else np.inf)
             steps += taken
             if last:
                 return point, steps
             mu = max(mu / 10, last_mu)
             point = self.evaluate(point.multipliers, mu)
 
-    def _centre(self, point: Iterate, slack: Array, mu: float, accuracy: float) -> tuple[Iterate, Array, int]:
+    def _to_central_path(self, point: Iterate, slack: Array, mu: float, accuracy: float) -> tuple[Iterate, Array, int]:
+        """Take primal-dual Newton steps at one μ. `slack` estimates `μ/room`: (2 bounds, multipliers)."""
         free = len(self.phi)
         for steps in range(_MOST_STEPS):
             room = self.room(point.multipliers)
             push = mu / room
-            slack = np.minimum(np.maximum(slack, push / 1e3), push * 1e3)
+            slack = np.minimum(np.maximum(slack, push / 1e3), push * 1e3)  # lest it stray from what it estimates
             rotated = self.phi @ point.directions
             gradient = point.mean.gradient + push[0] - push[1]
             gradient[:free] -= rotated**2 @ point.amplitudes

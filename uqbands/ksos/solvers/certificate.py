@@ -9,7 +9,7 @@ from uqbands.numerics.arrays import Array
 
 from .problem import Problem
 
-_NEW_DIRECTIONS = 40
+_NEW_DIRECTIONS = 40  # a round, at most: all eigenvectors would cost several times as much
 
 
 class Certificate(NamedTuple):
@@ -26,6 +26,7 @@ class Certifier:
         self._whitened: dict[int, Array] = {}
 
     def _cost_root(self, ridge: float) -> Array:
+        """Return the lower Cholesky factor of `D + ridge·I`: (features, features)."""
         if ridge != self._ridge:
             cost = self.problem.linear_cost.copy()
             cost.flat[:: len(cost) + 1] += ridge

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, lapack
+from scipy.linalg import cholesky, lapack
 
 from uqbands.numerics.arrays import Array, Indices
 
@@ -43,7 +43,8 @@ class MeanTerm:
         diagonal = spectrum + theta
         unweighted = pull / diagonal
 
-        # Woodbury's identity keeps the system the size of the support.
+        # Woodbury's identity keeps the system the size of the support: S = I + √Γ Ψ diag(1/diagonal) Ψ' √Γ, and
+        # √Γ r = S⁻¹ √Γ (y − Ψ unweighted). Ψ is (support, features).
         if self.kernel is None:
             scaled = psi / np.sqrt(diagonal)
             system = scaled @ scaled.T
@@ -55,18 +56,21 @@ class MeanTerm:
         system.flat[:: len(system) + 1] += 1
         factor = cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
         target = root * (self.y - psi @ unweighted)
-        weighted = cho_solve((factor, True), target, check_finite=False)
+        weighted = lapack.dpotrs(factor, target, lower=1)[0]
         weights = unweighted + (root * weighted) @ psi / diagonal
         residuals = (weighted / root)[:free]
         value = target @ weighted - pull @ unweighted - theta * problem.norm_bound  # up to a constant
 
         def curvature() -> Array:
-            """2 J'(Ψ'WΨ + θI)⁻¹J with J = [Ψ'diag(r), −w]."""
+            """2 J'(Ψ'WΨ + θI)⁻¹J with J = [Ψ'diag(r), −w]: (free + 1, free + 1).
+
+            Its block for the runs is 2 diag(r/√Γ) (I − S⁻¹) diag(r/√Γ).
+            """
             inverse = lapack.dpotri(factor, lower=1)[0][:free, :free]  # its upper triangle stays zero
             leverage = -inverse - inverse.T
             leverage.flat[:: free + 1] = 1 - inverse.diagonal()
             reach = root * (psi @ (weights / diagonal))
-            solved = cho_solve((factor, True), reach, check_finite=False)
+            solved = lapack.dpotrs(factor, reach, lower=1)[0]
             scale = residuals / root[:free]
             matrix = np.empty((free + 1, free + 1))
             leverage *= 2 * scale

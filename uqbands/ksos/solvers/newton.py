@@ -13,12 +13,13 @@ from .certificate import Certifier
 from .mean_term import MeanTerm
 from .problem import Dual, Outcome, Primal, Problem
 
-_MOST_ROUNDS = 60
+_MOST_ROUNDS = 60  # a few are usual; this only ends a solve that cycles
 _PATIENCE = 8  # rounds in a row that may fail to shrink the gap by a tenth
-_FIRST_RUNS = 60
+_FIRST_RUNS = 60  # a step on fewer costs as much, in calls
 _MOST_ADDED = 400  # runs a round: a step's cost is cubic in the working set
-_FIRST_DIRECTIONS = 20
-_ROUGH_FEATURES = 250
+_FIRST_DIRECTIONS = 20  # above A's rank at useful lengthscales
+_ROUGH_FEATURES = 250  # enough to guess the largest residuals, at a small part of a solve's cost
+_REDUCTION = 100  # of the gap, in a round: more is wasted on a working set that will change
 
 
 def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_rank: float = np.inf) -> Outcome:
@@ -46,7 +47,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
             multipliers, top = np.append(multipliers, theta), np.append(top, 1e12 * theta)
         offset = cost - (pinned.T * gamma[capped]) @ pinned
         restricted = RestrictedDual(MeanTerm(problem, free, capped), reduced, offset, problem.lambda2, top)
-        point, taken = restricted.maximise(np.minimum(multipliers, 0.99 * top), gap, reduction=100)
+        point, taken = restricted.maximise(np.minimum(multipliers, 0.99 * top), gap, _REDUCTION)
         steps += taken
         gamma[free], theta, weights = point.multipliers[: len(free)], point.multipliers[-1], point.mean.weights
         basis = basis @ point.directions
@@ -57,7 +58,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
         if primal is None and len(free) < _MOST_ADDED and np.count_nonzero((r2 > f) & (gamma == 0)) > len(free):
             free = _next_working_set(gamma, free, f, r2, cap, keep_all=True)  # too far off to be worth a certificate
             continue
-        candidate = problem.mended(factor, bounded, f, r2, mend_up_to=50 + basis.shape[1])
+        candidate = problem.made_feasible(factor, bounded, f, r2, most_patches=50 + basis.shape[1])
         if primal is None or candidate.value < primal.value:
             primal = candidate
         certificate = certify(gamma, weights, basis[:, point.spectrum > 0], point.amplitudes.sum(), gap)
@@ -70,7 +71,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
         stalled = gaps[-1] > gap / 2  # then drop nothing, or the rounds can cycle
         gap = gaps[-1] if np.isfinite(cap) else min(gaps[-1], 2 * gap)
 
-        if not stalled:
+        if not stalled:  # keep the directions where B is nearly positive, and as many again with some to spare
             nearly_binding = point.spectrum > -0.1 * np.vecdot(point.directions.T @ cost, point.directions.T)
             basis = basis[:, -(2 * np.count_nonzero(nearly_binding) + 15) :]
         basis = np.linalg.qr(np.hstack([basis, certificate.directions]))[0]

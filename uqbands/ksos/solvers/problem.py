@@ -120,12 +120,15 @@ class Problem:
         roots = self.band.values @ factor
         return np.vecdot(roots, roots), (self.y - self.psi @ weights) ** 2
 
-    def feasible(self, factor: Array, weights: Array, mend_up_to: float = np.inf) -> Primal:
+    def feasible(self, factor: Array, weights: Array, most_patches: float = np.inf) -> Primal:
         weights = self.within_norm(weights)
-        return self.mended(factor, weights, *self.squares(factor, weights), mend_up_to)
+        return self.made_feasible(factor, weights, *self.squares(factor, weights), most_patches)
 
-    def mended(self, factor: Array, weights: Array, f: Array, r2: Array, mend_up_to: float) -> Primal:
-        """Pay for each violated constraint or, if they are hard, meet them the cheaper of two ways."""
+    def made_feasible(self, factor: Array, weights: Array, f: Array, r2: Array, most_patches: float) -> Primal:
+        """Pay for each violated constraint or, if they are hard, meet them the cheaper of two ways.
+
+        One scales A up. The other adds the patch `(rᵢ² − fᵢ) φᵢφᵢ'/|φᵢ|⁴` for each, if they are `most_patches` at most.
+        """
         excess = np.maximum(r2 - f, 0)
 
         def point(root: Array, total_width: float, penalty: float = 0.0) -> Primal:
@@ -138,11 +141,11 @@ class Problem:
         over = np.flatnonzero(excess)
         growth = 1 + np.max(excess / np.maximum(f, 1e-40 * r2.max() + 1e-300))
         scaled = point(factor * np.sqrt(growth), growth * f.sum()) if growth < 1e30 else None
-        if scaled is not None and not 0 < len(over) <= mend_up_to:
+        if scaled is not None and not 0 < len(over) <= most_patches:
             return scaled
         patches = self.band.values[over].T * (np.sqrt(excess[over]) / self.band.norms[over])
-        mended = point(np.hstack([factor, patches]), f.sum() + ((self.band.values @ patches) ** 2).sum())
-        return mended if scaled is None or mended.value < scaled.value else scaled
+        patched = point(np.hstack([factor, patches]), f.sum() + ((self.band.values @ patches) ** 2).sum())
+        return patched if scaled is None or patched.value < scaled.value else scaled
 
     def residual_bound(self, gamma: Array, weights: Array) -> float:
         """Bound `min Σ (Γᵢ + a/n) rᵢ²` over `|w|² ≤ s` from below by its tangent at `weights`, whatever they are."""

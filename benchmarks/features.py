@@ -1,4 +1,4 @@
-"""The time of every feature through every interface, with peak memory. Each size runs in a process of its own."""
+"""The time of every feature through every interface, with peak memory, and how it grows with the size of a job."""
 
 import contextlib
 import io
@@ -17,7 +17,8 @@ from uqbands.cli.app import app
 from uqbands.means.gp.process import PLAIN
 from uqbands.sklearn import BandRegressor
 
-from .harness import fit, in_own_process, options, publish, timed
+from .baseline import BASELINE, CURRENT, SOURCE, released, run_python, simulator_runs, warm_up
+from .harness import bounds_of, fit, in_own_process, options, publish, run_cells, timed
 from .problems import cube, untuned
 
 POINTS = 10_000
@@ -62,6 +63,7 @@ def uses(model, inputs, folder):
 
 def measure(runs, inputs):
     (x, y), model = untuned(runs, inputs), BandRegressor()
+    warm_up()
     column = {"fit, the default, through BandRegressor": timed(partial(model.fit, x, y))[0]}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for label, call in uses(model, inputs, Path(folder)).items():
@@ -71,11 +73,66 @@ def measure(runs, inputs):
     return column | {label: timed(call)[0] for label, call in fits(x, y)}
 
 
+def own_column(runs, inputs):
+    return in_own_process(measure, runs, inputs)
+
+
+def whole_command(label, runs, data):
+    """Time a command from the shell, imports included."""
+    x, y, _ = simulator_runs(data, "rod_ejection", runs)
+    with tempfile.TemporaryDirectory() as name, released() as baseline:
+        folder = Path(name)
+        np.savetxt(folder / "runs.csv", np.column_stack([x, y]), delimiter=",")
+        report = ["--save", folder / "band.uqb", "--report", folder / "report.html"]
+        verb, *rest = {"fit --report": ["fit", *report], "compare": ["compare"]}[label]
+        now, before = (
+            run_python(tree, "-m", "uqbands", verb, folder / "runs.csv", *rest)[0] for tree in (CURRENT, baseline)
+        )
+    return {
+        f"{runs} runs of rod_ejection": f"`uqbands {label}`",
+        "seconds": now,
+        f"times faster than {BASELINE}": before / now,
+    }
+
+
+def growth(scale):
+    (x, y), plain = untuned(60, 4), {"mean": PLAIN, "method": uqbands.GPScaled(), "calibration": uqbands.CVPlus(10)}
+    result = fit(x, y, **plain)
+
+    def predict(rows):
+        np.savetxt(folder / "points.csv", untuned(rows, 4)[0], "%.8g", ",")
+        return partial(command, "predict", folder / "band.uqb", folder / "points.csv", "--to", folder / "out.csv")
+
+    def many_outputs(count):
+        return lambda: bounds_of(fit(x, np.sin(np.outer(y, np.linspace(0.5, 2, count))), **plain), x)
+
+    tasks = {
+        "points": (scale, lambda count: partial(bounds_of, result, untuned(count, 4)[0])),
+        "outputs": (max(scale // 5000, 1), many_outputs),
+        "rows of a table": (scale, predict),
+    }
+    with tempfile.TemporaryDirectory() as name:
+        result.save((folder := Path(name)) / "band.uqb")
+        return [
+            {"ten times the": what, "from": size, "times the time": timed(make(10 * size))[0] / timed(make(size), 2)[0]}
+            for what, (size, make) in tasks.items()
+        ]
+
+
 def main():
     arguments = options(__doc__)
     sizes = [(30, 2)] if arguments.quick else [(runs, inputs) for runs in (30, 300, 3000) for inputs in (2, 20)]
-    table = pd.DataFrame({f"{runs:,} × {inputs}": in_own_process(measure, runs, inputs) for runs, inputs in sizes})
-    publish("features", arguments, "CPU seconds, by runs × inputs:", table.rename_axis("feature").reset_index())
+    commands = [("fit --report", 12)] if arguments.quick else [("fit --report", 40), ("compare", 40)]
+    columns = run_cells(own_column, sizes, f"features-{SOURCE}", 1)
+    table = pd.DataFrame({f"{runs:,} × {inputs}": own for (runs, inputs), own in zip(sizes, columns, strict=True)})
+    publish(
+        "features",
+        arguments,
+        "CPU seconds, by runs × inputs:",
+        table.rename_axis("feature").reset_index(),
+        pd.DataFrame(run_cells(whole_command, [(*cell, arguments.data) for cell in commands], f"commands-{SOURCE}", 1)),
+        pd.DataFrame(run_cells(growth, [(2000 if arguments.quick else 100_000,)], f"growth-{SOURCE}", 1)[0]),
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The peers, as a skilled user sets them up: standardised data, anisotropic kernels, a noise term.
 
-SMT keeps its Gaussian kernel and the others take Matérn 5/2, so the best peer has the better of the two.
+SMT and BoTorch keep their Gaussian kernel and the others take Matérn 5/2, so the best peer has the better of the two.
 """
 
 import contextlib
@@ -102,7 +102,55 @@ def hetgpy_gp(x, y):
     return predict
 
 
-GPS = {"scikit-learn": sklearn_gp, "SMT": smt_gp, "OpenTURNS": openturns_gp, "hetGPy": hetgpy_gp}
+def libkriging_gp(x, y):
+    """The robust marginal posterior of Gu, Wang and Berger. It interpolates."""
+    from pylibkriging import Kriging
+
+    model = Kriging(np.asfortranarray(y), np.asfortranarray(x), "matern5_2", objective="LMP")
+
+    def predict(points, std):
+        # It allocates a matrix of points × points, even when no covariance is asked for.
+        blocks = [model.predict(np.asfortranarray(block), std, False, False) for block in _blocks(points)]
+        mean, deviation = (np.concatenate([block[part].ravel() for block in blocks]) for part in (0, 1))
+        return (mean, deviation) if std else mean
+
+    return predict
+
+
+def botorch_gp(x, y):
+    """`SingleTaskGP` with its own kernel and priors, which expect inputs on the unit cube."""
+    import torch
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from botorch.models.transforms import Normalize
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    model = SingleTaskGP(torch.tensor(x), torch.tensor(y)[:, None], input_transform=Normalize(x.shape[1]))
+    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+
+    @torch.no_grad()
+    def predict(points, std):
+        blocks = [model.posterior(torch.tensor(block), observation_noise=True) for block in _blocks(points)]
+        mean = torch.cat([block.mean for block in blocks]).numpy().ravel()
+        return (mean, torch.cat([block.variance for block in blocks]).sqrt().numpy().ravel()) if std else mean
+
+    return predict
+
+
+def _blocks(points, rows=500):
+    return np.split(points, range(rows, len(points), rows))
+
+
+GPS = {
+    "scikit-learn": sklearn_gp,
+    "SMT": smt_gp,
+    "OpenTURNS": openturns_gp,
+    "hetGPy": hetgpy_gp,
+    "libKriging": libkriging_gp,
+    "BoTorch": botorch_gp,
+}
 _fits = {}
 
 
@@ -158,7 +206,7 @@ def gp_bands(library, draw, level, seed):
 
 def cqr_bands(draw, level, seed, calibration=0.3):
     """Return the seconds to fit, and the bounds of MAPIE's CQR on boosted trees tuned for the pinball loss."""
-    logging.disable(logging.INFO)  # MAPIE reports each crossing of the quantiles, which the sort below mends
+    logging.disable(logging.INFO)  # MAPIE reports each crossing of the quantiles, which the sort below undoes
     start = time.perf_counter()
     x, x_held, y, y_held = train_test_split(draw.x, draw.y, test_size=calibration, random_state=seed)
     models = []

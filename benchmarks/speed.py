@@ -1,7 +1,5 @@
-"""The speed targets, as ratios in one run: against MAPIE round scikit-learn's process, in parallel, and with size."""
+"""Speed on real simulators, as ratios in one run on one thread: against an earlier commit, and against the peers."""
 
-import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
@@ -12,95 +10,186 @@ import joblib
 import numpy as np
 import openturns as ot
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from joblib.externals.loky import get_reusable_executor
 
 import uqbands
 from uqbands.means.gp.process import PLAIN
 
 from . import peers
-from .harness import bounds_of, fit, options, publish, timed
+from .baseline import BASELINE, CURRENT, SIMULATORS, SOURCE, released, run_python, simulator_runs, warm_up
+from .harness import bounds_of, fit, geometric_mean, options, publish, run_cells, timed
 from .problems import untuned
 
 SAME_MODEL = {"mean": PLAIN, "method": uqbands.GPScaled(), "calibration": uqbands.CVPlus(10)}
+CELLS = [(name, runs) for runs in (40, 80) for name in SIMULATORS]
+CELLS += [(name, 300) for name in ("rod_ejection", "bwr", "genie_climate")]
+# The other peers, and the peer's bounds, take most of the time where they are measured.
+WITH_OTHER_PEERS = {*((name, 80) for name in SIMULATORS), ("bwr", 300)}
+WITH_BOUNDS = {(name, runs) for name in ("rod_ejection", "bwr", "genie_climate") for runs in (80, 300)}
 wall = partial(timed, clock=time.perf_counter)
 
+TIMED_FIT = """
+import sys, time
+import numpy as np, uqbands
 
-def against_peer(x, y, points):
-    """All on one thread, which also suits the peer best at this size."""
+def fit(x, y, **choices):
+    start, algorithm = time.process_time(), uqbands.BandAlgorithm(x, y, progress=False, **choices)
+    algorithm.run()
+    return time.process_time() - start
 
-    def measure(make, evaluate, prepare_point):
-        fitting, model = timed(make)
-        return [fitting, timed(partial(evaluate, model, points))[0], wall(prepare_point(model), 200)[0]], model
+runs = np.load(sys.argv[1])
+fit(runs[:12, :-1], runs[:12, -1], calibration=uqbands.CVPlus(2))
+print(fit(runs[:, :-1], runs[:, -1]))
+"""
+FIRST_USE = """
+import numpy as np, uqbands
 
-    def our_point(result):
-        return partial(result.getUpperBound(), ot.Point(points[0]))
-
-    make_peer = partial(peers.mapie_cv_plus, "scikit-learn", "std_normalized", x, y, 0.9, 0)
-    peer = measure(make_peer, peers.mapie_bounds, lambda model: partial(model.predict_interval, points[:1]))[0]
-    same = measure(partial(fit, x, y, **SAME_MODEL), bounds_of, our_point)[0]
-    default, result = measure(partial(fit, x, y), bounds_of, our_point)
-    table = pd.DataFrame({"task": ["fit", f"bounds at {len(points):,} points", "one point"], "peer, s": peer})
-    return table.assign(
-        **{"same model, times faster": np.divide(peer, same), "default, times faster": np.divide(peer, default)}
-    ), result
+x = np.random.default_rng(0).uniform(size=(20, 3))
+algorithm = uqbands.BandAlgorithm(x, np.sin(4 * x).sum(axis=1), calibration=uqbands.CVPlus(2))
+algorithm.run()
+upper = algorithm.getResult().getUpperBound()
+upper(x), upper(x[0]), upper.gradient(x[0])
+"""
 
 
-def working_memory(result, points):
-    tracemalloc.start()
-    result.computeBounds(points)
-    peak = tracemalloc.get_traced_memory()[1]
+def baseline_fit(x, y):
+    with released() as tree:
+        np.save(tree / "runs.npy", np.column_stack([x, y]))
+        return float(run_python(tree, "-c", TIMED_FIT, "runs.npy")[1])
+
+
+def peer_fit(library, x, y):
+    """Return the seconds for MAPIE's σ-scaled CV+ in ten folds, and the model."""
+    peers.PeerGP(library).fit(*untuned(12, 2))  # its imports
+    peers.forget_fits()
+    return timed(partial(peers.mapie_cv_plus, library, "std_normalized", x, y, 0.9, 0))
+
+
+def a_call(function, points):
+    """Return the median time of a call, at a new point each time."""
+    return float(np.median([wall(partial(function, point))[0] for point in points]))
+
+
+def cell(name, runs, count, data):
+    """Return seconds, by task and by who does it."""
+    x, y, points = simulator_runs(data, name, runs, count)
+    warm_up()
+    seconds, models = {("fit", BASELINE): baseline_fit(x, y)}, {}
+    seconds["fit", "peer"], peer = peer_fit("scikit-learn", x, y)
+    for who, choices in {"default": {}, "same model": SAME_MODEL}.items():
+        seconds["fit", who], models[who] = timed(partial(fit, x, y, **choices), 2)
+    if (name, runs) in WITH_OTHER_PEERS:
+        seconds |= {("fit", library): peer_fit(library, x, y)[0] for library in ("libKriging", "BoTorch")}
+    if (name, runs) in WITH_BOUNDS:
+        seconds["bounds", "peer"] = timed(partial(peers.mapie_bounds, peer, points))[0]
+        seconds |= {("bounds", who): timed(partial(bounds_of, model, points))[0] for who, model in models.items()}
+    singles = [ot.Point(point) for point in points[:200]]
+    seconds["one point", "peer"] = a_call(peer.predict_interval, points[:200, None])
+    seconds |= {("one point", who): a_call(model.getUpperBound(), singles) for who, model in models.items()}
+    return seconds | {("gradient", "default"): a_call(models["default"].getUpperBound().gradient, singles)}
+
+
+def ratios(cells, measured, columns):
+    """Tabulate each column's seconds, or ratio of seconds, with the geometric mean at each size."""
+
+    def entry(seconds, top, bottom=None):
+        return seconds.get(top, np.nan) / (1 if bottom is None else seconds.get(bottom, np.nan))
+
+    table = pd.DataFrame(
+        {"runs": runs, "simulator (inputs)": f"{name} ({SIMULATORS[name][0]})"}
+        | {label: entry(seconds, *parts) for label, parts in columns.items()}
+        for (name, runs), seconds in zip(cells, measured, strict=True)
+    )
+    means = table.groupby("runs")[list(columns)].agg(geometric_mean).reset_index()
+    means["simulator (inputs)"] = "**geometric mean**"
+    return pd.concat([table, means]).sort_values("runs", kind="stable")
+
+
+def against(task, who, *others):
+    return {f"{who}, times faster than {other}": ((task, other), (task, who)) for other in others}
+
+
+def start_up():
+    def least(tree, *arguments):
+        return min(run_python(tree, *arguments)[0] for _ in range(3))
+
+    calls = {"`import uqbands`": ("-c", "import uqbands"), "`uqbands --help`": ("-m", "uqbands", "--help")}
+    calls["a small fit, a bound and a gradient"] = "-c", FIRST_USE
+    with released() as tree, tempfile.TemporaryDirectory() as empty:
+        rows = [(label, least(CURRENT, *call), least(tree, *call)) for label, call in calls.items()]
+        compiling = run_python(CURRENT, "-c", FIRST_USE, NUMBA_CACHE_DIR=empty)[0]
+    rows.append(("the same, the first time ever: with compiling", compiling, rows[-1][2]))
+    return pd.DataFrame(rows, columns=["in a new process", "seconds", f"seconds at {BASELINE}"])
+
+
+def memory(runs, count, data):
+    x, y, points = simulator_runs(data, "bwr", runs, count)
+    warm_up()
+    with tempfile.TemporaryDirectory() as folder:
+        fit(x, y).save(file := Path(folder) / "band.uqb")
+        size = file.stat().st_size
+        tracemalloc.start()
+        result = uqbands.load(file)
+    bounds_of(result, points[:100])
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.reset_peak()
+    bounds_of(result, points)
+    working = tracemalloc.get_traced_memory()[1] - held
     tracemalloc.stop()
-    return peak / 1e6
+    return (
+        f"The default band of {runs:,} runs of bwr holds {held / 1e6:.0f} MB once it has been evaluated, and its file "
+        f"{size / 1e6:.1f} MB. Its bounds at {count:,} points allocate {working / 1e6:.0f} MB more."
+    )
 
 
-def in_parallel(x, y, points):
+def in_parallel(runs, least_seconds, data):
+    """Repeat the output in other units until the job is long enough."""
     from distributed import Client, LocalCluster
 
-    alone, expected = wall(partial(fit, x, y))
-    runs = {"n_jobs=2, workers' start included": wall(partial(fit, x, y, n_jobs=2))}
+    x, y, points = simulator_runs(data, "bwr", runs, 500)
+    warm_up()
+    outputs = int(np.ceil(least_seconds / wall(partial(fit, x, y))[0]))
+    job = partial(fit, x, np.outer(y, 1 + np.arange(outputs)))
+    alone, expected = wall(job)
+    found = {"`n_jobs=2`, the workers' start included": wall(partial(job, n_jobs=2))}
+    found["`n_jobs=2`, again"] = wall(partial(job, n_jobs=2))
+    get_reusable_executor().shutdown()
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
-        runs["Dask, 2 local workers"] = wall(partial(fit, x, y))
+        found["Dask, 2 local workers"] = wall(job)
     lower, upper = bounds = bounds_of(expected, points)
-    rows = [
-        {"default fit": name, "times faster": alone / seconds}
+    return pd.DataFrame(
+        {f"a fit of {alone:.0f} s ({runs} runs of bwr, {outputs} outputs)": label, "times faster": alone / seconds}
         | {"largest change, in widths": np.max(np.abs(bounds_of(result, points) - bounds) / (upper - lower))}
-        for name, (seconds, result) in runs.items()
-    ]
-    return pd.DataFrame(rows)
-
-
-def growth(scale):
-    (x, y), folder = untuned(60, 4), Path(tempfile.mkdtemp())
-    result = fit(x, y, **SAME_MODEL)
-    result.save(folder / "band.uqb")
-
-    def command(rows):
-        np.savetxt(folder / "points.csv", untuned(rows, 4)[0], "%.8g", ",")
-        arguments = ["predict", folder / "band.uqb", folder / "points.csv", "--to", folder / "out.csv"]
-        return partial(subprocess.run, [sys.executable, "-m", "uqbands", *arguments], check=True, capture_output=True)
-
-    def many_outputs(count):
-        return lambda: bounds_of(fit(x, np.sin(np.outer(y, np.linspace(0.5, 2, count))), **SAME_MODEL), x)
-
-    tasks = {
-        "points": (scale, lambda count: partial(bounds_of, result, untuned(count, 4)[0])),
-        "outputs": (max(scale // 5000, 1), many_outputs),
-        "rows of a table": (scale, command),
-    }
-    rows = [(name, size, wall(make(size), 2)[0], wall(make(10 * size))[0]) for name, (size, make) in tasks.items()]
-    return pd.DataFrame([{"ten times the": name, "from": size, "times the time": b / a} for name, size, a, b in rows])
+        for label, (seconds, result) in found.items()
+    )
 
 
 def main():
     arguments = options(__doc__)
-    (x, y), count = untuned(40 if arguments.quick else 300, 8), 2000 if arguments.quick else 100_000
-    points = untuned(10 * count, 8, seed=1)[0]
-    parallel = in_parallel(x, y, points[:500])
-    with threadpool_limits(1):
-        ratios, result = against_peer(x, y, points[:count])
-    memory = f"The default's bounds at {len(points):,} points allocate {working_memory(result, points):.0f} MB."
-    publish("speed", arguments, f"At {len(x)} runs and 8 inputs:", ratios, memory, parallel, growth(count))
+    cells, count = ([("rod_ejection", 80)], 2000) if arguments.quick else (CELLS, 100_000)
+
+    def once(function, *settings):
+        return run_cells(function, [settings], f"{function.__name__}-{SOURCE}", 1)[0]
+
+    measured = run_cells(cell, [(*own, count, arguments.data) for own in cells], f"speed-{SOURCE}", 1)
+    fits = {"default, s": (("fit", "default"),)} | against("fit", "default", BASELINE, "peer", "libKriging", "BoTorch")
+    bounds = against("bounds", "default", "peer") | against("bounds", "same model", "peer")
+    point = against("one point", "default", "peer") | against("one point", "same model", "peer")
+    gradient = {"default's gradient, in values": (("gradient", "default"), ("one point", "default"))}
+    publish(
+        "speed",
+        arguments,
+        "The fit:",
+        ratios(cells, measured, fits | against("fit", "same model", "peer")),
+        f"Bounds at {count:,} points:",
+        ratios(cells, measured, {"default, s": (("bounds", "default"),)} | bounds).dropna(),
+        "One point:",
+        ratios(cells, measured, {"default, s": (("one point", "default"),)} | point | gradient),
+        once(memory, *((40, 2000) if arguments.quick else (1000, 20_000)), arguments.data),
+        once(in_parallel, *((20, 1) if arguments.quick else (300, 10)), arguments.data),
+        once(start_up),
+    )
 
 
 if __name__ == "__main__":

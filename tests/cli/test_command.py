@@ -45,7 +45,7 @@ def test_fit_says_what_it_used_and_gives_the_librarys_band(command, tmp_path):
     runs.to_csv("runs.csv", sep=";", decimal=",")
     status, output, _ = command("fit", "runs.csv", "--save", "b.uqb", "--report", "r.html", "--method", "gp-scaled")
     assert status == 0
-    for words in ("Inputs: load, span", "Outputs: =sag()", "saved index", "at least 90%", "approximate"):
+    for words in ("Inputs: load, span", "Outputs: =sag()", "saved index", "aims at 90%", "approximate"):
         assert words in output
     assert "The guarantee" in (tmp_path / "r.html").read_text()
     expected, new = fit(runs.iloc[:, :2], runs.iloc[:, 2], method=uqbands.GPScaled()), noisy(5, 1)[0]
@@ -73,7 +73,7 @@ def test_failed_runs_are_named_by_line_or_dropped(command):
         "Error: runs.csv has missing, NaN or infinite values in line 6, under 'load'. "
         "To leave failed runs out, use --drop-failed\n",
     )
-    assert "A new run that succeeds" in command(*arguments, "--drop-failed")[1]
+    assert "a new run that succeeds" in command(*arguments, "--drop-failed")[1]
 
 
 def test_predict_streams_matches_names_and_keeps_formulas_as_text(command, band, monkeypatch):
@@ -127,11 +127,11 @@ def test_tables_without_a_header_keep_the_layout_that_was_fitted(command):
     assert command("predict", "b.uqb", "points.txt")[1] == command("predict", "b.uqb", "test.txt")[1]
 
 
-def test_validate_refuses_the_training_runs(command, band):
+def test_the_training_runs_confirm_nothing(command, band):
     frame(120).to_csv("test.csv", index=False)
-    status, _, remarks = command("validate", band, "test.csv")
-    assert status == 1
-    assert "fitted on 120 of the test runs" in remarks
+    status, output, _ = command("validate", band, "test.csv")
+    assert status == 5
+    assert "for known inputs only" in output
 
 
 def test_compare_shows_coverage_beside_width_and_says_what_could_not_run(command):

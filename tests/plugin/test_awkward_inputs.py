@@ -154,13 +154,13 @@ def test_new_points_that_are_not_finite_are_named():
             function([[0.0], [np.nan]])
 
 
-def test_runs_that_the_model_was_fitted_on_are_refused():
+def test_runs_that_the_model_was_fitted_on_are_left_out():
     (x, y), (x_new, y_new) = smooth(30), smooth(20, seed=1)
     x_new[4], y_new[4] = x[9], y[9]
-    with pytest.raises(ValueError, match=r"1 of the calibration runs.*row 4"):
-        fit(x, y, calibration=uqbands.Split(inputs=x_new, outputs=y_new))
-    with pytest.raises(ValueError, match=r"1 of the test runs.*row 4"):
-        uqbands.BandValidation(fit(x, y, **QUICK), x_new, y_new)
+    assert fit(x, y, calibration=uqbands.Split(inputs=x_new, outputs=y_new), **QUICK).getGuarantee().runs == 19
+    verdict = uqbands.BandValidation(fit(x, y, **QUICK), x_new, y_new).getVerdict()
+    assert "of 19 unseen runs" in verdict.explanation
+    assert "1 test run(s) were left out" in verdict.explanation
 
 
 def test_named_columns_are_matched_by_name():

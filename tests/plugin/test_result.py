@@ -126,7 +126,7 @@ def test_levels_are_nested_and_need_no_refit():
 def test_it_prints_what_it_is_and_keeps_names_as_text():
     x, y = smooth(20)
     result = fit(named(x, "<script>", "b"), named(y, "out"), **QUICK)
-    for words in ("GPScaled", "CV+", "<script>, b", "matern52", "at least 90%"):
+    for words in ("GPScaled", "CV+", "<script>, b", "matern52", "aims at 90%"):
         assert words in str(result)
     assert "<script>" not in result._repr_html_()
     assert "&lt;script&gt;" in result._repr_html_()

@@ -132,7 +132,7 @@ def test_enrichment_keeps_the_calibration_runs_and_the_guarantee():
         assert pdist(np.array(points)).min() > 0.02
         assert np.median(np.abs(simulator(points) - 1)) < 0.1
         last = study.addRuns(points, simulator(points))
-    held = [result._band.design.x[result._band.plan.calibrating] for result in (first, last)]
+    held = [result.predictor.band.design.x[result.predictor.band.plan.calibrating] for result in (first, last)]
     np.testing.assert_array_equal(*held)
     assert last.getInputSample().getSize() == 52
     assert not last.getGuarantee().lost
@@ -155,7 +155,7 @@ def test_overall_proposals_go_where_the_runs_are_not():
 @pytest.mark.parametrize("calibration", [uqbands.CVPlus(3), uqbands.Split()])
 def test_calibration_chosen_after_the_proposals_loses_the_guarantee(calibration):
     result = fit(*smooth(50), train_only=range(40, 50), calibration=calibration, **QUICK)
-    assert result._band.plan.calibrating.max() < 40
+    assert result.predictor.band.plan.calibrating.max() < 40
     assert result.getGuarantee().worst_case == 0
     assert str(result.getGuarantee()).startswith("The guarantee is lost")
 

@@ -59,7 +59,7 @@ def test_the_verdict_tells_bad_luck_from_a_broken_guarantee(calibration_runs, te
     assert ("The band fails" in (tmp_path / "report.html").read_text()) == (status in ("below level", "contradicted"))
 
 
-def test_sound_bands_often_fall_short_but_are_seldom_contradicted():
+def test_valid_bands_often_fall_short_but_are_seldom_contradicted():
     generator, statuses = np.random.default_rng(0), []
     for _ in range(150):
         check = uqbands.BandValidation(
@@ -118,7 +118,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
     pictures = [base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)"', page)]
     assert not any("<script" in picture for picture in pictures)
     assert any(names[1] in picture for picture in pictures)
-    assert page.index(check.getVerdict().headline) < page.index("at least 90%") < page.index("The design")
+    assert page.index(check.getVerdict().headline) < page.index("aims at 90%") < page.index("The design")
     for words in ("&lt;script&gt;", "{{ 7 * 7 }}", "(rows 3)", "matern52", figures["design"]["sha256"], "<td>17</td>"):
         assert words in page
     assert figures == check.getFigures()

@@ -40,6 +40,9 @@ Outputs = Annotated[
     list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")
 ]
 Inputs = Annotated[list[str] | None, Option("--inputs", "-i", help="Input columns, with commas. [default: the others]")]
+Group = Annotated[
+    str | None, Option(help="A column of labels, numbers or text: rows with the same one are held out together.")
+]
 Level = Annotated[float, Option(help="The coverage, between 0 and 1.")]
 OtherLevel = Annotated[float | None, Option("--level", help="The coverage. [default: the band's]")]
 Report = Annotated[Path | None, Option(help="Write an HTML validation report here.")]
@@ -71,6 +74,7 @@ def fit(
     save: Annotated[Path, Option(help="Write the band here.", show_default=False)],
     outputs: Outputs = None,
     inputs: Inputs = None,
+    group: Group = None,
     level: Level = 0.9,
     method: Annotated[
         str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(MethodName)}.")
@@ -89,7 +93,7 @@ def fit(
     from . import work
 
     work.check_files([runs], [save, report])
-    x, y = work.read_runs(runs, inputs or [], outputs or [], decimal, sheet)
+    x, y = work.read_runs(runs, inputs or [], outputs or [], group, decimal, sheet)
     algorithm = uqbands.BandAlgorithm(
         x,
         y,
@@ -98,6 +102,7 @@ def fit(
         side=side,
         confidence=confidence,
         simultaneous=simultaneous,
+        groups=x.groups,
         drop_failed=drop_failed,
         seed=seed,
         n_jobs=jobs,
@@ -131,6 +136,7 @@ def predict(
 def validate(
     band: BandFile,
     runs: Runs,
+    group: Group = None,
     report: Report = None,
     as_json: Annotated[bool, Option("--json", help="Print all the figures as JSON.")] = False,
     level: OtherLevel = None,
@@ -147,11 +153,11 @@ def validate(
 
     work.check_files([band, runs], [report])
     result = uqbands.load(band)
-    x, y = work.read_test_runs(result, runs, decimal, sheet)
-    check = uqbands.BandValidation(result, x, y, level=level, drop_failed=drop_failed)
+    x, y = work.read_test_runs(result, runs, group, decimal, sheet)
+    check = uqbands.BandValidation(result, x, y, level=level, groups=x.groups, drop_failed=drop_failed)
     if report is not None:
         check.writeReport(report)
-    typer.echo(json.dumps(check.getFigures(), indent=2) if as_json else work.validation_text(check))
+    typer.echo(json.dumps(check.getFigures(), indent=2) if as_json else work.validation_text(result, check))
     raise typer.Exit(EXIT_STATUSES[check.getVerdict().status])
 
 
@@ -160,6 +166,7 @@ def compare(
     runs: Runs,
     outputs: Outputs = None,
     inputs: Inputs = None,
+    group: Group = None,
     level: Level = 0.9,
     methods: Annotated[
         list[str] | None,
@@ -174,7 +181,7 @@ def compare(
     """Show the methods side by side, by cross-validation on the same folds."""
     from . import work
 
-    x, y = work.read_runs(runs, inputs or [], outputs or [], decimal, sheet)
+    x, y = work.read_runs(runs, inputs or [], outputs or [], group, decimal, sheet)
     chosen = {str(name): getattr(uqbands, name)() for name in methods or MethodName}
     typer.echo(work.comparison_text(x, y, chosen, level, drop_failed, seed, jobs))
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,7 +11,10 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from uqbands.data.design import LIMITS, Design
+from uqbands.conformal.guarantee import FLAWS
+from uqbands.conformal.predictor import DomainWatch
+from uqbands.data.design import Design
+from uqbands.data.runs import LIMITS
 from uqbands.data.table import Table, listed
 from uqbands.numerics.parallel import track, workers
 from uqbands.plugin.result import BandResult
@@ -21,6 +23,7 @@ from uqbands.protocols import Method
 from uqbands.storage.atomic import check_destination, replacing
 from uqbands.validation.comparison import compare_methods
 from uqbands.validation.output_metrics import OutputMetrics
+from uqbands.validation.usefulness import calibration_warnings, leading_lines, why_useless
 
 from .tables.columns import choose_columns, match_columns
 from .tables.reader import TableFile, as_text_cell, open_table
@@ -55,83 +58,93 @@ def _split_names(table: TableFile, typed: Sequence[str]) -> list[str]:
     return [name for text in typed for name in ([text] if table.find(text) is not None else text.split(","))]
 
 
+def _group_column(table: TableFile, group: str | None) -> int | None:
+    return None if group is None else table.require([group])[0]
+
+
 def read_runs(
-    path: Path, inputs: Sequence[str], outputs: Sequence[str], decimal: str | None, sheet: str | None
+    path: Path, inputs: Sequence[str], outputs: Sequence[str], group: str | None, decimal: str | None, sheet: str | None
 ) -> tuple[Table, Table]:
     with open_table(path, decimal, sheet) as table:
-        columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs))
-        x, y = _halves(table.read(columns.inputs + columns.outputs, LIMITS["runs"]), table.label, len(columns.inputs))
+        labels = _group_column(table, group)
+        columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs), labels)
+        runs = table.read(columns.inputs + columns.outputs, LIMITS["runs"], labels)
+    x, y = _halves(runs, table.label, len(columns.inputs))
     typer.echo(f"Read {len(x):,} runs.\nInputs: {listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 30)}")
     for note in columns.notes:
         typer.echo(note)
     return x, y
 
 
-def read_test_runs(result: BandResult, path: Path, decimal: str | None, sheet: str | None) -> tuple[Table, Table]:
-    design = result._band.design
+def read_test_runs(
+    result: BandResult, path: Path, group: str | None, decimal: str | None, sheet: str | None
+) -> tuple[Table, Table]:
+    design = result.predictor.design
     with open_table(path, decimal, sheet) as table:
-        columns = match_columns(table, design.input_names + design.output_names)
-        runs = replace(table.read(columns.inputs, MOST_TEST_RUNS), names=design.input_names + design.output_names)
+        names, labels = design.input_names + design.output_names, _group_column(table, group)
+        columns = match_columns(table, names, labels)
+        runs = replace(table.read(columns.inputs, MOST_TEST_RUNS, labels), names=names)
     remark(*columns.notes)
-    return _halves(runs, table.label, len(design.input_names))
+    x, y = _halves(runs, table.label, len(design.input_names))
+    watch = DomainWatch(result.predictor)
+    watch.check(x)
+    watch.warn()
+    return x, y
 
 
 def predict(result: BandResult, path: Path, to: Path | None, decimal: str | None, sheet: str | None) -> None:
-    band, header = result._band, io.StringIO()
-    names = [f"{name}{ending}" for name in band.design.output_names for ending in ("", "_lower", "_upper")]
+    predictor, header, watch = result.predictor, io.StringIO(), DomainWatch(result.predictor)
+    names = [f"{name}{ending}" for name in predictor.design.output_names for ending in ("", "_lower", "_upper")]
     csv.writer(header, lineterminator="\n").writerow(map(as_text_cell, names))
-    pending, far, first_far, template = header.getvalue(), 0, "", ",".join(["%r"] * len(names)) + "\n"
+    pending, template = header.getvalue(), ",".join(["%r"] * len(names)) + "\n"
     with (
         open_table(path, decimal, sheet) as table,
         nullcontext(sys.stdout.buffer) if to is None else replacing(to) as stream,
         workers(1, False if to is None and sys.stdout.isatty() else None),
     ):
-        columns = match_columns(table, band.design.input_names)
-        remark(*columns.notes)
+        columns = match_columns(table, predictor.design.input_names)
+        remark(*leading_lines(calibration_warnings(predictor)), *columns.notes)
         for chunk in track(table.chunks(columns.inputs), "Predicting"):
             x = chunk.finite().values
-            values = np.stack([band.predict(x), *band.evaluate(x, result._promise)], axis=-1)
+            values = np.stack([predictor.mean(x), *predictor.bounds(x)], axis=-1)
             stream.write((pending + template * len(x) % tuple(values.ravel().tolist())).encode())
-            outside = band.design.outside(x)
-            pending, far = "", far + int(outside.sum())
-            first_far = first_far or (chunk.name_rows(outside) if far else "")
+            pending = ""
+            watch.check(chunk)
         stream.flush()
-    if far:
-        warnings.warn(
-            f"{far:,} point(s) lie far outside the design, where the band promises nothing: {first_far}", stacklevel=1
-        )
+    watch.warn()
 
 
-def _figures_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str:
+def _metrics_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str:
     cells = [[label, "coverage", "95% interval", "mean width", "interval score", "Q2", "worst set"]]
-    for name, figures in rows:
-        shares = f"{figures.coverage():.3f}", "{:.3f} to {:.3f}".format(*figures.coverage_interval())
-        sizes = f"{figures.width():.4g}", f"{figures.interval_score():.4g}"
-        cells.append([name, *shares, *sizes, f"{figures.q2():.4f}", f"{figures.worst_set_coverage():.3f}"])
+    for name, metrics in rows:
+        shares = f"{metrics.coverage():.3f}", "{:.3f} to {:.3f}".format(*metrics.coverage_interval())
+        sizes = f"{metrics.width():.4g}", f"{metrics.interval_score():.4g}"
+        cells.append([name, *shares, *sizes, f"{metrics.q2():.4f}", f"{metrics.worst_set_coverage():.3f}"])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def validation_text(check: BandValidation) -> str:
-    table = _figures_table(list(zip(check._band.design.output_names, check._figures, strict=True)), "output")
-    far = np.count_nonzero(check._band.design.outside(check._evidence.x))
-    if far:
-        warnings.warn(f"{far:,} test run(s) lie far outside the design", stacklevel=1)
+def validation_text(result: BandResult, check: BandValidation) -> str:
+    table = _metrics_table(list(zip(result.predictor.design.output_names, check.metrics, strict=True)), "output")
     return f"{check.getVerdict()}\n\n{table}"
 
 
 def comparison_text(
     x: Table, y: Table, methods: Mapping[str, Method], level: float, drop_failed: bool, seed: int, jobs: int
 ) -> str:
-    design = Design.build(x, y, drop_failed)
+    design = Design.build(x, y, drop_failed, groups=x.groups)
     outcomes = dict(compare_methods(design, methods, level, seed, jobs))
-    done = {name: figures for name, figures in outcomes.items() if isinstance(figures, list)}
+    done = {name: metrics for name, metrics in outcomes.items() if isinstance(metrics, list)}
     skipped = [f"{name} was not run: {reason}" for name, reason in outcomes.items() if name not in done]
     if not done:
         raise ValueError(skipped[0])
-    parts = []
+    parts, warnings = [], []
     for output, name in enumerate(design.output_names):
         rows = sorted(((method, own[output]) for method, own in done.items()), key=lambda row: row[1].interval_score())
-        parts.append(f"\n{name}, at level {level}, best interval score first\n{_figures_table(rows, 'method')}")
+        best = rows[0][1]
+        warnings.append(why_useless(name, *best.columns[:2], best.widths, best.promise))
+        parts.append(f"\n{name}, at level {level}, best interval score first\n{_metrics_table(rows, 'method')}")
     caution = "These figures are approximate. Picking the best uses these runs, so validate your pick on others."
-    return "\n".join([*parts, "", *skipped, caution])
+    if design.pattern.flaw is not None:
+        caution += f" {FLAWS[design.pattern.flaw]} The coverage of new runs can be far lower."
+    return "\n".join([*leading_lines(warnings), *parts, "", *skipped, caution])

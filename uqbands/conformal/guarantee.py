@@ -1,15 +1,27 @@
-"""What a band promises, in plain sentences."""
+"""What a band promises, in plain sentences: what it aims at, what is proven, and under which assumptions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
+from math import floor
 
 import numpy as np
 
-from .band import Band
-from .promise import Promise
+from uqbands.data.design import Design
+from uqbands.data.runs import Outcome, Role
+from uqbands.data.table import listed
+
+from .predictor import Predictor
 
 _PLACES = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}
+FLAWS = {
+    "adaptive": "Some runs were chosen adaptively, and the calibration runs were not set aside before that choice.",
+    "grid": "The runs lie on a grid, which is no random sample.",
+    "sweep": "The runs vary one input at a time, so they say nothing of inputs that vary together.",
+    "history": "The runs crowd around one point, as an optimiser's history does, and are no random sample.",
+    "law": "The runs are plainly not a random sample of the distribution that was stated.",
+    "weights": "Weights for service conditions are not proven for groups whose inputs differ.",
+}
 
 
 def percent(share: float) -> str:
@@ -23,19 +35,21 @@ class Guarantee:
     Attributes
     ----------
     level : float
-        The promised coverage.
+        The coverage aimed at.
     worst_case : float
         The coverage that theory proves: `level` for a split, less for CV+, 0 if the guarantee is lost.
     confidence : float or None
         The probability that this very band covers `level`, if one was asked for.
     calibration : {"split", "CV+"}
     runs : int
-        The calibration runs, counting equal inputs once.
+        The calibration runs, counting each group once.
     effective_runs : float
         What they are worth once weighted for service conditions.
     lost : bool
-        Whether adaptively chosen runs have voided the guarantee.
+        Whether nothing is proven, since the calibration runs are no random sample.
     statements, assumptions : tuple of str
+    design : {"random", "labels", "steps", "copies", "sweeps", "grid", "sweep", "history", "law", "adaptive"}
+        What the calibration runs were taken for. The last five have no guarantee.
     """
 
     level: float
@@ -47,6 +61,7 @@ class Guarantee:
     lost: bool
     statements: tuple[str, ...]
     assumptions: tuple[str, ...]
+    design: str
 
     def __repr__(self) -> str:
         return "\n".join([*self.statements, "It assumes that:", *(f"- {text}" for text in self.assumptions)])
@@ -56,76 +71,127 @@ class Guarantee:
         return f"<p>{escape(' '.join(self.statements))} It assumes that:</p><ul>{items}</ul>"
 
 
-def cv_plus_worst_case(miss: float, runs: int, folds: int) -> float:
-    """Theorem 4 of Barber, Candès, Ramdas and Tibshirani (2021)."""
-    return 1 - 2 * miss - min(2 * (1 - 1 / folds) / (runs / folds + 1), (1 - folds / runs) / (folds + 1))
+def why_unproven(predictor: Predictor) -> str | None:
+    """Say why nothing is proven of this band, if that is so."""
+    band, design, service = predictor.band, predictor.design, predictor.promise.service
+    if (design.table.roles == Role.ADAPTIVE).any() and not design.has_runs_set_aside:
+        return FLAWS["adaptive"]
+    if design.pattern.flaw is not None or service is None:
+        return FLAWS.get(design.pattern.flaw or "")
+    runs = band.plan.calibrating
+    if len(np.unique(design.points[runs] * len(design.x) + design.groups[runs])) > band.scored.group_count:
+        return FLAWS["weights"]
+    # Crashes thin the runs, so that those left need not follow the design's law.
+    readings = (
+        design.x[np.intersect1d(runs, band.plan.representatives)],
+        np.repeat(design.x[runs], design.runs.counts[runs], 0),
+    )
+    is_drawn = len(design.rows_of(Outcome.FAILED)) or any(map(service.could_have_drawn, readings))
+    return None if is_drawn else FLAWS["law"]
 
 
-def guarantee_of(band: Band, promise: Promise) -> Guarantee:
-    runs, folds, outputs = band.group_count, band.plan.fold_count, len(band.outputs)
-    lost = bool(band.design.train_only.any()) and not band.plan.given
-    worst = promise.level
-    if folds > 1:
-        # A shared rank is no lower than each output's own; the union of their worst cases is what can be proved.
-        level = promise.level if band.shares_ranks(promise) else float(promise.per_output(outputs)[0])
-        worst = max(1 - (outputs if promise.simultaneous else 1) * (1 - cv_plus_worst_case(1 - level, runs, folds)), 0)
-    group_weights = np.bincount(band.calibration_groups, band.weights(promise))
-    effective = float(group_weights.sum() ** 2 / max(group_weights @ group_weights, 1e-300))
+def guarantee_of(predictor: Predictor) -> Guarantee:
+    band, promise, reason = predictor.band, predictor.promise, why_unproven(predictor)
+    calibration, runs = band.plan.calibration, band.scored
+    worst = predictor.rule.worst_case(runs, lambda level: calibration.worst_case(level, band.fold_sizes))
+    weights = np.bincount(band.design.groups[band.plan.scored], predictor.rule.weightings(runs)[0])
+    effective = float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
-    statements = [_claim(band, promise)]
-    if lost:
+    if reason is None:
+        statements = _claims(predictor, worst)
+    else:
         statements = [
             f"The guarantee is lost: the band aims at {percent(promise.level)}, but nothing proves it.",
-            "Some runs were chosen adaptively, and the calibration runs were not set aside before that choice.",
+            reason,
         ]
-    elif folds == 1:
-        statements.append(f"This is exact, from a split with {runs:,} calibration runs: the worst case is the same.")
-    else:
-        statements.append(
-            f"CV+ on {runs:,} runs in {folds} folds covers that much or more in practice; "
-            f"the proven worst case is {np.floor(1000 * worst) / 10:g}%."
-        )
+    statements += _remarks(predictor)
     if promise.service is not None:
         statements.append(f"Weighted for service, the calibration runs are worth {effective:.1f}.")
-    if not lost:
+    if reason is None:
         over = "new inputs" if promise.confidence is not None else "new inputs and over designs"
         statements.append(f"Coverage is an average over {over}: it can be lower in one region, such as a tail.")
     return Guarantee(
         level=promise.level,
-        worst_case=0.0 if lost else worst,
+        worst_case=worst if reason is None else 0.0,
         confidence=promise.confidence,
-        calibration="split" if folds == 1 else "CV+",
-        runs=runs,
+        calibration=calibration.name,
+        runs=runs.group_count,
         effective_runs=effective,
-        lost=lost,
+        lost=reason is not None,
         statements=tuple(statements),
-        assumptions=tuple(_assumptions(band, promise)),
+        assumptions=tuple(_assumptions(predictor, reason is None)),
+        design=band.design.pattern.name,
     )
 
 
-def _claim(band: Band, promise: Promise) -> str:
-    run = "A new run" + " that succeeds" * bool(len(band.design.failed)) + " in service" * bool(promise.service)
-    claim = f"{run} falls {_PLACES[promise.side]} with probability at least {percent(promise.level)}"
+def _claims(predictor: Predictor, worst: float) -> list[str]:
+    band, promise = predictor.band, predictor.promise
+    run = "new run" if band.design.pattern.grouping == "inputs" else "run of a new group"
+    if len(band.design.rows_of(Outcome.FAILED)):
+        run += " that succeeds"
+    if promise.service is not None:
+        run += " in service"
+    outputs = ""
     if len(band.outputs) > 1:
-        claim += ", on all outputs at once" if promise.simultaneous else ", on each output"
-    if promise.confidence is not None:
-        claim += f", with {percent(promise.confidence)} confidence"
-    return f"{claim}."
+        outputs = ", on all outputs at once" if promise.simultaneous else ", on each output"
+    place, level, count = _PLACES[promise.side], percent(promise.level), band.scored.group_count
+
+    if not band.plan.calibration.holds_runs_out:
+        proof = (
+            f"the proven worst case is {floor(1000 * worst + 1e-9) / 10:g}%" if worst >= 1e-3 else "nothing is proven"
+        )
+        return [
+            f"The band aims at {level}, the chance that a {run} falls {place}{outputs}; {proof}.",
+            f"It is calibrated by CV+ on {count:,} runs in {band.plan.fold_count} folds, which usually meets its aim.",
+        ]
+    confidence = "" if promise.confidence is None else f", with {percent(promise.confidence)} confidence"
+    status = "This is exact," if band.plan.frequencies is None else "This comes"
+    return [
+        f"A {run} falls {place} with probability at least {level}{outputs}{confidence}.",
+        f"{status} from a split with {count:,} calibration runs.",
+    ]
 
 
-def _assumptions(band: Band, promise: Promise) -> Iterator[str]:
-    design = band.design
-    law = "the design's law, and the new run from that in service" if promise.service else "one law with the new run"
-    yield (
-        f"The calibration runs are drawn independently, from {law}. Latin hypercube and Sobol' designs are not "
-        "strictly so, and for them the guarantee is approximate."
-    )
+def _remarks(predictor: Predictor) -> Iterator[str]:
+    design, band = predictor.design, predictor.band
+    if design.pattern.grouping != "inputs":
+        yield f"{design.pattern.describe_groups(design.input_names)}: they train or calibrate together."
+    if band.plan.frequencies is not None and design.pattern.grouping == "inputs":
+        yield (
+            "Some inputs repeat more than others. If that was planned, the proof stands for a new input. If it is "
+            "chance, the band also weighs each input by its count, which aims at the level but is not proven."
+        )
+    if band.outputs[0].level_errors is not None:
+        yield (
+            f"Between the levels of {_names(design, design.pattern.gridded)}, the band is widened by the errors made "
+            "with whole levels left out. Nothing is proven there."
+        )
+    if known := len(design.rows_of(Outcome.KNOWN)):
+        yield f"{known:,} run(s) were left out, since the model was fitted at their inputs."
+
+
+def _names(design: Design, places: Sequence[int]) -> str:
+    return listed(design.input_names[place] for place in places)
+
+
+def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
+    band, design, is_weighted = predictor.band, predictor.design, predictor.promise.service is not None
+    if is_proven:
+        units = "calibration runs" if design.pattern.grouping == "inputs" else "groups of calibration runs"
+        law = "the design's law, and the new run from that in service" if is_weighted else "one law with the new one"
+        yield (
+            f"The {units} are drawn independently, from {law}. Latin hypercube and Sobol' designs are not strictly so, "
+            "and for them the guarantee is approximate."
+        )
+        discrete = {place for place, column in enumerate(design.inputs) if column.levels is not None}
+        if places := sorted(discrete - set(design.pattern.run_inputs)):
+            yield f"The values of {_names(design, places)} are discrete, for the new run as for the design."
     yield "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs."
-    if len(design.failed):
-        yield f"The guarantee is for runs that succeed: {len(design.failed)} failed run(s) were left out."
-    if band.group_count < len(band.run_weights):
+    if failed := len(design.rows_of(Outcome.FAILED)):
+        yield f"The band is for runs that succeed: {failed} failed run(s) were left out."
+    if design.pattern.grouping == "inputs" and band.scored.group_count < design.runs.counts[band.plan.scored].sum():
         yield "Runs with equal inputs count as one, and the new run has a new input."
-    if not band.recipe.means[0].learns and design.mean_runs is None:
+    if not band.recipe.means[0].learns and design.mean_inputs is None:
         yield "The metamodel given as the mean was not trained on any of these runs."
-    if design.train_only.any() and band.plan.given:
+    if (design.table.roles == Role.ADAPTIVE).any() and design.has_runs_set_aside:
         yield "The calibration runs were set aside before any run was proposed, and no proposal used their outputs."

@@ -39,13 +39,32 @@ def first_reaching(cumulative: Array, mass: Array | float) -> Indices:
     return np.count_nonzero(cumulative < mass, axis=-1)
 
 
-def simultaneous_rank(scores: Array, level: Fraction) -> int:
+def simultaneous_rank(scores: Array, level: Fraction, one_model: bool = True) -> int:
     """Return a rank at which every output, one a row of `scores`, is covered at once.
 
     A run's score is its largest rank over the outputs. A new run can push a rank up by one, hence the 1 added; and the
-    set that this score accepts also lies within Bonferroni's.
+    set that this score accepts also lies within Bonferroni's. Tied scores of `one_model` give one bound, so they share
+    their lowest rank. Those of several folds' models do not, and share their highest.
     """
     outputs, count = scores.shape
-    ranks = np.array([np.searchsorted(np.sort(own), own) for own in scores]) + 1  # ties share the lowest
-    shared = int(np.sort(ranks.max(axis=0))[ceil(conformal_mass(level, count)) - 1]) + 1
+    own_rank = ceil(conformal_mass(level, count))
+    if one_model:
+        ranks = np.array([np.searchsorted(np.sort(own), own, "left") + 1 for own in scores])
+    else:
+        ranks = np.array([np.searchsorted(np.sort(own), own, "right") for own in scores])
+    shared = max(int(np.sort(ranks.max(axis=0))[own_rank - 1]) + 1, own_rank)
     return min(shared, ceil(conformal_mass(1 - (1 - level) / outputs, count)))
+
+
+def cv_plus_worst_case(level: float, fold_sizes: Indices) -> float:
+    """Return the coverage that is proven of CV+, on one side or both, given each fold's number of groups.
+
+    For equal folds this is Theorem 4 of Barber, Candès, Ramdas and Tibshirani (2021). Its part (a) averages the folds'
+    p-values, which needs no equal sizes. Its part (b) needs folds that can swap places with one of new runs, so it is
+    applied to the folds of each size alone, with all the misses allowed among them. The manual has the argument.
+    """
+    runs, folds, miss = int(fold_sizes.sum()), len(fold_sizes), 1 - level
+    failures = [2 * miss + 2 * (folds - 1) / (runs + folds)]
+    for size, alike in zip(*np.unique(fold_sizes, return_counts=True), strict=True):
+        failures.append(2 * miss * (runs + 1) / (size * alike + 1) + (1 - 1 / size) / (alike + 1))
+    return max(1 - float(min(failures)), 0.0)

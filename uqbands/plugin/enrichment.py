@@ -1,17 +1,19 @@
 """Adding well-chosen runs without losing the guarantee."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import openturns as ot
 
-from uqbands.conformal.plans import TRAINS_ONLY, Split
-from uqbands.data.design import paired_tables
+from uqbands.conformal.calibrate import calibrate
+from uqbands.conformal.plans import Split, make_plan
+from uqbands.data.design import Design
+from uqbands.numerics.parallel import check_jobs, workers
+from uqbands.studies.trials import trials_of
 
 from .algorithm import BandAlgorithm
 from .result import BandResult
-from .samples import to_sample
+from .samples import LAW_POINTS, draw_points, input_law, position
 
 
 class Enrichment:
@@ -20,9 +22,10 @@ class Enrichment:
     Parameters
     ----------
     X, Y : ot.Sample, array or DataFrame
-        The first runs, drawn at random.
+        The first runs, drawn at random. To go on with a saved study, use `resume`.
     distribution : ot.Distribution, optional
-        Where the band matters. By default, uniform over the runs' ranges.
+        Where the band matters. By default, uniform over the runs' ranges. Runs that plainly do not follow it give no
+        guarantee, unless they follow a `design_distribution` given beside it.
     threshold : float, optional
         Narrow the band where the output may cross this value, not overall.
     output : int or str, optional
@@ -43,13 +46,46 @@ class Enrichment:
         calibration = options.pop("calibration", None) or Split()
         if not isinstance(calibration, Split) or "train_only" in options:
             raise ValueError("Enrichment sets calibration runs aside itself: it takes a Split, and no train_only=")
-        self._distribution, self._target, self._options = distribution, (threshold, output), options
-        self._result = self._fit(X, Y, calibration, None)
-
-    def _fit(self, X: Any, Y: Any, calibration: Split, train_only: Any) -> BandResult:
-        algorithm = BandAlgorithm(X, Y, calibration=calibration, train_only=train_only, **self._options)
+        # A weighted band checks its own design_distribution.
+        law = None if options.get("service_distribution") else options.pop("design_distribution", None) or distribution
+        algorithm = BandAlgorithm(X, Y, calibration=calibration, **options)
         algorithm.run()
-        return algorithm.getResult()
+        result = algorithm.getResult() if law is None else _checked_against(algorithm.getResult(), law, output)
+        kept = {name: options[name] for name in ("drop_failed", "n_jobs", "progress") if name in options}
+        self._start(result, distribution, threshold, output, **kept)
+
+    @classmethod
+    def resume(
+        cls,
+        result: BandResult,
+        distribution: ot.Distribution | None = None,
+        *,
+        threshold: float | None = None,
+        output: int | str | None = None,
+        drop_failed: bool = False,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Go on from a split's result, such as a loaded one. Each run keeps its role, and the band its settings."""
+        if not isinstance(result, BandResult) or not result.predictor.band.plan.calibration.holds_runs_out:
+            raise ValueError("Enrichment resumes from a BandResult that was calibrated by a Split")
+        study = cls.__new__(cls)
+        study._start(result, distribution, threshold, output, drop_failed, n_jobs, progress)
+        return study
+
+    def _start(
+        self,
+        result: BandResult,
+        distribution: ot.Distribution | None,
+        threshold: float | None,
+        output: int | str | None,
+        drop_failed: bool = False,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        check_jobs(n_jobs)
+        self._result, self._distribution, self._threshold, self._output = result, distribution, threshold, output
+        self._drop_failed, self._n_jobs, self._progress = drop_failed, n_jobs, progress
 
     def getResult(self) -> BandResult:
         """Return the band fitted on all the runs so far."""
@@ -57,21 +93,27 @@ class Enrichment:
 
     def proposeRuns(self, count: int) -> ot.Sample:
         """Return a batch of spread-out points to run next."""
-        (threshold, output), band = self._target, self._result._band
-        seed = (band.recipe.seed + len(band.design.x)) % 2**32
-        return self._result.proposeRuns(count, self._distribution, threshold=threshold, output=output, seed=seed)
+        band = self._result.predictor.band
+        seed = (band.recipe.seed + len(band.design.table)) % 2**32
+        return self._result.proposeRuns(
+            count, self._distribution, threshold=self._threshold, output=self._output, seed=seed
+        )
 
-    def addRuns(self, X: Any, Y: Any) -> BandResult:
+    def addRuns(self, X: Any, Y: Any, groups: Any = None) -> BandResult:
         """Train on these runs too, and return the new band. If that fails, nothing changes."""
-        band = self._result._band
-        design, trains = band.design, band.plan.folds == TRAINS_ONLY
-        inputs, outputs = design.like(X, Y, "new")
-        paired_tables(inputs, outputs, self._options.get("drop_failed", False))
-        x = to_sample(np.vstack([design.x[trains], inputs.values]), design.input_names)
-        y = to_sample(np.vstack([design.y[trains], outputs.values]), design.output_names)
-        added = np.append(design.train_only[trains], np.ones(len(inputs), bool))
-        fitted = self._fit(x, y, Split(inputs=design.x[~trains], outputs=design.y[~trains]), added)
-        # The runs that failed earlier still limit the guarantee to those that succeed.
-        merged = replace(fitted._band.design, failed=np.append(design.failed, fitted._band.design.failed))
-        self._result = BandResult(replace(fitted._band, design=merged), fitted._promise)
+        band, promise = self._result.predictor.band, self._result.predictor.promise
+        added = Design.build(*band.design.like(X, Y, "new"), self._drop_failed, groups=groups)
+        design = band.design.reserving(band.plan.calibrating).with_adaptive_runs(added)
+        plan = make_plan(design, None, promise, band.recipe)
+        with workers(self._n_jobs, self._progress):
+            self._result = BandResult(calibrate(design, plan, band.recipe), promise)
         return self._result
+
+
+def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:
+    predictor, design = result.predictor, result.predictor.design
+    points = draw_points(input_law(law, design.input_names, "distribution"), LAW_POINTS, 0)
+    if design.pattern.flaw or trials_of(predictor, position(output or 0, design.output_names), points).readings:
+        return result
+    flawed = replace(design, pattern=replace(design.pattern, flaw="law"))
+    return BandResult(replace(predictor.band, design=flawed), predictor.promise)

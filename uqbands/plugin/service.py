@@ -6,17 +6,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import openturns as ot
 
-from uqbands.conformal.plans import Plan
 from uqbands.data.design import Design
-from uqbands.data.table import Names
+from uqbands.data.table import Names, listed
 from uqbands.means.user import PROBES
 from uqbands.numerics.arrays import Array
 from uqbands.storable import External
+from uqbands.studies.laws import follow_law
 
-from .samples import draw_points, input_law
+from .samples import LAW_POINTS, draw_points, input_law
 
 _NEGLIGIBLE_MASS = 1e-9
-_SUPPORT_POINTS = 20_000
+_TABLES_OF_PROBABILITIES = ("FiniteDiscreteDistribution", "UserDefined", "Multinomial")
 _NO_DENSITY = -1e100  # OpenTURNS' log-density is the lowest float outside the support
 
 
@@ -34,16 +34,15 @@ class ServiceRatio(External):
     role: ClassVar[str] = "service"
 
     @classmethod
-    def of(cls, design: Design, plan: Plan | None, design_distribution: Any, service_distribution: Any) -> Self | None:
+    def of(cls, design: Design, design_distribution: Any, service_distribution: Any) -> Self | None:
         if design_distribution is None and service_distribution is None:
             return None
         if design_distribution is None or service_distribution is None:
             raise ValueError("service conditions need both design_distribution= and service_distribution=")
         drawn = input_law(design_distribution, design.input_names, "design_distribution")
         served = input_law(service_distribution, design.input_names, "service_distribution")
-        if drawn.isContinuous() != served.isContinuous():
-            raise ValueError("design_distribution and service_distribution must both be continuous, or neither")
-        runs = design.x[~design.train_only if plan is None else plan.calibrating]
+        _check_densities(drawn, served, design.input_names)
+        runs = design.x[design.set_aside if design.has_runs_set_aside else ~design.adaptive]
         if strays := np.count_nonzero(_log_density(drawn, runs) == _NO_DENSITY):
             raise ValueError(f"{strays} run(s) lie outside design_distribution, so they were not drawn from it")
         _check_support(drawn, served, design.input_names)
@@ -55,8 +54,36 @@ class ServiceRatio(External):
             drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(_log_density(self.service_law, x) - drawn, 600))
         )
 
+    def could_have_drawn(self, x: Array) -> bool:
+        return follow_law(x, draw_points(self.design_law, LAW_POINTS, 0))
+
     def evidence(self) -> dict[str, Any]:
         return {"probes": self.probes, "values": self(self.probes)}
+
+
+def _kind(marginal: ot.Distribution) -> str:
+    return "continuous" if marginal.isContinuous() else "discrete" if marginal.isDiscrete() else "partly discrete"
+
+
+def _check_densities(drawn: ot.Distribution, served: ot.Distribution, names: Names) -> None:
+    """Refuse the laws for which the ratio of OpenTURNS' `computePDF` is not that of their probabilities."""
+    for place, name in enumerate(names):
+        one, other = drawn.getMarginal(place), served.getMarginal(place)
+        if _kind(one) != _kind(other):
+            raise ValueError(
+                f"design_distribution and service_distribution must both be continuous, or both discrete, in each "
+                f"input: {name!r} is {_kind(one)} in the first and {_kind(other)} in the second"
+            )
+        if _kind(one) == "partly discrete" and repr(one) != repr(other):
+            raise ValueError(f"{name!r} is partly discrete, so it has no density: it needs the same law in both")
+    for argument, law in {"design_distribution": drawn, "service_distribution": served}.items():
+        discrete = [name for place, name in enumerate(names) if not law.getMarginal(place).isContinuous()]
+        is_table = law.getImplementation().getClassName() in _TABLES_OF_PROBABILITIES
+        if discrete and len(names) > 1 and not (is_table or law.hasIndependentCopula()):
+            raise ValueError(
+                f"{argument} joins the discrete {listed(discrete)} to other inputs by a dependent copula, and "
+                "OpenTURNS gives no density for that: make the inputs independent, or calibrate on runs from service"
+            )
 
 
 def _check_support(drawn: ot.Distribution, served: ot.Distribution, names: Names) -> None:
@@ -70,5 +97,5 @@ def _check_support(drawn: ot.Distribution, served: ot.Distribution, names: Names
                 f"service_distribution leaves the design's support: {name!r} lies outside [{low:g}, {high:g}] with "
                 f"probability {below + above:.2g}. Truncate it, or widen the design"
             )
-    if share := np.mean(_log_density(drawn, draw_points(served, _SUPPORT_POINTS, 0)) == _NO_DENSITY):
+    if share := np.mean(_log_density(drawn, draw_points(served, LAW_POINTS, 0)) == _NO_DENSITY):
         raise ValueError(f"service_distribution leaves the design's support with probability about {share:.2g}")

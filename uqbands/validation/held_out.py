@@ -6,124 +6,181 @@ from typing import Any, Self
 
 import numpy as np
 
-from uqbands.conformal.band import Band
 from uqbands.conformal.calibrate import calibrate
-from uqbands.conformal.plans import CVPlus, Plan, Split, checked, make_plan
+from uqbands.conformal.gaps import left_out_levels
+from uqbands.conformal.plans import Plan, make_plan, usual_calibration
+from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import Promise
-from uqbands.data.design import Design, group_equal_rows, paired_tables
+from uqbands.data.design import Design
+from uqbands.data.patterns import recognise
+from uqbands.data.runs import Outcome, Role, RunTable, label_numbers, succeeded_runs
+from uqbands.data.table import Table
 from uqbands.metrics.scores import ECE_LEVELS
-from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
-from uqbands.numerics.parallel import map_tasks, one_blas_thread
+from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
+from uqbands.numerics.parallel import map_tasks
 from uqbands.protocols import Recipe
 
-_CURVE_POINTS = 5000
+_RANKED_RUNS = 5000  # enough for a calibration curve
+_OUTER_FOLDS = (5, 10, 30)  # the first that leaves enough runs to calibrate
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """`y`, `mean`, `lower` and `upper` are (runs, outputs); `curves` holds each output's calibration curve."""
+    """`mean`, `lower`, `upper` and `ranks` are (runs, outputs).
 
-    rows: Indices
-    x: Array
-    y: Array
+    A run's rank counts the band's quantiles, of levels 0.01 to 0.99, that lie under it. It is −1 for some of many runs.
+    """
+
+    runs: RunTable
     mean: Array
     lower: Array
     upper: Array
-    curves: Array
+    ranks: Indices
     outer_folds: int = 0  # none for test runs
-    dropped: int = 0
+    by_levels: bool = False  # whether the outer folds are levels of a grid
+    failed: int = 0  # test runs that were left out for NaN or infinite values
+    known: int = 0  # test runs at inputs that the model has seen: left out, unless `known_only`
+    known_only: bool = False
+    flaw: str | None = None  # of the test runs' own pattern
 
     @classmethod
-    def at(cls, band: Band, promise: Promise, rows: Indices, x: Array, y: Array) -> Self:
-        few = evenly_spaced(len(x), _CURVE_POINTS)
-        with one_blas_thread():
-            quantiles = (band.quantiles(x[few], output, ECE_LEVELS, promise) for output in range(y.shape[1]))
-            curves = np.array([np.mean(own[few] <= table, axis=1) for own, table in zip(y.T, quantiles, strict=True)])
-            mean = in_blocks(lambda block: band.predict(block).T, x, 2**16).T
-            lower, upper = band.evaluate(x, promise)
-        return cls(rows, x, y, mean, lower, upper, curves)
+    def at(cls, predictor: Predictor, runs: RunTable) -> Self:
+        few, ranks = evenly_spaced(len(runs), _RANKED_RUNS), np.full(runs.y.shape, -1)
+        for output, y in enumerate(runs.y[few].T):
+            ranks[few, output] = np.sum(predictor.quantiles(runs.x[few], output, ECE_LEVELS) < y, axis=0)
+        lower, upper = predictor.bounds(runs.x)
+        return cls(runs, predictor.mean(runs.x), lower, upper, ranks)
 
     @classmethod
-    def from_test_runs(cls, band: Band, promise: Promise, X: Any, Y: Any, drop_failed: bool) -> Self:
-        inputs, outputs = band.design.like(X, Y, "test")
-        kept = paired_tables(inputs, outputs, drop_failed)
-        band.design.refuse_known(inputs, outputs, "test")
-        evidence = cls.at(band, promise, inputs.row_numbers()[kept], inputs.values[kept], outputs.values[kept])
-        return replace(evidence, dropped=int(np.count_nonzero(~kept)))
-
-    @classmethod
-    def from_outer_folds(
-        cls, design: Design, recipe: Recipe, promise: Promise, calibration: Split | CVPlus | None
+    def from_test_runs(
+        cls, predictor: Predictor, design: Design, inputs: Table, outputs: Table, groups: Any, drop_failed: bool
     ) -> Self:
-        """Repeat the whole fit, calibration included, without each fold."""
+        """`design` tells which inputs the model has seen."""
+        succeeded = succeeded_runs(inputs, outputs, drop_failed)
+        labels = label_numbers(groups, inputs)
+        found = recognise(inputs.values, design.input_names, succeeded, succeeded, labels, design.pattern.run_inputs)
+        runs = RunTable.of(inputs, outputs, found.groups, succeeded).having(Outcome.USED)
+        known = design.is_known(runs.x)
+        return replace(
+            cls.at(predictor, runs if known.all() else runs[~known]),
+            failed=int(np.count_nonzero(~succeeded)),
+            known=int(known.sum()),
+            known_only=bool(known.all()),
+            flaw=found.pattern.flaw,
+        )
+
+    @classmethod
+    def from_outer_folds(cls, design: Design, recipe: Recipe, promise: Promise, like: Plan | None) -> Self:
+        """Repeat the whole fit, with a calibration `like` the band's, without each fold."""
         if promise.service is not None:
             raise ValueError("a band weighted for service must be validated on test runs drawn in service")
-        parts = map_tasks(_OuterFold.test, _outer_folds(design, recipe, promise, calibration), "Cross-validating")
-        order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
-        rows, x, y, mean, lower, upper = (
-            np.concatenate([getattr(part, name) for part in parts])[order]
-            for name in ("rows", "x", "y", "mean", "lower", "upper")
+        refits = _Refits(_pooled(design), recipe, promise, like)
+        by_levels = refits.without_levels()
+        parts = map_tasks(_OuterFold.test, by_levels or refits.without_groups(), "Cross-validating")
+        runs = sum((part.runs for part in parts[1:]), parts[0].runs)
+        order = np.argsort(runs.rows, kind="stable")
+        return cls(
+            runs=runs[order],
+            mean=np.vstack([part.mean for part in parts])[order],
+            lower=np.vstack([part.lower for part in parts])[order],
+            upper=np.vstack([part.upper for part in parts])[order],
+            ranks=np.vstack([part.ranks for part in parts])[order],
+            outer_folds=len(parts),
+            by_levels=bool(by_levels),
         )
-        curves = np.average([part.curves for part in parts], axis=0, weights=[len(part.x) for part in parts])
-        return cls(rows, x, y, mean, lower, upper, curves, outer_folds=len(parts))
 
     @cached_property
     def inside(self) -> Mask:
-        return (self.lower <= self.y) & (self.y <= self.upper)
+        return (self.lower <= self.runs.y) & (self.runs.y <= self.upper)
 
     @property
     def all_inside(self) -> Mask:
         return np.asarray(self.inside.all(axis=1))
 
     @cached_property
-    def weights(self) -> Array:
-        """Runs with equal inputs are one trial between them."""
-        groups = group_equal_rows(self.x)
-        return 1 / np.bincount(groups)[groups]
+    def _shares(self) -> Array:
+        """A group's runs are one trial between them."""
+        return 1 / np.bincount(self.runs.groups)[self.runs.groups]
 
     def hits(self, inside: Mask, rows: Mask | slice = slice(None)) -> tuple[float, int]:
         """Return the trials covered, and their number."""
-        weights = self.weights[rows]
-        trials = max(round(weights.sum()), 1)
-        return round(trials * float(np.average(inside[rows], weights=weights)), 9), trials
+        return _tally(inside[rows], self._shares[rows])
+
+    def readings(self, inside: Mask) -> list[tuple[float, int]]:
+        """Return `hits` and, if some groups are larger, the like with each run weighing its count, as chance has it."""
+        sizes = np.bincount(self.runs.groups, self.runs.counts)
+        sizes = sizes[sizes > 0]
+        if self.by_levels or not np.ptp(sizes):
+            return [self.hits(inside)]
+        hits, trials = _tally(inside, self.runs.counts / np.median(sizes))
+        return [self.hits(inside), (hits * len(sizes) / trials, len(sizes))]
+
+
+def _tally(inside: Mask, weights: Array) -> tuple[float, int]:
+    trials = max(round(weights.sum()), 1)
+    return round(trials * float(np.average(inside, weights=weights)), 9), trials
+
+
+def _pooled(design: Design) -> Design:
+    """Let any run calibrate or be held out, unless it was chosen adaptively or belongs to a planned training design."""
+    roles = design.table.roles
+    only_trains = roles == Role.ADAPTIVE
+    if (roles == Role.GIVEN).any() and not design.is_random_sample(roles == Role.FREE):
+        only_trains |= roles == Role.FREE
+    return replace(design, table=replace(design.table, roles=np.where(only_trains, Role.ADAPTIVE, Role.FREE)))
 
 
 @dataclass(frozen=True, eq=False)
 class _OuterFold:
     inner: Design
-    held: Design
+    held: RunTable
     plan: Plan
     recipe: Recipe
     promise: Promise
 
     def test(self) -> HeldOut:
-        band = calibrate(self.inner, self.plan, self.recipe)
-        return HeldOut.at(band, self.promise, self.held.rows, self.held.x, self.held.y)
+        return HeldOut.at(Predictor(calibrate(self.inner, self.plan, self.recipe), self.promise), self.held)
 
 
-def _outer_folds(
-    design: Design, recipe: Recipe, promise: Promise, calibration: Split | CVPlus | None
-) -> list[_OuterFold]:
-    """Make five folds, or more if that leaves too few runs to calibrate."""
-    eligible = np.random.default_rng(recipe.seed + 1).permutation(np.unique(design.groups[~design.train_only]))
+@dataclass(frozen=True, eq=False)
+class _Refits:
+    design: Design
+    recipe: Recipe
+    promise: Promise
+    like: Plan | None
 
-    def without(groups: Indices) -> _OuterFold:
-        held = np.isin(design.groups, groups)
-        inner = design.subset(~held)
-        plan = checked(make_plan(inner, calibration, promise, recipe, hurried=True), inner, promise, recipe)
-        return _OuterFold(inner, design.subset(held), plan, recipe, promise)
+    def _without(self, held: Mask, gridded: tuple[int, ...]) -> _OuterFold:
+        inner = self.design.subset(~held, gridded)
+        groups = len(np.unique(inner.groups[~inner.adaptive]))
+        usual = usual_calibration(groups, self.promise, self.recipe) if self.like is None else self.like.calibration
+        calibration = usual.for_refit(self.design, self.like, groups, self.promise)
+        plan = make_plan(inner, calibration, self.promise, self.recipe)
+        return _OuterFold(inner, self.design.runs[held & ~self.design.adaptive], plan, self.recipe, self.promise)
 
-    for count in (5, 10, 30):
+    def without_levels(self) -> list[_OuterFold]:
+        """On a grid, leave out inner levels of each input. Return none if the rest could not be calibrated."""
+        design = self.design
+        if design.pattern.flaw != "grid" or design.pattern.grouping != "inputs":
+            return []
+        first = dict(reversed(left_out_levels(design)))
+        inner = [first[number] for number in sorted(first) if _level_count(design, number) > 2]
         try:
-            return [without(groups) for groups in np.array_split(eligible, min(count, len(eligible)))]
-        except ValueError as error:
-            failure = error
-    raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
+            return [self._without(held, design.pattern.gridded) for held in inner[: _OUTER_FOLDS[0]]]
+        except ValueError:
+            return []
+
+    def without_groups(self) -> list[_OuterFold]:
+        groups = self.design.groups
+        eligible = np.random.default_rng(self.recipe.seed + 1).permutation(np.unique(groups[~self.design.adaptive]))
+        for count in _OUTER_FOLDS:
+            try:
+                folds = np.array_split(eligible, min(count, len(eligible)))
+                return [self._without(np.isin(groups, fold), ()) for fold in folds]
+            except ValueError as error:
+                failure = error
+        raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
 
 
-def calibration_like(band: Band, promise: Promise) -> Split | CVPlus:
-    """Return the band's calibration, for a design a fifth smaller."""
-    if band.plan.fold_count > 1:
-        return CVPlus()
-    share = band.group_count / len(np.unique(band.design.groups[~band.design.train_only]))
-    return Split(share) if share < 1 and 0.75 * band.group_count > promise.fewest_runs(len(band.outputs)) else Split()
+def _level_count(design: Design, number: int) -> int:
+    levels = design.inputs[design.pattern.gridded[number]].levels
+    return 0 if levels is None else len(levels)

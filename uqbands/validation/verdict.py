@@ -1,13 +1,20 @@
 """Whether the runs bear a band out, in plain words."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import ceil
 
 from scipy.special import bdtr
 
 from uqbands.conformal.guarantee import Guarantee, percent
+from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranks import conformal_mass, exact
+from uqbands.data.table import listed
 from uqbands.metrics.hits import binomial_upper_bound
+
+from .held_out import HeldOut
+from .output_metrics import OutputMetrics
+from .usefulness import calibration_warnings, leading_lines, why_useless
 
 STATUSES = ("holds", "inconclusive", "below level", "contradicted")  # from best to worst
 _BELOW_RISK = 0.05
@@ -21,18 +28,21 @@ class Verdict:
     Attributes
     ----------
     status : {"holds", "inconclusive", "below level", "contradicted"}
-        "below level": this band covers less than its level, as chance in the calibration runs can make a sound one do.
+        "below level": this band covers less than its level, as chance in the calibration runs can make a valid one do.
         "contradicted": it covers less than such chance explains. "inconclusive": the runs cannot rule out twice the
-        promised rate of misses.
+        promised rate of misses, being too few or no random sample of new inputs.
     headline, explanation : str
     approximate : bool
         Whether it rests on cross-validation, not on test runs.
+    useless : bool
+        Whether the metamodel is poor, or the band as wide as the output's own spread. The headline then says so first.
     """
 
     status: str
     headline: str
     explanation: str
     approximate: bool
+    useless: bool = False
 
     def __bool__(self) -> bool:
         return self.status == "holds"
@@ -42,7 +52,7 @@ class Verdict:
 
 
 def _chance_of_so_few(hits: int, trials: int, guarantee: Guarantee) -> float:
-    """Return how often a sound band would cover no more, its own coverage following the calibration's Beta law."""
+    """Return how often a valid band would cover no more, its own coverage following the calibration's Beta law."""
     from scipy.stats import betabinom
 
     runs = max(round(guarantee.effective_runs), 1)
@@ -51,32 +61,109 @@ def _chance_of_so_few(hits: int, trials: int, guarantee: Guarantee) -> float:
     return float(betabinom.cdf(hits, trials, rank, runs + 1 - rank))
 
 
-def judge(subject: str, hits: float, trials: int, guarantee: Guarantee, tests: int, approximate: bool) -> Verdict:
-    """`tests` is the number of bands judged together, which share the risk of a false alarm."""
+def _rank(verdict: Verdict) -> int:
+    return STATUSES.index(verdict.status)
+
+
+def _objection(held_out: HeldOut, guarantee: Guarantee) -> str | None:
+    """Say why these runs could not confirm a band, however many it held."""
+    if held_out.known_only:
+        return "The model was fitted at their inputs, so this validation is for known inputs only."
+    if held_out.outer_folds and guarantee.lost:
+        return "They come from a design that is no random sample: validate on test runs drawn at random."
+    if held_out.flaw in ("sweep", "history"):
+        return "They are themselves no random sample: validate on test runs drawn at random."
+    return None
+
+
+def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objection: str | None) -> tuple[str, str, str]:
+    """Return a status, its headline and its reason. `tests` bands share the risk of a false alarm."""
     level, whole = guarantee.level, min(ceil(hits), trials)
-    found = f"{subject} held {hits / trials:.1%} of {trials:,} unseen runs, against a level of {percent(level)}."
-    if _chance_of_so_few(whole, trials, guarantee) < _CONTRADICTION_RISK / tests:
-        status, headline = "contradicted", "The band fails: its guarantee is contradicted."
+    is_promised = not guarantee.lost and objection is None
+    if is_promised and _chance_of_so_few(whole, trials, guarantee) < _CONTRADICTION_RISK / tests:
         reason = (
             "Chance in the calibration runs does not explain so large a shortfall. Check that both sets of runs come "
             "from the same simulator and the same law of inputs. Do not use this band."
         )
-        if guarantee.calibration == "CV+" and binomial_upper_bound(hits, trials, 0.95) > guarantee.worst_case:
+        if guarantee.calibration == "split":
+            return "contradicted", "The band fails: its guarantee is contradicted.", reason
+        if binomial_upper_bound(hits, trials, 0.95) > guarantee.worst_case:
             reason += " Only the weaker worst case of CV+ still stands."
-    elif bdtr(whole, trials, level) < _BELOW_RISK / tests:
-        status, headline = "below level", "The band fails: it covers less than its level."
-        reason = (
-            f"Its guarantee is not contradicted: that is an average over designs, and with {guarantee.runs:,} "
-            "calibration runs a sound band can fall this short by chance. Add runs, or ask for a confidence."
-        )
-    elif 1 - binomial_upper_bound(trials - hits, trials, 1 - _BELOW_RISK) < 1 - 2 * (1 - level):
-        status, headline = "inconclusive", "The runs are too few to confirm the band."
-        reason = "They do not show a shortfall, but cannot rule out twice the promised rate of misses."
-    else:
-        status, headline = "holds", "The band holds."
-        reason = "That agrees with the level, and rules out twice the promised rate of misses."
-    if approximate:
-        reason += " This is approximate: it comes from cross-validation, which tests refits and not this very band."
+        return "contradicted", "The band fails: the level that it aims at is contradicted.", reason
+    if bdtr(whole, trials, level) < _BELOW_RISK / tests:
+        if not is_promised:
+            reason = objection or "Do not use this band for such inputs."
+        elif guarantee.confidence is None:
+            reason = (
+                f"Chance can explain it: the level is an average over designs, and with {guarantee.runs:,} "
+                "calibration runs a valid band can fall this short. Add runs, or ask for a confidence."
+            )
+        else:
+            reason = f"Its {percent(guarantee.confidence)} confidence allowed for such bad luck. Add runs."
+        return "below level", "The band fails: it covers less than its level.", reason
+    if objection is not None:
+        return "inconclusive", "These runs cannot confirm the band.", objection
+    # Twice the misses of a low level would be all the runs; there, the misses must be nearer the level's than that.
+    most_misses = min(2 * (1 - level), 1 - level / 2)
+    rate = "twice the promised rate of misses" if level >= 2 / 3 else "half the promised coverage"
+    if binomial_upper_bound(trials - hits, trials, 1 - _BELOW_RISK) > most_misses:
+        reason = f"They do not show a shortfall, but cannot rule out {rate}."
+        return "inconclusive", "The runs are too few to confirm the band.", reason
+    return "holds", "The band holds.", f"That shows no shortfall, and rules out {rate}."
+
+
+def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[str]:
+    design = predictor.design
+    if held_out.outer_folds:
+        yield "This is approximate: it comes from cross-validation, which tests refits and not this very band."
+        if held_out.by_levels:
+            yield "Whole levels of the grid were held out."
+        elif design.pattern.gridded:
+            names = listed(design.input_names[place] for place in design.pattern.gridded)
+            yield f"It says nothing between the levels of {names}."
+    if held_out.known and not held_out.known_only:
+        yield f"{held_out.known:,} test run(s) were left out, since the model was fitted at their inputs."
+    if held_out.failed:
+        yield f"It is for runs that succeed: {held_out.failed:,} failed test run(s) were left out."
     if guarantee.lost:
-        reason += " The band has no guarantee of its own, since runs were chosen adaptively."
-    return Verdict(status, headline, f"{found} {reason}", approximate)
+        yield f"The band has no guarantee of its own. {guarantee.statements[1]}"
+
+
+def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
+    """Return one for each output and, for a simultaneous band, a last one for all at once."""
+    held_out, names, promise = outputs[0].held_out, predictor.design.output_names, predictor.promise
+    if held_out.known_only:
+        warnings = calibration_warnings(predictor)
+    else:
+        pairs = zip(names, outputs, strict=True)
+        warnings = [why_useless(name, *own.columns[:2], own.widths, promise) for name, own in pairs]
+    subjects = [(f"The band of {name}", own.inside) for name, own in zip(names, outputs, strict=True)]
+    if promise.simultaneous and len(names) > 1:
+        subjects.append(("The band, on all outputs at once,", held_out.all_inside))
+    objection, notes = _objection(held_out, guarantee), list(_notes(predictor, guarantee, held_out))
+    units = "runs" if held_out.hits(held_out.all_inside)[1] == len(held_out.runs) else "groups of runs"
+    units = units if held_out.known_only else f"unseen {units}"
+
+    def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None) -> Verdict:
+        status, headline, reason = _status(hits, trials, guarantee, len(subjects), objection)
+        found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
+        explanation = " ".join([f"{found}{percent(guarantee.level)}.", reason, *notes])
+        headline = headline if warning is None else f"{warning} {headline}"
+        return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None)
+
+    verdicts = []
+    for (subject, inside), warning in zip(subjects, [*warnings, None], strict=False):
+        readings = zip(held_out.readings(inside), ("", ", each weighing its size"), strict=False)
+        verdicts.append(max((judge(subject, *tally, weighed, warning) for tally, weighed in readings), key=_rank))
+    return verdicts
+
+
+def worst_of(verdicts: list[Verdict]) -> Verdict:
+    """Return the first of the worst status, led by any other output's uselessness."""
+    worst = max(verdicts, key=lambda verdict: (_rank(verdict), verdict.useless))
+    others = [
+        verdict.headline.rsplit(". ", 1)[0] + "." for verdict in verdicts if verdict.useless and verdict is not worst
+    ]
+    if not others:
+        return worst
+    return replace(worst, headline=" ".join([*leading_lines(others), worst.headline]), useless=True)

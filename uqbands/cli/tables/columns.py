@@ -34,7 +34,8 @@ def _not_data(table: TableFile, column: int, first: bool) -> str | None:
             return "text"
         raise ValueError(
             f"column {name!r} holds categories or text ({listed(map(repr, dict.fromkeys(cells)), 3)}): code them as "
-            "numbers, or leave the column out with --inputs and --output"
+            "numbers, or leave the column out with --inputs and --output. If it tells which run each row belongs to, "
+            "name it in --group"
         )
     values = read_column(cells, table.decimal)
     if isinstance(values, int) or len(values) < 3 or not np.array_equal(values, np.round(values)):
@@ -49,16 +50,21 @@ def _note(table: TableFile, column: int, reason: str) -> str:
     return f"Left out column {name}: it is {reason}."
 
 
-def choose_columns(table: TableFile, inputs: Sequence[str], outputs: Sequence[str]) -> Columns:
+def choose_columns(
+    table: TableFile, inputs: Sequence[str], outputs: Sequence[str], group: int | None = None
+) -> Columns:
     """By default the last column is the output, and the others are the inputs."""
     chosen_inputs, chosen_outputs = table.require(inputs), table.require(outputs)
     if len({*chosen_inputs, *chosen_outputs}) < len(inputs) + len(outputs):
         raise ValueError("a column is named twice in --inputs and --output")
-    others = [place for place in range(len(table.names)) if place not in chosen_inputs + chosen_outputs]
+    if group in chosen_outputs:
+        raise ValueError("the column of --group cannot be an output")
+    others = [place for place in range(len(table.names)) if place not in [*chosen_inputs, *chosen_outputs, group]]
     notes = [] if table.has_header else ["The table has no header: its columns are named column1, column2 and so on."]
     if not chosen_outputs:
         while others and (reason := _not_data(table, others[-1], False)) in ("empty", "text"):
-            notes += [_note(table, others[-1], reason)] * (reason == "text")
+            if reason == "text":
+                notes.append(_note(table, others[-1], reason))
             others.pop()
         chosen_outputs, others = others[-1:], others[:-1]
     if not inputs:
@@ -71,10 +77,10 @@ def choose_columns(table: TableFile, inputs: Sequence[str], outputs: Sequence[st
     return Columns(chosen_inputs, chosen_outputs, notes)
 
 
-def match_columns(table: TableFile, names: Names) -> Columns:
+def match_columns(table: TableFile, names: Names, group: int | None = None) -> Columns:
     """Find a band's columns, all returned as `inputs`: by name or, where one side has no names, by position."""
     unnamed = are_generated(names) or all(re.fullmatch(r"column\d+|[XY]\d+", name) for name in names)
-    filled = [place for place in range(len(table.names)) if any(table.sample(place))]
+    filled = [place for place in range(len(table.names)) if any(table.sample(place)) and place != group]
     found = all(table.find(name) is not None for name in names)
     if table.has_header and (found or not (unnamed or are_generated(table.names))):
         return Columns(table.require(names), [], [])

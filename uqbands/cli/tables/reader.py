@@ -54,8 +54,8 @@ class TableFile:
             )
         return [place for place in places if place is not None]
 
-    def chunks(self, columns: Sequence[int]) -> Iterator[Table]:
-        """Stream these columns as numbers."""
+    def chunks(self, columns: Sequence[int], group: int | None = None) -> Iterator[Table]:
+        """Stream these columns as numbers, with the text of the column `group` as each row's group."""
         rows, names = chain(self.head, self.rest), tuple(self.names[column] for column in columns)
         labels = [column for column in range(len(self.names)) if column not in columns][:1]
         while chunk := list(islice(rows, max(CHUNK_CELLS // len(self.names), 1))):
@@ -72,16 +72,18 @@ class TableFile:
             for row in chunk[-5:]:
                 if labels and _SUMMARY.fullmatch(text := row.cells[labels[0]].strip()):
                     raise ValueError(f"line {row.line} ({text!r}) looks like a summary, not a run: remove it")
-            yield Table(values, names, "the table", np.array([row.line for row in chunk]))
+            groups = None if group is None else np.array([cell.strip() for cell in cells[group]])
+            yield Table(values, names, "the table", np.array([row.line for row in chunk]), groups=groups)
 
-    def read(self, columns: Sequence[int], most_rows: int) -> Table:
+    def read(self, columns: Sequence[int], most_rows: int, group: int | None = None) -> Table:
         parts, count = [], 0
-        for part in self.chunks(columns):
+        for part in self.chunks(columns, group):
             parts.append(part)
             if (count := count + len(part)) > most_rows:
                 raise ValueError(f"it has more than {most_rows:,} rows, the most that uqbands takes")
         lines = np.concatenate([part.row_numbers() for part in parts])
-        return Table(np.vstack([part.values for part in parts]), parts[0].names, "the table", lines)
+        groups = None if group is None else np.concatenate([part.groups for part in parts])
+        return Table(np.vstack([part.values for part in parts]), parts[0].names, "the table", lines, groups=groups)
 
 
 def clean_name(cell: str) -> str:

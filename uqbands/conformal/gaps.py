@@ -1,0 +1,96 @@
+"""Between a grid's levels. Leaving one run out tests nothing there, so whole levels are left out in turn.
+
+Each gridded input adds to the half-width, in squares, a term that vanishes on its levels. Nothing is proven of it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from uqbands.data.columns import SAME, Column
+from uqbands.data.design import Design
+from uqbands.numerics.arrays import Array, Indices, Mask
+
+_MOST_REFITS = 10  # half a default fit; past ten gridded inputs, each still has one
+_MOST_PHASES = 3  # leaving out every third level tests each gap much as leaving out one would
+_LARGE_DESIGN = 1200  # runs; past it the usual fit is a single one, and each input has a single refit
+
+
+def left_out_levels(design: Design) -> list[tuple[int, Mask]]:
+    """Return the refits: the number of a gridded input among them, and the runs to leave out."""
+    gridded, refits = design.pattern.gridded, []
+    budget = _MOST_REFITS if len(design.x) <= _LARGE_DESIGN else 0
+    phases = int(np.clip(budget // max(len(gridded), 1), 1, _MOST_PHASES))
+    for number, place in enumerate(gridded):
+        levels = design.inputs[place].level_of(design.x[:, place])
+        present = np.unique(levels[~design.adaptive])
+        # Two levels have none between them. The best that can be measured is the input's whole effect.
+        inner = present[1:-1] if len(present) > 2 else present[1:]
+        for phase in range(min(phases, len(inner))):
+            refits.append((number, np.isin(levels, inner[phase :: max(phases, 2)])))
+    return refits
+
+
+@dataclass(frozen=True, eq=False)
+class _Input:
+    place: int
+    levels: Array
+    errors: list[Array]  # at each level that was left out
+    tested: Indices  # those levels' numbers
+
+    @classmethod
+    def of(cls, place: int, column: Column, x: Array, errors: Array) -> Self:
+        assert column.levels is not None
+        numbers = np.where(np.isnan(errors), -1, column.level_of(x[:, place]))
+        tested = np.unique(numbers[numbers >= 0])
+        return cls(place, column.levels, [errors[numbers == number] for number in tested], tested)
+
+    def sizes(self, coverages: Array) -> Array:
+        """Return (coverages, gaps): the error to expect within each gap, from the tested levels on either side."""
+        gaps, numbers = np.diff(self.levels), np.arange(len(self.levels) - 1)
+        pooled = np.quantile(np.concatenate(self.errors), coverages, method="higher")
+        own = np.array([np.quantile(errors, coverages, method="higher") for errors in self.errors]).T
+        own = np.maximum(own, pooled[:, None])  # a level can be well predicted by luck, or by symmetry
+        # An interpolation's error goes as the product of the distances to the runs on either side.
+        holes = gaps[np.maximum(self.tested - 1, 0)] * gaps[np.minimum(self.tested, len(gaps) - 1)]
+        after = np.searchsorted(self.tested, numbers, "right")
+        sides = np.maximum(after - 1, 0), np.minimum(after, len(self.tested) - 1)
+        return np.max([own[:, side] * np.maximum(gaps**2 / 4 / holes[side], 1) for side in sides], axis=0)
+
+    def position(self, x: Array) -> tuple[Indices, Array]:
+        """Return each point's gap, and a factor that is 0 on a level, 1 far between two, and grows past the last."""
+        gap = np.searchsorted(self.levels[1:-1], x[:, self.place])
+        u = np.abs(2 * (x[:, self.place] - self.levels[gap]) / (self.levels[gap + 1] - self.levels[gap]) - 1)
+        beyond = np.clip((u - 1) / 2, 0, 1e8)
+        factor = 1 - np.minimum(u, 1) ** 4 + np.minimum(8 * beyond, 1 + beyond)
+        return gap, np.where(factor > 100 * SAME, factor, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """One output's widening, at several `coverages` at once."""
+
+    inputs: list[_Input]
+    variances: list[Array]  # for each input, (coverages, gaps)
+
+    @classmethod
+    def of(cls, design: Design, level_errors: Array, usual_errors: Array, coverages: Array) -> Self:
+        """`usual_errors` are those of single runs left out. The band has room for them already."""
+        pairs = zip(design.pattern.gridded, level_errors, strict=True)
+        inputs = [_Input.of(place, design.inputs[place], design.x, errors) for place, errors in pairs]
+        usual = np.quantile(usual_errors, coverages, method="lower")[:, None]
+        return cls(inputs, [np.maximum(own.sizes(coverages) ** 2 - usual**2, 0) for own in inputs])
+
+    def variance(self, x: Array) -> Array:
+        """Return (coverages, points)."""
+        total = np.zeros((len(self.variances[0]), len(x)))
+        for own, variances in zip(self.inputs, self.variances, strict=True):
+            gap, factor = own.position(x)
+            total += variances[:, gap] * factor**2
+        return total
+
+
+def widened(values: Array, middle: Array, variance: Array, signs: Array | float) -> Array:
+    """Move `values` away from `middle`, down or up by `signs`, adding `variance` to their squared distance."""
+    return np.where(variance > 0, middle + signs * np.hypot(values - middle, np.sqrt(variance)), values)

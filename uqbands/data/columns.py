@@ -1,0 +1,61 @@
+"""What kind of values an input takes."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.storable import storable
+
+SAME = 1e-9  # values this close, as a share of their range, are equal
+_POINTS_PER_LEVEL = 3  # with fewer, ties are taken for rounding
+
+
+def level_numbers(values: Array) -> Indices:
+    """Number a column's distinct values from the lowest. Those that differ by rounding alone are one."""
+    order = np.argsort(values)
+    rising, span = values[order], np.ptp(values)
+    # Relative to the value too, or the low end of a column that spans many decades would be one level.
+    tolerance = SAME * np.minimum(span, np.abs(rising[1:])) + 4e-15 * np.maximum(span, np.abs(rising[1:]))
+    numbers = np.zeros(len(values), np.intp)
+    numbers[order[1:]] = np.cumsum(np.diff(rising) > tolerance)
+    return numbers
+
+
+def distinct_values(values: Array) -> Array:
+    return values[np.unique(level_numbers(values), return_index=True)[1]]
+
+
+@storable("column")
+@dataclass(frozen=True, eq=False)
+class Column:
+    """`kind` is "real" or "whole". `levels` are the rising values of an input that takes only a few."""
+
+    name: str
+    kind: str = "real"
+    levels: Array | None = None
+
+    @classmethod
+    def of(cls, name: str, values: Array) -> Self:
+        """Describe an input from its values at distinct points."""
+        levels = distinct_values(values)
+        is_discrete = len(levels) > 1 and len(values) >= _POINTS_PER_LEVEL * len(levels)
+        return cls(name, "whole" if (values == np.round(values)).all() else "real", levels if is_discrete else None)
+
+    @property
+    def is_count(self) -> bool:
+        """Whether its levels are consecutive whole numbers, as are those of a flag or a count."""
+        return self.kind == "whole" and self.levels is not None and bool((np.diff(self.levels) == 1).all())
+
+    def level_of(self, values: Array) -> Indices:
+        """Return the number of the level nearest to each value."""
+        assert self.levels is not None
+        return np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, values)
+
+    def narrowed_to(self, values: Array) -> Self:
+        """Keep the levels that these values have."""
+        if self.levels is None:
+            return self
+        levels = self.levels[np.unique(self.level_of(values))]
+        return replace(self, levels=levels if len(levels) > 1 else None)

@@ -1,0 +1,84 @@
+"""Runs far closer to one another than to the rest: rounded copies, or the stencils of finite differences."""
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import gammainc
+
+from uqbands.data.repeats import first_rows, linked, projected
+from uqbands.numerics.arrays import Array, Indices
+
+_RATIOS = (1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2)  # of a cluster's radius to the distance of the next run
+_BEYOND_CHANCE = 1e-4
+_MATERIAL = 0.05  # a smaller share of copies costs about a point of coverage at most
+_TESTED_POINTS = 300
+_BLOCK = 2000
+
+
+def evened(x: Array) -> Array:
+    """Scale each input by its bulk, in logarithms if it is positive and crowds toward zero."""
+    x = x.copy()
+    low, middle = x.min(axis=0), np.median(x, axis=0)
+    crowded = (low > 0) & (middle < 0.2 * x.max(axis=0)) & (low < 0.5 * middle)
+    x[:, crowded] = np.log(x[:, crowded])
+    bulk, spans = np.subtract(*np.quantile(x, [0.9, 0.1], axis=0)), np.ptp(x, axis=0)
+    return (x - np.median(x, axis=0)) / np.where(bulk > 1e-3 * spans, bulk, np.where(spans > 0, spans, 1.0))
+
+
+def near_copies(x: Array) -> Indices:
+    """Return each distinct point's cluster. Copies of several precisions are found in turn."""
+    groups = np.arange(len(x))
+    while (clusters := _tight_clusters(x[first_rows(groups)])) is not None:
+        groups = clusters[groups]
+    return groups
+
+
+def _tight_clusters(x: Array) -> Indices | None:
+    count, inputs = x.shape
+    if count < 6:
+        return None
+    tree = KDTree(projected(evened(x)))
+    ranks = np.column_stack([_mid_ranks(column) for column in x.T])
+    tested = np.random.default_rng(0).permutation(count)[:_TESTED_POINTS]
+    largest = min(max(2 * inputs + 2, 64), max(count // 3, 2))  # room for central differences
+    neighbours, ratios = _jumps(tree, ranks, tested, largest)
+
+    # Points on a line are the likeliest to cluster by chance: n of them make about n·ratio/2 pairs.
+    sizes = np.array([_sizes(ratios, ratio) for ratio in _RATIOS])
+    clusters = np.sum((sizes > 1) / sizes, axis=1)
+    chances = gammainc(np.maximum(clusters, 1e-9), len(tested) * np.array(_RATIOS) / 2)
+    chances[np.mean(1 - 1 / sizes, axis=1) < _MATERIAL] = 1
+    if chances.min() > _BEYOND_CHANCE:
+        return None
+
+    ratio, largest = _RATIOS[chances.argmin()], min(largest, 2 * sizes[chances.argmin()].max())
+    one, other = [], []
+    for rows in np.array_split(np.arange(count), count // _BLOCK + 1):
+        neighbours, ratios = _jumps(tree, ranks, rows, largest)
+        members = np.arange(largest) < _sizes(ratios, ratio)[:, None]
+        one.append(np.repeat(rows, members.sum(axis=1)))
+        other.append(neighbours[members])
+    return linked(count, np.concatenate(one), np.concatenate(other))
+
+
+def _mid_ranks(values: Array) -> Array:
+    rising = np.sort(values)
+    return (np.searchsorted(rising, values) + np.searchsorted(rising, values, "right")) / 2
+
+
+def _jumps(tree: KDTree, ranks: Array, rows: Indices, largest: int) -> tuple[Indices, Array]:
+    """Return each row's nearest points, itself first, and each one's distance over the next one's: (rows, largest).
+
+    Copies are also next to one another in every input's order. The bulk of a heavy tail is not, and gets the ratio 1.
+    """
+    distances, neighbours = tree.query(tree.data[rows], largest + 1)
+    ratios = distances[:, :-1] / np.maximum(distances[:, 1:], 1e-300)
+    row, place = np.nonzero(ratios <= max(_RATIOS))
+    apart = np.abs(ranks[rows[row]] - ranks[neighbours[row, place]]).max(axis=1)
+    distant = apart > 2 * (place + 1) + 0.04 * len(ranks)
+    ratios[row[distant], place[distant]] = 1
+    return neighbours[:, :-1], ratios
+
+
+def _sizes(ratios: Array, ratio: float) -> Indices:
+    """Return how many points lie before each row's last jump; the row itself always does."""
+    return np.max((ratios <= ratio) * np.arange(1, ratios.shape[1] + 1), axis=1, initial=1)

@@ -1,0 +1,56 @@
+"""Grids, and the inputs that take a few levels. `levels` is (distinct points, inputs), as `level_numbers` gives."""
+
+from math import prod
+
+import numpy as np
+
+from uqbands.data.columns import Column
+from uqbands.numerics.arrays import Indices
+
+_FULL = 0.7  # the share of a grid's nodes that must have been run
+_FEW_LEVELS = 8
+
+
+def is_grid(levels: Indices, counts: Indices) -> bool:
+    """Tell whether the points are most nodes of a factorial, or a regular fraction of one, and not random draws."""
+    points, inputs = levels.shape
+    if inputs < 2 or points < 8:
+        return False
+    if np.mean(counts == np.median(counts)) < 0.8:  # a plan runs its nodes equally often, and chance does not
+        return False
+    sizes = [np.bincount(column) for column in levels.T]
+    # Likewise a few points off the grid: their levels are run once or twice.
+    common = [size > min(2, size.max() / 3) for size in sizes]
+    on_grid = np.all([own[column] for own, column in zip(common, levels.T, strict=True)], axis=0)
+    shape = [int(own.sum()) for own in common]
+    if on_grid.mean() < 0.8 or min(size.max() for size in sizes) < 2 or min(shape) < 2:
+        return False
+    nodes = prod(shape)
+    # Random draws with no repeats would leave a small grid this full by chance.
+    return bool(on_grid.sum() >= (_FULL if points >= 18 else 0.85) * nodes) or _is_orthogonal(levels[on_grid])
+
+
+def _is_orthogonal(levels: Indices) -> bool:
+    """Tell whether each pair of neighbouring inputs is a full factorial, run equally often, on three inputs or more."""
+    pairs = zip(levels.T[:-1], levels.T[1:], strict=True)
+    for one, other in pairs:
+        sizes = np.unique(one * (other.max() + 1) + other, return_counts=True)[1]
+        if np.ptp(sizes) or len(sizes) < len(np.unique(one)) * len(np.unique(other)):
+            return False
+    return levels.shape[1] > 2
+
+
+def gridded_inputs(columns: tuple[Column, ...], levels: Indices, grid: bool) -> tuple[int, ...]:
+    """Return the inputs whose levels are so far apart that leaving one run out tests nothing between them."""
+    points, varying = len(levels), int(np.count_nonzero(levels.max(axis=0)))
+
+    def is_gridded(column: Column, sizes: Indices) -> bool:
+        if column.levels is None or grid:
+            return column.levels is not None
+        if np.ptp(sizes) <= 0.1 * sizes.max() + 1:  # levels that were planned
+            return True
+        # Not a count, nor a law with rare values, nor the fine lattice of rounded numbers.
+        is_coarse = len(sizes) <= _FEW_LEVELS or len(sizes) ** varying <= 2 * points
+        return is_coarse and not column.is_count and sizes.min() >= max(2, sizes.mean() / 5)
+
+    return tuple(place for place, column in enumerate(columns) if is_gridded(column, np.bincount(levels[:, place])))

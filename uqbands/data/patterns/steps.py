@@ -1,0 +1,94 @@
+"""Rows that are the time steps of a few runs: some inputs are drawn once a run, and the others vary within it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from uqbands.data.columns import distinct_values
+from uqbands.data.repeats import first_rows, in_order_seen
+from uqbands.numerics.arrays import Array, Indices, Mask
+
+MOST_ROWS = 0.9  # the share of the rows that must follow a pattern
+_MANY_RUNS = 10  # from here on, grouping can keep a level of 0.9
+
+
+def keys_without_each(levels: Indices) -> Iterator[np.ndarray]:
+    """Yield, for each input, a hash of every row's other inputs."""
+    factors = np.random.default_rng(0).integers(2**63, size=levels.shape[1], dtype=np.uint64) * np.uint64(2) + 1
+    terms = levels.astype(np.uint64) * factors
+    total = terms.sum(axis=1)
+    return (total - own for own in terms.T)
+
+
+def constant_within(levels: Indices, groups: Indices) -> Mask:
+    return np.asarray((levels == levels[first_rows(groups)[groups]]).all(axis=0))
+
+
+def time_steps(x: Array, levels: Indices, repeats_by_chance: bool) -> Indices | None:
+    """Return each distinct point's run, if the points are steps of runs."""
+    if x.shape[1] < 2:
+        return None
+    found = []
+    for time, keys in enumerate(keys_without_each(levels)):
+        if _are_shared(runs := in_order_seen(keys)) and _are_runs(x, levels, runs, time, repeats_by_chance):
+            found.append(runs)
+    # With two inputs either could be the time: a table lists the steps of one run together.
+    return min(found or _runs_on_a_mesh(x, levels), key=_interruptions, default=None)
+
+
+def _are_shared(runs: Indices) -> bool:
+    return bool(runs.max() > 0 and np.mean(np.bincount(runs)[runs] > 1) >= MOST_ROWS)
+
+
+def _interruptions(runs: Indices) -> float:
+    """Return the share of the rows that part a run's steps."""
+    return float((np.count_nonzero(np.diff(runs)) - runs.max()) / (len(runs) - runs.max()))
+
+
+def _are_runs(x: Array, levels: Indices, runs: Indices, time: int, repeats_by_chance: bool) -> bool:
+    """Tell runs from the levels of discrete inputs: their parameters take about as many values as there are runs."""
+    count, variety = runs.max() + 1, levels.max(axis=0) + 1
+    parameters = [place for place in np.argsort(-variety) if place != time]
+    if len(parameters) > 1 and variety[parameters[1]] >= min(max(0.7 * count, 3), 25):
+        if np.prod(variety[parameters], dtype=float) < 2 * count:
+            return False  # a grid
+        return _look_timed(x[:, time], levels[:, time], runs) or (count >= _MANY_RUNS and not repeats_by_chance)
+    if count < _MANY_RUNS or variety[parameters[0]] < 0.9 * count or repeats_by_chance:
+        return False
+    return not _is_regular(distinct_values(x[:, parameters[0]])) and _look_timed(x[:, time], levels[:, time], runs)
+
+
+def _is_regular(levels: Array) -> bool:
+    """Tell whether most of these rising values are evenly spaced, on a linear or a logarithmic scale."""
+    scales = [levels, np.log(levels[levels > 0])] if levels[0] >= 0 else [levels]
+    return any(np.median(gaps := np.diff(scale)) < 1.5 * gaps.min() for scale in scales)
+
+
+def _look_timed(times: Array, levels: Indices, runs: Indices) -> bool:
+    """Tell whether the runs share their times, space them evenly, or list them in order."""
+    count = runs.max() + 1
+    if len(times) >= MOST_ROWS * count * (levels.max() + 1):
+        return True
+    order = np.lexsort((times, runs))
+    steps, within = np.diff(times[order]), np.diff(runs[order]) == 0
+    pairs = within[1:] & within[:-1]
+    if pairs.sum() >= 8 and np.mean(np.isclose(steps[1:], steps[:-1], rtol=0.01, atol=0)[pairs]) >= MOST_ROWS:
+        return True
+    return _interruptions(runs) < 0.1 and np.mean(np.diff(times)[np.diff(runs) == 0] > 0) >= MOST_ROWS
+
+
+def _runs_on_a_mesh(x: Array, levels: Indices) -> list[Indices]:
+    """Find runs within which several inputs vary, by two unrelated parameters that each name the run."""
+    alike = defaultdict(list)
+    for place, column in enumerate(levels.T):
+        if _are_shared(column):
+            alike[in_order_seen(column).tobytes()].append(place)
+    found = []
+    for places in alike.values():
+        runs = in_order_seen(levels[:, places[0]])
+        ranks = levels[first_rows(runs)][:, places]
+        related = ((ranks == ranks[:, :1]).all(axis=0) | (ranks == runs.max() - ranks[:, :1]).all(axis=0)).all()
+        if not related and len(places) < x.shape[1] and (len(ranks) >= _MANY_RUNS or _interruptions(runs) < 0.1):
+            found.append(runs)
+    return found

@@ -1,0 +1,73 @@
+"""Whether runs are plainly not a random sample of a law, which is known here by a large sample of it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import bdtrc, kolmogorov, ndtr, ndtri
+
+from uqbands.numerics.arrays import Array
+
+_PLAINLY = 1e-4  # the chance of rejecting a true random sample, for each of the three tests
+_REFERENCE_POINTS = 20_000
+_MOST_RUNS = 2000  # the reference must stay far the larger sample
+
+
+def follow_law(runs: Array, points: Array, summary: Callable[[Array], Array] | None = None) -> bool:
+    """Test the marginals, the dependence, and whether the runs crowd anywhere.
+
+    `summary` gives further columns to test, such as a metamodel's predictions, along which chosen runs would gather.
+    """
+    if len(runs) < 2:
+        return True
+    generator = np.random.default_rng(0)
+    runs, points = runs[generator.permutation(len(runs))[:_MOST_RUNS]], points[:_REFERENCE_POINTS]
+    own, reference = _uniform(runs, points, generator), _uniform(points, points, generator)
+    scores, reference_scores = ndtri(own), ndtri(reference)
+    if _correlations_differ(scores, reference_scores):
+        return False
+
+    # The distance from the centre, in the law's own metric, shows runs where the law has none.
+    inverse = np.linalg.pinv(np.atleast_2d(np.cov(reference_scores.T)), 1e-6)
+    radii = [np.einsum("ij,ij->i", z @ inverse, z)[:, None] for z in (scores, reference_scores)]
+    columns = [own, _uniform(radii[0], radii[1], generator)]
+    if summary is not None:
+        columns.append(_uniform(summary(runs), summary(points), generator))
+    uniform = np.sort(np.hstack(columns), axis=0)
+    return not (_marginals_differ(uniform, len(points)) or _crowd(uniform[:, runs.shape[1] :]))
+
+
+def _uniform(values: Array, reference: Array, generator: np.random.Generator) -> Array:
+    """Return each value's place in its column of `reference`, from 0 to 1. Ties are broken at random."""
+    places = np.empty(values.shape)
+    for column, rising in enumerate(np.sort(reference, axis=0).T):
+        low, high = (np.searchsorted(rising, values[:, column], side) for side in ("left", "right"))
+        places[:, column] = low + generator.uniform(size=len(values)) * (high - low + 1)
+    return places / (len(reference) + 1)
+
+
+def _marginals_differ(uniform: Array, reference_size: int) -> bool:
+    """Kolmogorov's test, on sorted columns."""
+    count = len(uniform)
+    distances = np.abs(uniform - (np.arange(count)[:, None] + 0.5) / count).max(axis=0) + 0.5 / count
+    return bool(kolmogorov(distances.max() / np.sqrt(1 / count + 1 / reference_size)) * uniform.shape[1] < _PLAINLY)
+
+
+def _correlations_differ(scores: Array, reference: Array) -> bool:
+    """Fisher's test of each pair's correlation, with the variance that the law's own tails give it."""
+    count, inputs = scores.shape
+    if inputs < 2 or count < 8:
+        return False
+    pairs, squares = np.triu_indices(inputs, 1), (reference / reference.std(axis=0)) ** 2
+    found, expected = (np.atleast_2d(np.corrcoef(z.T))[pairs].clip(-0.999, 0.999) for z in (scores, reference))
+    kurtosis = np.maximum((squares.T @ squares / len(squares))[pairs] / (1 + 2 * expected**2), 1)
+    deviations = np.sqrt(kurtosis * (1 / (count - 3) + 1 / len(reference)))
+    distance = np.max(np.abs(np.arctanh(found) - np.arctanh(expected)) / deviations)
+    return bool(2 * ndtr(-distance) * len(found) < _PLAINLY)
+
+
+def _crowd(uniform: Array) -> bool:
+    """Tell whether some narrow window of a sorted column holds far too many of the runs."""
+    count, columns = uniform.shape
+    sizes = [size for size in (count // 16, count // 8, count // 4) if size >= 4]
+    chances = [bdtrc(size - 1, count, (uniform[size:] - uniform[:-size]).min() + 1e-3) for size in sizes]
+    return bool(min(chances, default=1.0) * count * columns * len(sizes) < _PLAINLY) if sizes else False

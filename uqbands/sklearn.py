@@ -7,9 +7,8 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .conformal.plans import CVPlus, Split
-from .data.table import Table, as_table
+from .data.table import Table, as_table, index_of
 from .numerics.arrays import Array
-from .numerics.parallel import one_blas_thread
 from .plugin.algorithm import BandAlgorithm
 from .protocols import Method
 
@@ -48,15 +47,15 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.seed = seed
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit and calibrate on X of shape (n, d) and y of shape (n,) or (n, outputs)."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit and calibrate on X of shape (n, d), y of shape (n,) or (n, outputs), and any `groups` of shape (n,)."""
         checks = {"dtype": float, "ensure_all_finite": False}  # ours name the rows
         x, targets = validate_data(
             self, X, y, validate_separately=(checks | {"ensure_min_samples": 2}, checks | {"ensure_2d": False})
         )
-        inputs = Table(x, tuple(getattr(self, "feature_names_in_", ())) or None, "X")
+        inputs = Table(x, tuple(getattr(self, "feature_names_in_", ())) or None, "X", index=index_of(X))
         outputs = as_table(y if hasattr(y, "iloc") else targets, "y")
-        algorithm = BandAlgorithm(inputs.finite(), outputs.finite(), **self.get_params(deep=False))
+        algorithm = BandAlgorithm(inputs.finite(), outputs.finite(), groups=groups, **self.get_params(deep=False))
         algorithm.run()
         self.result_, self._single = algorithm.getResult(), targets.ndim == 1
         return self
@@ -70,8 +69,7 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_interval: bool = False) -> Array | tuple[Array, Array]:
         """Return the mean and, with `return_interval`, which a Pipeline passes on, the intervals too."""
         x = self._points(X)
-        with one_blas_thread():
-            mean = self.result_._band.predict(x)
+        mean = self.result_.predictor.mean(x)
         mean = mean[:, 0] if self._single else mean
         return (mean, self.predict_interval(X)) if return_interval else mean
 

@@ -1,53 +1,152 @@
-"""From a design and the user's choices to a calibrated band."""
+"""From a design, its plan and the user's choices to a calibrated band."""
 
+import time
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
+from uqbands.data.columns import SAME
 from uqbands.data.design import Design
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.data.repeats import copies_of_first, spans
+from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.parallel import map_tasks
-from uqbands.protocols import Mean, Method, Model, Recipe, Runs
+from uqbands.protocols import Model, Recipe, Runs
 
 from .band import Band, OutputBand
+from .gaps import left_out_levels
 from .plans import Plan
 
+_DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least
+_TRIAL_RUNS = 300
+_TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
+_LONG_JOB = 600  # seconds
 
-@dataclass(frozen=True)
-class _Fit:
-    """One fold of one output. The family is fitted on `train` alone."""
 
-    method: Method
-    mean: Mean
-    level: float
-    seed: int
-    runs: Runs
-    train: Mask
+@dataclass(frozen=True, eq=False)
+class _Fits:
+    """What all the fits share. Each task is an output, and a fold or a grid's level to leave out."""
+
+    x: Array
+    y: Array
+    groups: Indices
+    points: Indices
+    recipe: Recipe
+
+    def fit(self, output: int, train: Mask | Indices) -> Model:
+        """Which runs are mere copies is decided on the training runs alone, like all else that depends on y."""
+        runs = Runs(self.x, self.y[:, output], self.groups).subset(train)
+        if len(runs.y):
+            points = np.unique(self.points[train], return_inverse=True)[1]
+            runs = runs.subset(~copies_of_first(points, runs.y[:, None], SAME * spans(runs.y[:, None])))
+        return self.recipe.method.fit(runs, self.recipe.means[output], self.recipe.level, self.recipe.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    fits: _Fits
+    output: int
+    plan: Plan
+    fold: int
 
     def run(self) -> tuple[Model, Array]:
-        family = self.method.fit(self.runs.subset(self.train), self.mean, self.level, self.seed)
-        if self.train.all():
-            return family, np.empty((2, 0))
-        return family, family.intervals(self.runs.x[~self.train]).scores(self.runs.y[~self.train])
+        model = self.fits.fit(self.output, self.plan.folds != self.fold)
+        rows = self.plan.scored[self.plan.scoring_folds == self.fold]
+        if not len(rows):
+            return model, np.empty((2, 0))
+        return model, model.intervals(self.fits.x[rows]).scores(self.fits.y[rows, self.output])
+
+
+@dataclass(frozen=True, eq=False)
+class _Level:
+    fits: _Fits
+    output: int
+    held: Mask
+
+    def run(self) -> tuple[None, Array]:
+        prediction = self.fits.fit(self.output, ~self.held).predict(self.fits.x[self.held])
+        return None, np.abs(self.fits.y[self.held, self.output] - prediction)
+
+
+def _run(task: _Fold | _Level) -> tuple[Model | None, Array]:
+    return task.run()
+
+
+def _fits_of(design: Design, recipe: Recipe) -> _Fits:
+    return _Fits(design.x, design.y, design.groups, design.points, recipe)
+
+
+def _level_refits(design: Design, recipe: Recipe) -> list[tuple[int, Mask]]:
+    """Return none if the method learns nothing, or if some input's refit would be left with too few runs."""
+    refits, needed = left_out_levels(design), recipe.method.fewest_runs(recipe.means[0])
+    enough = all(len(np.unique(design.groups[~held])) >= needed for _, held in refits)
+    return refits if needed and enough and len({number for number, _ in refits}) == len(design.pattern.gridded) else []
 
 
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
-    """Fit each output's family without each fold, and score that fold."""
-    trains = [plan.folds != fold for fold in range(plan.fold_count)]
-    if plan.fold_count > 1:
-        trains.append(np.ones(len(plan.folds), bool))
-    fits = []
-    for output, mean in enumerate(recipe.means):
-        runs = design.runs(output)
-        fits += [_Fit(recipe.method, mean, recipe.level, recipe.seed, runs, train) for train in trains]
-    done = map_tasks(_Fit.run, fits[::-1], "Fitting")[::-1]  # the fit on all runs is the longest, so it starts first
+    """Fit each output's model without each fold, and score that fold."""
+    fits, refits, count = (
+        _fits_of(design, recipe),
+        _level_refits(design, recipe),
+        plan.calibration.fits(plan.fold_count),
+    )
+    tasks: list[_Fold | _Level] = []
+    for output in range(len(recipe.means)):
+        # The fit on all runs is the longest, so it starts first.
+        tasks += [_Fold(fits, output, plan, fold) for fold in reversed(range(count))]
+        tasks += [_Level(fits, output, held) for _, held in refits]
+    done = iter(map_tasks(_run, tasks, "Fitting"))
 
-    by_fold, outputs = np.argsort(plan.folds[plan.calibrating], kind="stable"), []
-    for name, start in zip(design.output_names, range(0, len(done), len(trains)), strict=True):
-        families, fold_scores = zip(*done[start : start + len(trains)], strict=True)
-        scores = np.empty((2, len(by_fold)))
-        scores[:, by_fold] = np.hstack(fold_scores)
+    outputs = []
+    for name in design.output_names:
+        models, scores = [], np.empty((2, len(plan.scored)))
+        for fold in reversed(range(count)):
+            model, scores[:, plan.scoring_folds == fold] = next(done)
+            assert model is not None
+            models.append(model)
+        errors = np.full((len(design.pattern.gridded), len(design.x)), np.nan)
+        for number, held in refits:
+            errors[number, held] = next(done)[1]
         if not np.isfinite(scores).all():
             raise ValueError(f"the model of {name!r} gives NaN or infinite values at some calibration runs")
-        outputs.append(OutputBand(families, scores))
+        outputs.append(OutputBand(tuple(models[::-1]), scores, errors if refits else None))
     return Band(design, plan, recipe, tuple(outputs))
+
+
+def _model_count(plan: Plan, recipe: Recipe) -> int:
+    return plan.calibration.fits(plan.fold_count) * len(recipe.means)
+
+
+def check_memory(plan: Plan, recipe: Recipe) -> None:
+    """Refuse a band that could not be held, by the least that its models need."""
+    trained = np.count_nonzero(plan.folds != 0) if recipe.means[0].learns else 0
+    dense = min(trained, _DENSE_RUNS) ** 2 // 2 if recipe.means[0].has_deviation else 0
+    needed = 8 * _model_count(plan, recipe) * (dense + trained)
+    if needed < 2**30:
+        return
+    import psutil
+
+    if needed > (memory := psutil.virtual_memory().total):
+        raise ValueError(
+            f"this band's {_model_count(plan, recipe):,} models need at least {needed / 1e9:,.0f} GB, and the machine "
+            f"has {memory / 1e9:,.0f} GB: use calibration=Split() or fewer folds, or fit fewer outputs at a time"
+        )
+
+
+def announce_duration(design: Design, plan: Plan, recipe: Recipe) -> None:
+    """Before a large job, time one fit on a few runs, and warn if the whole will be long."""
+    trained, models = np.flatnonzero(plan.folds != 0), _model_count(plan, recipe)
+    if models * len(trained) < _TRIAL_FROM:
+        return
+    few, fits = trained[evenly_spaced(len(trained), _TRIAL_RUNS)], _fits_of(design, recipe)
+    fits.fit(0, few)  # the first call also loads libraries and compiles
+    start = time.perf_counter()
+    fits.fit(0, few)
+    seconds = (time.perf_counter() - start) * models * len(trained) / len(few)
+    if seconds > _LONG_JOB:
+        duration = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+        warnings.warn(
+            f"fitting {models:,} models on {len(trained):,} runs may take about {duration} on one core: set n_jobs, or "
+            "use calibration=Split() or fewer folds",
+            stacklevel=3,
+        )

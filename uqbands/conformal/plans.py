@@ -1,24 +1,61 @@
-"""Which runs train and which calibrate."""
+"""The two calibrations. Each decides which runs train and which calibrate, makes its bounds, and knows its proof."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_probability
-from uqbands.numerics.arrays import Indices
-from uqbands.protocols import Recipe
+from uqbands.data.repeats import one_of_each
+from uqbands.data.runs import Role
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.protocols import Model, Recipe, Stack
 from uqbands.storable import storable
 
+from .bounds import Bounds, CVPlusBounds, SplitBounds
 from .promise import Promise
+from .ranks import cv_plus_worst_case
+from .rules import Ranking
 
 TRAINS_ONLY = -1
 MOST_FOLDS = 500
+_MOST_SET_ASIDE = 2500  # coverage is then within 0.012 of the level, 19 times in 20
 
 
+class Calibration(ABC):
+    name: ClassVar[str]
+    holds_runs_out: ClassVar[bool]  # whether the model that predicts has never seen the calibration runs
+
+    @abstractmethod
+    def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
+        """Return the folds of `count` shuffled groups."""
+
+    @abstractmethod
+    def fits(self, fold_count: int) -> int:
+        """Return how many models to fit. The k-th never sees fold k, and the last is the band's mean."""
+
+    @abstractmethod
+    def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds: ...
+
+    @abstractmethod
+    def worst_case(self, level: float, fold_sizes: Indices) -> float:
+        """Return the coverage that is proven, given each fold's number of groups."""
+
+    @abstractmethod
+    def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "Calibration":
+        """Return the like of `plan` for one of a validation's refits, on this many of the design's groups."""
+
+    @abstractmethod
+    def describe(self, plan: "Plan") -> str: ...
+
+
+@storable("Split")
 @dataclass(frozen=True, eq=False)
-class Split:
+class Split(Calibration):
     """Calibrate on runs that the fit never sees. The guarantee is exact.
 
     Parameters
@@ -28,23 +65,60 @@ class Split:
         2,500, and no fewer than the level needs.
     inputs, outputs : ot.Sample, array or DataFrame, optional
         Separate calibration runs, in place of a fraction.
+    groups : sequence, optional
+        The labels of those runs, as in `BandAlgorithm`.
     """
 
     fraction: float | None = None
     inputs: Any = None
     outputs: Any = None
+    groups: Any = None
+
+    name: ClassVar[str] = "split"
+    holds_runs_out: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if (self.inputs is None) != (self.outputs is None):
             raise ValueError("Split needs both inputs= and outputs=, or neither")
+        if self.groups is not None and self.inputs is None:
+            raise ValueError("Split's groups= label its own inputs=: give those of X to BandAlgorithm")
         if self.fraction is not None:
             check_probability("fraction", self.fraction)
             if self.inputs is not None:
                 raise ValueError("Split takes fraction= or its own inputs= and outputs=, not both")
 
+    def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
+        mean = recipe.means[0]
+        if self.fraction is not None:
+            held = round(self.fraction * count)
+        elif recipe.method.fewest_runs(mean):
+            held = max(min(count // (4 if mean.learns else 2), _MOST_SET_ASIDE), promise.fewest_runs(len(recipe.means)))
+        else:
+            held = count
+        return np.where(np.arange(count) < held, 0, TRAINS_ONLY)
 
+    def fits(self, fold_count: int) -> int:
+        return 1
+
+    def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds:
+        return SplitBounds(stack, scores, rankings)
+
+    def worst_case(self, level: float, fold_sizes: Indices) -> float:
+        return level
+
+    def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "Split":
+        if plan is None:
+            return self
+        share = len(np.unique(design.groups[plan.calibrating])) / len(np.unique(design.groups[~design.adaptive]))
+        return Split(share) if share < 1 and share * groups > promise.fewest_runs(design.y.shape[1]) else Split()
+
+    def describe(self, plan: "Plan") -> str:
+        return f"split, {len(plan.calibrating):,} runs set aside"
+
+
+@storable("CVPlus")
 @dataclass(frozen=True)
-class CVPlus:
+class CVPlus(Calibration):
     """Calibrate on every run, each by a model refitted without its fold (Barber et al., 2021).
 
     Parameters
@@ -55,69 +129,127 @@ class CVPlus:
 
     folds: int | None = None
 
+    name: ClassVar[str] = "CV+"
+    holds_runs_out: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         if self.folds is not None:
             check_count("folds", self.folds, 2, MOST_FOLDS)
+
+    def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
+        folds = self.folds or min(usual_folds(count), count)
+        if not 2 <= folds <= count:
+            raise ValueError(f"CV+ with {max(folds, 2)} folds needs as many distinct runs, and there are {count}")
+        return np.arange(count) % folds
+
+    def fits(self, fold_count: int) -> int:
+        return fold_count + 1
+
+    def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds:
+        return CVPlusBounds(stack, folds, scores, rankings)
+
+    def worst_case(self, level: float, fold_sizes: Indices) -> float:
+        return cv_plus_worst_case(level, fold_sizes)
+
+    def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "CVPlus":
+        """Keep the user's folds. Half the usual number will do for the default, since there are several refits."""
+        return CVPlus(max(min(self.folds or usual_folds(groups) // 2, groups), 2))
+
+    def describe(self, plan: "Plan") -> str:
+        return f"CV+, {plan.fold_count} folds"
+
+
+def usual_folds(runs: int) -> int:
+    """With few folds, the one that lacks a point's nearest run sets the bound there, and the band over-covers.
+
+    From 40 to 80 runs, folds × runs stays at 1,600, and so does the cost.
+    """
+    return max(min(1600 // runs, 40), 20 if runs <= 250 else 10)
+
+
+def usual_calibration(groups: int, promise: Promise, recipe: Recipe) -> Calibration:
+    learns = recipe.method.fewest_runs(recipe.means[0]) > 0
+    return CVPlus() if learns and not promise.needs_split and groups <= recipe.method.cross_validates_up_to else Split()
 
 
 @storable("plan")
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Each run's fold, or `TRAINS_ONLY`. A split has the one fold 0. `given` calibration runs came from the user."""
+    """The arrays follow the design's used runs."""
 
-    folds: Indices
-    given: bool = False
+    calibration: Calibration
+    folds: Indices  # `TRAINS_ONLY`, or from 0; a split has one fold
+    representatives: Indices  # the place of one run of each group, drawn at random
+    frequencies: Array | None = None  # see `_frequencies`
 
     @property
     def fold_count(self) -> int:
         return int(self.folds.max()) + 1
 
-    @property
+    @cached_property
     def calibrating(self) -> Indices:
         return np.flatnonzero(self.folds != TRAINS_ONLY)
 
+    @cached_property
+    def scored(self) -> Indices:
+        """The runs that have a score: those that calibrate, and a split's training runs that repeat often."""
+        if self.frequencies is None:
+            return self.calibrating
+        return np.flatnonzero((self.folds != TRAINS_ONLY) | (self.frequencies > 0))
 
-def usual_folds(runs: int) -> int:
-    """With few folds, the one that lacks a point's nearest run sets the bound there, and the band over-covers."""
-    return max(min(1600 // runs, 40), 20 if runs <= 250 else 10)
+    @cached_property
+    def scoring_folds(self) -> Indices:
+        """Which model gives each of those scores."""
+        return np.maximum(self.folds[self.scored], 0)
+
+    def fold_models(self, models: Sequence[Model]) -> Sequence[Model]:
+        return models[: self.fold_count]
 
 
-def make_plan(
-    design: Design, calibration: Split | CVPlus | None, promise: Promise, recipe: Recipe, hurried: bool = False
-) -> Plan:
-    """Give whole groups their roles, by the seed alone. A `hurried` plan, one of many, has half the usual folds."""
-    method, mean = recipe.method, recipe.means[0]
-    eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.train_only]))
-    count, outputs, to_train = len(eligible), design.y.shape[1], method.fewest_runs(mean)
-    if calibration is None:
-        splits = promise.needs_split or not to_train or count > method.cross_validates_up_to
-        calibration = Split() if splits else CVPlus()
-    if promise.needs_split and isinstance(calibration, CVPlus):
-        raise ValueError(f"{promise.needs_split} is exact for a split only: use calibration=Split(), not CVPlus")
-    promise.require(count, outputs)
-
-    folds = np.full(design.group_count, TRAINS_ONLY)
-    if isinstance(calibration, CVPlus):
-        fold_count = calibration.folds or min(usual_folds(count) // (1 + hurried), count)
-        if not 2 <= fold_count <= count:
-            raise ValueError(f"CV+ with {max(fold_count, 2)} folds needs as many distinct runs, and there are {count}")
-        folds[eligible] = np.arange(count) % fold_count
-    elif calibration.fraction is not None:
-        folds[eligible[: round(calibration.fraction * count)]] = 0
+def make_plan(design: Design, calibration: Calibration | None, promise: Promise, recipe: Recipe) -> Plan:
+    """Give whole groups their folds, by the seed alone, and check that each fit and the promise have enough runs."""
+    folds, outputs = np.full(design.group_count, TRAINS_ONLY), len(recipe.means)
+    if design.has_runs_set_aside:
+        calibration = Split()
+        folds[design.groups[design.set_aside]] = 0
     else:
-        usual = min(count // (4 if mean.learns else 2), 2500) if to_train else count
-        folds[eligible[: max(usual, promise.fewest_runs(outputs))]] = 0
-    return Plan(folds[design.groups])
+        eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.adaptive]))
+        calibration = calibration or usual_calibration(len(eligible), promise, recipe)
+        if promise.needs_split and not calibration.holds_runs_out:
+            raise ValueError(f"{promise.needs_split} is exact for a split only: use calibration=Split(), not CVPlus")
+        promise.require(len(eligible), outputs, design.why_fewer())
+        folds[eligible] = calibration.deal(len(eligible), promise, recipe)
+    promise.require(int(np.count_nonzero(folds != TRAINS_ONLY)), outputs, design.why_fewer())
 
-
-def checked(plan: Plan, design: Design, promise: Promise, recipe: Recipe) -> Plan:
-    method, mean = recipe.method, recipe.means[0]
-    promise.require(len(np.unique(design.groups[plan.calibrating])), design.y.shape[1])
-    held = len(np.unique(design.groups[plan.folds == 0]))  # no fold is larger
-    if (left := design.group_count - held) < (needed := method.fewest_runs(mean)):
+    held = np.count_nonzero(folds == 0)  # no fold is larger
+    if (left := len(folds) - held) < (needed := recipe.method.fewest_runs(recipe.means[0])):
         raise ValueError(
-            f"{type(method).__name__} needs at least {needed} distinct runs to train on, but {left} are left once "
-            f"{held} are set aside to calibrate: add runs"
+            f"{type(recipe.method).__name__} needs at least {needed} distinct runs to train on, but {left} are left "
+            f"once {held} are set aside to calibrate: add runs{design.why_fewer()}"
         )
-    method.check_fit(len(plan.folds) - (len(plan.calibrating) if plan.fold_count == 1 else 0))
-    return plan
+    folds = folds[design.groups]
+    recipe.method.check_fit(int(np.count_nonzero(folds != calibration.fits(folds.max() + 1) - 1)))
+    return Plan(calibration, folds, _representatives(design.groups, folds, recipe.seed), _frequencies(design, folds))
+
+
+def _representatives(groups: Indices, folds: Indices, seed: int) -> Indices:
+    parts = np.flatnonzero(folds != TRAINS_ONLY), np.flatnonzero(folds == TRAINS_ONLY)
+    return np.sort(np.concatenate([rows[one_of_each(groups[rows], seed)] for rows in parts]))
+
+
+def _frequencies(design: Design, folds: Indices) -> Array | None:
+    """Weigh each run as if the rows were drawn independently, with 1 for a usual group; None if all are alike.
+
+    An input that repeats by chance is likely to come again, whichever side of a split it fell on. So such training runs
+    are scored too, by the model that will predict there, and they and their like weigh their share of all the runs.
+    """
+    groups, calibrates = design.groups, folds != TRAINS_ONLY
+    drawn = design.set_aside if (design.runs.roles == Role.GIVEN).any() else ~design.adaptive
+    sizes = np.bincount(groups, design.runs.counts)
+    usual = np.median(sizes[np.unique(groups[drawn])])
+    weights = design.runs.counts / usual
+    frequent = drawn & (sizes[groups] > usual) & (design.pattern.grouping == "inputs")
+    if (sizes[groups[calibrates | frequent]] == sizes[groups[calibrates][0]]).all():
+        return None
+    share = len(np.unique(groups[calibrates])) / len(np.unique(groups[drawn]))
+    return np.where(frequent, share * weights, np.where(calibrates, weights, 0.0))

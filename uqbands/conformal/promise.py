@@ -1,23 +1,15 @@
 """What the user asks of a band."""
 
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Protocol
 
 from uqbands.data.options import check_choice, check_count, check_probability
-from uqbands.numerics.arrays import Array
 from uqbands.storable import storable
 
-from .ranks import exact, fewest_scores
+from .ranks import exact
+from .rules import DensityRatio, Marginal, Rule, Simultaneous, Weighted, WithConfidence
 
 LOWER, UPPER = 0, 1
 SIDES = {"both": (LOWER, UPPER), "lower": (LOWER,), "upper": (UPPER,)}
-
-
-class DensityRatio(Protocol):
-    """The inputs' density in service over that of the design; infinite where the design has none."""
-
-    def __call__(self, x: Array) -> Array: ...
 
 
 @storable("promise")
@@ -39,27 +31,28 @@ class Promise:
             if self.service is not None:
                 raise ValueError("confidence= and service_distribution= cannot be combined: no exact bound has both")
 
+    def rule(self, outputs: int) -> Rule:
+        level = exact(self.level)
+        rule: Rule = Marginal(level)
+        if self.confidence is not None:
+            rule = WithConfidence(level, exact(self.confidence))
+        elif self.service is not None:
+            rule = Weighted(level, self.service)
+        return Simultaneous(level, rule, outputs) if self.simultaneous and outputs > 1 else rule
+
     @property
     def needs_split(self) -> str | None:
         """Name the option that is exact for a split only."""
-        if self.confidence is not None:
-            return "confidence="
-        return None if self.service is None else "service_distribution="
-
-    def per_output(self, outputs: int) -> tuple[Fraction, Fraction | None]:
-        """Return the level and confidence that each output needs, by Bonferroni's rule if they must hold at once."""
-        share = outputs if self.simultaneous else 1
-        confidence = None if self.confidence is None else 1 - (1 - exact(self.confidence)) / share
-        return 1 - (1 - exact(self.level)) / share, confidence
+        return self.rule(1).split_only
 
     def fewest_runs(self, outputs: int) -> int:
-        return fewest_scores(*self.per_output(outputs))
+        return self.rule(outputs).fewest_runs()
 
-    def require(self, runs: int, outputs: int) -> None:
+    def require(self, runs: int, outputs: int, explanation: str = "") -> None:
         if runs < (needed := self.fewest_runs(outputs)):
             raise ValueError(
                 f"{self.name(outputs)} needs at least {needed} calibration runs with distinct inputs, and there are "
-                f"{runs}: add runs or lower the level"
+                f"{runs}: add runs or lower the level{explanation}"
             )
 
     def name(self, outputs: int) -> str:

@@ -1,178 +1,206 @@
 """A design: the user's runs, checked, named and grouped."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.numerics.scaling import varies
-from uqbands.protocols import Runs
 from uqbands.storable import storable
 
+from .columns import SAME, Column
+from .patterns import Pattern, recognise
+from .repeats import copies_of_first, first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, spans
+from .runs import Outcome, Role, RunTable, adaptive_runs, check_sizes, label_numbers, succeeded_runs
 from .table import Names, Table, as_table
 
-LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
-LARGEST_VALUE = 1e100  # squares and fourth powers must stay finite
-SAME = 1e-9  # values this close, as a share of their range, are equal
 DOMAIN_MARGIN = 0.25  # of each input's range
-
-
-def _spans(values: Array) -> Array:
-    return np.where(varies(values), np.ptp(values, axis=0), np.maximum(np.abs(values[0]), 1e-100))
-
-
-def group_equal_rows(x: Array) -> Indices:
-    """Number the groups of equal rows in order of first appearance."""
-    # Merging within half-width cells first keeps the pairs few, however many rows coincide.
-    cells, labels = np.unique(np.round((x - x.min(axis=0)) / _spans(x) / (SAME / 2)), axis=0, return_inverse=True)
-    pairs = KDTree(cells).query_pairs(2, p=np.inf, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(cells), len(cells)))
-    components = connected_components(links, directed=False)[1][labels.ravel()]
-    first = np.unique(components, return_index=True)[1]
-    return np.argsort(np.argsort(first))[components]
-
-
-def one_of_each(groups: Indices, seed: int) -> Indices:
-    """Draw one row from each group. The first will not do: a table may be sorted by its output."""
-    order = np.random.default_rng(seed).permutation(len(groups))
-    return order[np.unique(groups[order], return_index=True)[1]]
-
-
-def seen_rows(known: Array, rows: Array) -> Mask:
-    """Mark the `rows` that are also rows of `known`."""
-    origin, spans = known.min(axis=0), _spans(known)
-    seen, tree = np.asarray(np.isfinite(rows).all(axis=1)), KDTree((known - origin) / spans)
-    seen[seen] = tree.query((rows[seen] - origin) / spans, p=np.inf, distance_upper_bound=SAME)[0] <= SAME
-    return seen
-
-
-def refuse_seen(known: Array, inputs: Table, outputs: Table, role: str) -> None:
-    """Raise if some of these runs are rows of `known`, which holds inputs and, if wide enough, outputs."""
-    seen = seen_rows(known, np.hstack([inputs.values, outputs.values])[:, : known.shape[1]])
-    if seen.any():
-        raise ValueError(
-            f"the model was fitted on {seen.sum()} of the {role} runs, which would flatter it: "
-            f"remove {inputs.name_rows(seen)}"
-        )
-
-
-def paired_tables(inputs: Table, outputs: Table, drop_failed: bool) -> Mask:
-    """Check two tables of runs against each other, and mark the runs that succeeded."""
-    if len(inputs) != len(outputs):
-        raise ValueError(f"{inputs.label} has {len(inputs)} rows but {outputs.label} has {len(outputs)}")
-    if not inputs.values.size or not outputs.values.size:
-        raise ValueError(f"{(outputs if inputs.values.size else inputs).label} is empty")
-    if not drop_failed:
-        option = "drop_failed=True" if inputs.lines is None else "--drop-failed"
-        for table in (inputs, outputs):
-            table.finite(f". To leave failed runs out, use {option}")
-    succeeded = ~(inputs.failed() | outputs.failed())
-    if not succeeded.any():
-        raise ValueError("every run has a missing, NaN or infinite value")
-    for table in (inputs, outputs):
-        if (huge := succeeded & (np.abs(table.values) > LARGEST_VALUE).any(axis=1)).any():
-            raise ValueError(
-                f"{table.label} has values beyond {LARGEST_VALUE:g} in {table.name_rows(huge)}: "
-                "if they mark failed runs, write NaN there"
-            )
-    return succeeded
+_AXIS_MARGIN = 0.05  # of each input's range: a point this near to a one-at-a-time sweep is on it
 
 
 @storable("design")
 @dataclass(frozen=True, eq=False)
 class Design:
-    """`rows` holds the user's number for each run; `failed` and `repeated`, those of the rows left out.
+    """`table` has every row that the user gave; `runs`, `x`, `y` and `groups` have those that are used.
 
-    `mean_runs` are the rows (x, y) that the user's own metamodel was trained on, where they are known.
+    `pattern` describes the runs that may calibrate. `mean_inputs` are those that the user's own metamodel was trained
+    at, where they are known.
     """
 
-    x: Array
-    y: Array
-    input_names: Names
+    inputs: tuple[Column, ...]
     output_names: Names
-    groups: Indices
-    train_only: Mask
-    rows: Indices
-    failed: Indices
-    repeated: Indices
-    mean_runs: Array | None = None
+    table: RunTable
+    pattern: Pattern
+    mean_inputs: Array | None = None
 
     @classmethod
-    def build(cls, inputs: Table, outputs: Table, drop_failed: bool = False, train_only: Any = None) -> Self:
-        sizes = {"runs": len(inputs), "inputs": inputs.values.shape[1], "outputs": outputs.values.shape[1]}
-        for what, size in sizes.items():
-            if size > LIMITS[what]:
-                raise ValueError(f"uqbands takes at most {LIMITS[what]:,} {what}, and got {size:,}")
-        succeeded = paired_tables(inputs, outputs, drop_failed)
-        x, y, numbers = inputs.values[succeeded], outputs.values[succeeded], inputs.row_numbers()
-        groups = group_equal_rows(x)
-        first = np.unique(groups, return_index=True)[1][groups]
+    def build(
+        cls, inputs: Table, outputs: Table, drop_failed: bool = False, train_only: Any = None, groups: Any = None
+    ) -> Self:
+        check_sizes(inputs, outputs)
+        succeeded = succeeded_runs(inputs, outputs, drop_failed)
+        adaptive, labels = adaptive_runs(train_only, len(inputs)), label_numbers(groups, inputs)
+        found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels)
+        roles = np.where(np.bincount(found.groups, adaptive)[found.groups] > 0, Role.ADAPTIVE, Role.FREE)
+        table = replace(RunTable.of(inputs, outputs, found.groups, succeeded), roles=roles)
+        return cls(found.columns, outputs.names_or("Y"), _without_duplicates(table), found.pattern)
 
-        # A group that only repeats one run says no more than that run.
-        differs = (np.abs(y - y[first]) > SAME * _spans(y)).any(axis=1)
-        kept = (first == np.arange(len(x))) | (np.bincount(groups, differs) > 0)[groups]
-        chosen = np.bincount(groups, _marked(train_only, len(inputs))[succeeded]) > 0
-        names = inputs.names_or("X"), outputs.names_or("Y")
-        numbering = numbers[succeeded][kept], numbers[~succeeded], numbers[succeeded][~kept]
-        return cls(x[kept], y[kept], *names, groups[kept], chosen[groups[kept]], *numbering)
+    @cached_property
+    def runs(self) -> RunTable:
+        return self.table.having(Outcome.USED)
+
+    @property
+    def x(self) -> Array:
+        return self.runs.x
+
+    @property
+    def y(self) -> Array:
+        return self.runs.y
+
+    @cached_property
+    def groups(self) -> Indices:
+        """From 0, with no number left out."""
+        return np.unique(self.runs.groups, return_inverse=True)[1]
+
+    @cached_property
+    def points(self) -> Indices:
+        """Equal numbers mark equal inputs."""
+        return group_equal_rows(self.x)
 
     @property
     def group_count(self) -> int:
-        return int(self.groups.max()) + 1
+        return int(self.groups.max(initial=-1)) + 1
 
-    def runs(self, output: int) -> Runs:
-        return Runs(self.x, self.y[:, output].copy(), self.groups)
+    @cached_property
+    def input_names(self) -> Names:
+        return tuple(column.name for column in self.inputs)
 
-    def subset(self, kept: Mask) -> Self:
-        groups = np.unique(self.groups[kept], return_inverse=True)[1]
-        return replace(
-            self, groups=groups, **{name: getattr(self, name)[kept] for name in ("x", "y", "train_only", "rows")}
-        )
+    @property
+    def adaptive(self) -> Mask:
+        return self.runs.roles == Role.ADAPTIVE
 
-    def points(self, data: Any, label: str = "the new points") -> Table:
+    @property
+    def set_aside(self) -> Mask:
+        """Mark the runs that calibrate whatever the seed."""
+        return np.isin(self.runs.roles, (Role.GIVEN, Role.RESERVED))
+
+    @property
+    def has_runs_set_aside(self) -> bool:
+        """Whether calibration runs were named, even if none of them can be used."""
+        return bool(np.isin(self.table.roles, (Role.GIVEN, Role.RESERVED)).any())
+
+    def why_fewer(self) -> str:
+        """Return sentences, to follow an error's, on why the rows count for fewer runs."""
+        reasons = ""
+        if known := len(self.rows_of(Outcome.KNOWN)):
+            reasons += (
+                f". The model was fitted on {known} of the given runs, or at their inputs: those cannot calibrate"
+            )
+        if self.pattern.grouping != "inputs":
+            reasons += f". {self.pattern.describe_groups(self.input_names)}"
+        if self.pattern.grouping not in ("inputs", "labels"):
+            reasons += ". If that is wrong, give each independent run a label of its own in groups="
+        return reasons
+
+    def rows_of(self, outcome: Outcome) -> Indices:
+        return self.table.rows[self.table.outcomes == outcome]
+
+    def matched(self, data: Any, label: str = "the new points") -> Table:
         """Return the user's points with this design's columns."""
-        count = len(self.input_names)
+        count = len(self.inputs)
         if hasattr(data, "iloc") and set(self.input_names) < set(data.keys()):
             data = data.filter(self.input_names)  # the other columns need not be numbers
         return as_table(data, label, count, copy=False).matched(self.input_names, count)
 
-    def like(self, inputs: Any, outputs: Any, role: str) -> tuple[Table, Table]:
+    def like(self, inputs: Any, outputs: Any, purpose: str) -> tuple[Table, Table]:
         """Return further runs with this design's columns."""
         count = len(self.output_names)
-        points = self.points(as_table(inputs, f"the {role} inputs"))
-        return points, as_table(outputs, f"the {role} outputs").matched(self.output_names, count)
+        points = self.matched(as_table(inputs, f"the {purpose} inputs"))
+        return points, as_table(outputs, f"the {purpose} outputs").matched(self.output_names, count)
 
-    def refuse_known(self, inputs: Table, outputs: Table, role: str) -> None:
-        """Raise if the model has seen some of these runs."""
-        for known in (np.hstack([self.x, self.y]), self.mean_runs):
-            if known is not None:
-                refuse_seen(known, inputs, outputs, role)
+    def is_random_sample(self, rows: Mask) -> bool:
+        """Tell whether these rows of the table pass for one."""
+        table = self.table[rows]
+        used = table.outcomes == Outcome.USED
+        return bool(used.any()) and recognise(table.x, self.input_names, used, used, table.groups).pattern.flaw is None
 
-    def extended(self, other: Self) -> Self:
-        """Append another design's runs, as groups of their own."""
-        fields = ("x", "y", "train_only", "rows", "failed", "repeated")
-        joined: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in fields}
-        return replace(self, groups=np.concatenate([self.groups, other.groups + self.group_count]), **joined)
+    def subset(self, kept: Mask, gridded: tuple[int, ...]) -> Self:
+        """Return the design of some used runs, to be widened between the levels that they have of these inputs."""
+        runs = self.runs[kept]
+        inputs = tuple(column.narrowed_to(values) for column, values in zip(self.inputs, runs.x.T, strict=True))
+        gridded = tuple(place for place in gridded if inputs[place].levels is not None)
+        return replace(self, inputs=inputs, table=runs, pattern=replace(self.pattern, gridded=gridded))
 
+    def _extended(self, more: RunTable, role: Role) -> Self:
+        added = replace(more, groups=more.groups + self.table.groups.max() + 1, roles=np.full(len(more), role))
+        return replace(self, table=self.table + added)
+
+    def with_calibration_runs(self, given: Self) -> Self:
+        """Append the user's calibration runs. The guarantee now rests on their pattern alone."""
+        inputs = tuple(replace(own, name=name) for own, name in zip(given.inputs, self.input_names, strict=True))
+        joined = self._extended(given._leaving_out(self.is_known(given.x)).table, Role.GIVEN)
+        return replace(joined, inputs=inputs, pattern=replace(given.pattern, gridded=()))
+
+    def reserving(self, calibrating: Indices) -> Self:
+        """Set these used runs aside for good. That is too late if some were chosen adaptively already."""
+        if self.has_runs_set_aside:
+            return self
+        roles = np.where(np.isin(self.table.groups, self.runs.groups[calibrating]), Role.RESERVED, self.table.roles)
+        flaw = self.pattern.flaw or ("adaptive" if self.adaptive.any() else None)
+        return replace(self, table=replace(self.table, roles=roles), pattern=replace(self.pattern, flaw=flaw))
+
+    def with_adaptive_runs(self, added: Self) -> Self:
+        """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""
+        known = self.set_aside
+        known[known] = reused_rows(np.repeat(added.x, added.runs.counts, axis=0), self.x[known])
+        renumbered = replace(added.table, rows=self.table.rows.max() + 1 + np.arange(len(added.table)))
+        return self._leaving_out(known)._extended(renumbered, Role.ADAPTIVE)
+
+    def around_fitted_mean(self, mean_inputs: Array) -> Self:
+        """Leave out the runs at the inputs that the user's metamodel was trained at."""
+        return replace(self._leaving_out(reused_rows(mean_inputs, self.x)), mean_inputs=mean_inputs)
+
+    def _leaving_out(self, known: Mask) -> Self:
+        outcomes = self.table.outcomes.copy()
+        outcomes[np.flatnonzero(outcomes == Outcome.USED)[known]] = Outcome.KNOWN
+        return replace(self, table=replace(self.table, outcomes=outcomes))
+
+    def is_known(self, x: Array) -> Mask:
+        """Mark the points that the model has seen, or that are further steps of a run that it has seen."""
+        known = np.zeros(len(x), bool) if self.mean_inputs is None else reused_rows(self.mean_inputs, x)
+        if columns := list(self.pattern.run_inputs):
+            return known | reused_rows(self.x[first_rows(self.groups)][:, columns], x[:, columns])
+        return known | reused_rows(np.repeat(self.x, self.runs.counts, axis=0), x)
+
+    def knowing(self, x: Array) -> Self:
+        """Add to the inputs that the user's metamodel was trained at."""
+        if self.mean_inputs is not None:
+            x = np.vstack([self.mean_inputs, x[~seen_rows(self.mean_inputs, x)]])
+        return replace(self, mean_inputs=x) if len(x) else self
+
+    @cached_property
     def domain(self) -> tuple[Array, Array]:
-        """Return the box outside which a point is an extrapolation."""
-        margin = DOMAIN_MARGIN * np.ptp(self.x, axis=0) + SAME * _spans(self.x)
-        return self.x.min(axis=0) - margin, self.x.max(axis=0) + margin
+        """The box outside which a point is an extrapolation."""
+        x = self.table.x[np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN))]
+        margin = DOMAIN_MARGIN * np.ptp(x, axis=0) + SAME * spans(x)
+        return x.min(axis=0) - margin, x.max(axis=0) + margin
 
     def outside(self, x: Array) -> Mask:
-        low, high = self.domain()
-        return np.asarray(((x < low) | (x > high)).any(axis=1))
+        low, high = self.domain
+        outside = np.asarray(((x < low) | (x > high)).any(axis=1))
+        if self.pattern.base_point is not None:
+            moved = np.abs(x - self.pattern.base_point) > _AXIS_MARGIN * spans(self.x)
+            outside |= np.count_nonzero(moved, axis=1) > 1
+        return outside
 
 
-def _marked(rows: Any, count: int) -> Mask:
-    given, marked = np.asarray([] if rows is None else list(rows)), np.zeros(count, bool)
-    if given.dtype == bool and given.shape == (count,):
-        return given
-    if given.size and (given.dtype.kind not in "iu" or given.ndim != 1 or not 0 <= given.min() <= given.max() < count):
-        raise ValueError(f"train_only must be {count} booleans, one a run, or row numbers from 0 to {count - 1}")
-    marked[given.astype(int)] = True
-    return marked
+def _without_duplicates(table: RunTable) -> RunTable:
+    """Let one run stand for its exact copies. No other run's output has a say in that."""
+    used = np.flatnonzero(table.outcomes == Outcome.USED)
+    points = in_order_seen(group_equal_rows(table.x[used]) * len(table) + table.groups[used])
+    copies = copies_of_first(points, table.y[used], 0.0)
+    counts, outcomes = table.counts.copy(), table.outcomes.copy()
+    counts[used[first_rows(points)]] += np.bincount(points, copies).astype(np.intp)
+    counts[used[copies]], outcomes[used[copies]] = 0, Outcome.DUPLICATE
+    return replace(table, counts=counts, outcomes=outcomes)

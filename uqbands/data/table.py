@@ -25,12 +25,17 @@ def are_generated(names: Names) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`label` is what messages call it; `lines` number its rows as in the file that it came from, if any."""
+    """`label` is what messages call it; `lines` number its rows as in the file that it came from, if any.
+
+    `index` is that of the pandas object that it came from, if any, and `groups` a file's column of group labels.
+    """
 
     values: Array
     names: Names | None
     label: str
     lines: Indices | None = None
+    index: Any = None
+    groups: Any = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -42,9 +47,6 @@ class Table:
         numbers = self.row_numbers()[rows]
         word = ("row" if self.lines is None else "line") + ("s" if len(numbers) > 1 else "")
         return f"{word} {listed(numbers)}" + (" (counted from 0)" if self.lines is None else "")
-
-    def rows(self, kept: Mask | Indices) -> Self:
-        return replace(self, values=self.values[kept], lines=None if self.lines is None else self.lines[kept])
 
     def failed(self) -> Mask:
         return np.logical_not(np.isfinite(self.values).all(axis=1))
@@ -106,11 +108,26 @@ def as_table(data: Any, label: str, point_size: int = 1, copy: bool = True) -> T
     if hasattr(data, "isna") and raw.dtype == object:
         raw = np.where(np.asarray(data.isna()).reshape(raw.shape), np.nan, raw)
     try:
-        return Table(raw.astype(float, order="C", copy=copy), names, label)
+        return Table(raw.astype(float, order="C", copy=copy), names, label, index=index_of(data))
     except (TypeError, ValueError) as error:
         row, column = next(place for place, cell in np.ndenumerate(raw) if not _is_number(cell))
         where = f"row {row}, column {names[column]!r}" if names else f"row {row}, column {column}"
         raise ValueError(f"{label} must hold numbers, but has the text '{raw[row, column]}' in {where}") from error
+
+
+def index_of(data: Any) -> Any:
+    return data.index if hasattr(data, "iloc") else None
+
+
+def check_same_order(table: Table, index: Any, label: str) -> None:
+    """Refuse pandas indexes that list the same rows in two orders: either pairing could be the one meant."""
+    if table.index is None or index is None or table.index.equals(index):
+        return
+    if Counter(table.index) == Counter(index):
+        raise ValueError(
+            f"the indexes of {table.label} and {label} list the same rows in different orders. Pair them by index, as "
+            "in Y.loc[X.index], or by position, as in Y.to_numpy()"
+        )
 
 
 def _names_of(data: Any) -> Names | None:

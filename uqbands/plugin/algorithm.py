@@ -3,22 +3,29 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from uqbands.conformal.calibrate import calibrate
-from uqbands.conformal.plans import TRAINS_ONLY, CVPlus, Plan, Split, checked, make_plan
+from uqbands.conformal.calibrate import announce_duration, calibrate, check_memory
+from uqbands.conformal.plans import CVPlus, Split, make_plan
 from uqbands.conformal.promise import Promise
-from uqbands.data.design import Design, refuse_seen
+from uqbands.data.design import Design
 from uqbands.data.options import check_count
 from uqbands.data.table import as_table
 from uqbands.ksos.residual import ResidualKSoS
 from uqbands.means.gp.process import GaussianProcess
+from uqbands.means.user import FixedMean
+from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.protocols import Method, Recipe
 
 from .adapters import means_of
 from .result import BandResult
 from .service import ServiceRatio
+
+
+def with_seen_inputs(design: Design, recipe: Recipe, x: Array) -> Design:
+    """Ask the user's metamodel about further inputs: a Pipeline may recognise its own, yet be unable to list them."""
+    mean = recipe.means[0]
+    seen = mean.surrogate.trained_on(x) if isinstance(mean, FixedMean) else None
+    return design if seen is None else design.knowing(x[seen])
 
 
 class BandAlgorithm:
@@ -46,6 +53,9 @@ class BandAlgorithm:
         Cover all outputs at once, not each on its own.
     design_distribution, service_distribution : ot.Distribution, optional
         The law that the runs were drawn from, and that under which the band must hold. They select a split.
+    groups : sequence, optional
+        A label for each run, a number or text. Runs with equal labels, such as the time steps of one simulation, train
+        or calibrate together. By default such groups are found from X.
     train_only : sequence of bool or of int, optional
         The runs that were chosen adaptively, and so cannot calibrate.
     drop_failed : bool
@@ -71,6 +81,7 @@ class BandAlgorithm:
         simultaneous: bool = False,
         design_distribution: Any = None,
         service_distribution: Any = None,
+        groups: Any = None,
         train_only: Any = None,
         drop_failed: bool = False,
         seed: int = 0,
@@ -88,32 +99,28 @@ class BandAlgorithm:
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)
 
-        inputs, outputs = as_table(X, "X"), as_table(Y, "Y")
-        design = Design.build(inputs, outputs, drop_failed, train_only)
-        means, mean_runs = ((None,) * design.y.shape[1], None) if mean is None else means_of(mean, design, seed)
-        means = tuple(method.resolve_mean(own, GaussianProcess()) for own in means)
-        self._recipe = Recipe(method, means, level, seed)
-        design, plan = replace(design, mean_runs=mean_runs), None
-
+        design = Design.build(as_table(X, "X"), as_table(Y, "Y"), drop_failed, train_only, groups)
+        means, mean_inputs = ((None,) * design.y.shape[1], None) if mean is None else means_of(mean, design, seed)
+        self._recipe = Recipe(method, tuple(method.resolve_mean(own, GaussianProcess()) for own in means), level, seed)
         if isinstance(calibration, Split) and calibration.inputs is not None:
             separate = design.like(calibration.inputs, calibration.outputs, "calibration")
-            held = Design.build(*separate, drop_failed)
-            design.refuse_known(*separate, "calibration")
-            plan = Plan(np.repeat([TRAINS_ONLY, 0], [len(design.x), len(held.x)]), given=True)
-            design = design.extended(held)
-        elif mean_runs is not None:
-            refuse_seen(mean_runs, inputs, outputs, "given")
-        self._promise = replace(
-            promise, service=ServiceRatio.of(design, plan, design_distribution, service_distribution)
-        )
-        plan = plan or make_plan(design, calibration, self._promise, self._recipe)
-        self._design, self._plan = design, checked(plan, design, self._promise, self._recipe)
+            given = Design.build(*separate, drop_failed, groups=calibration.groups)
+            design = with_seen_inputs(replace(design, mean_inputs=mean_inputs), self._recipe, given.x)
+            design = design.with_calibration_runs(given)
+        elif mean_inputs is not None:
+            design = design.around_fitted_mean(mean_inputs)
+        promise.require(design.group_count, design.y.shape[1], design.why_fewer())
+
+        self._promise = replace(promise, service=ServiceRatio.of(design, design_distribution, service_distribution))
+        self._design, self._plan = design, make_plan(design, calibration, self._promise, self._recipe)
+        check_memory(self._plan, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress
         self._result: BandResult | None = None
 
     def run(self) -> None:
         """Fit and calibrate."""
         with workers(self._n_jobs, self._progress):
+            announce_duration(self._design, self._plan, self._recipe)
             self._result = BandResult(calibrate(self._design, self._plan, self._recipe), self._promise)
 
     def getResult(self) -> BandResult:

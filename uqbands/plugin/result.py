@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,29 +10,24 @@ import openturns as ot
 
 from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
-from uqbands.conformal.promise import LOWER, SIDES, UPPER, Promise
-from uqbands.data.options import check_probability
-from uqbands.data.table import Table
-from uqbands.ksos.tuning import Search
+from uqbands.conformal.predictor import DomainWatch, ExtrapolationWarning, Predictor
+from uqbands.conformal.promise import LOWER, UPPER, Promise
+from uqbands.data.options import check_count, check_probability
 from uqbands.numerics.arrays import Array, Mask
-from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
 from uqbands.reporting.summary import html_summary, plain_summary
 from uqbands.storage.atomic import PathLike
-from uqbands.studies import propagation as reliability
-from uqbands.studies import proposals
+from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
+from uqbands.studies.proposals import propose
 
+from . import extras
 from .functions import BandFunction, bound_names
-from .samples import position, to_sample
+from .samples import discrete_law, draw_points, input_law, position, to_sample
 from .saving import read_band, write_band
 from .service import ServiceRatio
 
 _KEEP: Any = object()
-
-
-class ExtrapolationWarning(UserWarning):
-    """Some points lie far outside the design, or have an infinite bound."""
 
 
 class BandResult(ot.MetaModelResult):
@@ -42,12 +38,11 @@ class BandResult(ot.MetaModelResult):
     """
 
     def __init__(self, band: Band, promise: Promise) -> None:
-        design = band.design
+        design, predictor = band.design, Predictor(band, promise)
         runs = to_sample(design.x, design.input_names), to_sample(design.y, design.output_names)
-        super().__init__(*runs, ot.Function(BandFunction(band)))
-        band.bounds(promise)  # refuses a promise that the band cannot keep
-        self._band, self._promise = band, promise
-        self._warned = False
+        super().__init__(*runs, ot.Function(BandFunction(predictor)))
+        self.predictor, self._band, self._promise = predictor, band, promise
+        self._watch = DomainWatch(predictor)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._band, self._promise), self.getName()
@@ -61,22 +56,16 @@ class BandResult(ot.MetaModelResult):
         return copy
 
     def __repr__(self) -> str:
-        return plain_summary(self._band, self.getGuarantee())
+        return plain_summary(self.predictor)
 
     def __str__(self, offset: str = "") -> str:
         return repr(self)
 
     def _repr_html_(self) -> str:
-        return html_summary(self._band, self.getGuarantee())
+        return html_summary(self.predictor)
 
     def _repr_markdown_(self) -> None:
         """Leave notebooks to the HTML."""
-
-    def _at(self, level: float | None) -> Promise:
-        return self._promise if level is None else replace(self._promise, level=level)
-
-    def _points(self, X: Any) -> Table:
-        return self._band.design.points(X, "the sample of points").finite()
 
     def _output(self, output: int | str) -> int:
         return position(output, self._band.design.output_names)
@@ -87,12 +76,11 @@ class BandResult(ot.MetaModelResult):
 
     def getGuarantee(self, level: float | None = None) -> Guarantee:
         """Return what is promised, and under which assumptions."""
-        self._at(level).require(self._band.group_count, len(self._band.outputs))
-        return guarantee_of(self._band, self._at(level))
+        return guarantee_of(self.predictor.at(level))
 
     def getChoices(self, output: int | str = 0) -> Facts:
         """Return what the fit chose for an output (kernels, lengthscales, width), by label."""
-        return dict(self._band.outputs[self._output(output)].centre.describe())
+        return dict(self._band.outputs[self._output(output)].final.describe())
 
     def getLowerBound(self, level: float | None = None) -> ot.Function:
         """Return the lower bound, with its gradient and Hessian."""
@@ -103,31 +91,28 @@ class BandResult(ot.MetaModelResult):
         return self._bound_function(UPPER, level)
 
     def _bound_function(self, side: int, level: float | None) -> ot.Function:
-        if side not in SIDES[self._promise.side]:
+        if side not in self.predictor.sides:
             raise ValueError(f"this band has only its {self._promise.side} bound: use recalibrate(side='both')")
-        return ot.Function(BandFunction(self._band, self._at(level), side))
+        return ot.Function(BandFunction(self.predictor.at(level), side))
 
     def computeBounds(self, X: Any, level: float | None = None) -> tuple[ot.Sample, ot.Sample]:
         """Return the lower and the upper bounds at the points `X`, at any level and with no refit.
 
         It warns, once, of points far outside the design, and counts the infinite bounds of a weighted band.
         """
-        points = self._points(X)
-        with one_blas_thread():
-            values = self._band.evaluate(points.values, self._at(level))
-        if not self._warned and (outside := self._band.design.outside(points.values)).any():
-            self._warned = True
-            message = f"{outside.sum():,} point(s) lie far outside the design, where the band promises nothing"
-            warnings.warn(f"{message}: {points.name_rows(outside)}", ExtrapolationWarning, stacklevel=2)
-        if self._promise.service and (endless := np.isinf(values[SIDES[self._promise.side][0]]).any(axis=1).sum()):
+        points = self.predictor.points(X)
+        values = self.predictor.at(level).bounds(points.values)
+        self._watch.check(points)
+        self._watch.warn()
+        if self._promise.service and (endless := np.isinf(values[self.predictor.sides[0]]).any(axis=1).sum()):
             message = f"the band is infinite at {endless:,} of {len(points):,} points: too few runs are like them"
             warnings.warn(message, ExtrapolationWarning, stacklevel=2)
-        lower, upper = (to_sample(values[side], bound_names(self._band, side)) for side in (LOWER, UPPER))
+        lower, upper = (to_sample(values[side], bound_names(self._band.design, side)) for side in (LOWER, UPPER))
         return lower, upper
 
     def isOutsideDomain(self, X: Any) -> Mask:
-        """Mark the points where some input lies more than a quarter of its range beyond the runs."""
-        return self._band.design.outside(self._points(X).values)
+        """Mark the points with an input more than a quarter of its range beyond the runs, or off a sweep's axes."""
+        return self.predictor.outside(self.predictor.points(X).values)
 
     def recalibrate(
         self,
@@ -145,35 +130,36 @@ class BandResult(ot.MetaModelResult):
         if confidence is not _KEEP:
             changes["confidence"] = confidence
         if design_distribution is not _KEEP or service_distribution is not _KEEP:
-            laws = (None if law is _KEEP else law for law in (design_distribution, service_distribution))
-            changes["service"] = ServiceRatio.of(self._band.design, self._band.plan, *laws)
+            changes["service"] = self._service(design_distribution, service_distribution)
         return BandResult(self._band, replace(self._promise, **changes))
+
+    def _service(self, drawn: Any, served: Any) -> ServiceRatio | None:
+        """Keep the law that is not given. With no law in service, the band is no longer weighted."""
+        if isinstance(kept := self._promise.service, ServiceRatio):
+            served = kept.service_law if served is _KEEP and drawn is not None else served
+            drawn = kept.design_law if drawn is _KEEP and served is not None else drawn
+        return ServiceRatio.of(
+            self._band.design, None if drawn is _KEEP else drawn, None if served is _KEEP else served
+        )
 
     def getPredictiveDistribution(self, point: Any, output: int | str = 0) -> ot.Distribution:
         """Return the conformal predictive distribution at one point: each calibration run's error, moved there."""
-        x = self._points(np.atleast_1d(point) if np.isscalar(point) else point).values
+        x = self.predictor.points(np.atleast_1d(point) if np.isscalar(point) else point).values
         if len(x) != 1:
             raise ValueError(f"a predictive distribution is for one point; got {len(x)}")
-        atoms = self._band.predictive_atoms(x, self._output(output))[0]
-        weights = self._band.predictive_weights(self._promise)
-        distribution = ot.Distribution(ot.FiniteDiscreteDistribution(atoms[weights > 0, None], weights[weights > 0]))
+        distribution = discrete_law(*self.predictor.distribution(x[0], self._output(output)))
         distribution.setDescription([self._band.design.output_names[self._output(output)]])
         return distribution
 
     def computeQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
         """Return conformalised quantiles, one column a probability. They stop at the extreme calibration errors."""
-        x, place, levels = self._points(X).values, self._output(output), _probabilities(probabilities)
-        with one_blas_thread():
-            return self._quantile_sample(self._band.quantiles(x, place, levels, self._promise), place, levels, "q")
+        x, place, levels = self.predictor.points(X).values, self._output(output), _probabilities(probabilities)
+        return self._quantile_sample(self.predictor.quantiles(x, place, levels), place, levels, "q")
 
     def computeRawQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
-        """Return CaliPSo's own quantiles. They are calibrated on its training runs only, and carry no guarantee."""
-        place, levels = self._output(output), _probabilities(probabilities, ends=True)
-        quantiles = getattr(self._band.outputs[place].centre, "quantiles_at", None)
-        if quantiles is None:
-            raise ValueError("only CaliPSo has raw quantiles; computeQuantiles gives conformalised ones")
-        with one_blas_thread():
-            return self._quantile_sample(quantiles(self._points(X).values, levels), place, levels, "raw_q")
+        """Return the method's own quantiles, if it has any. They are not conformalised, and carry no guarantee."""
+        x, place, levels = self.predictor.points(X).values, self._output(output), _probabilities(probabilities, True)
+        return self._quantile_sample(extras.raw_quantiles(self._band, place, x, levels), place, levels, "raw_q")
 
     def _quantile_sample(self, values: Array, output: int, levels: Array, prefix: str) -> ot.Sample:
         return to_sample(values.T, [f"{self._band.design.output_names[output]}_{prefix}{level:g}" for level in levels])
@@ -188,7 +174,7 @@ class BandResult(ot.MetaModelResult):
         confidence: float = 0.95,
         size: int = 100_000,
         seed: int = 0,
-    ) -> reliability.Propagation:
+    ) -> Propagation:
         """Estimate, bracket and bound the probability that the simulator's output passes a threshold.
 
         Parameters
@@ -204,10 +190,7 @@ class BandResult(ot.MetaModelResult):
             Monte Carlo points.
         seed : int
         """
-        study = reliability.Study.of(
-            self._band, self._promise, self._output(output), distribution, confidence, size, seed
-        )
-        return study.failure_probability(threshold, fails)
+        return self._study(output, distribution, confidence, size, seed).failure_probability(threshold, fails)
 
     def computeOutputQuantile(
         self,
@@ -218,15 +201,17 @@ class BandResult(ot.MetaModelResult):
         confidence: float = 0.95,
         size: int = 100_000,
         seed: int = 0,
-    ) -> reliability.Propagation:
+    ) -> Propagation:
         """Estimate, bracket and bound a quantile of the output. The options are `computeFailureProbability`'s.
 
         The rigorous bound is an upper one from the median up, and a lower one under it.
         """
-        study = reliability.Study.of(
-            self._band, self._promise, self._output(output), distribution, confidence, size, seed
-        )
-        return study.quantile(probability)
+        return self._study(output, distribution, confidence, size, seed).quantile(probability)
+
+    def _study(self, output: int | str, distribution: Any, confidence: float, size: int, seed: int) -> Study:
+        check_count("size", size, 100, MOST_POINTS)
+        law = input_law(distribution, self._band.design.input_names, "distribution")
+        return Study(self.predictor, self._output(output), confidence, draw_points(law, size, seed))
 
     def proposeRuns(
         self,
@@ -250,36 +235,31 @@ class BandResult(ot.MetaModelResult):
             By default all outputs, or the first with a threshold.
         seed : int
         """
-        if self._band.plan.fold_count > 1:
+        if not self._band.plan.calibration.holds_runs_out:
             warnings.warn(
                 "under CV+ every run calibrates, so runs proposed from this fit void the guarantee of the next one: "
                 "use uqbands.Enrichment",
                 stacklevel=2,
             )
-        place = None if output is None else self._output(output)
-        points = proposals.propose(self._band, count, distribution, threshold, place, seed)
-        return to_sample(points, self._band.design.input_names)
+        names, place = self._band.design.input_names, None if output is None else self._output(output)
+        sampler = None if distribution is None else partial(draw_points, input_law(distribution, names, "distribution"))
+        return to_sample(propose(self.predictor, count, sampler, threshold, place, seed), names)
 
-    def getSearch(self, output: int | str = 0) -> Search:
-        """Return the settings that `KSoS` tried, with their HSIC and width."""
-        search = getattr(self._band.outputs[self._output(output)].centre, "search", None)
-        if search is None:
-            raise ValueError(
-                "there was no search: only KSoS makes one, when band_scale is left out or b has several values"
-            )
-        return search
+    def getSearch(self, output: int | str = 0) -> Any:
+        """Return the settings that the method tried, if it made a search, with their HSIC and width."""
+        return extras.search_of(self._band, self._output(output))
 
     def drawSearch(self, output: int | str = 0) -> ot.Graph:
-        """Draw `KSoS`'s criterion against the band's lengthscale, one curve for each b."""
-        return graphs.search_graph(self.getSearch(output), getattr(self._band.recipe.method, "criterion", "hsic"))
+        """Draw that search's criterion against the band's lengthscale, one curve for each b."""
+        return extras.draw_search(self._band, self._output(output))
 
     def draw(
         self, level: float | None = None, *, output: int | str | None = None, point: Any = None
     ) -> ot.Graph | ot.GridLayout:
         """Draw the band or, above one input, its cross-cuts through `point`, by default the runs' median."""
-        through = None if point is None else self._points(point).values[0]
+        through = None if point is None else self.predictor.points(point).values[0]
         outputs = range(len(self._band.outputs)) if output is None else [self._output(output)]
-        return graphs.band_graph(self._band, self._at(level), outputs, through)
+        return graphs.band_graph(self.predictor.at(level), outputs, through)
 
     def save(self, path: PathLike) -> None:
         """Write the band to one file, without pickle. A failed write leaves any earlier file whole."""
@@ -303,7 +283,7 @@ def load(
     ----------
     path : str or path
     mean : optional
-        Your metamodel or learner, if the band was built round one. It is checked to be the same.
+        Your metamodel or learner, if the band was built around one. It is checked to be the same.
     design_distribution, service_distribution : ot.Distribution, optional
         Those of a weighted band, checked likewise.
     """

@@ -9,6 +9,9 @@ import openturns as ot
 from uqbands.data.table import Names, are_generated, listed
 from uqbands.numerics.arrays import Array
 
+_ATOM_DISTANCE = "Distribution-SupportEpsilon"
+LAW_POINTS = 20_000  # a sample that stands for its law in a test
+
 
 def to_sample(values: Array, names: Sequence[str]) -> ot.Sample:
     sample = ot.Sample(np.ascontiguousarray(values)) if len(values) else ot.Sample(0, len(names))
@@ -55,3 +58,13 @@ def input_law(distribution: ot.Distribution, names: Names, argument: str) -> ot.
 def draw_points(distribution: ot.Distribution, size: int, seed: int) -> Array:
     with seeded(seed):
         return np.array(distribution.getSample(size))
+
+
+def discrete_law(atoms: Array, weights: Array) -> ot.Distribution:
+    """OpenTURNS merges atoms within an absolute distance, so those of a tiny output need that distance scaled too."""
+    usual = ot.ResourceMap.GetAsScalar(_ATOM_DISTANCE)
+    ot.ResourceMap.SetAsScalar(_ATOM_DISTANCE, usual * min(np.abs(atoms).max() or 1.0, 1.0))
+    try:
+        return ot.Distribution(ot.FiniteDiscreteDistribution(atoms[:, None], weights))
+    finally:
+        ot.ResourceMap.SetAsScalar(_ATOM_DISTANCE, usual)

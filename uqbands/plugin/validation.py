@@ -12,10 +12,11 @@ from uqbands.reporting import validation_graphs as drawing
 from uqbands.reporting.graphs import grid
 from uqbands.reporting.record import validation_record
 from uqbands.storage.atomic import PathLike
-from uqbands.validation.held_out import HeldOut, calibration_like
+from uqbands.validation.held_out import HeldOut
 from uqbands.validation.output_metrics import OutputMetrics
-from uqbands.validation.verdict import STATUSES, Verdict, judge
+from uqbands.validation.verdict import Verdict, verdicts_on, worst_of
 
+from .algorithm import with_seen_inputs
 from .result import BandResult
 from .samples import position, to_sample
 
@@ -29,12 +30,12 @@ class BandValidation:
     ----------
     result : BandResult
     X, Y : ot.Sample, array or DataFrame, optional
-        Test runs, which the fit must not have seen. Without them the whole fit is repeated in an outer
-        cross-validation, and the figures are marked approximate.
+        Test runs. Those at inputs that the fit has seen are left out, beyond what chance explains. Without test runs
+        the whole fit is repeated in an outer cross-validation, and the figures are marked approximate.
     level : float, optional
         By default the result's.
-    drop_failed, n_jobs, progress
-        As in `BandAlgorithm`.
+    groups, drop_failed, n_jobs, progress
+        As in `BandAlgorithm`. The groups are those of the test runs.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class BandValidation:
         Y: Any = None,
         *,
         level: float | None = None,
+        groups: Any = None,
         drop_failed: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -54,62 +56,57 @@ class BandValidation:
             )
         if (X is None) != (Y is None):
             raise ValueError("give both the test inputs and the test outputs, or neither")
+        if X is None and groups is not None:
+            raise ValueError("groups= label the test runs: a cross-validation keeps the groups of the fit")
         check_jobs(n_jobs)
-        self._band, self._promise, self._guarantee = result._band, result._at(level), result.getGuarantee(level)
-        design = self._band.design
+        self._predictor, self._guarantee = result.predictor.at(level), result.getGuarantee(level)
+        band, self._design, self._promise = self._predictor.band, self._predictor.design, self._predictor.promise
         if X is not None:
-            self._evidence = HeldOut.from_test_runs(self._band, self._promise, X, Y, drop_failed)
+            inputs, outputs = band.design.like(X, Y, "test")
+            design = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
+            self.held_out = HeldOut.from_test_runs(self._predictor, design, inputs, outputs, groups, drop_failed)
         else:
-            calibration = calibration_like(self._band, self._promise)
             with workers(n_jobs, progress):
-                self._evidence = HeldOut.from_outer_folds(design, self._band.recipe, self._promise, calibration)
-        self._figures = [OutputMetrics(self._evidence, self._promise, output) for output in range(design.y.shape[1])]
+                self.held_out = HeldOut.from_outer_folds(band.design, band.recipe, self._promise, band.plan)
+        self.metrics = [OutputMetrics(self.held_out, self._promise, output) for output in range(len(band.outputs))]
 
     def __repr__(self) -> str:
         return repr(self.getVerdict())
 
-    def _each(self, figure: Callable[[OutputMetrics], float]) -> ot.Point:
-        return ot.Point([figure(figures) for figures in self._figures])
+    def _each(self, metric: Callable[[OutputMetrics], float]) -> ot.Point:
+        return ot.Point([metric(own) for own in self.metrics])
 
     def _of(self, output: int | str) -> tuple[OutputMetrics, str]:
-        place = position(output, self._band.design.output_names)
-        return self._figures[place], self._band.design.output_names[place]
+        place = position(output, self._design.output_names)
+        return self.metrics[place], self._design.output_names[place]
 
     def isApproximate(self) -> bool:
         """Tell whether the figures come from cross-validation."""
-        return self._evidence.outer_folds > 0
+        return self.held_out.outer_folds > 0
 
     @cached_property
     def _verdicts(self) -> list[Verdict]:
         """One for each output and, for a simultaneous band, a last one for all at once."""
-        names, inside = self._band.design.output_names, self._evidence.inside
-        subjects = {f"The band of {name}": own for name, own in zip(names, inside.T, strict=True)}
-        if self._promise.simultaneous and len(names) > 1:
-            subjects["The band, on all outputs at once,"] = self._evidence.all_inside
-        return [
-            judge(subject, *self._evidence.hits(own), self._guarantee, len(subjects), self.isApproximate())
-            for subject, own in subjects.items()
-        ]
+        return verdicts_on(self._predictor, self._guarantee, self.metrics)
 
     def getVerdict(self, output: int | str | None = None) -> Verdict:
         """Return an output's verdict or, by default, the worst of all."""
         if output is not None:
             return self._verdicts[self._of(output)[0].output]
-        verdicts = self._verdicts[::-1] if self._promise.simultaneous else self._verdicts
-        return max(verdicts, key=lambda verdict: STATUSES.index(verdict.status))
+        return worst_of(self._verdicts[::-1] if self._promise.simultaneous else self._verdicts)
 
     def computeCoverage(self) -> ot.Point:
-        """Return the share of the runs inside the band. Runs with equal inputs weigh as one."""
+        """Return the share of the runs inside the band. The runs of a group weigh as one."""
         return self._each(OutputMetrics.coverage)
 
     def computeSimultaneousCoverage(self) -> float:
         """Return the share of the runs inside the band on every output."""
-        hits, trials = self._evidence.hits(self._evidence.all_inside)
+        hits, trials = self.held_out.hits(self.held_out.all_inside)
         return hits / trials
 
     def computeCoverageInterval(self, confidence: float = 0.95) -> ot.Interval:
         """Return Clopper and Pearson's exact interval for the coverage."""
-        return ot.Interval(*np.transpose([figures.coverage_interval(confidence) for figures in self._figures]).tolist())
+        return ot.Interval(*np.transpose([own.coverage_interval(confidence) for own in self.metrics]).tolist())
 
     def computeQ2(self) -> ot.Point:
         """Return the share of the output's variance that the mean predicts."""
@@ -137,7 +134,7 @@ class BandValidation:
 
     def computeCoverageAlongInput(self, column: int | str, output: int | str = 0) -> ot.Sample:
         """Return the coverage, with its 95% interval, in bins of one input."""
-        return _bins_sample(self._of(output)[0].along_input(position(column, self._band.design.input_names, "input")))
+        return _bins_sample(self._of(output)[0].along_input(position(column, self._design.input_names, "input")))
 
     def computeTailCoverage(self, output: int | str = 0) -> ot.Sample:
         """Return the coverage in bins of the observed output, from its lowest tenth to its highest."""
@@ -145,7 +142,7 @@ class BandValidation:
 
     def drawCoverage(self) -> ot.Graph:
         """Draw each output's coverage and its interval against the level."""
-        return drawing.coverage(self._figures)
+        return drawing.coverage(self.metrics)
 
     def drawValidation(self, output: int | str = 0) -> ot.Graph:
         """Draw the predictions against the runs, with Q²."""
@@ -173,15 +170,15 @@ class BandValidation:
 
     def drawCoverageAlongInput(self, column: int | str = 0, output: int | str = 0) -> ot.Graph:
         """Draw the coverage in bins of one input."""
-        place = position(column, self._band.design.input_names, "input")
+        place = position(column, self._design.input_names, "input")
         return drawing.binned(
-            self._of(output)[0].along_input(place), self._band.design.input_names[place], self._promise.level
+            self._of(output)[0].along_input(place), self._design.input_names[place], self._promise.level
         )
 
     def drawTailCoverage(self, output: int | str = 0) -> ot.Graph:
         """Draw the coverage in bins of the observed output."""
-        figures, name = self._of(output)
-        return drawing.binned(figures.along_output(), f"{name}, observed", self._promise.level)
+        metrics, name = self._of(output)
+        return drawing.binned(metrics.along_output(), f"{name}, observed", self._promise.level)
 
     def draw(self, output: int | str = 0) -> ot.GridLayout:
         """Draw the main graphs of one output together."""
@@ -190,9 +187,7 @@ class BandValidation:
 
     def getFigures(self) -> dict[str, Any]:
         """Return all that the report says, as plain data that `json` can write."""
-        return validation_record(
-            self._band, self._promise, self._guarantee, self._figures, self._verdicts, self.getVerdict()
-        )
+        return validation_record(self._predictor, self._guarantee, self.metrics, self._verdicts, self.getVerdict())
 
     def writeFigures(self, path: PathLike) -> None:
         """Write `getFigures` as JSON."""
@@ -204,7 +199,7 @@ class BandValidation:
         """Write one self-contained HTML page, which opens with the verdict and the guarantee."""
         from uqbands.reporting.report import write_report
 
-        write_report(path, self.getFigures(), self._figures, title)
+        write_report(path, self.getFigures(), self.metrics, title)
 
 
 def _bins_sample(bins: list[dict[str, Any]]) -> ot.Sample:

@@ -6,9 +6,8 @@ from math import ceil
 import numpy as np
 import openturns as ot
 
-from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import percent
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.predictor import Predictor
 from uqbands.ksos.tuning import Search
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.scaling import varies
@@ -80,23 +79,24 @@ def grid(graphs: Sequence[ot.Graph], title: str = "", columns: int = _COLUMNS) -
     return layout
 
 
-def band_graph(band: Band, promise: Promise, outputs: Sequence[int], point: Array | None) -> ot.Graph | ot.GridLayout:
-    x = band.design.x
+def band_graph(predictor: Predictor, outputs: Sequence[int], point: Array | None) -> ot.Graph | ot.GridLayout:
+    x = predictor.design.x
     through, columns = np.median(x, axis=0) if point is None else point, np.flatnonzero(varies(x)).tolist() or [0]
-    cuts = [_cross_cut(band, promise, output, column, through) for output in outputs for column in columns]
+    cuts = [_cross_cut(predictor, output, column, through) for output in outputs for column in columns]
     title = f"Cross-cuts through {'the median run' if point is None else 'the given point'}" if x.shape[1] > 1 else ""
     return grid(cuts, title, len(columns) if len(outputs) > 1 and len(columns) > 1 else _COLUMNS)
 
 
-def _cross_cut(band: Band, promise: Promise, output: int, column: int, point: Array) -> ot.Graph:
-    design, x = band.design, np.tile(point, (200, 1))
+def _cross_cut(predictor: Predictor, output: int, column: int, point: Array) -> ot.Graph:
+    design, x = predictor.design, np.tile(point, (200, 1))
     x[:, column] = axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), len(x))
-    values = np.array([band.outputs[output].centre.predict(x), *band.evaluate(x, promise, [output])[:, :, 0]])
+    values = np.array([predictor.mean(x, [output])[:, 0], *predictor.bounds(x, [output])[:, :, 0]])
     shown = np.append(values[np.isfinite(values)], design.y[:, output] if len(point) == 1 else [])
     margin = 0.1 * np.ptp(shown)
     mean, lower, upper = values.clip(shown.min() - margin, shown.max() + margin)  # an infinite bound runs off the plot
     runs = cloud(design.x[:, 0], design.y[:, output], GREY, "runs") if len(point) == 1 else None
-    drawables = ribbon(axis, lower, upper, f"{percent(promise.level)} band"), curve(axis, mean, legend="mean"), runs
+    area = ribbon(axis, lower, upper, f"{percent(predictor.promise.level)} band")
+    drawables = area, curve(axis, mean, legend="mean"), runs
     return graph("", design.input_names[column], design.output_names[output], *drawables)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from uqbands import __version__
 from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import Guarantee
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.predictor import Predictor
+from uqbands.data.runs import Outcome
 from uqbands.numerics.arrays import Array
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict
@@ -36,44 +37,44 @@ def _hash(x: Array, y: Array) -> str:
     return hashlib.sha256(np.hstack([x, y]).astype("<f8").tobytes(order="C")).hexdigest()
 
 
-def _output_record(band: Band, figures: OutputMetrics, verdict: Verdict) -> dict[str, Any]:
-    design, evidence, place = band.design, figures.evidence, figures.output
-    misses = np.argsort(-figures.penalties(), kind="stable")[: min(np.count_nonzero(~figures.inside), MOST_MISSES)]
-    tables = {"observed": evidence.y, "predicted": evidence.mean, "lower": evidence.lower, "upper": evidence.upper}
+def _output_record(band: Band, metrics: OutputMetrics, verdict: Verdict) -> dict[str, Any]:
+    design, held_out, place = band.design, metrics.held_out, metrics.output
+    misses = np.argsort(-metrics.misses, kind="stable")[: min(np.count_nonzero(~metrics.inside), MOST_MISSES)]
+    tables = {"observed": held_out.runs.y, "predicted": held_out.mean, "lower": held_out.lower, "upper": held_out.upper}
     return {
         "name": design.output_names[place],
         "range": [design.y[:, place].min(), design.y[:, place].max()],
         "verdict": asdict(verdict),
-        "model": band.outputs[place].centre.describe(),
-        "coverage": figures.coverage(),
-        "coverage_interval": figures.coverage_interval(),
-        "q2": figures.q2(),
-        "mean_width": figures.width(),
-        "interval_score": figures.interval_score(),
-        "ece": figures.ece(),
-        "worst_set_coverage": figures.worst_set_coverage(),
-        "hsic": figures.hsic(),
-        "coverage_along_inputs": {name: figures.along_input(column) for column, name in enumerate(design.input_names)},
-        "coverage_along_output": figures.along_output(),
-        "runs_outside": np.count_nonzero(~figures.inside),
+        "model": band.outputs[place].final.describe(),
+        "coverage": metrics.coverage(),
+        "coverage_interval": metrics.coverage_interval(),
+        "q2": metrics.q2(),
+        "mean_width": metrics.width(),
+        "interval_score": metrics.interval_score(),
+        "ece": metrics.ece(),
+        "worst_set_coverage": metrics.worst_set_coverage(),
+        "hsic": metrics.hsic(),
+        "coverage_along_inputs": {name: metrics.along_input(column) for column, name in enumerate(design.input_names)},
+        "coverage_along_output": metrics.along_output(),
+        "runs_outside": np.count_nonzero(~metrics.inside),
         "worst_runs_outside": [
-            {"row": evidence.rows[run], "inputs": evidence.x[run]} | {key: t[run, place] for key, t in tables.items()}
+            {"row": held_out.runs.rows[run], "inputs": held_out.runs.x[run]}
+            | {key: t[run, place] for key, t in tables.items()}
             for run in misses
         ],
     }
 
 
 def validation_record(
-    band: Band,
-    promise: Promise,
+    predictor: Predictor,
     guarantee: Guarantee,
     outputs: list[OutputMetrics],
     verdicts: list[Verdict],
     verdict: Verdict,
 ) -> dict[str, Any]:
-    design, evidence = band.design, outputs[0].evidence
-    hits, trials = evidence.hits(evidence.all_inside)
-    ranges = zip(design.input_names, design.x.min(axis=0), design.x.max(axis=0), *design.domain(), strict=True)
+    band, promise, design, held_out = predictor.band, predictor.promise, predictor.design, outputs[0].held_out
+    hits, trials = held_out.hits(held_out.all_inside)
+    ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, strict=True)
     libraries = {name: metadata.version(name) for name in ("openturns", "numpy", "scipy")}
     record = {
         "verdict": asdict(verdict),
@@ -84,19 +85,23 @@ def validation_record(
             **{key: overview(band)[key] for key in ("method", "calibration")},
             "runs": len(design.x),
             "distinct_runs": design.group_count,
-            "adaptive_runs": np.count_nonzero(design.train_only),
-            "failed_rows": design.failed,
-            "repeated_rows": design.repeated,
-            "inputs": [{"name": name, "range": ends[:2], "domain": ends[2:]} for name, *ends in ranges],
+            "adaptive_runs": np.count_nonzero(design.adaptive),
+            "failed_rows": design.rows_of(Outcome.FAILED),
+            "repeated_rows": design.rows_of(Outcome.DUPLICATE),
+            "known_rows": design.rows_of(Outcome.KNOWN),
+            "pattern": design.pattern.name,
+            "groups": design.pattern.describe_groups(design.input_names),
+            "inputs": [asdict(column) | {"range": ends[:2], "domain": ends[2:]} for column, *ends in ranges],
             "sha256": _hash(design.x, design.y),
         },
         "validation": {
-            "runs": len(evidence.x),
-            "outer_folds": evidence.outer_folds,
-            "failed_runs": evidence.dropped,
-            "runs_outside_domain": np.count_nonzero(design.outside(evidence.x)),
+            "runs": len(held_out.runs.x),
+            "outer_folds": held_out.outer_folds,
+            "failed_runs": held_out.failed,
+            "runs_at_known_inputs": held_out.known,
+            "runs_outside_domain": np.count_nonzero(predictor.outside(held_out.runs.x)),
             "simultaneous_coverage": hits / trials,
-            "sha256": _hash(evidence.x, evidence.y),
+            "sha256": _hash(held_out.runs.x, held_out.runs.y),
         },
         "outputs": [_output_record(band, *pair) for pair in zip(outputs, verdicts, strict=False)],
         "seed": band.recipe.seed,

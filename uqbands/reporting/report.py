@@ -54,15 +54,15 @@ def _picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _section(record: dict[str, Any], figures: OutputMetrics) -> dict[str, Any]:
-    name, level = record["name"], figures.promise.level
+def _section(record: dict[str, Any], metrics: OutputMetrics) -> dict[str, Any]:
+    name, level = record["name"], metrics.promise.level
     views = (drawing.predictions, drawing.widths, drawing.dependence, drawing.calibration, drawing.neighbourhoods)
     tails = drawing.binned(record["coverage_along_output"], f"{name}, observed", level)
     along = record["coverage_along_inputs"]
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:MOST_INPUT_PLOTS]
     inputs = [drawing.binned(bins, column, level) for column, bins in along.items() if column in weakest]
     return record | {
-        "plots": _picture([*(view(figures, name) for view in views), tails], 3, 2.4),
+        "plots": _picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
         "input_plots": _picture(inputs, 4, 1.8),
     }
 

@@ -4,9 +4,11 @@ from html import escape
 from typing import Any
 
 from uqbands.conformal.band import Band
-from uqbands.conformal.guarantee import Guarantee
+from uqbands.conformal.guarantee import guarantee_of
+from uqbands.conformal.predictor import Predictor
 from uqbands.data.table import listed
 from uqbands.protocols import Facts
+from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
 _MOST_OUTPUTS = 6
 
@@ -18,10 +20,10 @@ def as_text(value: Any) -> str:
 
 
 def overview(band: Band) -> Facts:
-    design, folds = band.design, band.plan.fold_count
+    design = band.design
     return {
         "method": type(band.recipe.method).__name__,
-        "calibration": f"CV+, {folds} folds" if folds > 1 else f"split, {len(band.plan.calibrating):,} runs set aside",
+        "calibration": band.plan.calibration.describe(band.plan),
         "runs": f"{len(design.x):,}",
         "inputs": listed(design.input_names, 25),
         "outputs": listed(design.output_names, 25),
@@ -32,21 +34,22 @@ def _sections(band: Band) -> list[tuple[str, Facts]]:
     models = zip(band.design.output_names[:_MOST_OUTPUTS], band.outputs, strict=False)
     return [
         ("BandResult", overview(band)),
-        *((f"Model of {name}", output.centre.describe()) for name, output in models),
+        *((f"Model of {name}", output.final.describe()) for name, output in models),
     ]
 
 
-def plain_summary(band: Band, guarantee: Guarantee) -> str:
-    lines = []
-    for title, facts in _sections(band):
+def plain_summary(predictor: Predictor) -> str:
+    lines = leading_lines(calibration_warnings(predictor))
+    for title, facts in _sections(predictor.band):
         lines += [title, *(f"  {label:<18}{as_text(value)}" for label, value in facts.items())]
-    return "\n".join([*lines, *guarantee.statements])
+    return "\n".join([*lines, *guarantee_of(predictor).statements])
 
 
-def html_summary(band: Band, guarantee: Guarantee) -> str:
+def html_summary(predictor: Predictor) -> str:
     rows = []
-    for title, facts in _sections(band):
+    for title, facts in _sections(predictor.band):
         rows.append(f'<tr><th colspan="2" style="text-align:left">{escape(title)}</th></tr>')
         cells = ((label, escape(as_text(value))) for label, value in facts.items())
         rows += [f'<tr><td>{label}</td><td style="text-align:left">{text}</td></tr>' for label, text in cells]
-    return f"<table>{''.join(rows)}</table>{guarantee._repr_html_()}"
+    lead = "".join(f"<p><b>{escape(line)}</b></p>" for line in leading_lines(calibration_warnings(predictor)))
+    return f"{lead}<table>{''.join(rows)}</table>{guarantee_of(predictor)._repr_html_()}"

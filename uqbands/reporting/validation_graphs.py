@@ -49,43 +49,43 @@ def binned(bins: list[dict[str, Any]], name: str, level: float) -> ot.Graph:
     return _against_level(name, x, values, intervals, level)
 
 
-def neighbourhoods(figures: OutputMetrics, name: str) -> ot.Graph:
-    values = np.sort(figures.set_coverages()).tolist()
-    return _against_level(f"neighbourhood, for {name}", range(1, len(values) + 1), values, [], figures.promise.level)
+def neighbourhoods(metrics: OutputMetrics, name: str) -> ot.Graph:
+    values = np.sort(metrics.set_coverages()).tolist()
+    return _against_level(f"neighbourhood, for {name}", range(1, len(values) + 1), values, [], metrics.promise.level)
 
 
-def predictions(figures: OutputMetrics, name: str) -> ot.Graph:
-    y, mean, _, _ = figures.columns
+def predictions(metrics: OutputMetrics, name: str) -> ot.Graph:
+    y, mean, _, _ = metrics.columns
     diagonal = curve([y.min(), y.max()], [y.min(), y.max()], GREY, style="dashed")
     return graph(
-        f"Q² = {figures.q2():.4f}", f"{name}, observed", "predicted", diagonal, *_runs(y, mean, figures.inside)
+        f"Q² = {metrics.q2():.4f}", f"{name}, observed", "predicted", diagonal, *_runs(y, mean, metrics.inside)
     )
 
 
-def widths(figures: OutputMetrics, name: str) -> ot.Graph:
-    y, mean, lower, upper = figures.columns
-    order = np.argsort(figures.widths, kind="stable")
-    order = _thinned(order[np.isfinite(figures.widths[order])])
+def widths(metrics: OutputMetrics, name: str) -> ot.Graph:
+    y, mean, lower, upper = metrics.columns
+    order = np.argsort(metrics.widths, kind="stable")
+    order = _thinned(order[np.isfinite(metrics.widths[order])])
     places = np.linspace(0, 100, len(order))
     band = ribbon(places, (lower - mean)[order], (upper - mean)[order], "band") if len(order) > 1 else None
-    runs = _runs(places, (y - mean)[order], figures.inside[order])
-    return graph(f"Mean width {figures.width():.3g}", "runs, by width (%)", f"error on {name}", band, *runs)
+    runs = _runs(places, (y - mean)[order], metrics.inside[order])
+    return graph(f"Mean width {metrics.width():.3g}", "runs, by width (%)", f"error on {name}", band, *runs)
 
 
-def scores(figures: OutputMetrics, name: str) -> ot.Graph:
-    totals = figures.widths + figures.penalties()
-    order = _thinned(np.argsort(totals))
-    places = np.linspace(0, 100, len(order))
-    drawables = cloud(places, figures.widths[order], BLUE, "width"), curve(places, totals[order], RED, "score")
-    return graph(f"Interval score {figures.interval_score():.3g}", "runs, by score (%)", name, *drawables)
+def scores(metrics: OutputMetrics, name: str) -> ot.Graph:
+    shown = _thinned(np.arange(len(metrics.widths)))
+    totals = np.array([metrics.interval_score(run) for run in shown[:, None]])
+    order, places = np.argsort(totals), np.linspace(0, 100, len(shown))
+    drawables = cloud(places, metrics.widths[shown[order]], BLUE, "width"), curve(places, totals[order], RED, "score")
+    return graph(f"Interval score {metrics.interval_score():.3g}", "runs, by score (%)", name, *drawables)
 
 
-def calibration(figures: OutputMetrics, name: str) -> ot.Graph:
-    drawables = curve([0, 1], [0, 1], GREY, style="dashed"), curve(ECE_LEVELS, figures.evidence.curves[figures.output])
-    return graph(f"ECE {figures.ece():.3f}", f"quantile of {name}", "share of runs under it", *drawables)
+def calibration(metrics: OutputMetrics, name: str) -> ot.Graph:
+    drawables = curve([0, 1], [0, 1], GREY, style="dashed"), curve(ECE_LEVELS, metrics.calibration_curve())
+    return graph(f"ECE {metrics.ece():.3f}", f"quantile of {name}", "share of runs under it", *drawables)
 
 
-def dependence(figures: OutputMetrics, name: str) -> ot.Graph:
-    y, mean, _, _ = figures.columns
-    runs = _runs(figures.widths, np.abs(y - mean), figures.inside)
-    return graph(f"HSIC {figures.hsic():.3f}", "width", f"absolute error on {name}", *runs)
+def dependence(metrics: OutputMetrics, name: str) -> ot.Graph:
+    y, mean, _, _ = metrics.columns
+    runs = _runs(metrics.widths, np.abs(y - mean), metrics.inside)
+    return graph(f"HSIC {metrics.hsic():.3f}", "width", f"absolute error on {name}", *runs)

@@ -1,4 +1,4 @@
-"""The figures of one output's validation."""
+"""The metrics of one output's validation."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from uqbands import metrics
-from uqbands.conformal.promise import SIDES, Promise
+from uqbands.conformal.promise import Promise
 from uqbands.metrics.hits import set_coverages
 from uqbands.metrics.scores import ECE_LEVELS
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .held_out import HeldOut
 
@@ -19,32 +19,32 @@ _TAILS = (0.1, 0.3, 0.7, 0.9)
 
 @dataclass(frozen=True, eq=False)
 class OutputMetrics:
-    evidence: HeldOut
+    held_out: HeldOut
     promise: Promise
     output: int
 
     @cached_property
     def columns(self) -> tuple[Array, Array, Array, Array]:
         """The output, the mean, and the bounds. A one-sided band is measured from the mean to its bound."""
-        evidence = self.evidence
-        y, mean, lower, upper = (t[:, self.output] for t in (evidence.y, evidence.mean, evidence.lower, evidence.upper))
+        held = self.held_out
+        y, mean, lower, upper = (table[:, self.output] for table in (held.runs.y, held.mean, held.lower, held.upper))
         side = self.promise.side
         return y, mean, mean if side == "upper" else lower, mean if side == "lower" else upper
 
     @property
     def inside(self) -> Mask:
-        return self.evidence.inside[:, self.output]
+        return self.held_out.inside[:, self.output]
 
-    @property
+    @cached_property
     def widths(self) -> Array:
         return self.columns[3] - self.columns[2]
 
     def coverage(self) -> float:
-        hits, trials = self.evidence.hits(self.inside)
+        hits, trials = self.held_out.hits(self.inside)
         return hits / trials
 
     def coverage_interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        return metrics.coverage_interval(*self.evidence.hits(self.inside), confidence)
+        return metrics.coverage_interval(*self.held_out.hits(self.inside), confidence)
 
     def q2(self) -> float:
         return metrics.q2(*self.columns[:2])
@@ -52,21 +52,31 @@ class OutputMetrics:
     def width(self) -> float:
         return float(self.widths.mean())
 
-    def penalties(self) -> Array:
-        """Return what each run's miss adds to the interval score; a one-sided band has the whole risk on its side."""
-        y, lower, upper = (t[:, self.output] for t in (self.evidence.y, self.evidence.lower, self.evidence.upper))
-        return (
-            len(SIDES[self.promise.side]) / (1 - self.promise.level) * np.maximum(np.maximum(lower - y, y - upper), 0)
-        )
+    @cached_property
+    def misses(self) -> Array:
+        """Return how far each run lies outside the band."""
+        y, held = self.columns[0], self.held_out
+        return np.abs(y - np.clip(y, held.lower[:, self.output], held.upper[:, self.output]))
 
-    def interval_score(self) -> float:
-        return self.width() + float(self.penalties().mean())
+    def interval_score(self, runs: Indices | slice = slice(None)) -> float:
+        """A one-sided band has its whole risk on one side, so a miss costs half as much."""
+        misses, widths = self.misses[runs] / (1 if self.promise.side == "both" else 2), self.widths[runs]
+        return metrics.interval_score(-misses, np.zeros(len(widths)), widths, self.promise.level)
+
+    def _ranks_and_quantiles(self) -> tuple[Array, Array]:
+        """On the scale of ranks, every run has the same quantiles."""
+        ranks = self.held_out.ranks[:, self.output]
+        ranks, quantiles = ranks[ranks >= 0], np.arange(len(ECE_LEVELS), dtype=float)
+        return ranks.astype(float), np.broadcast_to(quantiles[:, None], (len(quantiles), len(ranks)))
+
+    def calibration_curve(self) -> Array:
+        return metrics.calibration_curve(*self._ranks_and_quantiles())
 
     def ece(self) -> float:
-        return float(np.abs(self.evidence.curves[self.output] - ECE_LEVELS).mean())
+        return metrics.expected_calibration_error(*self._ranks_and_quantiles())
 
     def set_coverages(self) -> Array:
-        return set_coverages(self.evidence.x, self.inside)
+        return set_coverages(self.held_out.runs.x, self.inside)
 
     def worst_set_coverage(self) -> float:
         return float(self.set_coverages().min())
@@ -82,7 +92,7 @@ class OutputMetrics:
         bins = np.searchsorted(np.unique(np.quantile(values, cuts, method="lower")), values)
         rows = []
         for members in (bins == place for place in np.unique(bins)):
-            hits, trials = self.evidence.hits(self.inside, members)
+            hits, trials = self.held_out.hits(self.inside, members)
             span = {"from": values[members].min(), "to": values[members].max(), "median": np.median(values[members])}
             counts = {"runs": trials, "coverage": hits / trials, "interval": metrics.coverage_interval(hits, trials)}
             rows.append({name: float(value) for name, value in span.items()} | counts)
@@ -90,7 +100,7 @@ class OutputMetrics:
 
     def along_input(self, column: int) -> list[dict[str, Any]]:
         count = int(np.clip(len(self.inside) // 20, 2, 6))
-        return self._binned(self.evidence.x[:, column], np.arange(1, count) / count)
+        return self._binned(self.held_out.runs.x[:, column], np.arange(1, count) / count)
 
     def along_output(self) -> list[dict[str, Any]]:
         """The first and last bins are the lowest and highest tenth of the runs."""

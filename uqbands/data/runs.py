@@ -1,0 +1,123 @@
+"""The user's runs, row by row, and the checks that they must pass."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.storable import storable
+
+from .repeats import in_order_seen
+from .table import Table, check_same_order, index_of
+
+LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
+LARGEST_VALUE = 1e100  # squares and fourth powers must stay finite
+
+
+class Role(IntEnum):
+    FREE = 0  # may train or calibrate
+    ADAPTIVE = 1  # chosen by looking at earlier outputs, so it only trains
+    GIVEN = 2  # one of the user's separate calibration runs
+    RESERVED = 3  # drawn from the free runs to calibrate, before any run was proposed
+
+
+class Outcome(IntEnum):
+    USED = 0
+    FAILED = 1  # it has NaN or infinite values
+    DUPLICATE = 2  # an earlier run has the same inputs and outputs, and stands for it
+    KNOWN = 3  # it should calibrate, but the model was trained at its input
+
+
+@storable("run-table")
+@dataclass(frozen=True, eq=False)
+class RunTable:
+    """`x` is (runs, inputs) and `y` is (runs, outputs). The other fields have one entry a run."""
+
+    x: Array
+    y: Array
+    rows: Indices  # the user's numbers
+    groups: Indices  # equal numbers are held out together
+    counts: Indices  # the rows that a run stands for, its duplicates included
+    roles: Indices
+    outcomes: Indices
+
+    @classmethod
+    def of(cls, inputs: Table, outputs: Table, groups: Indices, succeeded: Mask) -> Self:
+        return cls(
+            x=inputs.values,
+            y=outputs.values,
+            rows=inputs.row_numbers(),
+            groups=groups,
+            counts=np.ones(len(inputs), np.intp),
+            roles=np.full(len(inputs), Role.FREE),
+            outcomes=np.where(succeeded, Outcome.USED, Outcome.FAILED),
+        )
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, kept: Mask | Indices) -> Self:
+        return type(self)(**{field.name: getattr(self, field.name)[kept] for field in fields(self)})
+
+    def __add__(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]
+        return type(self)(**{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+
+    def having(self, outcome: Outcome) -> Self:
+        return self[self.outcomes == outcome]
+
+
+def check_sizes(inputs: Table, outputs: Table) -> None:
+    sizes = {"runs": len(inputs), "inputs": inputs.values.shape[1], "outputs": outputs.values.shape[1]}
+    for what, size in sizes.items():
+        if size > LIMITS[what]:
+            raise ValueError(f"uqbands takes at most {LIMITS[what]:,} {what}, and got {size:,}")
+
+
+def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool) -> Mask:
+    """Check two tables of runs against each other, and mark the runs that succeeded."""
+    if len(inputs) != len(outputs):
+        raise ValueError(f"{inputs.label} has {len(inputs)} rows but {outputs.label} has {len(outputs)}")
+    if not inputs.values.size or not outputs.values.size:
+        raise ValueError(f"{(outputs if inputs.values.size else inputs).label} is empty")
+    check_same_order(inputs, outputs.index, outputs.label)
+    if not drop_failed:
+        option = "drop_failed=True" if inputs.lines is None else "--drop-failed"
+        for table in (inputs, outputs):
+            table.finite(f". To leave failed runs out, use {option}")
+    succeeded = ~(inputs.failed() | outputs.failed())
+    for table in (inputs, outputs):
+        if (huge := succeeded & (np.abs(table.values) > LARGEST_VALUE).any(axis=1)).any():
+            raise ValueError(
+                f"{table.label} has values beyond {LARGEST_VALUE:g} in {table.name_rows(huge)}: "
+                "if they mark failed runs, write NaN there"
+            )
+    if not succeeded.any():
+        raise ValueError("every run has a missing, NaN or infinite value")
+    return succeeded
+
+
+def adaptive_runs(train_only: Any, count: int) -> Mask:
+    given, marked = np.asarray([] if train_only is None else list(train_only)), np.zeros(count, bool)
+    if given.dtype == bool and given.shape == (count,):
+        return given
+    if given.size and (given.dtype.kind not in "iu" or given.ndim != 1 or not 0 <= given.min() <= given.max() < count):
+        raise ValueError(f"train_only must be {count} booleans, one a run, or row numbers from 0 to {count - 1}")
+    marked[given.astype(int)] = True
+    return marked
+
+
+def label_numbers(groups: Any, inputs: Table) -> Indices | None:
+    """Number the user's group labels, which may be numbers or text."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups, object)
+    if labels.shape not in ((len(inputs),), (len(inputs), 1)):
+        raise ValueError(f"groups must hold one label for each of the {len(inputs)} runs; got the shape {labels.shape}")
+    check_same_order(inputs, index_of(groups), "groups")
+    texts = np.array([str(float(label)) if isinstance(label, float) else str(label) for label in labels.ravel()])
+    if (missing := np.isin(texts, ("", "nan", "None", "<NA>", "NaT"))).any():
+        raise ValueError(f"the group label is missing in {inputs.name_rows(missing)}")
+    return in_order_seen(texts)

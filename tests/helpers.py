@@ -8,6 +8,7 @@ import openturns as ot
 import uqbands
 from uqbands.means.gp.process import PLAIN
 from uqbands.protocols import Runs
+from uqbands.storage.schema import methods
 
 QUICK = {"mean": PLAIN, "method": uqbands.GPScaled()}
 
@@ -65,15 +66,10 @@ def named(values, *names):
 
 
 def every_method():
-    return [
-        uqbands.ResidualKSoS(),
-        uqbands.KSoS(band_scale=2.0),
-        uqbands.CaliPSo(epochs=10, hidden=(8, 8)),
-        uqbands.CaliPSo(epochs=10, hidden=(8, 8), stand_alone=True),
-        uqbands.ConstantWidth(),
-        uqbands.GPScaled(),
-        uqbands.CQR(trees=20),
-    ]
+    """Each registered method, with its defaults or with options that make it quick."""
+    networks = {"epochs": 10, "hidden": (8, 8)}
+    quick = {"KSoS": [{"band_scale": 2.0}], "CaliPSo": [networks, networks | {"stand_alone": True}], "CQR": [{"trees": 20}]}
+    return [getattr(uqbands, name)(**options) for name in methods() for options in quick.get(name, [{}])]
 
 
 def quick_mean(method):

@@ -63,8 +63,7 @@ def test_its_own_training_runs_are_refused(kind):
     with pytest.raises(ValueError, match="fitted on 60 of the given runs"):
         fit(*noisy(60, seed=5), mean=trained(kind))
     result = fit(*noisy(30), mean=trained(kind), method=uqbands.ConstantWidth())
-    with pytest.raises(ValueError, match="fitted on 60 of the test runs"):
-        uqbands.BandValidation(result, *noisy(60, seed=5))
+    assert "known inputs only" in str(uqbands.BandValidation(result, *noisy(60, seed=5)).getVerdict())
 
 
 @pytest.mark.parametrize("kind", ["process", "regressor's process"])

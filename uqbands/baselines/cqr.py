@@ -63,13 +63,14 @@ class QuantileModel:
     scaling: InputScaling
     centre: float
     scale: float
+    slope: float
     quantiles: tuple[Trees, ...]  # low, median, high
 
     def predict(self, x: Array) -> Array:
         return self.centre + self.scale * self.quantiles[1](self.scaling(x))
 
     def intervals(self, x: Array) -> Intervals:
-        z, slope = self.scaling(x), np.full(len(x), self.scale / 10 or 1.0)
+        z, slope = self.scaling(x), np.full(len(x), self.slope)
         low, high = self.centre + self.scale * np.sort([self.quantiles[0](z), self.quantiles[2](z)], axis=0)
         return Intervals(low, high, slope, slope)
 
@@ -129,4 +130,5 @@ class CQR(Method):
             return Trees.of(model.fit(z, y))
 
         quantiles = map_tasks(boost, [(1 - level) / 2, 0.5, (1 + level) / 2], "Boosting quantiles")
-        return QuantileModel(scaling, centre, scale, tuple(quantiles))
+        slope = scale / 10 or 1.0  # any would give the same band; with this one, scores are about 1
+        return QuantileModel(scaling, centre, scale, slope, tuple(quantiles))

@@ -39,7 +39,7 @@ class CaliPSoModel:
     scaling: InputScaling
     centre: float
     scale: float
-    parameters: list[Array]
+    parameters: Sequence[Array]
     nesting: Nesting
     pair: int
     floor: float

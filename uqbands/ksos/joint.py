@@ -21,7 +21,7 @@ from uqbands.storable import storable
 from .features import Expansion, Features
 from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, run_solver
 from .solvers.problem import Problem
-from .tuning import LENGTHSCALES, Search, Tuner, ridge_norm, with_floor
+from .tuning import LENGTHSCALES, Search, Tuner, least_square, ridge_norm
 
 # Each limit keeps a fit to about a minute: a solve is cubic in the rank, and in the constraints that bind.
 EXACT_ROWS = 1500  # past it, features are low-rank and tuning sees a subsample of this size
@@ -45,7 +45,7 @@ class JointModel:
     band: Expansion | None
     centre: float
     unit: float
-    mean_f: float
+    offset: float
     floor: float
     search: Search | None
     facts: Facts
@@ -54,9 +54,9 @@ class JointModel:
         return self.centre + self.unit * self.mean(self.scaling(x) * self.mean_rates)
 
     def intervals(self, x: Array) -> Intervals:
-        f = self.mean_f if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
+        f = 0.0 if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
         floor = _unseen_variance(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
-        mean, width = self.predict(x), self.unit * np.sqrt(with_floor(np.asarray(f), self.mean_f, floor))
+        mean, width = self.predict(x), self.unit * np.sqrt(f + self.offset + floor)
         return Intervals(mean, mean, width, width)
 
     def describe(self) -> Facts:
@@ -205,6 +205,7 @@ class KSoS(Method):
         constant = search is not None and search.constant
         facts: Facts = {"mean": "joint kSoS", "mean lengthscales": process.lengthscales().tolist()}
         facts |= data.describe(problem, None if constant else band_rates, problem.gap(primal.value, dual.value))
+        mean_f = float(problem.squares(primal.factor, primal.weights)[0].mean())
         assert problem.mean is not None
         return JointModel(
             process=process,
@@ -215,7 +216,7 @@ class KSoS(Method):
             band=None if constant else problem.band.expansion(compressed(primal.factor)),
             centre=data.centre,
             unit=data.unit,
-            mean_f=float(problem.squares(primal.factor, primal.weights)[0].mean()),
+            offset=least_square(mean_f) + (mean_f if constant else 0.0),
             floor=self.floor,
             search=search,
             facts=facts,

@@ -75,9 +75,9 @@ def ridge_norm(mean: Features, y: Array, noise: float) -> float:
     return float(weights @ weights)
 
 
-def with_floor(f: Array, mean_f: float, floor: Array) -> Array:
-    """Keep the squared width off zero: by a hundredth of its mean, and by the mean's own uncertainty."""
-    return f + 0.01 * mean_f + floor + 1e-12
+def least_square(mean_f: float) -> float:
+    """Return what is added to f everywhere: it touches zero between the runs, where scores would have no bound."""
+    return 0.01 * mean_f + 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +139,7 @@ class Tuner:
                     return trials
                 f = ((band.values @ primal.factor) ** 2).sum(axis=1)
                 errors[~train] = np.abs(self.template.y[~train] - outside.values @ primal.weights)
-                squares = with_floor(f, f[train].mean(), self.floor)
+                squares = f + least_square(f[train].mean()) + self.floor
                 half_widths[~train] = np.sqrt(squares[~train] / squares.mean())  # folds differ in scale by chance alone
             trials.append(Trial(b, scale, shape, errors, half_widths))
         return trials

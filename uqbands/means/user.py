@@ -9,7 +9,7 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import Facts, Mean, Prediction, Runs
-from uqbands.storable import External, storable
+from uqbands.storable import storable
 
 PROBES = 50  # points at which a band file recognises the user's model
 _INNER_FOLDS = 5  # for a learner's out-of-sample residuals; each costs one more fit
@@ -17,8 +17,9 @@ _LEAST_DEVIATION = 1e-3  # of the typical one: a process has none at its own run
 
 
 class UserModel(Protocol):
-    @property
-    def name(self) -> str: ...
+    model: Any
+    name: str
+    columns: tuple[str, ...]
 
     def __call__(self, x: Array, what: str) -> Array:
         """Return the "mean" or the "deviation": (points, outputs)."""
@@ -27,14 +28,14 @@ class UserModel(Protocol):
 
 
 class UserLearner(Protocol):
-    @property
-    def name(self) -> str: ...
+    learner: Any
+    name: str
 
     def __call__(self, output: int, x: Array, y: Array) -> UserModel: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Surrogate(External):
+class Surrogate:
     """The user's model, with `probes` at which to recognise it. `training` is (output, x, y) if a learner made it."""
 
     model: UserModel
@@ -44,8 +45,6 @@ class Surrogate(External):
     identity: int = field(default_factory=lambda: uuid4().int)
     # Every fold and output of a band asks the same model for the same points, in turn.
     _last_call: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False)
-
-    role: ClassVar[str] = "mean"
 
     def __post_init__(self) -> None:
         _surrogates[self.identity] = self
@@ -66,10 +65,6 @@ class Surrogate(External):
     def trained_on(self, x: Array) -> Mask | None:
         """Mark the points that the model was trained on; None if it cannot tell."""
         return self.model.trained_on(x)
-
-    def evidence(self) -> dict[str, Any]:
-        values = {what: self(self.probes, what) for what in ("mean", "deviation")[: 1 + self.has_deviation]}
-        return {"name": self.model.name, "probes": self.probes, "values": values, "training": self.training}
 
 
 _surrogates: WeakValueDictionary[int, Surrogate] = WeakValueDictionary()
@@ -125,14 +120,9 @@ class FixedMean(Mean):
 
 
 @dataclass(frozen=True, eq=False)
-class Learner(Mean, External):
+class Learner(Mean):
     train: UserLearner
     output: int
-
-    role: ClassVar[str] = "learner"
-
-    def evidence(self) -> dict[str, Any]:
-        return {"name": self.train.name, "output": self.output}
 
     def fit(self, runs: Runs, seed: int) -> UserMean:
         model = self.train(self.output, runs.x, runs.y)

@@ -1,98 +1,147 @@
 """Saving a band, and giving a loaded one back the user's objects that no file can hold."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
-from uqbands import __version__
 from uqbands.conformal.band import Band
 from uqbands.conformal.promise import Promise
+from uqbands.data.table import Names
 from uqbands.means.user import Learner, Surrogate
+from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
-from uqbands.storage.archive import CannotOpen
-from uqbands.storage.atomic import PathLike
+from uqbands.storage.atomic import PathLike, replacing
+from uqbands.storage.records import Record
 
 from .adapters.fitted import adapted
 from .adapters.learners import Refitter
 from .samples import input_law
 from .service import ServiceRatio
 
-_METHOD_MODULES = ("baselines.scaled", "baselines.cqr", "calipso", "ksos")
 
+@dataclass
+class UsersObjects:
+    """What a band needs beside its file. `refitted` are a learner's models, in the file's order, with their columns."""
 
-def write_band(path: PathLike, band: Band, promise: Promise) -> None:
-    header = {"names": (band.design.input_names, band.design.output_names), "seed": band.recipe.seed}
-    with one_blas_thread():
-        archive.write(path, header | {"written by": f"uqbands {__version__}"}, (band, promise))
+    mean: Any = None
+    design_distribution: Any = None
+    service_distribution: Any = None
+    refitted: list[tuple[Any, Names]] = field(default_factory=list)
+
+    def stand_in(self, value: Any) -> Record:
+        """Keep a user's object, and return the record by which to recognise it."""
+        if isinstance(value, ServiceRatio):
+            self.design_distribution, self.service_distribution = value.design_law, value.service_law
+            return Record("service-laws", {"probes": value.probes, "ratios": value(value.probes)})
+        if isinstance(value, Learner):
+            self.mean = value.train.learner
+            return Record("user-learner", {"name": value.train.name, "output": value.output})
+        if not isinstance(value, Surrogate):
+            raise ValueError(f"a band file cannot hold a {type(value).__name__}: its schema has no such record")
+        if value.training is None:
+            self.mean = value.model.model
+        else:
+            self.refitted.append((value.model.model, value.model.columns))
+        output, x, y = value.training or (None, None, None)
+        deviations = value(value.probes, "deviation") if value.has_deviation else None
+        recognised = {"probes": value.probes, "means": value(value.probes), "deviations": deviations}
+        return Record("user-model", {"name": value.model.name, **recognised, "output": output, "x": x, "y": y})
 
 
 @dataclass
 class _Supplier:
-    path: PathLike
-    mean: Any
-    design_distribution: Any
-    service_distribution: Any
+    name: str
+    given: UsersObjects
+    refitted: Iterator[tuple[Any, Names]]
     used: set[str] = field(default_factory=set)
-    surrogate: Surrogate | None = None
+    fixed: Surrogate | None = None
 
-    def __call__(self, role: str, evidence: dict[str, Any], header: dict[str, Any]) -> Any:
-        self.used.add("service" if role == "service" else "mean")
+    def __call__(self, record: Record, root: Record) -> Any:
+        self.used.add("service" if record.kind == "service-laws" else "mean")
+        design, seed = root["band"]["design"], root["band"]["recipe"]["seed"]
+        inputs, outputs = tuple(column["name"] for column in design["inputs"]), design["output_names"]
         try:
-            if role == "service":
-                return self._service(evidence, header["names"][0])
-            if self.mean is None:
-                raise ValueError(f"it was built around your {evidence['name']}: give that to uqbands.load as mean=")
-            if role == "learner":
-                return Learner(self._refitter(header), evidence["output"])
-            return self._surrogate(evidence, header)
-        except ValueError as error:
-            raise CannotOpen(f"cannot open {self.path}: {error}") from error
-        except Exception as error:
-            raise CannotOpen(f"cannot open {self.path}: what you gave raised {error!r}") from error
+            if record.kind == "service-laws":
+                return self._service(record, inputs)
+            if self.given.mean is None:
+                raise ValueError(f"it was built around your {record['name']}: give that to uqbands.load as mean=")
+            if record["output"] is None:
+                self.fixed = self.fixed or _recognised(record, adapted(self.given.mean, inputs, outputs))
+                return self.fixed
+            refitter, output = Refitter.of(self.given.mean, inputs, outputs, seed), record["output"]
+            if record.kind == "user-learner":
+                return Learner(refitter, output)
+            if kept := next(self.refitted, None):
+                return _recognised(record, refitter.adapted(*kept, output))
+            return _recognised(record, refitter(output, record["x"], record["y"]))
+        except Exception as error:  # the user's own code runs here
+            cause = error if isinstance(error, ValueError) else f"what you gave raised {error!r}"
+            raise archive.CannotOpen(f"cannot open {self.name}: {cause}") from error
 
-    def _refitter(self, header: dict[str, Any]) -> Refitter:
-        input_names, output_names = header["names"]
-        return Refitter.of(self.mean, input_names, output_names, header["seed"])
-
-    def _surrogate(self, evidence: dict[str, Any], header: dict[str, Any]) -> Surrogate:
-        training = evidence["training"]
-        if training is None and self.surrogate is not None:
-            return self.surrogate
-        model = adapted(self.mean, *header["names"]) if training is None else self._refitter(header)(*training)
-        self.surrogate = Surrogate(model, evidence["probes"], "deviation" in evidence["values"], training)
-        for what, saved in evidence["values"].items():
-            if not _same(self.surrogate(evidence["probes"], what), saved):
-                raise ValueError(f"mean= is not the {evidence['name']} that it was calibrated with: its {what} differs")
-        return self.surrogate
-
-    def _service(self, evidence: dict[str, Any], names: tuple[str, ...]) -> ServiceRatio:
-        if self.design_distribution is None or self.service_distribution is None:
+    def _service(self, record: Record, names: Names) -> ServiceRatio:
+        if self.given.design_distribution is None or self.given.service_distribution is None:
             raise ValueError("it is weighted: give uqbands.load its design_distribution= and service_distribution=")
-        drawn = input_law(self.design_distribution, names, "design_distribution")
-        ratio = ServiceRatio(
-            drawn, input_law(self.service_distribution, names, "service_distribution"), evidence["probes"]
-        )
-        if not _same(ratio(ratio.probes), evidence["values"]):
+        drawn = input_law(self.given.design_distribution, names, "design_distribution")
+        served = input_law(self.given.service_distribution, names, "service_distribution")
+        ratio = ServiceRatio(drawn, served, record["probes"])
+        if not _same(ratio(ratio.probes), record["ratios"]):
             raise ValueError("these are not the distributions that it was weighted with")
         return ratio
 
 
-def _same(values: np.ndarray, saved: np.ndarray) -> bool:
+def _recognised(record: Record, model: Any) -> Surrogate:
+    training = None if record["output"] is None else (record["output"], record["x"], record["y"])
+    surrogate = Surrogate(model, record["probes"], record["deviations"] is not None, training)
+    for what, saved in {"mean": record["means"], "deviation": record["deviations"]}.items():
+        if saved is not None and not _same(surrogate(surrogate.probes, what), saved):
+            raise ValueError(f"mean= is not the {record['name']} that it was calibrated with: its {what} differs")
+    return surrogate
+
+
+def _same(values: Array, saved: Array) -> bool:
+    """Allow for another machine's rounding."""
     tolerance = 1e-7 * np.ptp(saved, axis=0) + 1e-12 * np.abs(saved).max(axis=0)
     return values.shape == saved.shape and bool((np.abs(values - saved) <= tolerance).all())
 
 
-def read_band(path: PathLike, mean: Any, design_distribution: Any, service_distribution: Any) -> tuple[Band, Promise]:
-    for module in _METHOD_MODULES:  # importing a class makes it storable
-        import_module(f"uqbands.{module}")
-    supplier = _Supplier(path, mean, design_distribution, service_distribution)
+def _write(stream: IO[bytes], band: Band, promise: Promise) -> UsersObjects:
+    left_out = UsersObjects()
     with one_blas_thread():
-        band, promise = archive.read(path, supplier, (Band, Promise))
-    if mean is not None and "mean" not in supplier.used:
-        raise ValueError(f"{path} holds its own mean: leave mean= out")
-    if (design_distribution is not None or service_distribution is not None) and "service" not in supplier.used:
-        raise ValueError(f"{path} is not weighted: load it without distributions, then call recalibrate")
-    return band, promise
+        archive.write(stream, {"band": band, "promise": promise}, left_out.stand_in)
+    return left_out
+
+
+def _read(stream: IO[bytes], name: str, given: UsersObjects) -> tuple[Band, Promise]:
+    supplier = _Supplier(name, given, iter(given.refitted))
+    with one_blas_thread():
+        content = archive.read(stream, name, supplier)
+    if given.mean is not None and "mean" not in supplier.used:
+        raise ValueError(f"{name} holds its own mean: leave mean= out")
+    if (given.design_distribution, given.service_distribution) != (None, None) and "service" not in supplier.used:
+        raise ValueError(f"{name} is not weighted: load it without distributions, then call recalibrate")
+    return content["band"], content["promise"]
+
+
+def write_band(path: PathLike, band: Band, promise: Promise) -> None:
+    with replacing(path) as stream:
+        _write(stream, band, promise)
+
+
+def read_band(path: PathLike, mean: Any, design_distribution: Any, service_distribution: Any) -> tuple[Band, Promise]:
+    with Path(path).open("rb") as stream:
+        return _read(stream, str(path), UsersObjects(mean, design_distribution, service_distribution))
+
+
+def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:
+    """Return a band file's content, and the user's own objects to pickle beside it."""
+    left_out = _write(stream := BytesIO(), band, promise)
+    return stream.getvalue(), vars(left_out)
+
+
+def band_from_bytes(content: bytes, users_objects: dict[str, Any]) -> tuple[Band, Promise]:
+    return _read(BytesIO(content), "the pickled band", UsersObjects(**users_objects))

@@ -20,7 +20,7 @@ from .settings import Settings
 _VARIANCE_ROWS = 1000  # OpenTURNS holds a matrix of points × runs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Adapter(ABC):
     """`model` is a private copy. Its columns are the design's `inputs`, and the design's are its `outputs`."""
 
@@ -28,7 +28,8 @@ class Adapter(ABC):
     name: str
     inputs: list[int]
     outputs: list[int] | slice
-    settings: Settings = field(default_factory=Settings, kw_only=True)
+    columns: Names = ()  # if a regressor was fitted on named columns, it gets a DataFrame
+    settings: Settings = field(default_factory=Settings)
 
     has_deviation: ClassVar[bool] = False
 
@@ -89,11 +90,8 @@ class ProcessResult(KrigingResult):
         return ot.GaussianProcessConditionalCovariance(self.model)
 
 
-@dataclass(frozen=True, eq=False)
 class Regressor(Adapter):
-    """Anything with `predict`. If it was fitted on named `columns`, it gets a DataFrame."""
-
-    columns: Names = ()
+    """Anything with `predict`."""
 
     def _mean(self, x: Array) -> Any:
         return self.model.predict(framed(x, self.columns))

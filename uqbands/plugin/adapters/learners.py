@@ -37,7 +37,7 @@ def _all_seeded(seed: int) -> Iterator[None]:
             np.random.set_state(numpy)  # noqa: NPY002
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Refitter(ABC):
     """Fits the user's learner, to the same model in any process."""
 
@@ -67,21 +67,25 @@ class Refitter(ABC):
 
     def __call__(self, output: int, x: Array, y: Array) -> Adapter:
         with self.settings.applied(), _all_seeded(self.seed):
-            model = self._fit(x, y, self.output_names[output : output + 1])
-        return replace(model, name=self.name, settings=self.settings)
+            return self.adapted(*self._fit(x, y, self.output_names[output]), output)
+
+    def adapted(self, model: Any, columns: Names, output: int) -> Adapter:
+        adapter = adapted(model, self.input_names, self.output_names[output : output + 1], columns)
+        return replace(adapter, name=self.name, settings=self.settings)
 
     @abstractmethod
-    def _fit(self, x: Array, y: Array, output_name: Names) -> Adapter: ...
+    def _fit(self, x: Array, y: Array, output_name: str) -> tuple[Any, Names]:
+        """Return the model and, if it takes a DataFrame, its columns."""
 
 
 class _CallableRefitter(Refitter):
-    def _fit(self, x: Array, y: Array, output_name: Names) -> Adapter:
-        model = self.learner(to_sample(x, self.input_names), to_sample(y[:, None], output_name))
+    def _fit(self, x: Array, y: Array, output_name: str) -> tuple[Any, Names]:
+        model = self.learner(to_sample(x, self.input_names), to_sample(y[:, None], [output_name]))
         if hasattr(model, "run") and hasattr(model, "getResult"):
             with seeded(self.seed):
                 model.run()
             model = model.getResult()
-        return adapted(model, self.input_names, output_name)
+        return model, ()
 
 
 class _RegressorRefitter(Refitter):
@@ -96,11 +100,11 @@ class _RegressorRefitter(Refitter):
             regressor.set_params(**seeds)
         return regressor
 
-    def _fit(self, x: Array, y: Array, output_name: Names) -> Adapter:
-        def fitted_on(columns: Names) -> Adapter:
+    def _fit(self, x: Array, y: Array, output_name: str) -> tuple[Any, Names]:
+        def fitted_on(columns: Names) -> tuple[Any, Names]:
             regressor = self._fresh()
             regressor.fit(framed(x.copy(), columns), y.copy())
-            return adapted(regressor, self.input_names, output_name, columns)
+            return regressor, columns
 
         # Some Pipelines pick columns by name and others by place, and only their own code knows which.
         try:

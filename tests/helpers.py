@@ -68,7 +68,11 @@ def named(values, *names):
 def every_method():
     """Each registered method, with its defaults or with options that make it quick."""
     networks = {"epochs": 10, "hidden": (8, 8)}
-    quick = {"KSoS": [{"band_scale": 2.0}], "CaliPSo": [networks, networks | {"stand_alone": True}], "CQR": [{"trees": 20}]}
+    quick = {
+        "KSoS": [{"band_scale": 2.0}],
+        "CaliPSo": [networks, networks | {"stand_alone": True}],
+        "CQR": [{"trees": 20}],
+    }
     return [getattr(uqbands, name)(**options) for name in methods() for options in quick.get(name, [{}])]
 
 

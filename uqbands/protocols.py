@@ -1,7 +1,7 @@
 """The two protocols that hold uqbands together: a mean, and a method that learns nested intervals around it.
 
 Each comes as the frozen dataclass that the user passes, and as what its `fit` returns. All take
-inputs in the user's units. Both must be `storable`.
+inputs in the user's units. Both need a record in `storage/schema`.
 """
 
 from abc import ABC, abstractmethod
@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from .numerics.arrays import Array, Indices, Mask
-from .storable import storable
 
 Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, numbers or lists of numbers
 
@@ -153,7 +152,6 @@ class Method(ABC):
         return OneByOne(models)
 
 
-@storable("recipe")
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """All that a fit depends on, beside the runs: `means` has one entry for each output."""

@@ -1,8 +1,7 @@
 """The classes that a band file may hold. A tag and its class's fields are part of the file format."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
 
@@ -17,12 +16,3 @@ def storable(tag: str) -> Callable[[Class], Class]:
         return cls
 
     return register
-
-
-class External(ABC):
-    """A user's object, which no file can hold. The file keeps evidence by which to recognise it."""
-
-    role: ClassVar[str]
-
-    @abstractmethod
-    def evidence(self) -> dict[str, Any]: ...

@@ -25,7 +25,19 @@ def test_a_record_holds_every_field_of_its_class_and_explains_it(name):
         assert sorted(attributes) == sorted(signature(kind.loaded_class()).parameters)
     for field in kind.fields.values():
         words = set(re.split(r" \| | of ", re.sub(r"\[.*?\]| < \w+", "", field.type)))
-        assert words <= {"float", "int", "bool", "text", "option", "facts", "named-vectors", "list", "none", *kinds(), *roles}
+        assert words <= {
+            "float",
+            "int",
+            "bool",
+            "text",
+            "option",
+            "facts",
+            "named-vectors",
+            "list",
+            "none",
+            *kinds(),
+            *roles,
+        }
         assert field.meaning.endswith(".")
 
 

@@ -11,10 +11,8 @@ from uqbands.numerics.imports import imported
 from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scaling import InputScaling, snapped
 from uqbands.protocols import Facts, Intervals, Mean, Method, Runs
-from uqbands.storable import storable
 
 
-@storable("trees")
 @dataclass(frozen=True, eq=False)
 class Trees:
     """A boosted ensemble as flat arrays, so that it is saved without pickle. A leaf is its own child."""
@@ -57,7 +55,6 @@ class Trees:
         return self.start + in_blocks(block_sum, z, cached_rows(len(self.roots)))
 
 
-@storable("cqr")
 @dataclass(frozen=True, eq=False)
 class QuantileModel:
     scaling: InputScaling
@@ -79,7 +76,6 @@ class QuantileModel:
         return {"mean": "the median of boosted trees", "width": f"between two quantiles, by trees of depth {depth}"}
 
 
-@storable("CQR")
 @dataclass(frozen=True)
 class CQR(Method):
     """The band ``[low − t, high + t]`` around two boosted quantiles. It learns its own mean, and has no derivatives.

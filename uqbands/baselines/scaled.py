@@ -6,10 +6,8 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array
 from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Runs
-from uqbands.storable import storable
 
 
-@storable("constant-width")
 @dataclass(frozen=True, eq=False)
 class ConstantModel:
     mean: FittedMean
@@ -25,7 +23,6 @@ class ConstantModel:
         return self.mean.describe() | {"width": "constant"}
 
 
-@storable("gp-scaled")
 @dataclass(frozen=True, eq=False)
 class ScaledModel(ConstantModel):
     def intervals(self, x: Array) -> Intervals:
@@ -36,7 +33,6 @@ class ScaledModel(ConstantModel):
         return self.mean.describe() | {"width": "proportional to the mean's deviation"}
 
 
-@storable("ConstantWidth")
 @dataclass(frozen=True)
 class ConstantWidth(Method):
     """The band ``μ ± t``."""
@@ -48,7 +44,6 @@ class ConstantWidth(Method):
         return ConstantModel(mean.fit(runs, seed))
 
 
-@storable("GPScaled")
 @dataclass(frozen=True)
 class GPScaled(Method):
     """The band ``μ ± t·σ``, where σ is the Gaussian process's deviation."""

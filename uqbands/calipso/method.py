@@ -13,7 +13,6 @@ from uqbands.metrics import interval_score
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.scaling import InputScaling, snapped
 from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Prediction, Runs, coordinates
-from uqbands.storable import storable
 
 from .nesting import Nesting
 from .network import initial_parameters, outputs_at, replicated
@@ -30,7 +29,6 @@ def _pair_intervals(quantiles: Array, pair: int, floor: float) -> Intervals:
     return Intervals(low, high, slope, slope)
 
 
-@storable("calipso")
 @dataclass(frozen=True, eq=False)
 class CaliPSoModel:
     """The networks model `(y − centre)/scale` or, over a `mean`, its standardised residual scaled likewise."""
@@ -131,7 +129,6 @@ class _Task:
         return nesting, min(FLOORS, key=lambda floor: self.score(held, floor)) * self.mean_width(held)
 
 
-@storable("CaliPSo")
 @dataclass(frozen=True)
 class CaliPSo(Method):
     """Quantile networks that are calibrated on their training runs at every step, and trained for sharpness.

@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask, clamp
-from uqbands.storable import storable
 
 
 def _calibrated_pair(lower: Array, upper: Array, fractions: Array) -> tuple[Array, Array]:
@@ -26,7 +25,6 @@ def _sharp_pair(outputs: Array, shifts: Array, pair: int, limits: tuple[Array, A
     return np.minimum(first, second), np.maximum(first, second)
 
 
-@storable("calipso-nesting")
 @dataclass(frozen=True, eq=False)
 class Nesting:
     """For each pair, outermost first: the paper's α_L and α_U, and the shifts of its two networks."""

@@ -9,13 +9,11 @@ from uqbands.data.design import Design
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals, Model, Recipe, Stack
-from uqbands.storable import storable
 
 from .plans import TRAINS_ONLY, Plan
 from .rules import ScoredRuns
 
 
-@storable("output-band")
 @dataclass(frozen=True, eq=False)
 class OutputBand:
     """One model a fold and, under CV+, a last one fitted on all runs.
@@ -34,7 +32,6 @@ class OutputBand:
         return self.models[-1]
 
 
-@storable("band")
 @dataclass(frozen=True, eq=False)
 class Band:
     design: Design

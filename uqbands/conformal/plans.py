@@ -14,7 +14,6 @@ from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Role
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Model, Recipe, Stack
-from uqbands.storable import storable
 
 from .bounds import Bounds, CVPlusBounds, SplitBounds
 from .promise import Promise
@@ -53,7 +52,6 @@ class Calibration(ABC):
     def describe(self, plan: "Plan") -> str: ...
 
 
-@storable("Split")
 @dataclass(frozen=True, eq=False)
 class Split(Calibration):
     """Calibrate on runs that the fit never sees. The guarantee is exact.
@@ -116,7 +114,6 @@ class Split(Calibration):
         return f"split, {len(plan.calibrating):,} runs set aside"
 
 
-@storable("CVPlus")
 @dataclass(frozen=True)
 class CVPlus(Calibration):
     """Calibrate on every run, each by a model refitted without its fold (Barber et al., 2021).
@@ -172,7 +169,6 @@ def usual_calibration(groups: int, promise: Promise, recipe: Recipe) -> Calibrat
     return CVPlus() if learns and not promise.needs_split and groups <= recipe.method.cross_validates_up_to else Split()
 
 
-@storable("plan")
 @dataclass(frozen=True, eq=False)
 class Plan:
     """The arrays follow the design's used runs."""

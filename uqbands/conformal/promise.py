@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from uqbands.data.options import check_choice, check_count, check_probability
-from uqbands.storable import storable
 
 from .ranks import exact
 from .rules import DensityRatio, Marginal, Rule, Simultaneous, Weighted, WithConfidence
@@ -12,7 +11,6 @@ LOWER, UPPER = 0, 1
 SIDES = {"both": (LOWER, UPPER), "lower": (LOWER,), "upper": (UPPER,)}
 
 
-@storable("promise")
 @dataclass(frozen=True)
 class Promise:
     level: float = 0.9

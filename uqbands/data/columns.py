@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
-from uqbands.storable import storable
 
 SAME = 1e-9  # values this close, as a share of their range, are equal
 _POINTS_PER_LEVEL = 3  # with fewer, ties are taken for rounding
@@ -27,7 +26,6 @@ def distinct_values(values: Array) -> Array:
     return values[np.unique(level_numbers(values), return_index=True)[1]]
 
 
-@storable("column")
 @dataclass(frozen=True, eq=False)
 class Column:
     """`kind` is "real" or "whole". `levels` are the rising values of an input that takes only a few."""

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.storable import storable
 
 from .columns import SAME, Column
 from .patterns import Pattern, recognise
@@ -19,7 +18,6 @@ DOMAIN_MARGIN = 0.25  # of each input's range
 _AXIS_MARGIN = 0.05  # of each input's range: a point this near to a one-at-a-time sweep is on it
 
 
-@storable("design")
 @dataclass(frozen=True, eq=False)
 class Design:
     """`table` has every row that the user gave; `runs`, `x`, `y` and `groups` have those that are used.

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.storable import storable
 
 from .repeats import in_order_seen
 from .table import Table, check_same_order, index_of
@@ -30,7 +29,6 @@ class Outcome(IntEnum):
     KNOWN = 3  # it should calibrate, but the model was trained at its input
 
 
-@storable("run-table")
 @dataclass(frozen=True, eq=False)
 class RunTable:
     """`x` is (runs, inputs) and `y` is (runs, outputs). The other fields have one entry a run."""

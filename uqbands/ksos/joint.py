@@ -16,7 +16,6 @@ from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.kernels import lengthscale_vector
 from uqbands.numerics.scaling import InputScaling, snapped
 from uqbands.protocols import Facts, Intervals, Mean, Method, Model, Runs
-from uqbands.storable import storable
 
 from .features import Expansion, Features
 from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, run_solver
@@ -32,7 +31,6 @@ LARGE_OUTSIDE = 0.005  # the share of the constrained runs that f may miss, with
 TOLERANCE = 1e-4  # of the duality gap: calibration rescales the band by far more
 
 
-@storable("joint-ksos")
 @dataclass(frozen=True, eq=False)
 class JointModel:
     """`mean` and `band` are in units of `unit`, the typical leave-one-out error of the preliminary `process`."""
@@ -129,7 +127,6 @@ class _Scaled:
         return facts | {"duality gap": gap if gap <= TOLERANCE else missed}
 
 
-@storable("KSoS")
 @dataclass(frozen=True, eq=False)
 class KSoS(Method):
     """A mean m and a squared half-width f, learned together so that f holds every training residual.

@@ -9,7 +9,6 @@ import numpy as np
 from uqbands.metrics import hsic, hsic_p_value
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.parallel import map_tasks
-from uqbands.storable import storable
 
 from .features import Features
 from .solvers.newton import solve_newton
@@ -23,7 +22,6 @@ FEATURE_TOLERANCE = 1e-6  # of the kernel; as rough, for the same reason
 SIGNIFICANCE = 0.05
 
 
-@storable("ksos-search")
 @dataclass(frozen=True, eq=False)
 class Search:
     """One entry for each setting tried.

@@ -9,7 +9,6 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import Facts, Mean, Prediction, Runs
-from uqbands.storable import storable
 
 PROBES = 50  # points at which a band file recognises the user's model
 _INNER_FOLDS = 5  # for a learner's out-of-sample residuals; each costs one more fit
@@ -75,7 +74,6 @@ def _reunited(content: dict[str, Any]) -> Surrogate:
     return _surrogates.get(content["identity"]) or Surrogate(**content)
 
 
-@storable("user-mean")
 @dataclass(frozen=True, eq=False)
 class UserMean:
     surrogate: Surrogate
@@ -97,7 +95,6 @@ class UserMean:
         return {"mean": name if self.surrogate.training is None else f"{name}, refitted in each fold"}
 
 
-@storable("fixed-mean")
 @dataclass(frozen=True, eq=False)
 class FixedMean(Mean):
     surrogate: Surrogate

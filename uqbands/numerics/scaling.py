@@ -5,8 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from uqbands.storable import storable
-
 from .arrays import Array, Indices, Mask, clamp
 
 _GRID = 2.0**-22
@@ -23,7 +21,6 @@ def snapped(scaled: Array) -> Array:
     return np.round(scaled / _GRID) * _GRID
 
 
-@storable("input-scaling")
 @dataclass(frozen=True, eq=False)
 class InputScaling:
     """Centres and scales the inputs that vary, and drops the others."""

@@ -1,7 +1,7 @@
 """Service conditions: how much likelier each input is in service than in the design."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import openturns as ot
@@ -10,7 +10,6 @@ from uqbands.data.design import Design
 from uqbands.data.table import Names, listed
 from uqbands.means.user import PROBES
 from uqbands.numerics.arrays import Array
-from uqbands.storable import External
 from uqbands.studies.laws import follow_law
 
 from .samples import LAW_POINTS, draw_points, input_law
@@ -26,12 +25,10 @@ def _log_density(law: ot.Distribution, x: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class ServiceRatio(External):
+class ServiceRatio:
     design_law: ot.Distribution
     service_law: ot.Distribution
     probes: Array
-
-    role: ClassVar[str] = "service"
 
     @classmethod
     def of(cls, design: Design, design_distribution: Any, service_distribution: Any) -> Self | None:
@@ -56,9 +53,6 @@ class ServiceRatio(External):
 
     def could_have_drawn(self, x: Array) -> bool:
         return follow_law(x, draw_points(self.design_law, LAW_POINTS, 0))
-
-    def evidence(self) -> dict[str, Any]:
-        return {"probes": self.probes, "values": self(self.probes)}
 
 
 def _kind(marginal: ot.Distribution) -> str:

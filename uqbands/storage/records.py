@@ -35,7 +35,9 @@ class Record:
         return self.fields[name]
 
     def changed(self, kind: str | None = None, /, without: Collection[str] = (), **fields: Any) -> "Record":
-        return Record(kind or self.kind, {name: own for name, own in self.fields.items() if name not in without} | fields)
+        return Record(
+            kind or self.kind, {name: own for name, own in self.fields.items() if name not in without} | fields
+        )
 
 
 class Mismatch(ValueError):

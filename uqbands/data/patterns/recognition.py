@@ -9,7 +9,6 @@ from uqbands.data.columns import Column, level_numbers
 from uqbands.data.repeats import first_rows, group_equal_rows, in_order_seen, linked, repeat_by_chance
 from uqbands.data.table import Names, listed
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.storable import storable
 
 from .copies import near_copies
 from .grids import gridded_inputs, is_grid
@@ -20,7 +19,6 @@ from .sweeps import base_point, is_walk, separate_sweeps
 _FEWEST_GROUPS = 20  # a design with no guarantee is not grouped into fewer: level 0.95 needs 19
 
 
-@storable("pattern")
 @dataclass(frozen=True, eq=False)
 class Pattern:
     """How a design's runs are laid out. The defaults describe a random sample."""

@@ -72,7 +72,9 @@ def _design(old: Record, plan: Record) -> Record:
     flaw = found.pattern.flaw or (None if found.pattern.grouping == "inputs" else "ungrouped")
     pattern = {"grouping": "inputs", "flaw": flaw, "run_inputs": (), "gridded": ()}
     fields = {
-        "inputs": [Record("column", {"name": own.name, "kind": own.kind, "levels": own.levels}) for own in found.columns],
+        "inputs": [
+            Record("column", {"name": own.name, "kind": own.kind, "levels": own.levels}) for own in found.columns
+        ],
         "output_names": old["output_names"],
         "table": _table(old, roles, plan["given"]),
         "pattern": Record("pattern", pattern | {"base_point": found.pattern.base_point}),

@@ -8,6 +8,7 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices
 
 SAME = 1e-9  # values this close, as a share of their range, are equal
+_ROUNDING_JUMP = 200  # more than the step of any logarithmic grid
 _POINTS_PER_LEVEL = 3  # with fewer, ties are taken for rounding
 
 
@@ -22,8 +23,19 @@ def level_numbers(values: Array) -> Indices:
     return numbers
 
 
-def distinct_values(values: Array) -> Array:
-    return values[np.unique(level_numbers(values), return_index=True)[1]]
+def rounded_level_numbers(values: Array) -> Indices:
+    """Likewise, but values that differ by far less than the levels do, as when some were rounded, are one too."""
+    numbers = level_numbers(values)
+    gaps = np.diff(values_of_levels(values, numbers))
+    rising = np.sort(gaps)
+    jumps = np.flatnonzero(rising[1:] > _ROUNDING_JUMP * rising[:-1])
+    if not len(jumps) or jumps[-1] == 0:  # one small gap may be meant
+        return numbers
+    return np.append(0, np.cumsum(gaps > rising[jumps[-1]]))[numbers]
+
+
+def values_of_levels(values: Array, numbers: Indices) -> Array:
+    return values[np.unique(numbers, return_index=True)[1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +47,9 @@ class Column:
     levels: Array | None = None
 
     @classmethod
-    def of(cls, name: str, values: Array) -> Self:
-        """Describe an input from its values at distinct points."""
-        levels = distinct_values(values)
+    def of(cls, name: str, values: Array, numbers: Indices) -> Self:
+        """Describe an input from its values at distinct points, and their level numbers."""
+        levels = values_of_levels(values, numbers)
         is_discrete = len(levels) > 1 and len(values) >= _POINTS_PER_LEVEL * len(levels)
         return cls(name, "whole" if (values == np.round(values)).all() else "real", levels if is_discrete else None)
 

@@ -8,8 +8,10 @@ from uqbands.data.repeats import first_rows, linked, projected
 from uqbands.numerics.arrays import Array, Indices
 
 _RATIOS = (1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2)  # of a cluster's radius to the distance of the next run
+_LOOSEST = 0.3
 _BEYOND_CHANCE = 1e-4
 _MATERIAL = 0.05  # a smaller share of copies costs about a point of coverage at most
+_MODES = 5  # fewer loose clusters are taken for the modes of a law
 _TESTED_POINTS = 300
 _BLOCK = 2000
 
@@ -24,9 +26,8 @@ def evened(x: Array) -> Array:
     return (x - np.median(x, axis=0)) / np.where(bulk > 1e-3 * spans, bulk, np.where(spans > 0, spans, 1.0))
 
 
-def near_copies(x: Array) -> Indices:
-    """Return each distinct point's cluster. Copies of several precisions are found in turn."""
-    groups = np.arange(len(x))
+def near_copies(x: Array, groups: Indices) -> Indices:
+    """Join the `groups` of distinct points that are near-copies. Copies of several precisions are found in turn."""
     while (clusters := _tight_clusters(x[first_rows(groups)])) is not None:
         groups = clusters[groups]
     return groups
@@ -40,24 +41,36 @@ def _tight_clusters(x: Array) -> Indices | None:
     ranks = np.column_stack([_mid_ranks(column) for column in x.T])
     tested = np.random.default_rng(0).permutation(count)[:_TESTED_POINTS]
     largest = min(max(2 * inputs + 2, 64), max(count // 3, 2))  # room for central differences
-    neighbours, ratios = _jumps(tree, ranks, tested, largest)
+    ratios = _jumps(tree, ranks, tested, largest, slack=1.5)[1]
 
-    # Points on a line are the likeliest to cluster by chance: n of them make about n·ratio/2 pairs.
-    sizes = np.array([_sizes(ratios, ratio) for ratio in _RATIOS])
-    clusters = np.sum((sizes > 1) / sizes, axis=1)
-    chances = gammainc(np.maximum(clusters, 1e-9), len(tested) * np.array(_RATIOS) / 2)
-    chances[np.mean(1 - 1 / sizes, axis=1) < _MATERIAL] = 1
-    if chances.min() > _BEYOND_CHANCE:
+    sizes = {ratio: _sizes(ratios, ratio) for ratio in _RATIOS}
+    chances = {ratio: _chance(own, ratio) for ratio, own in sizes.items()}
+    ratio = min(chances, key=chances.__getitem__)
+    if chances[ratio] > _BEYOND_CHANCE:
         return None
 
-    ratio, largest = _RATIOS[chances.argmin()], min(largest, 2 * sizes[chances.argmin()].max())
+    # Now that there are copies, take the less plain ones too, unless on a line chance would add many.
+    largest = min(largest, 2 * int(sizes[ratio].max()))
+    ratio = ratio if inputs == 1 else min(5 * ratio, _LOOSEST)
     one, other = [], []
     for rows in np.array_split(np.arange(count), count // _BLOCK + 1):
-        neighbours, ratios = _jumps(tree, ranks, rows, largest)
+        neighbours, ratios = _jumps(tree, ranks, rows, largest, slack=5)
         members = np.arange(largest) < _sizes(ratios, ratio)[:, None]
         one.append(np.repeat(rows, members.sum(axis=1)))
         other.append(neighbours[members])
     return linked(count, np.concatenate(one), np.concatenate(other))
+
+
+def _chance(sizes: Indices, ratio: float) -> float:
+    """Return the chance of so many clusters on a line, where it is highest: n points make about n·ratioᵏ⁻¹/2 of k."""
+    if np.mean(1 - 1 / sizes) < _MATERIAL:
+        return 1.0
+    chances = [1.0]
+    for least in (2, 3, 5):
+        clusters = np.sum((sizes >= least) / sizes)
+        if clusters >= (_MODES if least > 2 or ratio > 0.01 else 1):
+            chances.append(gammainc(clusters, len(sizes) * ratio ** (least - 1) / 2))
+    return min(chances)
 
 
 def _mid_ranks(values: Array) -> Array:
@@ -65,16 +78,16 @@ def _mid_ranks(values: Array) -> Array:
     return (np.searchsorted(rising, values) + np.searchsorted(rising, values, "right")) / 2
 
 
-def _jumps(tree: KDTree, ranks: Array, rows: Indices, largest: int) -> tuple[Indices, Array]:
+def _jumps(tree: KDTree, ranks: Array, rows: Indices, largest: int, slack: float) -> tuple[Indices, Array]:
     """Return each row's nearest points, itself first, and each one's distance over the next one's: (rows, largest).
 
     Copies are also next to one another in every input's order. The bulk of a heavy tail is not, and gets the ratio 1.
     """
     distances, neighbours = tree.query(tree.data[rows], largest + 1)
     ratios = distances[:, :-1] / np.maximum(distances[:, 1:], 1e-300)
-    row, place = np.nonzero(ratios <= max(_RATIOS))
+    row, place = np.nonzero(ratios <= _LOOSEST)
     apart = np.abs(ranks[rows[row]] - ranks[neighbours[row, place]]).max(axis=1)
-    distant = apart > 2 * (place + 1) + 0.04 * len(ranks)
+    distant = apart > slack * (place + 1) + 0.04 * len(ranks)
     ratios[row[distant], place[distant]] = 1
     return neighbours[:, :-1], ratios
 

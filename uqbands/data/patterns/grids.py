@@ -7,7 +7,7 @@ import numpy as np
 from uqbands.data.columns import Column
 from uqbands.numerics.arrays import Indices
 
-_FULL = 0.7  # the share of a grid's nodes that must have been run
+_FULL = 0.72  # the share of a grid's nodes that must have been run
 _FEW_LEVELS = 8
 
 
@@ -16,10 +16,13 @@ def is_grid(levels: Indices, counts: Indices) -> bool:
     points, inputs = levels.shape
     if inputs < 2 or points < 8:
         return False
-    if np.mean(counts == np.median(counts)) < 0.8:  # a plan runs its nodes equally often, and chance does not
+    # A plan runs its nodes equally often, perhaps but for its centre. Chance does not.
+    if np.count_nonzero(counts != np.median(counts)) > max(1, 0.1 * points):
         return False
+    if _is_symmetric(levels):
+        return True
     sizes = [np.bincount(column) for column in levels.T]
-    # Likewise a few points off the grid: their levels are run once or twice.
+    # A few points may lie off the grid: their levels are run once or twice.
     common = [size > min(2, size.max() / 3) for size in sizes]
     on_grid = np.all([own[column] for own, column in zip(common, levels.T, strict=True)], axis=0)
     shape = [int(own.sum()) for own in common]
@@ -27,7 +30,13 @@ def is_grid(levels: Indices, counts: Indices) -> bool:
         return False
     nodes = prod(shape)
     # Random draws with no repeats would leave a small grid this full by chance.
-    return bool(on_grid.sum() >= (_FULL if points >= 18 else 0.85) * nodes) or _is_orthogonal(levels[on_grid])
+    return bool(on_grid.sum() >= (_FULL if points >= 24 else 0.8) * nodes) or _is_orthogonal(levels[on_grid])
+
+
+def _is_symmetric(levels: Indices) -> bool:
+    """Tell whether a design of five levels at most is its own mirror image, as response-surface designs are."""
+    top = levels.max(axis=0)
+    return top.max() < min(5, len(levels) / 2) and set(map(tuple, levels)) == set(map(tuple, top - levels))
 
 
 def _is_orthogonal(levels: Indices) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import bdtrc, betainc
+from scipy.special import bdtrc, betainc, ndtr
 
 from uqbands.data.repeats import first_rows, projected
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
@@ -11,7 +11,6 @@ from .copies import evened
 
 _BEYOND_CHANCE = 1e-4
 _MOST_POINTS = 400
-_CROWDED = 0.2  # the largest ratio of the crowd's radius to that of most runs
 
 
 def is_history(x: Array, groups: Indices) -> bool:
@@ -22,31 +21,38 @@ def is_history(x: Array, groups: Indices) -> bool:
         few = points[evenly_spaced(len(points), _MOST_POINTS)]
         few = few[:, [len(np.unique(column)) >= 8 for column in few.T]]
         few = few[np.sort(np.unique(few, axis=0, return_index=True)[1])] if few.size else few[:0]
-        if len(few) >= 12 and (_crowds(few, size) or _closes_in(few)):
+        if len(few) >= 12 and (_crowds(few, size) or _is_in_search_order(few)):
             return True
     return False
 
 
 def _crowds(x: Array, copies: float) -> bool:
     """Under a density of dimension d, the k-th and m-th neighbours' distances have (r_k/r_m)ᵈ ~ Beta(k, m − k)."""
-    count, z = len(x), projected(evened(x))
+    count, z = len(x), _whitened(projected(evened(x)))
     distances = cdist(z, z)
     radii = np.sort(distances, axis=1)
-    # A marginal may pile up against its own bound, so the crowd's centre must be inside on some input.
+    # A marginal may pile up against its own bound, so it takes far more to call a crowd in a corner a history.
     margins = np.minimum(x - x.min(axis=0), x.max(axis=0) - x) / np.ptp(x, axis=0)
     inside = margins.max(axis=1) > 0.03
-    dimension = _dimension(x)
+    dimension = np.clip(min(_untied(x), z.shape[1]), 1, 3)
     for inner, outer in ((0.125, 0.5), (0.25, 0.75), (0.4, 0.85)):
         k, m = round(inner * count), round(outer * (count - 1))
-        if k < max(4, 1.5 * copies):
+        if k < max(4, 2 * copies):
             continue
         ratios = radii[:, k] / radii[:, m]
-        chances = count * betainc(k, m - k, ratios ** np.where(inside, dimension, dimension / 4))
-        crowded = (chances < _BEYOND_CHANCE) & (ratios < np.where(inside, _CROWDED, 1e-3) ** (2 / dimension))
+        chances = count * betainc(k / copies, (m - k) / copies, ratios ** np.where(inside, dimension, dimension / 6))
+        # Points along a line have the ratio k/m. One input alone has no other to confirm its crowd.
+        largest = (0.7 if dimension > 1 else 0.12) * k / m
+        crowded = (chances < _BEYOND_CHANCE) & (ratios < np.where(inside, largest, 1e-3))
         centre = np.argmin(np.where(crowded, ratios, np.inf))
         if crowded[centre] and _is_joint(x, distances[centre] <= radii[centre, k]):
             return True
     return False
+
+
+def _whitened(z: Array) -> Array:
+    directions, spreads, _ = np.linalg.svd(z - z.mean(axis=0), full_matrices=False)
+    return directions[:, spreads > 1e-6 * spreads[0]]
 
 
 def _is_joint(x: Array, crowd: Mask) -> bool:
@@ -57,22 +63,30 @@ def _is_joint(x: Array, crowd: Mask) -> bool:
     return bool(bdtrc(crowd.sum() - 1, within[0], np.prod(within[1:4] / len(x))) < 10 * _BEYOND_CHANCE)
 
 
-def _dimension(x: Array) -> float:
-    """Return 2 if the points surely spread in two directions, and down to 1 if they may lie along a curve."""
-    x = x[:, [np.unique(column, return_counts=True)[1].max() < 0.2 * len(x) for column in x.T]]
-    if x.shape[1] < 2:
-        return 1.0
-    spreads = np.linalg.eigvalsh(np.corrcoef(np.argsort(np.argsort(x, axis=0), axis=0).T))
-    return float(min(spreads.sum() / spreads.max(), 2))
+def _untied(x: Array) -> int:
+    """Count the inputs that have no frequent value."""
+    return sum(np.unique(column, return_counts=True)[1].max() < 0.2 * len(x) for column in x.T)
 
 
-def _closes_in(x: Array) -> bool:
-    """Tell whether the last third of the rows keep to a small part of every input's earlier range."""
-    late = len(x) // 3
-    z, ranks = evened(x), np.argsort(np.argsort(x, axis=0), axis=0)
-    shrinking = np.std(z[-late:], axis=0) / np.maximum(np.std(z[:late], axis=0), 1e-300)
-    windows = (np.ptp(ranks[-late:], axis=0) + 1) / len(x)
-    chance = np.prod(np.minimum(late * np.sort(windows)[:3] ** (late - 1), 1))
-    # The last rows of a sorted table are close too, but at the end of an input's range.
-    is_sorted = any((np.diff(column) >= 0).all() or (np.diff(column) <= 0).all() for column in x.T)
-    return bool(x.shape[1] > 1 and np.median(shrinking) < 0.25 and chance < _BEYOND_CHANCE and not is_sorted)
+def _is_in_search_order(x: Array) -> bool:
+    """Tell whether the rows' order is that of a search, and not of chance or of a sorted table."""
+    count, third = len(x), len(x) // 3
+    if x.shape[1] < 2 or min(len(np.unique(column)) for column in x.T) < 0.6 * count:
+        return False
+    z, ranks, order = evened(x), np.argsort(np.argsort(x, axis=0), axis=0), np.linspace(-1, 1, count)
+    shrinking = np.median(np.std(z[-third:], axis=0) / np.maximum(np.std(z[:third], axis=0), 1e-300))
+    steps = np.median(np.abs(np.diff(ranks, axis=0)), axis=0).max()
+    if steps <= 1:
+        return bool(shrinking < 0.4)  # a descent along a smooth path
+
+    # A population closes in on the middle of the runs, whereas a sorted table crosses from one side to the other.
+    centred = ranks - (count - 1) / 2
+    drift = np.var(centred @ np.linalg.lstsq(centred, order)[0]) / np.var(order)
+    closing = np.corrcoef(np.abs(centred).sum(axis=1), order)[0, 1]
+    if shrinking < 0.7 and drift < 0.35 and ndtr(closing * np.sqrt(count)) < 3 * _BEYOND_CHANCE:
+        return True
+    # A simplex wanders. Two random rows are 0.29 of the ranks apart, and about a sorted table's trend, independent.
+    wander = ranks - np.vander(order, 4) @ np.polyfit(order, ranks, 3)
+    following = np.sum(wander[1:] * wander[:-1], axis=0) / np.maximum(np.sum(wander**2, axis=0), 1e-300)
+    typical = np.sort(following)[(len(following) - 1) // 2]
+    return bool(steps < 0.2 * count and typical > 0.25 and ndtr(-typical * np.sqrt(z.size)) < 10 * _BEYOND_CHANCE)

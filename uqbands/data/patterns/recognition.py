@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbands.data.columns import Column, level_numbers
-from uqbands.data.repeats import first_rows, group_equal_rows, in_order_seen, linked, repeat_by_chance
+from uqbands.data.columns import Column, level_numbers, rounded_level_numbers
+from uqbands.data.repeats import first_rows, group_equal_rows, in_order_seen, linked
 from uqbands.data.table import Names, listed
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .copies import near_copies
 from .grids import gridded_inputs, is_grid
 from .histories import is_history
-from .steps import constant_within, time_steps
+from .steps import MANY_RUNS, constant_within, time_steps
 from .sweeps import base_point, is_walk, separate_sweeps
 
 _FEWEST_GROUPS = 20  # a design with no guarantee is not grouped into fewer: level 0.95 needs 19
@@ -51,6 +51,13 @@ class Recognition(NamedTuple):
     pattern: Pattern
 
 
+class _Finding(NamedTuple):
+    grouping: str
+    units: Indices  # each distinct point's group
+    flaw: str | None = None
+    base_point: Array | None = None
+
+
 def recognise(
     x: Array, names: Names, succeeded: Mask, eligible: Mask, labels: Indices | None, same_run: tuple[int, ...] = ()
 ) -> Recognition:
@@ -61,10 +68,9 @@ def recognise(
     rows = np.flatnonzero(succeeded & eligible if (succeeded & eligible).any() else succeeded)
     points = group_equal_rows(x[rows])
     distinct, counts = x[rows[first_rows(points)]], np.bincount(points)
-    columns = tuple(Column.of(name, values) for name, values in zip(names, distinct.T, strict=True))
-    levels = np.column_stack([level_numbers(values) for values in distinct.T])
+    levels, (grouping, units, flaw, base) = _levels_and_finding(distinct, counts)
+    columns = tuple(map(Column.of, names, distinct.T, levels.T))
 
-    grouping, units, flaw, base = _find(distinct, levels, counts)
     if labels is not None:
         grouping, units = "labels", labels[rows[first_rows(points)]]
         flaw = None if flaw == "sweep" and base is None else flaw  # a walk within each group is no flaw
@@ -74,6 +80,8 @@ def recognise(
     if run_inputs and flaw is None:
         flaw = _flaw_of_runs(distinct, levels, first_rows(units), list(run_inputs))
     gridded = () if flaw in ("sweep", "history") else gridded_inputs(columns, levels, flaw == "grid")
+    if flaw != "grid":  # a run's parameters are left out with it
+        gridded = tuple(place for place in gridded if place not in run_inputs)
 
     if labels is None:
         labels = np.arange(len(x)) + len(x)
@@ -82,36 +90,43 @@ def recognise(
     return Recognition(groups, columns, Pattern(grouping, flaw, run_inputs, gridded, base))
 
 
-def _find(x: Array, levels: Indices, counts: Indices) -> tuple[str, Indices, str | None, Array | None]:
-    """Return what groups these distinct points, their groups, the design's flaw, and a sweep's base point."""
+def _levels_and_finding(x: Array, counts: Indices) -> tuple[Indices, _Finding]:
+    """Number each input's levels, overlooking their rounding if that reveals a grid."""
+    levels = np.column_stack([level_numbers(values) for values in x.T])
+    rounded = np.column_stack([rounded_level_numbers(values) for values in x.T])
+    if (rounded != levels).any():
+        nodes = group_equal_rows(rounded.astype(float))
+        grid = rounded[first_rows(nodes)][:, rounded.max(axis=0) > 0]
+        if is_grid(grid, np.ones(len(grid), np.intp)):
+            return rounded, _Finding("copies" if len(grid) < len(x) else "inputs", nodes, "grid")
+    return levels, _find(x, levels, counts)
+
+
+def _find(x: Array, levels: Indices, counts: Indices) -> _Finding:
+    """Try the patterns on distinct points that were run `counts` times each, from the most particular."""
     alone, varying = np.arange(len(x)), levels.max(axis=0) > 0
     if len(x) < 4 or not varying.any():
-        return "inputs", alone, None, None
-    own, own_levels, by_chance = x[:, varying], levels[:, varying], repeat_by_chance(counts)
+        return _Finding("inputs", alone)
+    own, own_levels = x[:, varying], levels[:, varying]
     if (base := base_point(x, levels, counts)) is not None:
-        return "inputs", alone, "sweep", base
-    if (runs := time_steps(own, own_levels, by_chance)) is not None:
-        return "steps", runs, None, None
+        return _Finding("inputs", alone, "sweep", base)
+    if (runs := time_steps(own, own_levels, np.mean(counts != np.median(counts)) > 0.1)) is not None:
+        # A few values of one parameter are as well the levels of a grid, which can still give a band.
+        if runs.max() + 1 < MANY_RUNS and own.shape[1] == 2:
+            return _Finding("inputs", alone, "grid")
+        return _Finding("steps", runs)
     if is_grid(own_levels, counts):
-        return "inputs", alone, "grid", None
+        return _Finding("inputs", alone, "grid")
 
-    grouping, units = "copies", near_copies(own)
-    if units.max() + 1 == len(x):
-        sweeps = separate_sweeps(own_levels)
-        grouping, units = ("inputs", alone) if sweeps is None else ("sweeps", sweeps)
+    sweeps = separate_sweeps(own_levels)
+    units = near_copies(own, alone if sweeps is None else sweeps)
+    grouping = "sweeps" if sweeps is not None else "copies" if units.max() + 1 < len(x) else "inputs"
     flaw = "history" if is_history(own, units) else None
-    if flaw is None and grouping == "inputs" and is_walk(own_levels):
+    if flaw is None and (grouping == "inputs" or units.max() > len(x) / 2) and is_walk(own_levels, counts):
         flaw = "sweep"
     if flaw and units.max() + 1 < _FEWEST_GROUPS:
-        return "inputs", alone, flaw, None
-    if grouping == "copies" and flaw is None and _is_grid_of(x[first_rows(units)]):
-        flaw = "grid"
-    return grouping, units, flaw, None
-
-
-def _is_grid_of(x: Array) -> bool:
-    levels = np.column_stack([level_numbers(values) for values in x.T])
-    return is_grid(levels[:, levels.max(axis=0) > 0], np.ones(len(x), np.intp))
+        return _Finding("inputs", alone, flaw)
+    return _Finding(grouping, units, flaw)
 
 
 def _run_inputs(levels: Indices, units: Indices) -> tuple[int, ...]:
@@ -125,7 +140,7 @@ def _run_inputs(levels: Indices, units: Indices) -> tuple[int, ...]:
 
 def _flaw_of_runs(x: Array, levels: Indices, runs: Indices, columns: list[int]) -> str | None:
     """The runs whose steps make the rows may themselves be a grid, a sweep or a history."""
-    return _find(x[runs][:, columns], levels[runs][:, columns], np.ones(len(runs), np.intp))[2]
+    return _find(x[runs][:, columns], levels[runs][:, columns], np.ones(len(runs), np.intp)).flaw
 
 
 def _joined(labels: Indices, x: Array, succeeded: Mask, run_inputs: tuple[int, ...], are_users: bool) -> Indices:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uqbands.data.columns import distinct_values
+from uqbands.data.columns import values_of_levels
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 MOST_ROWS = 0.9  # the share of the rows that must follow a pattern
-_MANY_RUNS = 10  # from here on, grouping can keep a level of 0.9
+MANY_RUNS = 10  # from here on, grouping can keep a level of 0.9
 
 
 def keys_without_each(levels: Indices) -> Iterator[np.ndarray]:
@@ -25,16 +25,16 @@ def constant_within(levels: Indices, groups: Indices) -> Mask:
     return np.asarray((levels == levels[first_rows(groups)[groups]]).all(axis=0))
 
 
-def time_steps(x: Array, levels: Indices, repeats_by_chance: bool) -> Indices | None:
+def time_steps(x: Array, levels: Indices, repeats_unevenly: bool) -> Indices | None:
     """Return each distinct point's run, if the points are steps of runs."""
     if x.shape[1] < 2:
         return None
     found = []
     for time, keys in enumerate(keys_without_each(levels)):
-        if _are_shared(runs := in_order_seen(keys)) and _are_runs(x, levels, runs, time, repeats_by_chance):
+        if _are_shared(runs := in_order_seen(keys)) and _are_runs(x, levels, runs, time, repeats_unevenly):
             found.append(runs)
     # With two inputs either could be the time: a table lists the steps of one run together.
-    return min(found or _runs_on_a_mesh(x, levels), key=_interruptions, default=None)
+    return min(found, key=_interruptions) if found else _runs_on_a_mesh(x, levels)
 
 
 def _are_shared(runs: Indices) -> bool:
@@ -46,22 +46,25 @@ def _interruptions(runs: Indices) -> float:
     return float((np.count_nonzero(np.diff(runs)) - runs.max()) / (len(runs) - runs.max()))
 
 
-def _are_runs(x: Array, levels: Indices, runs: Indices, time: int, repeats_by_chance: bool) -> bool:
+def _are_runs(x: Array, levels: Indices, runs: Indices, time: int, repeats_unevenly: bool) -> bool:
     """Tell runs from the levels of discrete inputs: their parameters take about as many values as there are runs."""
     count, variety = runs.max() + 1, levels.max(axis=0) + 1
     parameters = [place for place in np.argsort(-variety) if place != time]
     if len(parameters) > 1 and variety[parameters[1]] >= min(max(0.7 * count, 3), 25):
         if np.prod(variety[parameters], dtype=float) < 2 * count:
             return False  # a grid
-        return _look_timed(x[:, time], levels[:, time], runs) or (count >= _MANY_RUNS and not repeats_by_chance)
-    if count < _MANY_RUNS or variety[parameters[0]] < 0.9 * count or repeats_by_chance:
+        return _look_timed(x[:, time], levels[:, time], runs) or (count >= MANY_RUNS and not repeats_unevenly)
+    if count < 3 or variety[parameters[0]] < 0.9 * count or repeats_unevenly:
         return False
-    return not _is_regular(distinct_values(x[:, parameters[0]])) and _look_timed(x[:, time], levels[:, time], runs)
+    return not _is_regular(x[:, parameters[0]], levels[:, parameters[0]]) and _look_timed(
+        x[:, time], levels[:, time], runs
+    )
 
 
-def _is_regular(levels: Array) -> bool:
-    """Tell whether most of these rising values are evenly spaced, on a linear or a logarithmic scale."""
-    scales = [levels, np.log(levels[levels > 0])] if levels[0] >= 0 else [levels]
+def _is_regular(values: Array, numbers: Indices) -> bool:
+    """Tell whether most of an input's levels are evenly spaced, on a linear or a logarithmic scale."""
+    levels = values_of_levels(values, numbers)
+    scales = [levels, np.log(levels[levels > 0])] if levels[0] >= 0 and len(levels) > 3 else [levels]
     return any(np.median(gaps := np.diff(scale)) < 1.5 * gaps.min() for scale in scales)
 
 
@@ -78,7 +81,7 @@ def _look_timed(times: Array, levels: Indices, runs: Indices) -> bool:
     return _interruptions(runs) < 0.1 and np.mean(np.diff(times)[np.diff(runs) == 0] > 0) >= MOST_ROWS
 
 
-def _runs_on_a_mesh(x: Array, levels: Indices) -> list[Indices]:
+def _runs_on_a_mesh(x: Array, levels: Indices) -> Indices | None:
     """Find runs within which several inputs vary, by two unrelated parameters that each name the run."""
     alike = defaultdict(list)
     for place, column in enumerate(levels.T):
@@ -89,6 +92,8 @@ def _runs_on_a_mesh(x: Array, levels: Indices) -> list[Indices]:
         runs = in_order_seen(levels[:, places[0]])
         ranks = levels[first_rows(runs)][:, places]
         related = ((ranks == ranks[:, :1]).all(axis=0) | (ranks == runs.max() - ranks[:, :1]).all(axis=0)).all()
-        if not related and len(places) < x.shape[1] and (len(ranks) >= _MANY_RUNS or _interruptions(runs) < 0.1):
-            found.append(runs)
-    return found
+        if not related and len(places) < x.shape[1] and len(ranks) >= MANY_RUNS:
+            # The times and a load that follows them are such a pair too.
+            is_time = any(_is_regular(x[:, place], levels[:, place]) for place in places)
+            found.append((_interruptions(runs) > 0.1, is_time, places[0]))
+    return in_order_seen(levels[:, min(found)[-1]]) if found else None

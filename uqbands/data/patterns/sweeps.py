@@ -6,7 +6,7 @@ from scipy.special import bdtrc
 from uqbands.data.repeats import first_rows, in_order_seen, linked
 from uqbands.numerics.arrays import Array, Indices
 
-from .steps import MOST_ROWS, keys_without_each
+from .steps import keys_without_each
 
 
 def base_point(x: Array, levels: Indices, counts: Indices) -> Array | None:
@@ -22,7 +22,7 @@ def base_point(x: Array, levels: Indices, counts: Indices) -> Array | None:
     # Independent inputs that often take one value also lie on the axes, but less regularly.
     rates = np.average(moved, axis=0, weights=counts)
     one_move = np.prod(1 - rates) * np.sum(rates / (1 - rates))
-    if (moves > 1).any() and bdtrc(counts[moves == 1].sum() - 1, counts.sum(), one_move) > 1e-3:
+    if (moves > 1).any() and bdtrc(counts[moves == 1].sum() - 1, counts.sum(), one_move) > 3e-3:
         return None
     return x[moved.argmin(axis=0), np.arange(x.shape[1])]
 
@@ -44,11 +44,19 @@ def separate_sweeps(levels: Indices) -> Indices | None:
     return groups if np.median(private) >= 0.7 else None
 
 
-def is_walk(levels: Indices) -> bool:
-    """Tell whether most rows move one input of the row before, a different one each time, as in Morris' screening."""
+def is_walk(levels: Indices, counts: Indices) -> bool:
+    """Tell whether the points were reached by moving one input at a time, as in a screening or a coordinate search."""
+    count, inputs = levels.shape
+    if inputs < 2 or count < 12 or (levels.max(axis=0) + 1 == count).any():
+        return False
     moved = levels[1:] != levels[:-1]
     single = np.count_nonzero(moved, axis=1) == 1
-    if levels.shape[1] < 3 or len(levels) < 12 or single.mean() < 0.8 * MOST_ROWS:
-        return False
-    nodes = np.prod(levels.max(axis=0) + 1, dtype=float)
-    return bool(moved[single].mean(axis=0).max() < 0.45 and nodes > 1.5 * len(levels))
+    is_sparse = np.prod(levels.max(axis=0) + 1, dtype=float) > 1.5 * count
+    if inputs > 2 and is_sparse and single.mean() > 0.7 and moved[single].mean(axis=0).max() < 0.45:
+        return True
+    # In any order, they lie on lines along several axes. A grid's points lie on several such lines at once.
+    on_line = np.array([np.bincount(same)[same] >= 4 for same in map(in_order_seen, keys_without_each(levels))])
+    on_one = on_line.sum(axis=0) == 1
+    if counts.max() > max(inputs, 0.1 * counts.sum()) or on_one.mean() < 0.75:
+        return False  # inputs that are often zero lie on the axes too, but repeat the origin
+    return bool(on_line[:, on_one].mean(axis=1).max() < 0.75 and is_sparse)

@@ -1,4 +1,4 @@
-"""Coverage of every method and calibration, on random, Latin hypercube and Sobol' designs."""
+"""Coverage of every method and calibration on random designs, and of the default on other patterns."""
 
 import numpy as np
 import openturns as ot
@@ -7,8 +7,10 @@ from scipy import stats
 
 import uqbands
 from uqbands import metrics
+from uqbands.data.patterns import recognise
 from uqbands.means.gp.process import PLAIN
 
+from . import designs
 from .harness import LIBRARY, bounds_of, fit, options, publish, run_cells, with_error
 from .problems import PROBLEMS
 
@@ -24,6 +26,26 @@ METHODS = {
     "KSoS": {"method": uqbands.KSoS()},
 }
 CALIBRATIONS = {"split": uqbands.Split(0.5), "CV+": uqbands.CVPlus(5)}
+# Each pattern's runs, in three inputs. New points are drawn like them for the last, and uniformly for the others.
+PATTERNS = {
+    "3³ grid": lambda _: designs.grid(3, 3, 3),
+    "4³ grid, a tenth missing": lambda generator: generator.permutation(designs.grid(4, 4, 4))[:58],
+    "5³ grid": lambda _: designs.grid(5, 5, 5),
+    "4 levels beside 2 random inputs": lambda generator: np.c_[
+        np.tile(designs.grid(4), (12, 1)), generator.random((48, 2))
+    ],
+    "15 runs × 8 time steps": lambda generator: designs.time_steps(generator, 15, 8),
+    "15 runs × 2 to 8 time steps": lambda generator: designs.time_steps(generator, 15, 8, times="unequal"),
+    "20 runs and a rounded copy": lambda generator: designs.rounded_copies(generator, 20),
+    "15 runs with finite differences": lambda generator: designs.stencils(generator, 15),
+    "60 runs, 30% on one point": lambda generator: designs.with_atom(generator, 60, 3),
+}
+FUNCTIONS = (
+    lambda x: np.sin(4 * x[:, 0]) + x[:, 1] * np.exp(x[:, 2]),
+    lambda x: np.abs(x[:, 0] - 0.4) + x[:, 1] * x[:, 2] ** 3,
+    lambda x: np.exp(-8 * np.sum((x - 0.4) ** 2, axis=1)),
+    lambda x: np.sqrt(x[:, 0] + 0.05) / (0.3 + x[:, 1]) + np.cos(5 * x[:, 2] * x[:, 1]),
+)
 
 
 def experiment(design, inputs, runs):
@@ -49,6 +71,61 @@ def cell(method, calibration, design, runs, repeat):
     return [
         key | {"level": level, "coverage": metrics.coverage(y_new, *bounds_of(result, new, level))} for level in levels
     ]
+
+
+def pattern_cell(pattern, calibration, repeat):
+    """The default. A grid has no chance in it, so each repeat also shifts and turns the function."""
+    generator = np.random.default_rng(repeat)
+    x, order, shift = PATTERNS[pattern](generator), generator.permutation(3), 0.2 * generator.random(3)
+    has_atom = pattern == list(PATTERNS)[-1]
+    new = designs.with_atom(generator, 1000, 3) if has_atom else generator.random((1000, 3))
+    y, y_new = (
+        FUNCTIONS[repeat % len(FUNCTIONS)](own[:, order] + shift) + has_atom * ~own.any(axis=1) for own in (x, new)
+    )
+    result = fit(x, y, seed=repeat, calibration=uqbands.Split() if calibration == "split" else None)
+    lower, upper = bounds_of(result, new, 0.9)
+    return {
+        "design": pattern,
+        "calibration": calibration,
+        "taken for": result.getGuarantee().design,
+        "coverage": metrics.coverage(y_new, lower, upper),
+        "width": metrics.sharpness(lower, upper, y_new),
+    }
+
+
+def pattern_table(arguments):
+    cells = [
+        (pattern, calibration, repeat)
+        for pattern in PATTERNS
+        for calibration in (("CV+",) if arguments.quick else ("CV+", "split"))
+        for repeat in range(1 if arguments.quick else 8 if calibration == "CV+" else 16)
+    ]
+    table = pd.DataFrame(run_cells(pattern_cell, cells, f"audit-patterns-{LIBRARY}", arguments.jobs))
+    return pd.DataFrame(
+        {
+            "design": design,
+            "calibration": calibration,
+            "taken for": ", ".join(sorted(set(rows["taken for"]))),
+            "coverage": with_error(rows["coverage"]),
+            "median width, in output ranges": f"{rows['width'].median():.2g}",
+        }
+        for (design, calibration), rows in table.groupby(["design", "calibration"], sort=False)
+    )
+
+
+def recognition_table(count):
+    def is_misjudged(x):
+        every = np.ones(len(x), bool)
+        return recognise(x, ("",) * x.shape[1], every, every, None).pattern.name != "random"
+
+    misjudged = {
+        sampler: sum(is_misjudged(designs.ordinary_design(sampler, 1000 + seed)) for seed in range(count))
+        for sampler in designs.SAMPLERS
+    }
+    return pd.DataFrame(
+        {"design": sampler, "designs": count, "taken for something else": f"{wrong} ({wrong / count:.1%})"}
+        for sampler, wrong in misjudged.items()
+    )
 
 
 def significantly_below(table):
@@ -88,7 +165,17 @@ def main():
     ]
     default = table[table["method"] == "default"].groupby(["design", "runs"], sort=False)
     detail = [{"design": design, "runs": runs} | by_level(rows) for (design, runs), rows in default]
-    publish("audit", arguments, pd.DataFrame(overall), "The default, cell by cell:", pd.DataFrame(detail))
+    publish(
+        "audit",
+        arguments,
+        pd.DataFrame(overall),
+        "The default, cell by cell:",
+        pd.DataFrame(detail),
+        "The default at level 0.9, on designs that are no random sample:",
+        pattern_table(arguments),
+        f"Ordinary designs of 10 to 500 runs, 1 to 20 inputs and {len(designs.MARGINALS)} kinds of marginals:",
+        recognition_table(60 if arguments.quick else 1200),
+    )
 
 
 if __name__ == "__main__":

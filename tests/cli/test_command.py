@@ -166,3 +166,25 @@ def test_help_loads_no_numerical_library():
     )
     assert "predict" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_text_labels_group_the_rows_of_every_command(command):
+    for name, seed in (("runs", 0), ("test", 1)):
+        table = pd.DataFrame(np.random.default_rng(seed).uniform(size=(48, 2)), columns=["load", "span"])
+        table.insert(1, "batch", np.repeat([f"cast {number}" for number in range(16)], 3))
+        table.assign(sag=table.load * table.span).to_csv(f"{name}.csv", index=False)
+    assert "--group" in command("fit", "runs.csv", "--save", "b.uqb")[2]
+    quick = ("--group", "batch", "--method", "ConstantWidth")
+    status, output, _ = command("fit", "runs.csv", "--save", "b.uqb", *quick)
+    assert status == 0
+    assert "Inputs: load, span" in output
+    assert "CV+ on 16 runs" in output
+    assert "of 16 unseen groups" in command("validate", "b.uqb", "test.csv", "--group", "batch")[1]
+    assert "at least 19 calibration runs" in command("compare", "runs.csv", "--level", 0.95, *quick)[2]
+
+
+def test_the_command_leads_with_a_useless_band(command):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(14, 2)), columns=["load", "hum"]).to_csv("runs.csv", index=False)
+    output = command("fit", "runs.csv", "--save", "b.uqb", "--method", "ConstantWidth")[1]
+    assert output.index("The band of hum is of little use") < output.index("BandResult")
+    assert command("predict", "b.uqb", "runs.csv")[2].startswith("The band of hum is of little use")

@@ -14,6 +14,7 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 
 _MOST_REFITS = 10  # half a default fit; past ten gridded inputs, each still has one
 _MOST_PHASES = 3  # leaving out every third level tests each gap much as leaving out one would
+_FARTHEST = 1.4  # ranges of the output; a coarse grid's runs can miss a third of its true range
 _LARGE_DESIGN = 1200  # runs; past it the usual fit is a single one, and each input has a single refit
 
 
@@ -52,11 +53,11 @@ class _Input:
         pooled = np.quantile(np.concatenate(self.errors), coverages, method="higher")
         own = np.array([np.quantile(errors, coverages, method="higher") for errors in self.errors]).T
         own = np.maximum(own, pooled[:, None])  # a level can be well predicted by luck, or by symmetry
-        # An interpolation's error goes as the product of the distances to the runs on either side.
-        holes = gaps[np.maximum(self.tested - 1, 0)] * gaps[np.minimum(self.tested, len(gaps) - 1)]
+        # A level's error was made at this distance from the next. At twice that, a gap is no harder to bridge.
+        tried = np.minimum(gaps[np.maximum(self.tested - 1, 0)], gaps[np.minimum(self.tested, len(gaps) - 1)])
         after = np.searchsorted(self.tested, numbers, "right")
         sides = np.maximum(after - 1, 0), np.minimum(after, len(self.tested) - 1)
-        return np.max([own[:, side] * np.maximum(gaps**2 / 4 / holes[side], 1) for side in sides], axis=0)
+        return np.max([own[:, side] * np.maximum((gaps / 2 / tried[side]) ** 2, 1) for side in sides], axis=0)
 
     def position(self, x: Array) -> tuple[Indices, Array]:
         """Return each point's gap, and a factor that is 0 on a level, 1 far between two, and grows past the last."""
@@ -73,24 +74,26 @@ class Gaps:
 
     inputs: list[_Input]
     variances: list[Array]  # for each input, (coverages, gaps)
+    limits: Array  # (coverages, 1): a half-width this large holds about every value of the output
 
     @classmethod
-    def of(cls, design: Design, level_errors: Array, usual_errors: Array, coverages: Array) -> Self:
+    def of(cls, design: Design, y: Array, level_errors: Array, usual_errors: Array, coverages: Array) -> Self:
         """`usual_errors` are those of single runs left out. The band has room for them already."""
         pairs = zip(design.pattern.gridded, level_errors, strict=True)
         inputs = [_Input.of(place, design.inputs[place], design.x, errors) for place, errors in pairs]
         usual = np.quantile(usual_errors, coverages, method="lower")[:, None]
-        return cls(inputs, [np.maximum(own.sizes(coverages) ** 2 - usual**2, 0) for own in inputs])
+        variances = [np.maximum(own.sizes(coverages) ** 2 - usual**2, 0) for own in inputs]
+        return cls(inputs, variances, np.maximum(_FARTHEST * np.ptp(y) * coverages[:, None], 2 * usual))
 
-    def variance(self, x: Array) -> Array:
-        """Return (coverages, points)."""
-        total = np.zeros((len(self.variances[0]), len(x)))
+    def widened(self, x: Array, reaches: Array) -> tuple[Mask, Array]:
+        """Mark the points off the levels, and widen distances from the mean there: (coverages, points).
+
+        A fit on a few levels can run wild between them, and so can its deviation. Hence the limit.
+        """
+        variance, off = np.zeros((len(self.limits), len(x))), np.zeros(len(x))
         for own, variances in zip(self.inputs, self.variances, strict=True):
             gap, factor = own.position(x)
-            total += variances[:, gap] * factor**2
-        return total
-
-
-def widened(values: Array, middle: Array, variance: Array, signs: Array | float) -> Array:
-    """Move `values` away from `middle`, down or up by `signs`, adding `variance` to their squared distance."""
-    return np.where(variance > 0, middle + signs * np.hypot(values - middle, np.sqrt(variance)), values)
+            variance += variances[:, gap] * factor**2
+            off = np.maximum(off, factor)
+        limits = self.limits * np.maximum(off, 1 / np.maximum(off, 1e-100))
+        return off > 0, np.minimum(np.hypot(reaches, np.sqrt(variance)), limits)

@@ -18,7 +18,7 @@ FLAWS = {
     "adaptive": "Some runs were chosen adaptively, and the calibration runs were not set aside before that choice.",
     "grid": "The runs lie on a grid, which is no random sample.",
     "sweep": "The runs vary one input at a time, so they say nothing of inputs that vary together.",
-    "history": "The runs crowd around one point, as an optimiser's history does, and are no random sample.",
+    "history": "The runs crowd together or follow one another, like an optimiser's: they are no random sample.",
     "law": "The runs are plainly not a random sample of the distribution that was stated.",
     "weights": "Weights for service conditions are not proven for groups whose inputs differ.",
 }
@@ -166,6 +166,8 @@ def _remarks(predictor: Predictor) -> Iterator[str]:
             f"Between the levels of {_names(design, design.pattern.gridded)}, the band is widened by the errors made "
             "with whole levels left out. Nothing is proven there."
         )
+        if pairs := [place for place in design.pattern.gridded if design.inputs[place].level_count == 2]:
+            yield f"Two levels of {_names(design, pairs)} cannot show a curve between them, which the band may miss."
     if known := len(design.rows_of(Outcome.KNOWN)):
         yield f"{known:,} run(s) were left out, since the model was fitted at their inputs."
 

@@ -234,7 +234,7 @@ def _representatives(groups: Indices, folds: Indices, seed: int) -> Indices:
 
 
 def _frequencies(design: Design, folds: Indices) -> Array | None:
-    """Weigh each run as if the rows were drawn independently, with 1 for a usual group; None if all are alike.
+    """Weigh each run as if the rows were drawn independently, with 1 for a usual group; None if they are about alike.
 
     An input that repeats by chance is likely to come again, whichever side of a split it fell on. So such training runs
     are scored too, by the model that will predict there, and they and their like weigh their share of all the runs.
@@ -242,10 +242,12 @@ def _frequencies(design: Design, folds: Indices) -> Array | None:
     groups, calibrates = design.groups, folds != TRAINS_ONLY
     drawn = design.set_aside if (design.runs.roles == Role.GIVEN).any() else ~design.adaptive
     sizes = np.bincount(groups, design.runs.counts)
-    usual = np.median(sizes[np.unique(groups[drawn])])
+    pool = sizes[np.unique(groups[drawn])]
+    usual = np.median(pool)
+    # A few pairs, as real tables have, are no likelier to be missed than other runs, and leave the band as it is.
+    if np.abs(pool - usual).sum() < 0.1 * pool.sum() and (pool - usual)[pool > 2 * usual].sum() < 0.02 * pool.sum():
+        return None
     weights = design.runs.counts / usual
     frequent = drawn & (sizes[groups] > usual) & (design.pattern.grouping == "inputs")
-    if (sizes[groups[calibrates | frequent]] == sizes[groups[calibrates][0]]).all():
-        return None
     share = len(np.unique(groups[calibrates])) / len(np.unique(groups[drawn]))
     return np.where(frequent, share * weights, np.where(calibrates, weights, 0.0))

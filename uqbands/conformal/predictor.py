@@ -15,7 +15,7 @@ from uqbands.protocols import Intervals
 
 from .band import Band
 from .bounds import edge
-from .gaps import Gaps, widened
+from .gaps import Gaps
 from .promise import LOWER, SIDES, UPPER, Promise
 from .ranks import first_reaching
 
@@ -73,8 +73,9 @@ class Predictor:
     def _gaps_of(self, output: int, coverages: Array) -> Gaps | None:
         if (errors := self.band.outputs[output].level_errors) is None:
             return None
-        usual = np.abs(self.design.y[self.band.plan.calibrating, output] - self.band.held_out[output][0])
-        return Gaps.of(self.design, errors, usual, coverages)
+        y = self.design.y[:, output]
+        usual = np.abs(y[self.band.plan.calibrating] - self.band.held_out[output][0])
+        return Gaps.of(self.design, y, errors, usual, coverages)
 
     def points(self, data: Any) -> Table:
         """Return the user's points, checked and with the design's columns."""
@@ -110,8 +111,11 @@ class Predictor:
 
     def _around(self, mean: Array, x: Array, output: int, side: int, bound: Array) -> Array:
         """Widen a bound that would leave the mean outside, and any between a grid's levels."""
-        bound, gaps = np.minimum(bound, mean) if side == LOWER else np.maximum(bound, mean), self.gaps[output]
-        return bound if gaps is None else widened(bound, mean, gaps.variance(x)[0], -1 if side == LOWER else 1)
+        bound = np.minimum(bound, mean) if side == LOWER else np.maximum(bound, mean)
+        if (gaps := self.gaps[output]) is None:
+            return bound
+        between, (reach,) = gaps.widened(x, np.abs(bound - mean))
+        return np.where(between & np.isfinite(bound), mean - reach if side == LOWER else mean + reach, bound)
 
     def gradient(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, outputs), for one side's bound or else for the mean."""
@@ -174,9 +178,10 @@ class Predictor:
         """Move (levels, points) apart between a grid's levels, as the band of each central coverage is."""
         if (gaps := self._gaps_of(output, np.abs(2 * levels - 1))) is None:
             return quantiles
-        mean, signs, variance = self.mean(x, [output])[:, 0], np.sign(levels - 0.5)[:, None], gaps.variance(x)
+        mean, signs = self.mean(x, [output])[:, 0], np.sign(levels - 0.5)[:, None]
         distances = np.maximum(signs * (quantiles - mean), 0)
-        moved = quantiles + signs * (np.sqrt(distances**2 + variance) - distances) * (variance > 0)
+        between, reaches = gaps.widened(x, distances)
+        moved = quantiles + signs * (reaches - distances) * between
         moved[np.argsort(levels)] = np.sort(moved, axis=0)
         return moved
 

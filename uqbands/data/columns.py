@@ -54,6 +54,10 @@ class Column:
         return cls(name, "whole" if (values == np.round(values)).all() else "real", levels if is_discrete else None)
 
     @property
+    def level_count(self) -> int:
+        return 0 if self.levels is None else len(self.levels)
+
+    @property
     def is_count(self) -> bool:
         """Whether its levels are consecutive whole numbers, as are those of a flag or a count."""
         return self.kind == "whole" and self.levels is not None and bool((np.diff(self.levels) == 1).all())

@@ -163,7 +163,9 @@ class _Refits:
         if design.pattern.flaw != "grid" or design.pattern.grouping != "inputs":
             return []
         first = dict(reversed(left_out_levels(design)))
-        inner = [first[number] for number in sorted(first) if _level_count(design, number) > 2]
+        inner = [
+            first[number] for number in sorted(first) if design.inputs[design.pattern.gridded[number]].level_count > 2
+        ]
         try:
             return [self._without(held, design.pattern.gridded) for held in inner[: _OUTER_FOLDS[0]]]
         except ValueError:
@@ -179,8 +181,3 @@ class _Refits:
             except ValueError as error:
                 failure = error
         raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
-
-
-def _level_count(design: Design, number: int) -> int:
-    levels = design.inputs[design.pattern.gridded[number]].levels
-    return 0 if levels is None else len(levels)

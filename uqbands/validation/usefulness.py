@@ -45,7 +45,7 @@ def _between_levels(predictor: Predictor, output: int) -> float:
     gaps = predictor.gaps[output]
     if gaps is None or predictor.design.pattern.flaw != "grid":
         return 0.0
-    return float(np.sqrt(sum(variances.mean() for variances in gaps.variances)))
+    return float(min(np.sqrt(sum(variances.mean() for variances in gaps.variances)), gaps.limits[0, 0]))
 
 
 def leading_lines(warnings: Sequence[str | None]) -> list[str]:

@@ -141,7 +141,8 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     if promise.simultaneous and len(names) > 1:
         subjects.append(("The band, on all outputs at once,", held_out.all_inside))
     objection, notes = _objection(held_out, guarantee), list(_notes(predictor, guarantee, held_out))
-    units = "runs" if held_out.hits(held_out.all_inside)[1] == len(held_out.runs) else "groups of runs"
+    are_alone = held_out.by_levels or held_out.hits(held_out.all_inside)[1] == len(held_out.runs)
+    units = "runs" if are_alone else "groups of runs"
     units = units if held_out.known_only else f"unseen {units}"
 
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None) -> Verdict:

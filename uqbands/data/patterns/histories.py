@@ -1,4 +1,8 @@
-"""An optimiser's history: runs that crowd around one point, on ever smaller scales."""
+"""An optimiser's history: runs that crowd around one point on ever smaller scales, or that follow one another.
+
+The thresholds part SciPy's optimisers from random designs with heavy tails, correlations or sorted rows, of which
+`benchmarks/audit.py` counts those misjudged.
+"""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,20 +14,24 @@ from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from .copies import evened
 
 _BEYOND_CHANCE = 1e-4
-_MOST_POINTS = 400
+_FEWEST_POINTS, _MOST_POINTS = 12, 400
+_MOST_LEVELS = 8
 
 
 def is_history(x: Array, groups: Indices) -> bool:
     """`groups` join near-copies, whose own crowding is no sign of an optimiser."""
-    usual_size = float(np.median(np.bincount(groups)))
-    samples = [(x, usual_size)] if groups.max() + 1 == len(x) else [(x, usual_size), (x[first_rows(groups)], 1.0)]
-    for points, size in samples:
-        few = points[evenly_spaced(len(points), _MOST_POINTS)]
-        few = few[:, [len(np.unique(column)) >= 8 for column in few.T]]
-        few = few[np.sort(np.unique(few, axis=0, return_index=True)[1])] if few.size else few[:0]
-        if len(few) >= 12 and (_crowds(few, size) or _is_in_search_order(few)):
-            return True
-    return False
+    runs, copies = _tested(x[first_rows(groups)]), float(np.median(np.bincount(groups)))
+    if len(runs) >= _FEWEST_POINTS and (_crowds(runs, 1.0) or _is_in_search_order(runs)):
+        return True
+    # The end of a search may have been taken for one group of copies.
+    return groups.max() + 1 < len(x) and len(rows := _tested(x)) >= _FEWEST_POINTS and _crowds(rows, copies)
+
+
+def _tested(x: Array) -> Array:
+    """Return some distinct points in their order, without the inputs that take only a few values."""
+    few = x[evenly_spaced(len(x), _MOST_POINTS)]
+    few = few[:, [len(np.unique(column)) > _MOST_LEVELS for column in few.T]]
+    return few[np.sort(np.unique(few, axis=0, return_index=True)[1])] if few.size else few[:0]
 
 
 def _crowds(x: Array, copies: float) -> bool:

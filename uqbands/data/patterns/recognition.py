@@ -73,7 +73,8 @@ def recognise(
 
     if labels is not None:
         grouping, units = "labels", labels[rows[first_rows(points)]]
-        flaw = None if flaw == "sweep" and base is None else flaw  # a walk within each group is no flaw
+        if flaw in ("sweep", "history") and base is None:  # a search within each group is no flaw
+            flaw = _flaw_of_runs(distinct, levels, first_rows(units), list(range(len(names))))
     elif same_run and (runs := group_equal_rows(distinct[:, list(same_run)])).max() < len(runs) - 1:
         grouping, units = "steps", runs
     run_inputs = _run_inputs(levels, in_order_seen(units)) if grouping in ("steps", "labels") else ()

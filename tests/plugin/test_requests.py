@@ -1,0 +1,87 @@
+"""What the user asked for, or the true reason why not."""
+
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import openturns as ot
+import pandas as pd
+import pytest
+
+import uqbands
+from tests.helpers import QUICK, around_zero, bounds, fit, smooth
+from uqbands.conformal import calibrate
+from uqbands.sklearn import BandRegressor
+from uqbands.validation import held_out
+
+UNIT, HIGH, LOW = ot.Uniform(0.0, 1.0), ot.Beta(3.0, 1.0, 0.0, 1.0), ot.Beta(1.0, 3.0, 0.0, 1.0)
+
+
+def test_recalibrating_keeps_the_law_that_is_not_given():
+    x = np.random.default_rng(0).uniform(size=100)
+    plain, weighted = around_zero(x, x), around_zero(x, x, design_distribution=UNIT, service_distribution=HIGH)
+    expected = plain.recalibrate(design_distribution=UNIT, service_distribution=LOW)
+    np.testing.assert_array_equal(bounds(weighted.recalibrate(service_distribution=LOW), x), bounds(expected, x))
+    np.testing.assert_array_equal(bounds(weighted.recalibrate(service_distribution=None), x), bounds(plain, x))
+    with pytest.raises(ValueError, match="need both"):
+        plain.recalibrate(service_distribution=LOW)
+
+
+def test_a_validation_keeps_the_users_folds(monkeypatch):
+    folds = []
+    monkeypatch.setattr(
+        held_out, "calibrate", lambda *given: folds.append(given[1].fold_count) or calibrate.calibrate(*given)
+    )
+    uqbands.BandValidation(around_zero(np.arange(80), calibration=uqbands.CVPlus(3)))
+    assert folds == [3] * 5
+
+
+def test_indexes_in_another_order_are_not_paired_by_position():
+    x, y = smooth(20)
+    x, y = pd.DataFrame(x), pd.Series(y)
+    result = fit(x.iloc[::-1], y.iloc[::-1], **QUICK)
+    for attempt in (
+        lambda: fit(x, y.iloc[::-1]),
+        lambda: fit(x, y, groups=y.iloc[::-1]),
+        lambda: BandRegressor().fit(x, y.iloc[::-1]),
+        lambda: uqbands.BandValidation(result, x, y.iloc[::-1]),
+    ):
+        with pytest.raises(ValueError, match="same rows in different orders"):
+            attempt()
+
+
+def test_the_predictive_distribution_of_a_tiny_output():
+    errors, usual = np.random.default_rng(0).normal(size=19), ot.ResourceMap.GetAsScalar("Distribution-SupportEpsilon")
+    law = around_zero(1e-15 * errors).getPredictiveDistribution(0.5)
+    np.testing.assert_allclose(np.ravel(law.getSupport()), 1e-15 * np.sort(errors))
+    assert law.computeCDF(0.0) == pytest.approx(np.mean(errors <= 0))
+    assert law.computeQuantile(0.5)[0] == pytest.approx(1e-15 * np.median(errors), abs=1e-20)
+    assert ot.ResourceMap.GetAsScalar("Distribution-SupportEpsilon") == usual
+
+
+def test_a_band_that_cannot_fit_in_memory_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 16e9}))
+    with pytest.raises(ValueError, match=r"55,000 models need at least \d+ GB, and the machine has 16 GB"):
+        uqbands.BandAlgorithm(smooth(1200)[0], np.zeros((1200, 5000)))
+
+
+def test_a_long_job_says_how_long_before_it_starts(monkeypatch):
+    clock = iter([0.0, 1.0])  # a fit of 300 runs seems to take a second
+    monkeypatch.setattr(calibrate, "time", type("Clock", (), {"perf_counter": lambda: next(clock)}))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 1e12}))
+    algorithm = uqbands.BandAlgorithm(*smooth(6000), calibration=uqbands.CVPlus(500), **QUICK)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"501 models.*about 3 hours"):
+        algorithm.run()
+
+
+def test_the_first_proposals_leave_pythons_generator_alone():
+    program = """
+import random, numpy as np, uqbands
+x = np.random.default_rng(0).uniform(size=(30, 2))
+study = uqbands.Enrichment(x, x.sum(axis=1), method=uqbands.ConstantWidth())
+state = random.getstate()
+study.proposeRuns(2)
+print(random.getstate() == state)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "True"

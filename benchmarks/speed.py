@@ -10,7 +10,6 @@ import joblib
 import numpy as np
 import openturns as ot
 import pandas as pd
-from joblib.externals.loky import get_reusable_executor
 
 import uqbands
 from uqbands.means.gp.process import PLAIN
@@ -153,7 +152,6 @@ def in_parallel(runs, least_seconds, data):
     alone, expected = wall(job)
     found = {"`n_jobs=2`, the workers' start included": wall(partial(job, n_jobs=2))}
     found["`n_jobs=2`, again"] = wall(partial(job, n_jobs=2))
-    get_reusable_executor().shutdown()
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
         found["Dask, 2 local workers"] = wall(job)

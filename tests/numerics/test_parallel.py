@@ -1,4 +1,6 @@
 import os
+import threading
+from concurrent.futures import BrokenExecutor
 
 import joblib
 import numpy as np
@@ -29,6 +31,31 @@ def test_each_worker_has_one_blas_thread():
 
     with workers(2, False):
         assert map_tasks(threads, range(2), "") == [{1}, {1}]
+
+
+def test_the_caller_works_beside_its_workers_and_results_keep_their_order():
+    with workers(3, False):
+        squares, processes = zip(*map_tasks(lambda item: (item**2, os.getpid()), range(200), ""), strict=True)
+    assert squares == tuple(item**2 for item in range(200))
+    assert processes[0] == os.getpid() != processes[1]
+    assert len(set(processes)) <= 3
+
+
+@pytest.mark.parametrize(
+    ("item", "fault", "error"),
+    [
+        (0, lambda: 1 / 0, ZeroDivisionError),
+        (1, lambda: 1 / 0, ZeroDivisionError),
+        (1, lambda: os._exit(1), BrokenExecutor),
+        (1, threading.Lock, TypeError),
+    ],
+    ids=["here", "in a worker", "a worker dies", "an unpicklable result"],
+)
+def test_a_failure_is_raised_and_the_next_job_runs(item, fault, error):
+    with workers(2, False):
+        with pytest.raises(error):
+            map_tasks(lambda own: fault() if own == item else own, range(6), "")
+        assert map_tasks(abs, [-1, -2, -3], "") == [1, 2, 3]
 
 
 def test_dask_gives_the_same_band(cluster):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
@@ -79,16 +79,21 @@ def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterab
 def map_tasks(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
     """Return `function` of each item, in order."""
     settings = _settings.get()
-    if len(items) == 1 or settings == _SERIAL:
+    if len(items) <= 1 or settings == _SERIAL:
         return [function(item) for item in items]
     import joblib
 
-    if joblib.effective_n_jobs(settings.n_jobs) == 1:
-        return [_run_alone(function, item) for item in track(items, label)]
-    # joblib's "multiprocessing" backend can neither send a closure nor report progress. Loky is its successor.
-    backend = None if joblib.parallel.get_active_backend()[0].supports_return_generator else "loky"
-    pool = joblib.Parallel(settings.n_jobs, backend, return_as="generator", batch_size=1, max_nbytes=None)
-    return list(track(pool(joblib.delayed(_run_alone)(function, item) for item in items), label, len(items)))
+    task, count = partial(_run_alone, function), joblib.effective_n_jobs(settings.n_jobs)
+    if count == 1:
+        return [task(item) for item in track(items, label)]
+    on_this_machine = joblib.parallel.LokyBackend | joblib.parallel.MultiprocessingBackend
+    if isinstance(joblib.parallel.get_active_backend()[0], on_this_machine):
+        from .local_pool import shared_out
+
+        results = dict(track(shared_out(task, items, count - 1), label, len(items)))
+        return [results[place] for place in range(len(items))]
+    pool = joblib.Parallel(settings.n_jobs, return_as="generator", batch_size=1)
+    return list(track(pool(map(joblib.delayed(task), items)), label, len(items)))
 
 
 def _run_alone(function: Callable[[Item], Result], item: Item) -> Result:

@@ -81,29 +81,48 @@ class Mean(ABC):
 
 
 class Intervals(NamedTuple):
-    """Nested intervals at some points: `[low − t·below, high + t·above]`.
+    """Nested intervals at some points: `[low − t·below, high + t·above]`, cut to `[floor − t·leak, ceiling + t·leak]`.
 
-    `below` and `above` are positive. `t` broadcasts against the points, which lie along the last axis.
+    `below`, `above` and `leak` are positive. A small leak keeps the band near the floor and the ceiling, yet lets a
+    run beyond them have its score. `t` broadcasts against the points, which lie along the last axis.
     """
 
     low: Array
     high: Array
     below: Array
     above: Array
+    floor: Any = -np.inf
+    ceiling: Any = np.inf
+    leak: Any = 1.0
+
+    @classmethod
+    def unlimited(cls, centre: Array, slope: Array) -> Self:
+        """Return `centre ± t·slope`, with every field an array."""
+        endless = np.full(centre.shape, np.inf)
+        return cls(centre, centre, slope, slope, -endless, endless, slope)
+
+    def table(self) -> Array:
+        """Return the fields as the rows of one array."""
+        return np.array(np.broadcast_arrays(*self))
 
     def lower(self, t: Array | float) -> Array:
-        return self.low - t * self.below
+        return np.maximum(self.low - t * self.below, self.floor - t * self.leak)
 
     def upper(self, t: Array | float) -> Array:
-        return self.high + t * self.above
+        return np.minimum(self.high + t * self.above, self.ceiling + t * self.leak)
 
     def scores(self, y: Array) -> Array:
         """Return the smallest `t` at which the lower bound holds each `y`, and that for the upper bound: (2, n)."""
-        return np.array([(self.low - y) / self.below, (y - self.high) / self.above])
+        own = np.array([(self.low - y) / self.below, (y - self.high) / self.above])
+        beyond = np.array([self.floor - y, y - self.ceiling]) / self.leak
+        return np.maximum(own, beyond)
 
 
 class Model(Protocol):
-    """A fitted method. Calibration sees nothing but its `intervals`."""
+    """A fitted method. Calibration sees nothing but its `intervals`.
+
+    It may also have `mean_gradient(point)`. Without that, or if it gives None, derivatives are differences.
+    """
 
     def predict(self, x: Array) -> Array: ...
 
@@ -118,6 +137,9 @@ class Stack(Protocol):
     def intervals(self, x: Array) -> Intervals:
         """Each field is (models, points)."""
 
+    def gradients(self, point: Array, model: int) -> Intervals | None:
+        """Return the gradient of each of one model's fields at a point, or None if there is no formula."""
+
 
 @dataclass(frozen=True, eq=False)
 class OneByOne:
@@ -126,7 +148,10 @@ class OneByOne:
     models: Sequence[Model]
 
     def intervals(self, x: Array) -> Intervals:
-        return Intervals(*np.array([model.intervals(x) for model in self.models]).swapaxes(0, 1))
+        return Intervals(*np.array([model.intervals(x).table() for model in self.models]).swapaxes(0, 1))
+
+    def gradients(self, point: Array, model: int) -> None:
+        return None
 
 
 class Method(ABC):
@@ -150,6 +175,10 @@ class Method(ABC):
 
     def stack(self, models: Sequence[Any]) -> Stack:
         return OneByOne(models)
+
+    def once(self, model: Model, x: Array) -> Intervals:
+        """Return a model's intervals through a stack that is then dropped, so that the model keeps no large factor."""
+        return Intervals._make(field[0] for field in self.stack([model]).intervals(x))
 
 
 @dataclass(frozen=True, eq=False)

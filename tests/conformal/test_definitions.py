@@ -61,7 +61,7 @@ def test_a_held_out_run_leaves_its_own_folds_model_untouched(method):
     choices = {"method": method, "mean": mean, "calibration": uqbands.CVPlus(2)}
     before, after = fit(x, y, **choices).predictor.band, fit(x, y + 50 * (np.arange(54) == 7), **choices).predictor.band
     own = before.plan.folds[7]
-    first, second = ([family.intervals(new) for family in band.outputs[0].models] for band in (before, after))
+    first, second = ([family.intervals(new).table() for family in band.outputs[0].models] for band in (before, after))
     np.testing.assert_array_equal(first[own], second[own])
     assert not np.allclose(first[1 - own], second[1 - own])
 

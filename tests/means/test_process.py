@@ -7,12 +7,11 @@ from scipy.optimize import approx_fprime
 
 import uqbands
 from tests.helpers import fit, noisy, runs_of, smooth
-from uqbands.means.gp import posterior
-from uqbands.means.gp.covariance import Covariance, Structure
-from uqbands.means.gp.likelihood import negative_log_likelihood, priors
+from uqbands.means.gp import conditioning
+from uqbands.means.gp.likelihood import Likelihood
 from uqbands.means.gp.observations import Observations
 from uqbands.means.gp.process import PLAIN
-from uqbands.numerics.warps import Bend, Warp
+from uqbands.means.gp.structure import Structure
 from uqbands.protocols import Runs
 
 SCALES = [0.4, 0.9]
@@ -24,8 +23,8 @@ MODELS = {
 }
 STRUCTURES = [
     Structure("matern52"),
-    Structure("matern12", ridges=1, linear=True, warps_output=True),
-    Structure("matern32", additive=True, bends_inputs=True, active=(0, 2)),
+    Structure("matern12", oblique=True, linear=True, warps_output=True),
+    Structure("matern32", additive=True, oblique=True, bends_inputs=True, active=(0, 2)),
     Structure("gaussian", product=True, linear=True, bends_inputs=True, warps_output=True, active=(0, 1, 2)),
 ]
 
@@ -55,20 +54,34 @@ def test_likelihood_gradient_matches_differences(structure):
     x, groups = generator.uniform(size=(15, 3)), np.r_[0:15, 0:5]
     data = Observations.of(Runs(x[groups], np.exp(x[groups].sum(axis=1)) + generator.normal(size=20), groups))
     data = replace(data, precisions=generator.uniform(0.5, 2, 20))
-    values = {name: 0.4 * generator.normal(size=prior.size) for name, prior in priors(structure, 3).items()}
-    gradient = negative_log_likelihood(Covariance(structure, values), data)[1]
-    for name, block in values.items():
-
-        def loss(trial, name=name):
-            return negative_log_likelihood(Covariance(structure, values | {name: trial}), data)[0]
-
-        np.testing.assert_allclose(gradient[name], approx_fprime(block, loss, 1e-5), atol=2e-3, err_msg=name)
+    likelihood = Likelihood(structure, data)
+    theta = 0.4 * generator.normal(size=len(likelihood.layout.priors))
+    likelihood(theta)
+    np.testing.assert_allclose(likelihood.derivatives()[0], approx_fprime(theta, likelihood, 1e-6), atol=1e-4)
 
 
-def test_leave_one_out_leaves_whole_groups_out_as_refitting_does():
+def test_the_average_information_is_close_to_the_curvature_at_the_true_parameters():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(-1, 1, size=(400, 2))
+    covariance = np.array(ot.MaternModel([0.5, 1.0], [1.0], 2.5).discretize(x)) + 0.01 * np.eye(400)
+    likelihood = Likelihood(
+        Structure(), Observations.of(runs_of(x, np.linalg.cholesky(covariance) @ generator.normal(size=400)))
+    )
+
+    def derivatives(theta):
+        likelihood(theta)
+        return likelihood.derivatives()
+
+    truth = np.log([0.01, 2.0, 1.0])
+    curvature = approx_fprime(truth, lambda theta: derivatives(theta)[0], 1e-5)
+    np.testing.assert_allclose(derivatives(truth)[1].diagonal(), curvature.diagonal(), rtol=0.4)
+
+
+@pytest.mark.parametrize("replicates", [True, False], ids=["equal inputs", "other inputs"])
+def test_leave_one_out_leaves_whole_groups_out_as_refitting_does(replicates):
     x, y = noisy(30)
     groups = np.r_[0:24, 0:6]
-    runs, process = Runs(x[groups], y, groups), replace(PLAIN, lengthscales=SCALES, noise=0.1)
+    runs, process = Runs(x[groups] if replicates else x, y, groups), replace(PLAIN, lengthscales=SCALES, noise=0.1)
     fitted = process.fit(runs, 0)
     mean, deviation = process.held_out(fitted, runs, 0)
     for group in (0, 3, 20):
@@ -133,21 +146,13 @@ def test_other_covariance_models_are_refused(model):
         uqbands.BandAlgorithm(*smooth(30), mean=uqbands.GaussianProcess(kernel=model))
 
 
-def test_the_sparse_process_is_close_to_the_exact_one(monkeypatch):
-    runs, new = runs_of(*noisy(400)), noisy(50, seed=1)[0]
+@pytest.mark.parametrize("size", [1, 5])
+def test_the_sparse_process_is_close_to_the_exact_one(size, monkeypatch):
+    runs, new = Runs(*noisy(400), np.arange(400) // size), noisy(50, seed=1)[0]
     exact = PLAIN.fit(runs, 0)
-    monkeypatch.setattr(posterior, "EXACT_GROUPS", 200)
-    monkeypatch.setattr(posterior, "INDUCING_POINTS", 80)
+    monkeypatch.setattr(conditioning, "EXACT_SITES", 200)
+    monkeypatch.setattr(conditioning, "INDUCING_POINTS", 80)
     sparse = PLAIN.fit(runs, 0)
     assert sparse.describe()["inducing points"] <= 80
     np.testing.assert_allclose(sparse.with_deviation(new), exact.with_deviation(new), atol=0.01)
-    np.testing.assert_allclose(sparse.left_out, exact.left_out, atol=0.02)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_warps_are_increasing_bijections_of_the_whole_line(seed):
-    generator = np.random.default_rng(seed)
-    warp, y = Warp(generator.uniform(-0.99, 0.99), generator.uniform(-1, 2)), np.sinh(np.linspace(-12, 12, 401))
-    assert (np.diff(warp.forward(y)) > 0).all()
-    assert (np.diff(Bend(np.array([warp.curvature]))(y[:, None])[:, 0]) > 0).all()
-    np.testing.assert_allclose(warp.inverse(warp.forward(y)), y, rtol=1e-8, atol=1e-10)
+    np.testing.assert_allclose(sparse.training.left_out, exact.training.left_out, atol=0.02)

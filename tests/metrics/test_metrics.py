@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.metrics import mean_pinball_loss
 
 from uqbands import metrics
-from uqbands.metrics.dependence import influence
+from uqbands.ksos.influence import influence
 from uqbands.metrics.scores import ECE_LEVELS
 
 A, B = np.random.default_rng(0).normal(size=(2, 300))

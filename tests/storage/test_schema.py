@@ -32,7 +32,6 @@ def test_a_record_holds_every_field_of_its_class_and_explains_it(name):
             "text",
             "option",
             "facts",
-            "named-vectors",
             "list",
             "none",
             *kinds(),

@@ -1,20 +1,34 @@
-"""The classic bands round a mean."""
+"""The classic bands around a mean."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from uqbands.means.gp.average import Average
+from uqbands.means.gp.stack import ProcessStack
 from uqbands.numerics.arrays import Array
-from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Runs
+from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Runs, Stack
 
 
 @dataclass(frozen=True, eq=False)
-class ConstantModel:
+class AroundMean:
     mean: FittedMean
 
     def predict(self, x: Array) -> Array:
         return self.mean.predict(x)
 
+    def mean_gradient(self, point: Array) -> Array | None:
+        return self.mean.gradient(point) if isinstance(self.mean, Average) else None
+
+
+def stack_of_processes(models: Sequence[AroundMean]) -> ProcessStack | None:
+    """Return None if the means are the user's own."""
+    processes = [model.mean for model in models if isinstance(model.mean, Average)]
+    return ProcessStack(processes) if processes else None
+
+
+class ConstantModel(AroundMean):
     def intervals(self, x: Array) -> Intervals:
         mean, ones = self.mean.predict(x), np.ones(len(x))
         return Intervals(mean, mean, ones, ones)
@@ -23,14 +37,38 @@ class ConstantModel:
         return self.mean.describe() | {"width": "constant"}
 
 
-@dataclass(frozen=True, eq=False)
-class ScaledModel(ConstantModel):
+class ScaledModel(AroundMean):
     def intervals(self, x: Array) -> Intervals:
         mean, deviation = self.mean.with_deviation(x)
         return Intervals(mean, mean, deviation, deviation)
 
     def describe(self) -> Facts:
         return self.mean.describe() | {"width": "proportional to the mean's deviation"}
+
+
+@dataclass(frozen=True, eq=False)
+class _ConstantStack:
+    processes: ProcessStack
+
+    def intervals(self, x: Array) -> Intervals:
+        mean = self.processes.predict(x)
+        return Intervals.unlimited(mean, np.ones(mean.shape))
+
+    def gradients(self, point: Array, model: int) -> Intervals:
+        mean, zeros = self.processes.mean_gradient(point, model), np.zeros(len(point))
+        return Intervals(mean, mean, zeros, zeros)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScaledStack:
+    processes: ProcessStack
+
+    def intervals(self, x: Array) -> Intervals:
+        return Intervals.unlimited(*self.processes.with_deviation(x))
+
+    def gradients(self, point: Array, model: int) -> Intervals:
+        mean, deviation = self.processes.gradients(point, model)[1]
+        return Intervals(mean, mean, deviation, deviation)
 
 
 @dataclass(frozen=True)
@@ -42,6 +80,10 @@ class ConstantWidth(Method):
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ConstantModel:
         return ConstantModel(mean.fit(runs, seed))
+
+    def stack(self, models: Sequence[ConstantModel]) -> Stack:
+        processes = stack_of_processes(models)
+        return OneByOne(models) if processes is None else _ConstantStack(processes)
 
 
 @dataclass(frozen=True)
@@ -61,3 +103,7 @@ class GPScaled(Method):
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ScaledModel:
         return ScaledModel(mean.fit(runs, seed))
+
+    def stack(self, models: Sequence[ScaledModel]) -> Stack:
+        processes = stack_of_processes(models)
+        return OneByOne(models) if processes is None else _ScaledStack(processes)

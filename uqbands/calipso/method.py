@@ -62,7 +62,7 @@ class CaliPSoModel:
 
     def intervals(self, x: Array) -> Intervals:
         quantiles, offset, factor = self._quantiles(x)
-        low, high, slope, _ = _pair_intervals(quantiles, self.pair, self.floor)
+        low, high, slope = _pair_intervals(quantiles, self.pair, self.floor)[:3]
         return Intervals(offset + factor * low, offset + factor * high, factor * slope, factor * slope)
 
     def describe(self) -> Facts:

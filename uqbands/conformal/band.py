@@ -67,9 +67,13 @@ class Band:
     def held_out(self) -> list[tuple[Array, Intervals]]:
         """Each output's mean and intervals at the calibration runs, by the model that never saw each."""
         x, folds = self.design.x[self.plan.calibrating], self.plan.folds[self.plan.calibrating]
-        values = np.empty((len(self.outputs), 5, len(x)))
+        values = np.empty((len(self.outputs), 1 + len(Intervals._fields), len(x)))
         with one_blas_thread():
             for own, output in zip(values, self.outputs, strict=True):
                 for fold, model in enumerate(self.plan.fold_models(output.models)):
-                    own[:, folds == fold] = model.predict(x[folds == fold]), *model.intervals(x[folds == fold])
+                    held = folds == fold
+                    own[0, held], own[1:, held] = (
+                        model.predict(x[held]),
+                        self.recipe.method.once(model, x[held]).table(),
+                    )
         return [(own[0], Intervals._make(own[1:])) for own in values]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,12 +19,34 @@ def edge(intervals: Intervals, side: int, t: Array | float) -> Array:
     return intervals.lower(t) if side == LOWER else intervals.upper(t)
 
 
+class Active(NamedTuple):
+    """What sets a bound at one point: a fold, its intervals there, and the score that they are given."""
+
+    fold: int
+    intervals: Intervals
+    t: float
+
+
 class Bounds(Protocol):
     def edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
         """Return the outermost of the rankings' bounds, for each side."""
 
-    def active(self, x: Array, side: int) -> tuple[int, float]:
-        """Return the fold whose model sets the bound at the one point of `x`, and the score that it is given."""
+    def active(self, x: Array, side: int) -> Active:
+        """`x` holds one point."""
+
+
+def _active(intervals: Intervals, fold: int, t: float) -> Active:
+    return Active(fold, Intervals._make(field[fold, 0] for field in intervals), t)
+
+
+def edge_gradient(active: Active, side: int, gradients: Intervals) -> Array:
+    """Return the gradient of the active edge, from those of its intervals' fields."""
+    values, t = active.intervals, active.t
+    if side == LOWER:
+        is_cut = values.lower(t) != values.low - t * values.below
+        return gradients.floor if is_cut else gradients.low - t * gradients.below
+    is_cut = values.upper(t) != values.high + t * values.above
+    return gradients.ceiling if is_cut else gradients.high + t * gradients.above
 
 
 class SplitBounds:
@@ -44,13 +66,8 @@ class SplitBounds:
         intervals, t = self._stack.intervals(x), self._threshold(x)
         return [edge(intervals, side, t)[0] for side in sides]
 
-    def active(self, x: Array, side: int) -> tuple[int, float]:
-        return 0, float(np.ravel(self._threshold(x))[0])
-
-
-def _outward(intervals: Intervals, side: int) -> tuple[Array, Array]:
-    """Return a side's base and slope, mirrored so that the bound is a high order statistic on either."""
-    return (-intervals.low, intervals.below) if side == LOWER else (intervals.high, intervals.above)
+    def active(self, x: Array, side: int) -> Active:
+        return _active(self._stack.intervals(x), 0, float(np.ravel(self._threshold(x))[0]))
 
 
 class CVPlusBounds:
@@ -58,15 +75,17 @@ class CVPlusBounds:
         self._stack = stack
         self._selections = [Selection.of(folds, scores, ranking.weights, ranking.mass) for ranking in rankings]
 
-    def edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
-        intervals, edges = self._stack.intervals(x), []
-        for side in sides:
-            base, slope = _outward(intervals, side)
-            outermost = reduce(np.maximum, [select(base, slope) for select in self._selections])
-            edges.append(-outermost if side == LOWER else outermost)
-        return edges
+    def _outermost(self, intervals: Intervals, side: int) -> Array:
+        found = self._selections[0](intervals, side)
+        for other in (select(intervals, side) for select in self._selections[1:]):
+            found = np.where((other[0] < found[0]) == (side == LOWER), other, found)
+        return found
 
-    def active(self, x: Array, side: int) -> tuple[int, float]:
-        base, slope = _outward(self._stack.intervals(x), side)
-        choices = [selection.active(base, slope) for selection in self._selections]
-        return max(choices, key=lambda choice: base[choice[0], 0] + choice[1] * slope[choice[0], 0])
+    def edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
+        intervals = self._stack.intervals(x)
+        return [self._outermost(intervals, side)[0] for side in sides]
+
+    def active(self, x: Array, side: int) -> Active:
+        intervals = self._stack.intervals(x)
+        _, fold, t = self._outermost(intervals, side)[:, 0].tolist()
+        return _active(intervals, int(fold), t)

@@ -54,7 +54,7 @@ class _Fold:
         rows = self.plan.scored[self.plan.scoring_folds == self.fold]
         if not len(rows):
             return model, np.empty((2, 0))
-        return model, model.intervals(self.fits.x[rows]).scores(self.fits.y[rows, self.output])
+        return model, self.fits.recipe.method.once(model, self.fits.x[rows]).scores(self.fits.y[rows, self.output])
 
 
 @dataclass(frozen=True, eq=False)

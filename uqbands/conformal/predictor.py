@@ -14,7 +14,7 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals
 
 from .band import Band
-from .bounds import edge
+from .bounds import Active, edge, edge_gradient
 from .gaps import Gaps
 from .promise import LOWER, SIDES, UPPER, Promise
 from .ranks import first_reaching
@@ -89,7 +89,7 @@ class Predictor:
     def intervals(self, x: Array, output: int) -> Intervals:
         """Return the nested intervals of the model that gives the mean. No calibration score is in them."""
         model = self.band.outputs[output].final
-        return Intervals._make(_blockwise(lambda block: np.array(model.intervals(block)), x))
+        return Intervals._make(_blockwise(lambda block: model.intervals(block).table(), x))
 
     def bound(self, x: Array, side: int) -> Array:
         """Return one side: (points, outputs)."""
@@ -119,32 +119,52 @@ class Predictor:
 
     def gradient(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, outputs), for one side's bound or else for the mean."""
-        return self._derive(derivatives.gradient, point, side)
+        return np.array([self._gradient(point, output, side) for output in range(len(self._bounds))]).T
 
     def hessian(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, inputs, outputs)."""
-        return self._derive(derivatives.hessian, point, side)
+        each = [self._differences(derivatives.hessian, point, output, side) for output in range(len(self._bounds))]
+        return np.stack(each, axis=-1)
 
-    def _derive(self, formula: Callable[[Curve, Array, Array], Array], point: Array, side: int | None) -> Array:
-        method = self.band.recipe.method
+    def _active(self, point: Array, output: int, side: int | None) -> Active | None:
+        """Return None where the function is the mean, as a bound is where it would leave the mean outside."""
+        if side is None:
+            return None
+        active, mean = (
+            self._bounds[output].active(point[None], side),
+            self.band.outputs[output].final.predict(point[None]),
+        )
+        return None if (edge(active.intervals, side, active.t) > mean[0]) == (side == LOWER) else active
+
+    def _gradient(self, point: Array, output: int, side: int | None) -> Array:
+        """Use the method's own formulas where it has them."""
+        final, gradient = self.band.outputs[output].final, None
+        if hasattr(final, "mean_gradient") and (side is None or self.gaps[output] is None):
+            if side is None or (active := self._active(point, output, side)) is None:
+                gradient = final.mean_gradient(point)
+            elif (gradients := self.band.stacks[output].gradients(point, active.fold)) is not None:
+                gradient = edge_gradient(active, side, gradients)
+        return self._differences(derivatives.gradient, point, output, side) if gradient is None else gradient
+
+    def _differences(
+        self, formula: Callable[[Curve, Array, Array], Array], point: Array, output: int, side: int | None
+    ) -> Array:
+        """Apply a formula to the smooth function that a bound follows at a point, between switches of fold or score."""
+        method, own = self.band.recipe.method, self.band.outputs[output]
         if not method.differentiable:
             raise ValueError(f"{type(method).__name__}'s trees are piecewise constant, and have no useful derivatives")
-        with one_blas_thread():
-            pieces = [self._piece(point[None, :], output, side) for output in range(len(self._bounds))]
-            return np.stack([formula(piece, point, self._ranges) for piece in pieces], axis=-1)
+        active = self._active(point, output, side)
 
-    def _piece(self, x: Array, output: int, side: int | None) -> Curve:
-        """Return the smooth function that a bound follows at one point, between its switches of fold or score."""
-        final = self.band.outputs[output].final
-        if side is None:
-            return final.predict
-        fold, t = self._bounds[output].active(x, side)
-        model = self.band.outputs[output].models[fold]
-        crosses = ((edge(model.intervals(x), side, t) - final.predict(x))[0] > 0) == (side == LOWER)
-        curve: Curve = final.predict if crosses else lambda points: edge(model.intervals(points), side, t)
-        if self.gaps[output] is None:
-            return curve
-        return lambda points: self._around(final.predict(points), points, output, side, curve(points))
+        def piece(x: Array) -> Array:
+            if side is None:
+                return own.final.predict(x)
+            values = (
+                own.final.predict(x) if active is None else edge(own.models[active.fold].intervals(x), side, active.t)
+            )
+            return values if self.gaps[output] is None else self._around(own.final.predict(x), x, output, side, values)
+
+        with one_blas_thread():
+            return formula(piece, point, self._ranges)
 
     def _atoms(self, x: Array, output: int) -> Array:
         """Return (points, scored runs): the values that put each run's own error at each point."""

@@ -1,57 +1,73 @@
-"""CV+'s order statistic: at each point, the candidate `base[fold] + score·slope[fold]` of a given weighted rank."""
+"""CV+'s order statistic: at each point, the weighted rank among the folds' edges at their own runs' scores."""
 
 from dataclasses import dataclass
-from math import ceil
 from typing import Self
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array, Indices, cached_rows
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled
+from uqbands.protocols import Intervals
 
-from .ranks import first_reaching
+from .promise import LOWER
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The runs that could set the bound: each fold's highest scores, up to the weight left above the mass."""
+    """`scores` and `weights` are (folds, runs), each fold's from its highest score down, and end with −∞."""
 
-    folds: Indices
     scores: Array
-    weights: Array | None  # None if all weigh 1
-    mass: float  # to reach among these alone
+    weights: Array
+    spare: float  # the weight that may lie beyond the bound
 
     @classmethod
     def of(cls, folds: Indices, scores: Array, weights: Array, mass: float) -> Self:
-        spare, chosen = weights.sum() - mass, []
-        for fold in range(folds.max() + 1):
+        shape = folds.max() + 1, np.bincount(folds).max() + 1
+        selection = cls(np.full(shape, -np.inf), np.full(shape, np.inf), weights.sum() - mass + 1e-9)
+        for fold in range(shape[0]):
             runs = np.flatnonzero(folds == fold)
             runs = runs[np.argsort(-scores[runs])]
-            chosen.append(runs[np.cumsum(weights[runs]) - weights[runs] <= spare + 1e-6])
-        runs, even = np.concatenate(chosen), bool((weights == 1).all())
-        mass = (ceil(mass) if even else mass) - weights.sum() + weights[runs].sum()
-        return cls(folds[runs], scores[runs], None if even else weights[runs], mass)
+            selection.scores[fold, : len(runs)], selection.weights[fold, : len(runs)] = scores[runs], weights[runs]
+        return selection
 
-    def __call__(self, base: Array, slope: Array) -> Array:
-        """From two arrays of shape (folds, points), return (points,)."""
-        values, step = np.empty(base.shape[1]), cached_rows(len(self.folds))
-        for start in range(0, len(values), step):
-            points = slice(start, start + step)
-            values[points] = self._select(self._candidates(base[:, points], slope[:, points]))
-        return values
+    def __call__(self, intervals: Intervals, side: int) -> Array:
+        """From intervals of shape (folds, points), return each point's bound, and the fold and score that set it."""
+        low, high, below, above, floor, ceiling, leak = intervals
+        outward = (-1.0, low, below, floor) if side == LOWER else (1.0, high, above, ceiling)
+        found = np.empty((3, low.shape[1]))
+        _merge(self.scores, self.weights, self.spare, *outward, leak, found)
+        return found
 
-    def active(self, base: Array, slope: Array) -> tuple[int, float]:
-        """Return the fold and the score that set the bound at the first point."""
-        candidates = self._candidates(base, slope)
-        run = np.argmax(candidates[0] == self._select(candidates.copy())[0])
-        return int(self.folds[run]), float(self.scores[run])
 
-    def _candidates(self, base: Array, slope: Array) -> Array:
-        return base.T.take(self.folds, axis=1) + self.scores * slope.T.take(self.folds, axis=1)
-
-    def _select(self, candidates: Array) -> Array:
-        if self.weights is None:
-            candidates.partition(round(self.mass) - 1, axis=1)
-            return candidates[:, round(self.mass) - 1]
-        order, rows = np.argsort(candidates, axis=1), np.arange(len(candidates))
-        places = first_reaching(np.cumsum(self.weights[order], axis=1), self.mass - 1e-9)
-        return candidates[rows, order[rows, places]]
+@compiled
+def _merge(
+    scores: Array,
+    weights: Array,
+    spare: float,
+    sign: float,
+    base: Array,
+    slope: Array,
+    limit: Array,
+    leak: Array,
+    found: Array,
+) -> None:
+    """An edge grows with its score, so take the outermost of the folds' next edges until the spare weight is spent."""
+    places, edges = np.empty(len(scores), np.intp), np.empty(len(scores))
+    for p in range(base.shape[1]):
+        beyond, first, last = 0.0, 0, len(scores)
+        for fold in range(len(scores)):
+            places[fold] = 0
+        while True:
+            for fold in range(first, last):
+                t = scores[fold, places[fold]]
+                own, cut = sign * base[fold, p] + t * slope[fold, p], sign * limit[fold, p] + t * leak[fold, p]
+                edges[fold] = cut if cut < own else own
+            best = 0
+            for fold in range(1, len(scores)):
+                best = fold if edges[fold] > edges[best] else best
+            beyond += weights[best, places[best]]
+            if beyond > spare:
+                break
+            places[best] += 1
+            first, last = best, best + 1
+        found[0, p], found[1, p], found[2, p] = sign * edges[best], best, scores[best, places[best]]

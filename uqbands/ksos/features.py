@@ -9,12 +9,10 @@ from scipy.linalg import solve_triangular
 
 from uqbands.numerics.arrays import Array, Indices, Mask, cached_rows, evenly_spaced, in_blocks
 from uqbands.numerics.kernels import matern52, pivoted_cholesky
-from uqbands.storable import storable
 
 EXACT_RUNS = 3000  # past it, landmarks come from a subsample and no n×n matrix is formed
 
 
-@storable("kernel-expansion")
 @dataclass(frozen=True, eq=False)
 class Expansion:
     """The functions `k(z, landmarks) @ coefficients` of points `z` already divided by the lengthscales."""
@@ -22,12 +20,8 @@ class Expansion:
     landmarks: Array
     coefficients: Array
 
-    @cached_property
-    def _anchors(self) -> Array:
-        return matern52.anchors(self.landmarks)
-
     def _columns(self, z: Array) -> Array:
-        return matern52.value(matern52.distances(z, self._anchors)) @ self.coefficients
+        return matern52(z, self.landmarks) @ self.coefficients
 
     def __call__(self, z: Array) -> Array:
         return in_blocks(lambda block: self._columns(block).T, z, cached_rows(len(self.landmarks))).T

@@ -11,13 +11,13 @@ from uqbands.baselines.scaled import ConstantModel
 from uqbands.data.options import check_choice, check_size
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import PLAIN, GaussianProcess
-from uqbands.metrics.dependence import influence
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.kernels import lengthscale_vector
 from uqbands.numerics.scaling import InputScaling, snapped
 from uqbands.protocols import Facts, Intervals, Mean, Method, Model, Runs
 
 from .features import Expansion, Features
+from .influence import influence
 from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, run_solver
 from .solvers.problem import Problem
 from .tuning import LENGTHSCALES, Search, Tuner, least_square, ridge_norm
@@ -82,10 +82,11 @@ class _Scaled:
     dimension: int  # constant inputs included
 
     @classmethod
-    def of(cls, runs: Runs, process: Average, seed: int) -> Self:
+    def of(cls, runs: Runs, process: Average, left_out: Array, seed: int) -> Self:
         member, scaling = process.members[0], InputScaling.standard(runs.x)
-        scaled = snapped((runs.y - process.centre) / process.scale)
-        errors = scaled - process.left_out[0, runs.groups]
+        centre, scale = member.warp.centre, member.warp.scale
+        scaled = snapped((runs.y - centre) / scale)
+        errors = scaled - (left_out - centre) / scale
         error = float(np.sqrt(np.mean(errors**2))) or 1.0
         z, y = snapped(scaling(runs.x)), (scaled - member.constant) / error
         return cls(
@@ -93,8 +94,8 @@ class _Scaled:
             z=z,
             y=y,
             errors=errors,
-            centre=process.centre + process.scale * member.constant,
-            unit=process.scale * error,
+            centre=centre + scale * member.constant,
+            unit=scale * error,
             mean_rates=scaling.scale / process.lengthscales(),
             noise=member.noise,
             order=runs.shuffled_groups(seed),
@@ -191,11 +192,12 @@ class KSoS(Method):
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Model:
         process = mean.fit(runs, seed)
-        if not isinstance(process, Average):
+        if not isinstance(process, Average) or process.is_constant:
             return ConstantModel(process)
-        data = _Scaled.of(runs, process, seed)
+        left_out = mean.held_out(process, runs, seed)
+        data = _Scaled.of(runs, process, left_out.mean, seed)
         problem = self._mean_problem(data, slice(None), MEAN_RANK)
-        floor = _unseen_variance(process, mean.held_out(process, runs, seed).deviation, self.floor, data.unit)
+        floor = _unseen_variance(process, left_out.deviation, self.floor, data.unit)
         band_rates, b, search = self._tune(data, problem, floor, level)
         problem = data.constrained(replace(problem, b=b), band_rates)
         primal, dual, _ = run_solver(problem, self.solver, TOLERANCE)

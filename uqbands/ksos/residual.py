@@ -1,31 +1,32 @@
 """The default method: the mean's own deviation, corrected by a kSoS fitted to its out-of-sample residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from uqbands.baselines.scaled import AroundMean, stack_of_processes
 from uqbands.data.options import check_probability, check_size
+from uqbands.means.gp.stack import ProcessStack
 from uqbands.numerics.arrays import Array
-from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Runs, coordinates
-from uqbands.storable import storable
+from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Prediction, Runs, Stack, coordinates
 
+from .stack import Envelope, WidthStack
 from .widths import Widths, WidthSearch
 
 
-@storable("residual-ksos")
 @dataclass(frozen=True, eq=False)
-class ResidualModel:
-    mean: FittedMean
+class ResidualModel(AroundMean):
     unit: float
     widths: Widths
+    envelope: Envelope
 
-    def predict(self, x: Array) -> Array:
-        return self.mean.predict(x)
+    def around(self, x: Array, prediction: Prediction) -> Intervals:
+        stacked = Prediction(prediction.mean[None], prediction.deviation[None])
+        return Intervals(*WidthStack([self]).intervals(x, stacked)[:, 0])
 
     def intervals(self, x: Array) -> Intervals:
-        prediction = self.mean.with_deviation(x)
-        below, above = self.widths(coordinates(x, prediction)) * (self.unit * prediction.deviation)
-        return Intervals(prediction.mean, prediction.mean, below, above)
+        return self.around(x, self.mean.with_deviation(x))
 
     def describe(self) -> Facts:
         scale = self.widths.lengthscale
@@ -33,7 +34,19 @@ class ResidualModel:
         return self.mean.describe() | {"width": shape, "asymmetry": self.widths.asymmetry}
 
 
-@storable("ResidualKSoS")
+@dataclass(frozen=True, eq=False)
+class _ResidualStack:
+    processes: ProcessStack
+    widths: WidthStack
+
+    def intervals(self, x: Array) -> Intervals:
+        return Intervals(*self.widths.intervals(x, self.processes.with_deviation(x)))
+
+    def gradients(self, point: Array, model: int) -> Intervals:
+        values, gradients = self.processes.gradients(point, model)
+        return Intervals(*self.widths.gradients(point, model, values, gradients))
+
+
 @dataclass(frozen=True)
 class ResidualKSoS(Method):
     """The band ``μ ± t·σ·sqrt(f + floor)``, where f is a kernel sum of squares fitted to out-of-sample residuals.
@@ -67,15 +80,25 @@ class ResidualKSoS(Method):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
-        def round_mean(fitted: FittedMean) -> tuple[ResidualModel, Array]:
+        order, envelope = runs.shuffled_groups(seed), Envelope.of(runs.y)
+
+        def around(fitted: FittedMean) -> tuple[ResidualModel, Prediction]:
             held_out = mean.held_out(fitted, runs, seed)
             residuals, z = (runs.y - held_out.mean) / held_out.deviation, coordinates(runs.x, held_out)
-            unit = float(np.quantile(np.abs(residuals), 1 - self.outside) or np.abs(residuals).max() or 1.0)
-            order = runs.shuffled_groups(seed)
+            sizes = np.sort(np.abs(residuals))
+            unit = float(sizes[int((1 - self.outside) * (len(sizes) - 1))] or sizes[-1] or 1.0)
             search = WidthSearch(z, residuals / unit, held_out.deviation, order, level, self.b, self.outside)
             widths = search.run(self.lengthscale, self.floor, self.asymmetry)
-            return ResidualModel(fitted, unit, widths), (widths(z) ** 2).mean(axis=0)
+            return ResidualModel(fitted, unit, widths, envelope), held_out
 
-        family, noise = round_mean(mean.fit(runs, seed))
-        better = None if family.widths.roots is None else mean.reweighted(family.mean, runs, noise, seed)
-        return family if better is None else round_mean(better)[0]
+        model, held_out = around(mean.fit(runs, seed))
+        if model.widths.roots is None:
+            return model
+        intervals = model.around(runs.x, held_out)
+        noise = (intervals.below / held_out.deviation) ** 2 + (intervals.above / held_out.deviation) ** 2
+        better = mean.reweighted(model.mean, runs, noise, seed)
+        return model if better is None else around(better)[0]
+
+    def stack(self, models: Sequence[ResidualModel]) -> Stack:
+        processes = stack_of_processes(models)
+        return OneByOne(models) if processes is None else _ResidualStack(processes, WidthStack(models))

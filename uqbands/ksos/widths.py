@@ -1,39 +1,35 @@
 """Lower and upper widths for standardised residuals, by soft-margin kSoS and cross-validation."""
 
 from dataclasses import dataclass
-from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from uqbands.metrics import interval_score
-from uqbands.metrics.dependence import influence
-from uqbands.numerics.arrays import Array, Indices, clamp
-from uqbands.numerics.parallel import map_tasks
+from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.scaling import snapped
-from uqbands.storable import storable
+from uqbands.numerics.scoring import scaled_interval_scores
 
 from .features import Expansion, Features
+from .influence import influence
+from .quantile import fit_squares
 from .solution import compressed
-from .solvers.newton import solve_newton
-from .solvers.problem import Problem
 
 LENGTHSCALES = (8.0, 4.0, 2.0, 1.0, 0.5)  # long to short, on standardised coordinates
 FLOORS = (0.03, 0.1, 0.3, 1.0)
 ASYMMETRIES = (0.0, 0.25, 0.5, 0.75, 1.0)
 FOLDS = 4
-BAG_ROWS = 600  # a solve's cost is cubic in its rows, so a large design averages many solves
-MOST_BAGS = 24
-TOLERANCE = 0.01
-SIGNIFICANCE = 0.02
-RANK = 30  # features of f, and three times as many past `LARGE` runs
+SIGNIFICANCE = 0.02  # strict, since every coordinate is tested
+RANK = 30  # features of f: a few hundred residuals support no more. Past `LARGE` runs it has three times as many
 LARGE = 2000
 
 
-@storable("ksos-widths")
 @dataclass(frozen=True, eq=False)
 class Widths:
-    """`constants + mixture @ f(z)` are the squared widths below and above, where f is a vector of squared functions."""
+    """The squared widths below and above are `constants + mixture @ roots(z)²`, at `z = (c − low)·rates`.
+
+    Here c is some `columns` of the coordinates, held within `[low, high]`: away from the runs a kernel expansion dies
+    out, and the band must not shrink there.
+    """
 
     constants: Array
     columns: Indices
@@ -44,14 +40,6 @@ class Widths:
     mixture: Array
     lengthscale: float | None
     asymmetry: float
-
-    def __call__(self, coordinates: Array) -> Array:
-        """Return (2, points)."""
-        if self.roots is None:
-            return np.sqrt(self.constants)[:, None]
-        # Away from the runs a kernel expansion dies out, and the band must not shrink there.
-        z = clamp(coordinates.take(self.columns, axis=1), self.low, self.high)
-        return np.sqrt(self.constants[:, None] + self.mixture @ self.roots((z - self.low) * self.rates).T ** 2)
 
 
 class _Shape(NamedTuple):
@@ -103,14 +91,19 @@ class WidthSearch:
     def _choose_shape(self, z: Array, lengthscale: float | None, floor: float | None) -> _Choice:
         """Choose the width that both sides share, with "no f" among the candidates."""
         count = len(z)
-        flat = _Choice(self._score(np.ones(count)), None, None, _Shape(np.empty((0, 0)), np.zeros(count)), 1.0)
+        flat = _Choice(
+            self._scores(np.ones((1, 1, count)))[0], None, None, _Shape(np.empty((0, 0)), np.zeros(count)), 1.0
+        )
         if not z.shape[1]:
             return flat
         choices, previous = [] if lengthscale else [flat], np.inf
         for scale in (lengthscale,) if lengthscale else LENGTHSCALES:
             features = Features.build(z / scale, 1e-4, RANK if count < LARGE else 3 * RANK)
-            shape = self._fit(features, np.arange(count))
-            score, lift = min((self._score(shape.held_out + lift), lift) for lift in ((floor,) if floor else FLOORS))
+            (shape,) = self._fit(features, np.ones((1, count), bool))
+            lifts = (floor,) if floor else FLOORS
+            score, lift = min(
+                zip(self._scores((shape.held_out + np.array(lifts)[:, None])[:, None]), lifts, strict=True)
+            )
             if score > previous:
                 break  # shorter lengthscales would only memorise the residuals
             choices.append(_Choice(score, scale, features, shape, lift))
@@ -119,43 +112,45 @@ class WidthSearch:
 
     def _choose_sides(self, choice: _Choice, asymmetry: float | None) -> tuple[float, list[_Shape], Array]:
         """Fit each side to its own residuals, and choose how far to go from the shared width toward those."""
-        sides = [np.flatnonzero(self.residuals < 0), np.flatnonzero(self.residuals > 0)]
-        if asymmetry == 0 or min(map(len, sides)) < 2 * FOLDS:
+        sides = np.array([self.residuals < 0, self.residuals > 0])
+        if asymmetry == 0 or sides.sum(axis=1).min() < 2 * FOLDS:
             return 0.0, [choice.shape] * 2, np.ones(2)
-        shapes = [choice.shape if choice.features is None else self._fit(choice.features, side) for side in sides]
+        shapes = [choice.shape] * 2 if choice.features is None else self._fit(choice.features, sides)
         shared, own = choice.shape.held_out + choice.floor, np.array([s.held_out for s in shapes]) + choice.floor
-        gains = np.array([self._gain(*pair) for pair in zip(own, sides, strict=True)])
-        gains /= self._gain(shared, np.arange(len(shared)))
+        squares = self.residuals**2
+        gains = np.array([self._gain((squares / widths)[side]) for widths, side in zip(own, sides, strict=True)])
+        gains /= self._gain(squares / shared)
         if asymmetry is None:
-            asymmetry = min(ASYMMETRIES, key=lambda a: self._score((1 - a) * shared + a * gains[:, None] * own))
+            shares = np.array(ASYMMETRIES)[:, None, None]
+            asymmetry = ASYMMETRIES[np.argmin(self._scores((1 - shares) * shared + shares * gains[:, None] * own))]
         return asymmetry, shapes, gains
 
-    def _fit(self, features: Features, runs: Indices) -> _Shape:
-        folds, bags = self.order % FOLDS, []
-        for fold in range(FOLDS):
-            rows = np.random.default_rng(fold).permutation(runs[folds[runs] != fold])
-            parts = np.array_split(rows, max(ceil(len(rows) / BAG_ROWS), 1))
-            bags += [(fold, part) for part in parts[: MOST_BAGS // FOLDS]]
+    def _fit(self, features: Features, subsets: Mask) -> list[_Shape]:
+        """Fit f to each subset of the runs, (subsets, runs), once without each fold."""
+        folds, runs = self.order % FOLDS, np.arange(len(self.order))
+        uses = subsets[:, None] & (folds != np.arange(FOLDS)[:, None])
+        factors = fit_squares(features.values, self.residuals, uses.reshape(-1, len(runs)), self.b, self.outside)
+        shapes = []
+        for own in np.split(factors, len(subsets)):
+            held_out = ((own @ features.values.T) ** 2).sum(axis=1)[folds, runs]
+            shapes.append(_Shape(compressed(own.reshape(-1, own.shape[-1]).T / np.sqrt(FOLDS), 1e-3), held_out))
+        return shapes
 
-        def solve(rows: Indices) -> Array:
-            cap = self.b / (self.outside * max(len(rows), 1))
-            return solve_newton(
-                Problem(features.rows(rows), self.residuals[rows], self.b, cap=cap), TOLERANCE
-            ).primal.factor
-
-        factors, held_out = map_tasks(solve, [rows for _, rows in bags], "Fitting widths"), np.empty(len(folds))
-        for fold in range(FOLDS):
-            own = [factor for (left_out, _), factor in zip(bags, factors, strict=True) if left_out == fold]
-            held_out[folds == fold] = ((features.values[folds == fold] @ np.hstack(own)) ** 2).sum(axis=1) / len(own)
-        return _Shape(compressed(np.hstack(factors) / np.sqrt(len(factors)), 1e-3), held_out)
-
-    def _gain(self, squared_widths: Array, runs: Indices) -> float:
-        """Return the factor on these squared widths that holds the level's share of `runs`, smoothed."""
+    def _gain(self, squared_scores: Array) -> float:
+        """Return the factor on the squared widths that holds the level's share of these runs, smoothed."""
         tail = 1 - np.minimum((1 - self.level) * np.linspace(0.5, 1.5, 5), 1)
-        return float(np.quantile(self.residuals[runs] ** 2 / squared_widths[runs], tail).mean()) + 1e-6
+        return (
+            float(
+                np.interp(
+                    tail * (len(squared_scores) - 1), np.arange(len(squared_scores)), np.sort(squared_scores)
+                ).mean()
+            )
+            + 1e-6
+        )
 
-    def _score(self, squared_widths: Array) -> float:
-        """Return the interval score of these widths, one row a side or one for both, once scaled to cover the level."""
-        below, above = np.broadcast_to(np.sqrt(squared_widths), (2, len(self.residuals)))
-        t = np.quantile(np.maximum(-self.residuals / below, self.residuals / above), self.level)
-        return interval_score(self.costs * self.residuals, -t * self.costs * below, t * self.costs * above, self.level)
+    def _scores(self, squared_widths: Array) -> Array:
+        """Return the interval score of each band, (bands, 1 or 2 sides, runs), once scaled to cover the level."""
+        widths = np.sqrt(squared_widths)
+        return scaled_interval_scores(
+            self.costs * self.residuals, self.costs * widths[:, 0], self.costs * widths[:, -1], self.level
+        )

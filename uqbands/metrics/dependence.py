@@ -1,8 +1,7 @@
-"""Whether errors depend on something else: the width, or an input."""
+"""Whether errors depend on the width."""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc
 
 from uqbands.numerics.arrays import Array, evenly_spaced
 
@@ -39,26 +38,3 @@ def hsic_p_value(a: ArrayLike, b: ArrayLike, permutations: int = 199, seed: int 
     orders = (generator.permutation(len(first)) for _ in range(permutations))
     as_large = sum(np.vdot(first, second.take(order, 0).take(order, 1)) >= observed * (1 - 1e-12) for order in orders)
     return float(1 + as_large) / (1 + permutations)
-
-
-def _mid_ranks(values: Array) -> Array:
-    ordered = np.sort(values)
-    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(values))
-
-
-def influence(columns: Array, sizes: Array, significance: float = 0.05) -> Array:
-    """Return how strongly `sizes` varies along each column: 1 for the strongest, 0 where a test finds nothing.
-
-    Neyman's smooth test, on ranks: the first cosines of a column's ranks are regressors, and the statistic is χ².
-    """
-    target = _mid_ranks(sizes) ** 2  # the large errors matter most
-    strengths, orders = np.zeros(columns.shape[1]), np.arange(1, 5)
-    if len(target) < 8 or not np.ptp(target):
-        return strengths
-    target = (target - target.mean()) / target.std()
-    for place, column in enumerate(columns.T):
-        basis, triangle = np.linalg.qr(np.cos(np.pi * np.outer(_mid_ranks(column), np.arange(5))))
-        statistics = np.cumsum(np.where(np.abs(triangle.diagonal()) > 1e-8, target @ basis, 0)[1:] ** 2)
-        if chdtrc(orders, statistics).min() < significance:
-            strengths[place] = np.max(statistics - orders)
-    return np.sqrt(strengths / (strengths.max(initial=0.0) or 1.0))

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from uqbands.data.options import check_probability
 from uqbands.numerics.arrays import Array
+from uqbands.numerics.scoring import miss_penalties
 
 ECE_LEVELS = np.arange(1, 100) / 100
 
@@ -26,8 +27,7 @@ def interval_score(y: ArrayLike, lower: ArrayLike, upper: ArrayLike, level: floa
     """Return the mean of the width plus ``2/(1 − level)`` times the miss. Lower is better."""
     check_probability("level", level)
     y, lower, upper = aligned(y=y, lower=lower, upper=upper)
-    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
-    return float(np.mean(upper - lower + 2 / (1 - level) * miss))
+    return float(np.mean(upper - lower + miss_penalties(y, lower, upper, level)))
 
 
 def mean_width(lower: ArrayLike, upper: ArrayLike) -> float:

@@ -1,115 +1,64 @@
-"""Unit-variance kernels of the distance between points that are already divided by their lengthscales."""
+"""Unit-variance kernels of `q`, the squared distance between points that are already divided by their lengthscales."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from math import factorial, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
-from .arrays import Array, Indices, cached_rows
+from .arrays import Array, Indices
+from .compiled import compiled, formula
+
+KERNELS = ("gaussian", "matern52", "matern32", "matern12")
+GAUSSIAN, MATERN52, MATERN32, MATERN12 = range(4)
+
+_TIP = 1e-4  # Matérn 1/2 is rounded over this many lengthscales, so that it has a slope at zero
+_ROUNDER = 1.5 * 2**52  # adding it rounds to a whole number, which lands in the float's last bits
+_LN2, _LN2_REST = 0.6931471803691238, 1.9082149292705877e-10
+_TAYLOR = tuple((1 / factorial(order), 1 / factorial(order + 1)) for order in range(12, -1, -2))
 
 
-class Kernel(NamedTuple):
-    """A kernel as a function of `q = rate·r²`. Both functions overwrite `q`: they are the hottest loops."""
-
-    rate: float
-    value: Callable[[Array], Array]
-    value_and_slope: Callable[[Array], tuple[Array, Array]]  # k and −2 ∂k/∂q
-
-    def __call__(self, a: Array, b: Array) -> Array:
-        """Return the (len(a), len(b)) matrix of the kernel."""
-        anchors, matrix, step = self.anchors(b), np.empty((len(a), len(b))), cached_rows(len(b)) // 4
-        for start in range(0, len(a), step):
-            matrix[start : start + step] = self.value(self.distances(a[start : start + step], anchors))
-        return matrix
-
-    def anchors(self, b: Array) -> Array:
-        """Prepare the points `b`, or a stack of such sets, so that `distances` to them is one matrix product."""
-        lifted = np.empty((*b.shape[:-2], b.shape[-1] + 2, b.shape[-2]))
-        lifted[..., :-2, :], lifted[..., -2, :], lifted[..., -1, :] = -2 * b.mT, 1.0, np.vecdot(b, b)
-        return self.rate * lifted
-
-    @staticmethod
-    def distances(a: Array, anchors: Array) -> Array:
-        """Return `q` between each row of `a` and each anchor. Rounding can leave a zero on the wrong side."""
-        lifted = np.empty((*a.shape[:-1], a.shape[-1] + 2))
-        lifted[..., :-2], lifted[..., -2], lifted[..., -1] = a, np.vecdot(a, a), 1.0
-        return lifted @ anchors
+@formula
+def decay(x: float) -> float:
+    """Return `exp(−x)` to the last bits, as `2ᵏ exp(r)` with `|r| < 0.35`. The C library's cannot be vectorised."""
+    x = 150.0 if x > 150.0 else x  # products of smaller values would be subnormal, and a hundred times slower
+    rounded = _ROUNDER - x * 1.4426950408889634
+    k = rounded - _ROUNDER
+    r = (-x - k * _LN2) - k * _LN2_REST
+    even, odd = 0.0, 0.0  # two chains of products run side by side
+    for of_even, of_odd in _TAYLOR:
+        even, odd = even * (r * r) + of_even, odd * (r * r) + of_odd
+    return (even + r * odd) * np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-def _root(q: Array) -> Array:
-    return np.sqrt(np.abs(q, out=q))
+@formula
+def kernel(kind: int, q: float) -> tuple[float, float]:
+    """Return `k` and its slope `−2 ∂k/∂q`. All four share one exponential, since vectorised code runs every branch.
+
+    With r = √q, k is exp(−r²/2), (1 + √5 r + 5r²/3) exp(−√5 r), (1 + √3 r) exp(−√3 r) or exp(−r).
+    """
+    is52, is32, is12 = kind == MATERN52, kind == MATERN32, kind == MATERN12
+    tip = _TIP if is12 else 0.0
+    r = q / 2 if kind == GAUSSIAN else sqrt((5.0 if is52 else 3.0 if is32 else 1.0) * q + tip * tip)
+    fall = decay(r - tip)
+    value = 1 + r * ((1.0 if is52 or is32 else 0.0) + r * (1 / 3 if is52 else 0.0))
+    slope = 1 / r if is12 else (5 / 3 if is52 else 3.0 if is32 else 1.0) + r * (5 / 3 if is52 else 0.0)
+    return value * fall, slope * fall
 
 
-def _decay(r: Array) -> Array:
-    negative = -r
-    return np.exp(negative, out=negative)
+@compiled
+def _overwrite_with_matern52(squared_distances: Array) -> None:
+    for place in range(len(squared_distances)):
+        squared_distances[place] = kernel(MATERN52, abs(squared_distances[place]))[0]  # rounding can cross zero
 
 
-def _gaussian(q: Array) -> Array:
-    """exp(−r²/2)"""
-    return np.exp(q, out=q)
-
-
-def _gaussian_with_slope(q: Array) -> tuple[Array, Array]:
-    value = _gaussian(q)
-    return value, -2 * value
-
-
-def _matern52(q: Array) -> Array:
-    """(1 + √5 r + 5r²/3) exp(−√5 r)"""
-    r = _root(q)
-    q *= 1 / 3
-    q += r
-    q += 1
-    q *= np.exp(np.negative(r, out=r), out=r)
-    return q
-
-
-def _matern52_with_slope(q: Array) -> tuple[Array, Array]:
-    r = _root(q)
-    decay = _decay(r)
-    r += 1
-    r *= decay
-    q *= decay
-    q *= 1 / 3
-    q += r
-    r *= 1 / 3
-    return q, r
-
-
-def _matern32_with_slope(q: Array) -> tuple[Array, Array]:
-    """(1 + √3 r) exp(−√3 r)"""
-    r = _root(q)
-    decay = _decay(r)
-    r += 1
-    r *= decay
-    return r, decay
-
-
-def _matern12(q: Array) -> Array:
-    """exp(−r), with a tip rounded over 1e-4 lengthscales so that it has a slope and hides rounding in `q`."""
-    r = _root(np.add(q, 1e-8, out=q))
-    return np.exp(np.subtract(1e-4, r, out=r), out=r)
-
-
-def _matern12_with_slope(q: Array) -> tuple[Array, Array]:
-    r = _root(q + 1e-8)
-    value = _matern12(q)
-    return value, np.divide(value, r, out=r)
-
-
-def _matern32(q: Array) -> Array:
-    return _matern32_with_slope(q)[0]
-
-
-gaussian = Kernel(-0.5, _gaussian, _gaussian_with_slope)
-matern52 = Kernel(5.0, _matern52, _matern52_with_slope)
-matern32 = Kernel(3.0, _matern32, _matern32_with_slope)
-matern12 = Kernel(1.0, _matern12, _matern12_with_slope)
-
-KERNELS = {"gaussian": gaussian, "matern52": matern52, "matern32": matern32, "matern12": matern12}
+def matern52(a: Array, b: Array) -> Array:
+    """Return the (len(a), len(b)) matrix of the kernel, with `|a − b|² = [a, |a|², 1] · [−2b, 1, |b|²]`."""
+    left, right = np.ones((len(a), a.shape[1] + 2)), np.ones((len(b), b.shape[1] + 2))
+    left[:, :-2], left[:, -2], right[:, :-2], right[:, -1] = a, np.vecdot(a, a), -2 * b, np.vecdot(b, b)
+    matrix = left @ right.T
+    _overwrite_with_matern52(matrix.reshape(-1))
+    return matrix
 
 
 def pivoted_cholesky(gram: Array, tolerance: float, rank: int | None = None) -> tuple[Array, Indices]:

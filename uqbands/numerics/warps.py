@@ -1,69 +1,77 @@
-"""Increasing bijections of the whole line, for inputs and outputs. Each is linear past a margin round [−1, 1]."""
+"""Increasing bijections of the whole line, for inputs and outputs. Each turns linear past a margin around the runs."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from math import asinh, cosh, expm1, hypot, log1p, sinh, tanh
+from typing import Any
 
 import numpy as np
 
-from .arrays import Array, clamp
+from .arrays import Array
+from .compiled import formula
 
-_MARGIN = 4.0  # a warp turns linear where 1 + κu is this factor beyond its range over [−1, 1]
-_STRAIGHT = 1e-7  # stands for a zero curvature or power, whose formulas are 0/0
-
-
-def off_zero(value: Array | float) -> Array:
-    return np.where(np.abs(value) < _STRAIGHT, _STRAIGHT, value)
+MARGIN = 4.0  # a warp turns linear where 1 + κu is this factor beyond its range over [−1, 1]
+STRAIGHT = 1e-7  # stands for a zero curvature or power, whose formulas are 0/0
+_FAR = 1e8  # no model tells apart points this many ranges away, and their squares stay finite
 
 
-@dataclass(frozen=True, eq=False)
-class Bend:
-    """`log(1 + κu)/κ`, one κ in (−1, 1) a column: a shifted logarithm of [−1, 1], mirrored if κ < 0."""
-
-    curvature: Array
-
-    @cached_property
-    def _limits(self) -> tuple[Array, Array, Array]:
-        size = np.abs(self.curvature)
-        return off_zero(self.curvature), (1 - size) / _MARGIN - 1, (1 + size) * _MARGIN - 1
-
-    def __call__(self, u: Array) -> Array:
-        kappa, low, high = self._limits
-        step = kappa * u
-        inside = clamp(step, low, high)
-        return (np.log1p(inside) + (step - inside) / (1 + inside)) / kappa
+def logarithm(values: Array, knee: Array | float) -> Array:
+    """`asinh(values/knee)`: a logarithm well above the knee, which takes zero and either sign. No knee, no change."""
+    return np.where(knee, np.arcsinh(values / np.where(knee, knee, 1.0)), values)
 
 
-@dataclass(frozen=True)
-class Warp:
-    """The shifted Box-Cox transform `((1 + κy)^λ − 1)/(κλ)` of [−1, 1]. The default is the identity."""
+@formula
+def off_zero(value: float) -> float:
+    return STRAIGHT if abs(value) < STRAIGHT else value
 
-    curvature: float = 0.0
-    power: float = 1.0
 
-    @cached_property
-    def _limits(self) -> tuple[float, float]:
-        size = abs(self.curvature)
-        return (1 - size) / _MARGIN - 1, (1 + size) * _MARGIN - 1
+@formula
+def clamped(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value
 
-    @cached_property
-    def _warped_limits(self) -> list[float]:
-        return (np.expm1(self.power * np.log1p(self._limits)) / self.power).tolist()
 
-    def forward(self, y: Array) -> Array:
-        if not self.curvature:
-            return y
-        step = self.curvature * y
-        inside = clamp(step, *self._limits)
-        curved = np.expm1(self.power * np.log1p(inside)) / self.power
-        return (curved + (step - inside) * self.slope(y)) / self.curvature
+@formula
+def scaled(x: float, axis: Any) -> tuple[float, float]:
+    """Map an input's range in the runs to [−1, 1], through `logarithm`. Also return the slope of that."""
+    value, run = (asinh(x / axis.knee), hypot(x, axis.knee)) if axis.knee else (x, 1.0)
+    return clamped((value - axis.centre) / axis.scale, -_FAR, _FAR), 1 / (run * axis.scale)
 
-    def slope(self, y: Array) -> Array:
-        return (1 + clamp(self.curvature * y, *self._limits)) ** (self.power - 1)
 
-    def inverse(self, z: Array) -> Array:
-        if not self.curvature:
-            return z
-        step = self.curvature * z
-        inside = clamp(step, *self._warped_limits)
-        curved = np.expm1(np.log1p(self.power * inside) / self.power)
-        return (curved + (step - inside) * (1 + curved) / (1 + self.power * inside)) / self.curvature
+@formula
+def bent(u: float, axis: Any) -> tuple[float, float]:
+    """Return `log(1 + κu)/κ`, a shifted logarithm of [−1, 1] that is mirrored if κ < 0, and its slope."""
+    if not axis.bend:
+        return u, 1.0
+    step = axis.bend * u
+    inside = clamped(step, axis.bend_low, axis.bend_high)
+    return (log1p(inside) + (step - inside) / (1 + inside)) / axis.bend, 1 / (1 + inside)
+
+
+@formula
+def unwarped(z: float, warp: Any) -> tuple[float, float, float]:
+    """Return the output `y` for a warped one, `dy/dz`, and the derivative in z of the logarithm of `dy/dz`.
+
+    It undoes the shifted Box-Cox transform `z = ((1 + κy)^λ − 1)/(κλ)` of [−1, 1], the scaling, and `logarithm`.
+    """
+    y, slope, growth = z, 1.0, 0.0
+    if warp.curvature:
+        step = warp.curvature * z
+        inside = clamped(step, warp.low, warp.high)
+        curved = expm1(log1p(warp.power * inside) / warp.power)
+        slope = (1 + curved) / (1 + warp.power * inside)
+        y = (curved + (step - inside) * slope) / warp.curvature
+        growth = warp.curvature * (1 - warp.power) / (1 + warp.power * inside) if step == inside else 0.0
+    y, slope = warp.centre + warp.scale * y, warp.scale * slope
+    if warp.knee:
+        inside = clamped(y, -warp.largest_log, warp.largest_log)
+        growth = growth + slope * tanh(y) if y == inside else 0.0
+        y, slope = warp.knee * sinh(inside), warp.knee * cosh(inside) * slope
+    return y, slope, growth
+
+
+@formula
+def restrained(y: float, warp: Any) -> tuple[float, float]:
+    """Return `y`, levelled off within `room` past the floor and the ceiling, and the slope of that."""
+    excess = y - clamped(y, warp.floor, warp.ceiling)
+    if not excess:
+        return y, 1.0
+    kept = warp.room / (warp.room + abs(excess))
+    return clamped(y, warp.floor, warp.ceiling) + excess * kept, kept * kept

@@ -84,8 +84,6 @@ def _checked_as(value: Any, own: _Type, sizes: Sizes) -> Any:
         return _checked_array(value, own, sizes)
     if own.base in _SCALARS and isinstance(value, _SCALARS[own.base][0]):
         return _check_range(_SCALARS[own.base][1](value), own, sizes)
-    if own.base == "named-vectors" and isinstance(value, dict):
-        return {name: np.asarray(vector, float) for name, vector in value.items()}
     if own.base == "option":
         return _plain(value, tuple)
     if own.base == "facts" and isinstance(value, dict):

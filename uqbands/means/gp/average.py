@@ -1,91 +1,94 @@
 """A weighted average of Gaussian processes: the fitted mean."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array
-from uqbands.numerics.scaling import InputScaling
+from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Facts, Prediction
-from uqbands.storable import storable
 
-from .covariance import Covariance
-from .observations import Observations
-from .posterior import Posterior, condition
+from .covariance import AXIS, Axes
+from .optimiser import Candidate
+from .posterior import Posterior, Warp
+from .stack import ProcessStack
+from .structure import Structure
 
 
-@storable("gp-average")
+class Training(NamedTuple):
+    """What a method may ask of a fresh fit. It is not saved."""
+
+    left_out: Prediction  # of each run, from the other groups
+    candidates: list[Candidate]
+
+
 @dataclass(frozen=True, eq=False)
 class Average:
-    """Its members, heaviest first, predict `(y − centre)/scale`. Their disagreement adds to the deviation."""
+    """Its members, heaviest first, read the `columns` of the inputs. Their disagreement adds to the deviation."""
 
-    scaling: InputScaling
-    centre: float
-    scale: float
+    columns: Indices
     members: tuple[Posterior, ...]
     weights: Array
-    left_out: Array  # (2, groups): each training group's scaled mean and deviation, from the other groups
+    variance_weights: Array
+    noise_deviation: float  # the heaviest member's, at a typical output
+    training: Training | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the stack behind, since it is larger than all the rest."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     @classmethod
-    def of(cls, covariances: list[Covariance], weights: Array, data: Observations, seed: int) -> Self:
-        members, left_out = zip(*(condition(covariance, data, seed) for covariance in covariances), strict=True)
-        return cls(data.scaling, data.centre, data.scale, members, weights, np.array(_mix(weights, list(left_out))))
-
-    def predict(self, x: Array) -> Array:
-        u = self.scaling(x)
-        means = [member.mean(u) for member in self.members]
-        return self.centre + self.scale * (means[0] if len(means) == 1 else self.weights @ np.array(means))
-
-    def with_deviation(self, x: Array) -> Prediction:
-        u = self.scaling(x)
-        return self.in_units(*_mix(self.weights, [member.with_deviation(u) for member in self.members]))
-
-    def in_units(self, mean: Array, deviation: Array) -> Prediction:
-        return Prediction(self.centre + self.scale * mean, self.scale * deviation)
+    def constant(cls, value: float) -> Self:
+        """What is left of a process when the training outputs, or the inputs, are all equal. Its deviation is 1."""
+        member = Posterior(
+            structure=Structure(),
+            axes=Axes.of(np.zeros(0, AXIS)),
+            trend=0.0,
+            warp=Warp(centre=value),
+            anchors=np.empty((1, 0)),
+            weights=np.empty(0),
+            constant=0.0,
+            amplitude=1.0,
+            noise=0.0,
+            sizes=None,
+            sparse_whitening=np.empty((0, 0)),
+        )
+        return cls(np.empty(0, np.intp), (member,), np.ones(1), np.ones(1), 0.0)
 
     @property
-    def noise_deviation(self) -> float:
-        """The heaviest member's, in the middle of the output's range."""
-        return self.scale * (self.members[0].amplitude * self.members[0].noise) ** 0.5
+    def is_constant(self) -> bool:
+        return not len(self.columns)
+
+    @cached_property
+    def _stack(self) -> ProcessStack:
+        return ProcessStack([self])
+
+    def predict(self, x: Array) -> Array:
+        return self._stack.predict(x)[0]
+
+    def with_deviation(self, x: Array) -> Prediction:
+        mean, deviation = self._stack.with_deviation(x)
+        return Prediction(mean[0], deviation[0])
+
+    def gradient(self, point: Array) -> Array:
+        return self._stack.mean_gradient(point, 0)
 
     def lengthscales(self) -> Array:
-        """Return the heaviest member's, in the user's units, for the inputs that vary."""
-        return self.scaling.scale * np.exp(-self.members[0].covariance.parameters["rates"])
+        """Return the heaviest member's, for the inputs that vary: in the user's units, or in their logarithm."""
+        return self.members[0].axes.scale / self.members[0].axes.rate
 
     def describe(self) -> Facts:
         leader = self.members[0]
-        models = [f"{m.covariance.structure} ({w:.0%})" for m, w in zip(self.members, self.weights, strict=True)]
+        if self.is_constant:
+            return {"mean": f"the constant {leader.warp.centre:g}"}
+        models = [
+            f"{member.structure} ({weight:.0%})" for member, weight in zip(self.members, self.weights, strict=True)
+        ]
         facts: Facts = {"mean": "Gaussian process", "kernels": "; ".join(models)}
-        if not leader.covariance.structure.product:
+        if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
-        facts["noise deviation"] = self.noise_deviation / float(leader.warp.slope(np.median(self.left_out[0])))
+        facts["noise deviation"] = self.noise_deviation
         if leader.sizes is None:
-            facts["inducing points"] = len(leader.anchors)
+            facts["inducing points"] = len(leader.weights)
         return facts
-
-
-@storable("gp-flat")
-@dataclass(frozen=True)
-class Flat:
-    """What is left of a Gaussian process when the training outputs, or the inputs, are all equal."""
-
-    value: float
-
-    def predict(self, x: Array) -> Array:
-        return np.full(len(x), self.value)
-
-    def with_deviation(self, x: Array) -> Prediction:
-        return Prediction(self.predict(x), np.ones(len(x)))
-
-    def describe(self) -> Facts:
-        return {"mean": f"the constant {self.value:g}"}
-
-
-def _mix(weights: Array, predictions: list[Prediction]) -> Prediction:
-    """Return the mixture's mean and deviation."""
-    if len(predictions) == 1:
-        return predictions[0]
-    means, deviations = np.array(predictions).swapaxes(0, 1)
-    mean = weights @ means
-    return Prediction(mean, np.sqrt(weights @ (deviations**2 + (means - mean) ** 2)))

@@ -1,181 +1,186 @@
-"""A candidate's restricted likelihood, with the constant and the amplitude profiled out, and its maximum."""
+"""A candidate's restricted likelihood, with the constant and the amplitude profiled out, and its derivatives.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+For warped outputs z at n sites, with K the covariance and the noise, P = K⁻¹ − K⁻¹11'K⁻¹/1'K⁻¹1, α = Pz and
+σ² = z'α/(n − 1), minus the log-likelihood is ½((n − 1) log σ² + log|K| + log 1'K⁻¹1) less the warp's log-Jacobian.
+Its gradient is ½ tr((P − αα'/σ²) ∂K) + α'∂z/σ² (Rasmussen and Williams, 2006, eq. 5.9). Its curvature is estimated by
+the average information U P U'/σ², with rows ∂K α/√2 − ∂z (Gilmour, Thompson and Cullis, 1995).
+"""
+
+from math import exp, expm1, log, log1p, sqrt, tanh
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
-from scipy.optimize import minimize
 
-from uqbands.numerics.arrays import Array
-from uqbands.numerics.warps import Warp, off_zero
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled, formula, record_type
+from uqbands.numerics.kernels import KERNELS
+from uqbands.numerics.linear import inverse_root
+from uqbands.numerics.warps import MARGIN, bent, off_zero
 
-from .covariance import Covariance, Parameters, Structure
+from .covariance import AXIS, fill_covariances
+from .derivatives import differentiate_covariance, differentiate_output
 from .observations import Observations
+from .structure import (
+    ABSENT,
+    BEND,
+    CURVATURE,
+    NOISE,
+    NUGGET_FLOOR,
+    OWN_RATE,
+    OWN_WEIGHT,
+    POWER,
+    RATE,
+    RIDGE,
+    TREND,
+    Structure,
+    layout_of,
+)
 
-NUGGET_FLOOR = 1e-11  # of the prior variance: what a Cholesky factor needs, whatever the noise
-_FAILED = 1e10
-
-
-class Prior(NamedTuple):
-    """A Student law (4 degrees of freedom) on a block of parameters, their bounds, and the optimiser's unit."""
-
-    size: int
-    centre: float
-    spread: float
-    low: float
-    high: float
-    unit: float = 1.0
-
-
-def priors(structure: Structure, dimension: int) -> dict[str, Prior]:
-    active = len(structure.active)
-    blocks = {"noise": Prior(1, -10, 8, -30, 6, 3)}
-    if structure.product:
-        blocks["product rates"] = Prior(active, -0.5, 1.2, -4, 4.5)
-        blocks["shares"] = Prior(active, -1, 2.5, -16, 8)
-    else:
-        blocks["rates"] = Prior(dimension, -np.log(1.5 * np.sqrt(dimension)), 2.5, -11, 4.5)
-    if structure.ridges:
-        blocks["ridges"] = Prior(dimension * structure.ridges, 0, 1, -50, 50, 0.3)
-    if structure.additive:
-        blocks["additive rates"] = Prior(active, 0, 1, -3, 4)
-        blocks["additive weights"] = Prior(active, -2, 3, -20, 12, 2)
-    if structure.linear:
-        blocks["slopes"] = Prior(1, 0, 6, -12, 20, 3)
-    if structure.bends_inputs:
-        blocks["bends"] = Prior(dimension, 0, 0.7, -3, 3, 0.3)
-    if structure.warps_output:
-        blocks["curvature"] = Prior(1, 0, 1.5, -3.5, 3.5, 0.3)
-        blocks["power"] = Prior(1, 0, 0.7, -1, 2, 0.5)
-    return blocks
+# The scalars of one evaluation. `noise` adds the floor to `own_noise`, and `scatter` is that of replicates, over it.
+STATE = record_type(
+    ["trend", "curvature", "power", "own_noise", "noise", "trend_floor", "constant", "amplitude", "scatter"]
+)
 
 
-def output_warp(parameters: Parameters) -> Warp:
-    if "curvature" not in parameters:
-        return Warp()
-    curvature, power = off_zero(np.tanh(parameters["curvature"][0])), off_zero(parameters["power"][0])
-    return Warp(float(curvature), float(power))
+@formula
+def _parameter(theta: Array, slot: int, absent: float) -> float:
+    return absent if slot == ABSENT else theta[slot]
 
 
-def nugget(parameters: Parameters, prior_variance: float) -> float:
-    return float(np.exp(parameters["noise"][0]) + NUGGET_FLOOR * prior_variance)
+@compiled
+def _unpack(theta: Array, slots: Indices, product: bool, u: Array, axes: Any, states: Any, points: Array) -> None:
+    """Turn the optimiser's vector into the `axes`, the state's parameters, and the warped `points`."""
+    state, last = states[0], len(axes)
+    state.trend = exp(_parameter(theta, slots[TREND, 0], -np.inf))
+    state.curvature = off_zero(tanh(theta[slots[CURVATURE, 0]])) if slots[CURVATURE, 0] != ABSENT else 0.0
+    state.power = off_zero(_parameter(theta, slots[POWER, 0], 1.0))
+    variance, squares = 1.0, 0.0
+    for i in range(u.shape[1]):
+        points[last, i] = 0.0
+    for a in range(last):
+        axis = axes[a]
+        axis.rate = exp(_parameter(theta, slots[RATE, a], -np.inf))
+        axis.ridge = _parameter(theta, slots[RIDGE, a], 0.0)
+        axis.own_rate = exp(_parameter(theta, slots[OWN_RATE, a], -np.inf))
+        weight = exp(_parameter(theta, slots[OWN_WEIGHT, a], -np.inf))
+        axis.own_weight = weight / (1 + weight) if product else weight
+        variance += 0.0 if product else weight
+        axis.bend = off_zero(tanh(theta[slots[BEND, a]])) if slots[BEND, a] != ABSENT else 0.0
+        axis.bend_low, axis.bend_high = (1 - abs(axis.bend)) / MARGIN - 1, (1 + abs(axis.bend)) * MARGIN - 1
+        for i in range(u.shape[1]):
+            points[a, i] = bent(u[a, i], axis)[0]
+            points[last, i] += axis.ridge * points[a, i]
+            squares += u[a, i] * u[a, i]
+    state.trend_floor = NUGGET_FLOOR * state.trend * squares / u.shape[1]
+    state.own_noise = exp(theta[slots[NOISE, 0]])
+    state.noise = state.own_noise + NUGGET_FLOOR * variance + state.trend_floor
 
 
-def inverse_root(gram: Array, noise: Array) -> Array:
-    """Return `L⁻¹` with `LL' = gram + diag(noise)`, in Fortran order. Overwrites `gram`."""
-    gram.flat[:: len(gram) + 1] += noise
-    root, failed = lapack.dpotrf(gram.T, lower=1, overwrite_a=1)
-    if failed:
-        raise np.linalg.LinAlgError("the covariance matrix is not positive definite")
-    return lapack.dtrtri(root, lower=1, overwrite_c=1)[0]
+@compiled
+def _warp(states: Any, y: Array, below: Indices, above: Indices, z: Array) -> float:
+    """Fill `z = ((1 + κy)^λ − 1)/(κλ)`, and return the mean logarithm of its slope.
+
+    The slope is taken between neighbouring distinct outputs, and ties count once. A tangent at each run would reward
+    a warp, without limit, for stretching a plateau that holds no spread.
+    """
+    curvature, power, total = states[0].curvature, states[0].power, 0.0
+    for run in range(len(y)):
+        z[run] = expm1(power * log1p(curvature * y[run])) / (power * curvature) if curvature else y[run]
+    for step in range(len(below) if curvature and len(below) > 1 else 0):
+        total += log((z[above[step]] - z[below[step]]) / (y[above[step]] - y[below[step]]))
+    return total / len(below)
 
 
-class Regression(NamedTuple):
-    """Generalised least squares for the constant and the amplitude, on each group's average."""
+@compiled
+def _regress(
+    states: Any, upper: Array, z: Array, sites: Indices, precisions: Array, sizes: Array, solved: Array
+) -> float:
+    """Fit the constant and the amplitude by generalised least squares, and return the loss without the warp's part.
 
-    constant: float
-    weights: Array  # K⁻¹(z̄ − constant)
-    constant_weights: Array  # K⁻¹1 / √(1'K⁻¹1)
-    constant_precision: float  # 1'K⁻¹1
-    amplitude: float  # a variance
-    scatter: Array  # of the runs round their group's average, times their precisions
-    scatter_sum: float
-
-
-def regress(whitening: Array, z: Array, data: Observations, noise: float) -> Regression:
-    averages = data.averages(z)
-    offsets = z - averages[data.groups]
-    scatter = data.precisions * offsets
-    ones, target = whitening.sum(axis=1), whitening @ averages
-    precision = float(ones @ ones)
-    constant = float(ones @ target) / precision
-    target -= constant * ones
-    scatter_sum = float(scatter @ offsets)
-    amplitude = max(float(target @ target) + scatter_sum / noise, 1e-100) / max(len(z) - 1, 1)
-    constant_weights = ones @ whitening / precision**0.5
-    return Regression(constant, target @ whitening, constant_weights, precision, amplitude, scatter, scatter_sum)
-
-
-def negative_log_likelihood(covariance: Covariance, data: Observations) -> tuple[float, Parameters]:
-    """Return it up to a constant, with its gradient `½ tr((P − αα'/σ²) ∂K)`."""
-    parameters, count, replicates = covariance.parameters, len(data.y), len(data.y) - len(data.u)
-    points = covariance.points(data.u)
-    grams, backwards = zip(*(term.differentiate(points) for term in covariance.terms), strict=True)
-    gram = sum(grams[1:], grams[0]) if len(grams) > 1 else grams[0].copy()
-    noise = nugget(parameters, gram.diagonal().mean())
-    whitening = inverse_root(gram, noise / data.sizes)
-    warp = output_warp(parameters)
-    z = warp.forward(data.y)
-    fit = regress(whitening, z, data, noise)
-    log_determinant = np.log(fit.constant_precision) - 2 * np.log(whitening.diagonal()).sum()
-    value = ((count - 1) * np.log(fit.amplitude) + log_determinant + replicates * np.log(noise)) / 2
-
-    removed = np.array([fit.constant_weights, fit.weights / np.sqrt(fit.amplitude)])
-    weights = blas.dgemm(-1.0, removed, removed, 1.0, (whitening.T @ whitening).T, trans_a=1, overwrite_c=1).T
-    within = (replicates - fit.scatter_sum / (noise * fit.amplitude)) / noise
-    by_noise = (weights.diagonal() @ (1 / data.sizes) + within) / 2
-    weights.flat[:: len(weights) + 1] += 2 * by_noise * NUGGET_FLOOR / len(weights)  # the floor follows the diagonal
-    gradient = {"noise": by_noise * np.exp(parameters["noise"])}
-    by_points = np.zeros(points.shape)
-    for backward in backwards:
-        gradient |= backward(weights)
-        by_points += gradient.pop("points")
-
-    if covariance.bend is not None:
-        bends = off_zero(covariance.bend.curvature)
-        by_bends = (by_points * (data.u / (1 + bends * data.u) - points)).sum(axis=0) / bends
-        gradient["bends"] = by_bends * (1 - bends**2)
-    if covariance.structure.warps_output:
-        kappa, power = warp.curvature, warp.power
-        by_z = (data.precisions * (fit.weights / data.sizes)[data.groups] + fit.scatter / noise) / fit.amplitude
-        logs, log_slopes = np.log1p(kappa * data.y), data.y / (1 + kappa * data.y)
-        raised, share = np.exp(power * logs), (count - 1) / count  # the Jacobian, for n − 1 degrees of freedom
-        value -= share * (power - 1) * logs.sum()
-        by_curvature = by_z @ (raised * log_slopes - z) / kappa - share * (power - 1) * log_slopes.sum()
-        gradient["curvature"] = np.array([by_curvature * (1 - kappa**2)])
-        gradient["power"] = np.array([by_z @ (logs * raised / kappa - z) / power - share * logs.sum()])
-    return float(value), gradient
+    `upper` is L⁻ᵀ, with LL' = K. The rows of `solved` become the sites' averages z̄, α, and K⁻¹1/√(1'K⁻¹1).
+    Its last two are scratch.
+    """
+    state, count = states[0], len(sizes)
+    averages, alpha, by_constant, ones, target = solved[0], solved[1], solved[2], solved[3], solved[4]
+    for i in range(count):
+        averages[i], ones[i], target[i] = 0.0, 0.0, 0.0
+    for run in range(len(z)):
+        averages[sites[run]] += precisions[run] * z[run] / sizes[sites[run]]
+    scatter, precision, moment, squares, log_determinant = 0.0, 0.0, 0.0, 0.0, 0.0
+    for run in range(len(z) if len(z) > count else 0):
+        scatter += precisions[run] * (z[run] - averages[sites[run]]) * (z[run] - averages[sites[run]])
+    for i in range(count):  # L⁻¹1 and L⁻¹z̄
+        average = averages[i]
+        for j in range(count):
+            ones[j] += upper[i, j]
+            target[j] += upper[i, j] * average
+    for i in range(count):
+        precision += ones[i] * ones[i]
+        moment += ones[i] * target[i]
+        log_determinant -= 2 * log(upper[i, i])
+    for i in range(count):
+        target[i] -= moment / precision * ones[i]
+        squares += target[i] * target[i]
+    for i in range(count):
+        first, second = 0.0, 0.0
+        for j in range(count):
+            first += upper[i, j] * target[j]
+            second += upper[i, j] * ones[j]
+        alpha[i], by_constant[i] = first, second / sqrt(precision)
+    state.constant, state.scatter = moment / precision, scatter / state.noise
+    state.amplitude = (squares + state.scatter + 1e-100) / (len(z) - 1)
+    replicates = (len(z) - count) * log(state.noise)
+    return ((len(z) - 1) * log(state.amplitude) + log_determinant + log(precision) + replicates) / 2
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    covariance: Covariance
-    loss: float  # minus the log posterior, up to a constant that all structures share
+class Likelihood:
+    """One structure on one set of runs. Its arrays hold the last evaluation, and are overwritten by the next."""
 
+    def __init__(self, structure: Structure, data: Observations, matrices: Array | None = None) -> None:
+        """`matrices`, (2, sites²), may be shared by likelihoods that are used in turn."""
+        self.structure, self.data, self.layout = structure, data, layout_of(structure, data.dimension)
+        self.kind, count = KERNELS.index(structure.kernel), data.site_count
+        self.axes, self.states = np.zeros(data.dimension, AXIS), np.zeros(1, STATE)
+        self.points, self.z, self.solved = (
+            np.empty((data.dimension + 1, count)),
+            np.empty(len(data.y)),
+            np.empty((5, count)),
+        )
+        self._matrices = matrices
 
-def maximise(structure: Structure, data: Observations, start: Parameters, fixed: Parameters, calls: int) -> Candidate:
-    """Find the posterior's mode, from `start` where it names a block and from the prior's centre elsewhere."""
-    blocks = {name: prior for name, prior in priors(structure, data.u.shape[1]).items() if name not in fixed}
-    if not blocks:
-        given = Covariance(structure, fixed)
-        return Candidate(given, negative_log_likelihood(given, data)[0])
-    sizes = [prior.size for prior in blocks.values()]
-    _, centre, spread, low, high, unit = np.repeat(np.array(list(blocks.values())), sizes, axis=0).T
-    places = {name: slice(end - size, end) for name, size, end in zip(blocks, sizes, np.cumsum(sizes), strict=True)}
-    first = centre.copy()
-    for name in blocks.keys() & start.keys():
-        first[places[name]] = start[name]
-    best_loss, best = _FAILED, first.clip(low, high) / unit
+    def place(self, theta: Array) -> float:
+        """Set the parameters, warp the runs, and return the warp's part of the loss."""
+        data = self.data
+        _unpack(theta, self.layout.slots, self.structure.product, data.u, self.axes, self.states, self.points)
+        return (1 - len(data.y)) * (data.log_slope + _warp(self.states, data.y, *data.steps, self.z))
 
-    def covariance(scaled: Array) -> Covariance:
-        flat = scaled * unit
-        return Covariance(structure, fixed | {name: flat[place] for name, place in places.items()})
+    def regress(self) -> float:
+        """Factorise K, and return the rest of the loss. It raises LinAlgError if K is not definite."""
+        data, count, state = self.data, self.data.site_count, self.states[0]
+        if self._matrices is None:
+            self._matrices = np.empty((2, count * count))
+        gram, self._spare = self._matrices
+        product, trend = self.structure.product, state["trend"]
+        fill_covariances(self.kind, product, trend, self.axes, self.points, self.points, gram, self._spare)
+        gram[:: count + 1] += state["noise"] / data.sizes
+        self.whitening = inverse_root(gram.reshape(count, count))
+        return _regress(self.states, self.whitening.T, self.z, data.sites, data.precisions, data.sizes, self.solved)
 
-    def loss(scaled: Array) -> tuple[float, Array]:
-        nonlocal best_loss, best
-        try:
-            value, gradient = negative_log_likelihood(covariance(scaled), data)
-        except np.linalg.LinAlgError:
-            return best_loss / len(data.y) + 10, np.zeros(len(scaled))
-        offset = (scaled * unit - centre) / spread
-        value += 2.5 * np.log1p(offset**2 / 4).sum()
-        slope = np.concatenate([gradient[name] for name in blocks]) + 5 * offset / (4 + offset**2) / spread
-        if value < best_loss:
-            best_loss, best = value, scaled.copy()
-        return value / len(data.y), slope * unit / len(data.y)
+    def __call__(self, theta: Array) -> float:
+        return self.place(theta) + self.regress()
 
-    bounds = np.column_stack([low, high]) / unit[:, None]
-    settings = {"ftol": 1e-6, "gtol": 1e-4, "maxcor": 30, "maxls": 10}
-    minimize(loss, best, jac=True, method="L-BFGS-B", bounds=bounds, options=settings | {"maxfun": calls})
-    return Candidate(covariance(best), best_loss)
+    def derivatives(self) -> tuple[Array, Array]:
+        """Return the gradient and the average information at the last evaluation, which it uses up."""
+        data, slots, size = self.data, self.layout.slots, len(self.layout.priors)
+        gradient, rows, within = np.zeros(size), np.zeros((size, data.site_count)), np.zeros(size)
+        inverse = lapack.dlauum(self.whitening, lower=1)[0].T  # K⁻¹, above the diagonal
+        covariance = self.kind, self.structure.product, self.axes, self.states, data.u, self.points, self._spare
+        differentiate_covariance(slots, *covariance, inverse, self.solved, gradient, rows)
+        runs = data.y, self.z, data.sites, data.precisions, data.sizes, *data.steps
+        differentiate_output(
+            slots, self.structure.product, self.axes, self.states, *runs, inverse, self.solved, gradient, rows, within
+        )
+        whitened = blas.dtrmm(1.0, self.whitening, rows.T, lower=1, overwrite_b=1)
+        information = whitened.T @ whitened
+        return gradient, information + np.outer(within, within) if len(data.y) > data.site_count else information

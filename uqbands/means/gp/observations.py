@@ -1,45 +1,113 @@
-"""Runs as a Gaussian process sees them: scaled to [−1, 1], with one point for each group of equal inputs."""
+"""Runs as a Gaussian process sees them: scaled to [−1, 1], with one site for each set of equal inputs."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
-from uqbands.numerics.scaling import InputScaling, snapped
+from uqbands.numerics.scaling import snapped, varies
+from uqbands.numerics.warps import logarithm
 from uqbands.protocols import Runs
+
+
+class Scaling(NamedTuple):
+    """`(logarithm(values, knee) − centre)/scale` lies in [−1, 1]. Each field has one value a column."""
+
+    knee: Array
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, values: Array, knee: Array) -> tuple[Self, Array]:
+        values = logarithm(values, knee) if knee.any() else values
+        low, scale = values.min(axis=0), np.ptp(values, axis=0) / 2
+        return cls(knee, low + scale, scale), snapped((values - (low + scale)) / scale)
+
+
+class Steps(NamedTuple):
+    """For each distinct output: runs with the next lower and the next higher one. Ties count once."""
+
+    below: Indices
+    above: Indices
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    scaling: InputScaling
-    centre: float
-    scale: float
-    u: Array  # one row a group
+    columns: Indices  # the inputs that vary
+    inputs: Scaling
+    output: Scaling
+    u: Array  # (inputs, sites)
     y: Array  # one value a run
-    groups: Indices
+    unscaled: Array  # the same, in the user's units
+    sites: Indices  # one a run
+    groups: Indices  # one a site
     precisions: Array  # of each run's noise, relative to the others'
 
     @classmethod
-    def of(cls, runs: Runs) -> Self:
-        scaling, scale = InputScaling.box(runs.x), float(np.ptp(runs.y)) / 2
-        centre, first = float(runs.y.min()) + scale, np.unique(runs.groups, return_index=True)[1]
-        u, y = snapped(scaling(runs.x[first])), snapped((runs.y - centre) / scale)
-        return cls(scaling, centre, scale, u, y, runs.groups, np.ones(len(y)))
+    def of(cls, runs: Runs, input_knees: Array | None = None, output_knee: float = 0.0) -> Self:
+        columns = np.flatnonzero(varies(runs.x))
+        inputs, u = Scaling.of(
+            runs.x[:, columns], np.zeros(len(columns)) if input_knees is None else input_knees[columns]
+        )
+        output, y = Scaling.of(runs.y[:, None], np.array([output_knee]))
+        first = sites = np.arange(len(y))
+        if runs.group_count < len(y):
+            labels = np.column_stack([runs.groups, runs.x])
+            _, first, sites = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+        return cls(
+            columns=columns,
+            inputs=inputs,
+            output=output,
+            u=u[first].T.copy(),
+            y=y[:, 0],
+            unscaled=runs.y,
+            sites=sites.ravel(),
+            groups=runs.groups[first],
+            precisions=np.ones(len(y)),
+        )
+
+    @property
+    def dimension(self) -> int:
+        return len(self.u)
+
+    @property
+    def site_count(self) -> int:
+        return self.u.shape[1]
 
     @cached_property
     def sizes(self) -> Array:
-        """How many runs of typical noise each group is worth."""
-        return np.asarray(np.bincount(self.groups, self.precisions), float)
+        """How many runs of typical noise each site is worth."""
+        return np.asarray(np.bincount(self.sites, self.precisions), float)
+
+    @cached_property
+    def steps(self) -> Steps:
+        rising = np.unique(self.y, return_index=True)[1]
+        return Steps(np.concatenate([rising[:1], rising[:-1]]), np.concatenate([rising[1:], rising[-1:]]))
+
+    @cached_property
+    def log_slope(self) -> float:
+        """The mean logarithm of the slope of `y` in the user's output, by which views' likelihoods are compared."""
+        knee, centre, scale = (float(field[0]) for field in self.output)
+        if not knee:
+            return -np.log(scale)
+        return -np.log(scale * knee) - float(np.log(np.cosh(centre + scale * np.unique(self.y))).mean())
 
     def averages(self, values: Array) -> Array:
-        return np.bincount(self.groups, self.precisions * values) / self.sizes
+        return np.bincount(self.sites, self.precisions * values) / self.sizes
 
     def subsample(self, count: int, seed: int) -> Self:
-        if count >= len(self.u):
+        if count >= self.site_count:
             return self
-        kept = np.sort(np.random.default_rng(seed).permutation(len(self.u))[:count])
-        rows = np.isin(self.groups, kept)
-        groups = np.searchsorted(kept, self.groups[rows])
-        return replace(self, u=self.u[kept], y=self.y[rows], groups=groups, precisions=self.precisions[rows])
+        kept = np.sort(np.random.default_rng(seed).permutation(self.site_count)[:count])
+        rows = np.isin(self.sites, kept)
+        return replace(
+            self,
+            u=self.u[:, kept].copy(),
+            y=self.y[rows],
+            unscaled=self.unscaled[rows],
+            sites=np.searchsorted(kept, self.sites[rows]),
+            groups=self.groups[kept],
+            precisions=self.precisions[rows],
+        )

@@ -9,25 +9,23 @@ from numpy.typing import ArrayLike
 from uqbands.data.options import check_choice, check_size
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.kernels import KERNELS, lengthscale_vector
-from uqbands.numerics.scaling import InputScaling, varies
+from uqbands.numerics.scaling import varies
 from uqbands.protocols import Mean, Prediction, Runs
-from uqbands.storable import storable
 
-from .average import Average, Flat
-from .covariance import Parameters, Structure
-from .observations import Observations
+from .average import Average
 from .search import choose, refine
+from .structure import NOISE, RATE, ROWS, Structure
+from .views import Views
 
 _FORMS: dict[str, dict[str, Any]] = {
     "radial": {},
-    "oblique": {"ridges": 1},
+    "oblique": {"oblique": True},
     "additive": {"additive": True},
     "anova": {"product": True},
 }
 _WARPS = {False: (False, False), "inputs": (True, False), "output": (False, True), True: (True, True)}
 
 
-@storable("GaussianProcess")
 @dataclass(frozen=True, eq=False)
 class GaussianProcess(Mean):
     """A Gaussian process that compares kernels, trends and warps, and averages the best.
@@ -41,14 +39,16 @@ class GaussianProcess(Mean):
         scales are estimated if active, and kept if not.
     trend : {"auto", "constant", "linear"}
     warp : {"auto", False, "inputs", "output", True}
-        Shifted logarithms of the inputs, and a shifted Box-Cox transform of the output.
+        Shifted logarithms of the inputs, and a shifted Box-Cox transform of the output. Where these are allowed, so are
+        true logarithms of the columns that span decades.
     form : {"auto", "radial", "oblique", "additive", "anova"}, optional
         How the kernel combines the inputs. By default "auto" if the kernel is, and "radial" if it is named. The
         additive terms and the ANOVA product cover the ten most influential inputs.
     lengthscales : float or array_like of shape (d,), optional
         Fixed lengthscales, in the inputs' units. They need ``warp=False`` or ``"output"``, and a named kernel.
     noise : float, optional
-        A fixed ratio of the noise's variance to the kernel's. By default it is estimated.
+        A fixed ratio of the noise's variance to the kernel's. By default it is estimated. Either way, 1e-11
+        is added to it.
     """
 
     kernel: Any = "auto"
@@ -91,39 +91,41 @@ class GaussianProcess(Mean):
             fixed["bends_inputs"], fixed["warps_output"] = _WARPS[self.warp]
         if self.lengthscales is not None:
             fixed["bends_inputs"] = False
+        for warp, logarithm in (("bends_inputs", "log_inputs"), ("warps_output", "log_output")):
+            if fixed.get(warp) is False:
+                fixed[logarithm] = False
         if self._form != "auto":
-            fixed |= {"ridges": 0, "additive": False, "product": False} | _FORMS[self._form]
+            fixed |= {"oblique": False, "additive": False, "product": False} | _FORMS[self._form]
         return replace(structure, **fixed)
 
-    def _fixed_parameters(self, scaling: InputScaling, dimension: int) -> Parameters:
-        fixed = {}
+    def _fixed_parameters(self, x: Array) -> Array | None:
+        if self.lengthscales is None and self.noise is None:
+            return None
+        used = varies(x)
+        fixed = np.full((len(ROWS), np.count_nonzero(used)), np.nan)
         if self.lengthscales is not None:
-            scales = lengthscale_vector(self.lengthscales, "lengthscales", dimension)
-            fixed["rates"] = np.log(scaling.scale / scales[scaling.columns])
+            scales = lengthscale_vector(self.lengthscales, "lengthscales", x.shape[1])
+            fixed[RATE] = np.log(np.ptp(x, axis=0)[used] / 2 / scales[used])
         if self.noise is not None:
-            fixed["noise"] = np.log([max(self.noise, 1e-30)])
+            fixed[NOISE, 0] = np.log(max(self.noise, 1e-30))
         return fixed
 
-    def fit(self, runs: Runs, seed: int) -> Average | Flat:
-        if not np.ptp(runs.y) or not varies(runs.x).any() or runs.group_count < 2:
-            return Flat(float(np.median(runs.y)))
-        data = Observations.of(runs)
-        fixed = self._fixed_parameters(data.scaling, runs.x.shape[1])
-        return Average.of(*choose(data, self._constrain, fixed, seed), data, seed)
+    def fit(self, runs: Runs, seed: int) -> Average:
+        if not np.ptp(runs.y) or not varies(runs.x).any():
+            return Average.constant(float(np.median(runs.y)))
+        return choose(Views(runs, seed), self._constrain, self._fixed_parameters(runs.x))
 
-    def held_out(self, fitted: Average | Flat, runs: Runs, seed: int) -> Prediction:
-        if isinstance(fitted, Flat):
-            return fitted.with_deviation(runs.x)
-        return fitted.in_units(*fitted.left_out[:, runs.groups])
+    def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
+        return fitted.with_deviation(runs.x) if fitted.training is None else fitted.training.left_out
 
-    def reweighted(self, fitted: Average | Flat, runs: Runs, noise: Array, seed: int) -> Average | None:
-        if isinstance(fitted, Flat) or self.noise is not None:
+    def reweighted(self, fitted: Average, runs: Runs, noise: Array, seed: int) -> Average | None:
+        if fitted.training is None or self.noise is not None:
             return None
-        if fitted.noise_deviation < 0.5 * fitted.scale * np.median(fitted.left_out[1]):
+        if fitted.noise_deviation < 0.5 * np.median(fitted.training.left_out.deviation):
             return None  # the errors come from the gaps between runs
-        data = replace(Observations.of(runs), precisions=noise.mean() / noise)
-        fixed = self._fixed_parameters(data.scaling, runs.x.shape[1])
-        return Average.of(*refine([member.covariance for member in fitted.members], data, fixed, seed), data, seed)
+        return refine(
+            fitted.training.candidates, Views(runs, seed, noise.mean() / noise), self._fixed_parameters(runs.x)
+        )
 
 
 PLAIN = GaussianProcess(kernel="matern52", trend="constant", warp=False)

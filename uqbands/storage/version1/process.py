@@ -1,7 +1,90 @@
-"""The Gaussian process, and the default method's widths. Their records have not changed."""
+"""The Gaussian process, whose parameters were unconstrained and whose members shared one scaling, and the widths."""
 
-from collections.abc import Callable
+import numpy as np
+from scipy.special import expit
 
+from uqbands.numerics.arrays import Array
 from uqbands.storage.records import Record
+from uqbands.storage.schema import kinds
 
-MIGRATIONS: dict[str, Callable[[Record], Record]] = {}
+_MARGIN, _STRAIGHT = 4.0, 1e-7
+_UNLIMITED = {"knee": 0.0, "largest_log": 0.0, "floor": -np.inf, "ceiling": np.inf, "room": 0.0}
+
+
+def _off_zero(values: Array) -> Array:
+    return np.where(np.abs(values) < _STRAIGHT, _STRAIGHT, values)
+
+
+def _curved_part(curvature: Array | float) -> Array:
+    return np.array([(1 - np.abs(curvature)) / _MARGIN - 1, (1 + np.abs(curvature)) * _MARGIN - 1])
+
+
+def _axes(structure: Record, values: dict[str, Array], scaling: Record) -> Record:
+    zeros, active = np.zeros(len(scaling["columns"])), list(structure["active"])
+    own_rate, own_weight, bend = zeros.copy(), zeros.copy(), np.tanh(values.get("bends", zeros))
+    if structure["product"]:
+        own_rate[active], own_weight[active] = np.exp(values["product rates"]), expit(values["shares"])
+    elif structure["additive"]:
+        own_rate[active], own_weight[active] = np.exp(values["additive rates"]), np.exp(values["additive weights"])
+    low, high = _curved_part(bend)
+    warps = {"bend": _off_zero(bend) if "bends" in values else zeros, "bend_low": low, "bend_high": high}
+    rates = {"rate": zeros if structure["product"] else np.exp(values["rates"]), "ridge": values.get("ridges", zeros)}
+    return scaling.changed(
+        "gp-axes", without=["columns"], knee=zeros, own_rate=own_rate, own_weight=own_weight, **warps, **rates
+    )
+
+
+def _warp(values: dict[str, Array], centre: float, scale: float) -> Record:
+    curvature, power = 0.0, 1.0
+    if "curvature" in values:
+        curvature, power = _off_zero(np.array([np.tanh(values["curvature"][0]), values["power"][0]])).tolist()
+    low, high = np.expm1(power * np.log1p(_curved_part(curvature))) / power
+    shape = {"curvature": curvature, "power": power, "low": low, "high": high}
+    return Record("gp-warp", shape | {"centre": centre, "scale": scale} | _UNLIMITED)
+
+
+def _member(old: Record, average: Record) -> Record:
+    structure, values = old["covariance"]["structure"], old["covariance"]["parameters"]
+    axes = _axes(structure, values, average["scaling"])
+    return old.changed(
+        without=["covariance"],
+        structure=structure.changed(
+            without=["ridges"], oblique=structure["ridges"] > 0, log_inputs=False, log_output=False
+        ),
+        axes=axes,
+        trend=np.exp(values["slopes"][0]) if structure["linear"] else 0.0,
+        warp=_warp(values, average["centre"], average["scale"]),
+        anchors=np.column_stack([old["anchors"], old["anchors"] @ axes["ridge"]]).T.copy(),
+    )
+
+
+def _average(old: Record) -> Record:
+    members = [_member(member, old) for member in old["members"]]
+    leader, warp = members[0], members[0]["warp"]
+    step = np.clip(warp["curvature"] * np.median(old["left_out"][0]), *_curved_part(warp["curvature"]))
+    noise = old["scale"] * (leader["amplitude"] * leader["noise"]) ** 0.5 * (1 + step) ** (1 - warp["power"])
+    weights = {"weights": old["weights"], "variance_weights": old["weights"]}
+    return Record(
+        "gp-average", {"columns": old["scaling"]["columns"], "members": members, "noise_deviation": noise} | weights
+    )
+
+
+def _flat(old: Record) -> Record:
+    """A constant is a process with no inputs and no anchors."""
+    flags = ("oblique", "additive", "product", "linear", "bends_inputs", "warps_output", "log_inputs", "log_output")
+    member = {
+        "structure": Record("gp-structure", dict.fromkeys(flags, False) | {"kernel": "matern52", "active": ()}),
+        "axes": Record("gp-axes", dict.fromkeys(kinds()["gp-axes"].fields, np.empty(0))),
+        "warp": _warp({}, old["value"], 1.0),
+        "anchors": np.empty((1, 0)),
+        "weights": np.empty(0),
+        "sparse_whitening": np.empty((0, 0)),
+    } | {"trend": 0.0, "constant": 0.0, "amplitude": 1.0, "noise": 0.0, "sizes": None}
+    weights = {"weights": np.ones(1), "variance_weights": np.ones(1)}
+    members = [Record("gp-posterior", member)]
+    return Record("gp-average", {"columns": np.empty(0, int), "members": members, "noise_deviation": 0.0} | weights)
+
+
+_NO_ENVELOPE = Record("envelope", {"lowest": 0.0, "highest": 0.0, "under": np.inf, "over": np.inf, "leak": 1.0})
+
+MIGRATIONS = {"gp-average": _average, "gp-flat": _flat, "residual-ksos": lambda old: old.changed(envelope=_NO_ENVELOPE)}

@@ -1,0 +1,158 @@
+"""The default method's widths and envelopes, for several folds in one compiled pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log, sqrt
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled, record_type
+from uqbands.numerics.kernels import MATERN52, kernel
+from uqbands.numerics.warps import clamped
+from uqbands.protocols import Prediction
+
+from .widths import Widths
+
+# A margin is this share of the runs' range, plus twice the length of their outer fifth: a plateau gets little.
+_LEAST_MARGIN, _TAIL_FACTOR, _TAIL = 0.05, 2.0, 0.2
+_LEAK = 1e-9  # of the range: even the largest ordinary score moves a limit by nothing that shows
+_FOLD = record_type(["unit", "constant_below", "constant_above", "lowest", "highest", "under", "over", "leak"])
+_COORDINATE = record_type(["low", "high", "rate"])
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """The band ends `under` below the lowest run and `over` above the highest, or past the mean if that is farther.
+
+    Where the deviation is too sure of itself the scores are large, and elsewhere they would make an absurd band.
+    """
+
+    lowest: float
+    highest: float
+    under: float = np.inf
+    over: float = np.inf
+    leak: float = 1.0
+
+    @classmethod
+    def of(cls, y: Array) -> Self:
+        rising, inner = np.sort(y).tolist(), int(_TAIL * len(y) + 0.5)
+        lowest, highest = rising[0], rising[-1]
+        if lowest == highest:
+            return cls(lowest, highest)
+        least = _LEAST_MARGIN * (highest - lowest)
+        under, over = _TAIL_FACTOR * (rising[inner] - lowest), _TAIL_FACTOR * (highest - rising[-1 - inner])
+        return cls(lowest, highest, least + under, least + over, _LEAK * (highest - lowest))
+
+
+class Fold(Protocol):
+    @property
+    def unit(self) -> float: ...
+    @property
+    def widths(self) -> Widths: ...
+    @property
+    def envelope(self) -> Envelope: ...
+
+
+class WidthStack:
+    """Folds with fewer coordinates, landmarks or squares than the others are padded with ones that weigh nothing."""
+
+    def __init__(self, folds: Sequence[Fold]) -> None:
+        curved = {place: fold.widths.roots for place, fold in enumerate(folds) if fold.widths.roots is not None}
+        shapes = [(roots.landmarks.shape[1], *roots.coefficients.shape) for roots in curved.values()]
+        most, marks, squares = np.max([(0, 0, 0), *shapes], axis=0)
+        marks += -marks % 8  # whole vectors
+        rows = [(fold.unit, *fold.widths.constants, *vars(fold.envelope).values()) for fold in folds]
+        counts, columns = np.zeros((len(folds), 2), np.intp), np.zeros((len(folds), most), np.intp)
+        axes, landmarks = np.zeros(columns.shape, _COORDINATE), np.zeros((len(folds), most, marks))
+        coefficients, mixtures = np.zeros((len(folds), squares, marks)), np.zeros((len(folds), 2, squares))
+        for (place, roots), (used, own_marks, own_squares) in zip(curved.items(), shapes, strict=True):
+            widths, own = folds[place].widths, axes[place, :used]
+            counts[place], columns[place, :used] = (used, own_squares), widths.columns
+            own["low"], own["high"], own["rate"] = widths.low, widths.high, widths.rates
+            landmarks[place, :used, :own_marks] = roots.landmarks.T
+            coefficients[place, :own_squares, :own_marks] = roots.coefficients.T
+            mixtures[place, :, :own_squares] = widths.mixture
+        self._arrays = np.array(rows, _FOLD), counts, columns, axes, landmarks, coefficients, mixtures
+
+    def intervals(self, x: Array, prediction: Prediction) -> Array:
+        """From a prediction of shape (folds, points), return the fields of `Intervals`: (7, folds, points)."""
+        table = np.empty((7, *prediction.mean.shape))
+        table[0], table[2] = prediction
+        _fill_intervals(*self._arrays, np.array(x, float, order="C"), table, _NO_SLOPES)
+        return table
+
+    def gradients(self, point: Array, fold: int, values: Array, gradients: Array) -> Array:
+        """Return the fields' gradients, (7, d), from the mean and the deviation at a point and from their gradients."""
+        mean, deviation = values
+        table, slopes = np.array([mean, 0, deviation, 0, 0, 0, 0]).reshape(7, 1, 1), np.zeros((7, len(point) + 2))
+        _fill_intervals(*[array[fold : fold + 1] for array in self._arrays], np.array([point], float), table, slopes)
+        return slopes[:, :-2] + slopes[:, -2:] / (1, deviation) @ gradients
+
+
+_NO_SLOPES = np.empty((0, 0))
+
+
+@compiled
+def _fill_intervals(
+    folds: Any,
+    counts: Indices,
+    columns: Indices,
+    axes: Any,
+    landmarks: Array,
+    coefficients: Array,
+    mixtures: Array,
+    x: Array,
+    table: Array,
+    slopes: Array,
+) -> None:
+    """Fill `table`, whose rows 0 and 2 come with the mean μ and the deviation σ. `Widths` has the formula.
+
+    For one fold and one point, `slopes` may be zeros of shape (7, d + 2), to get the derivatives in (x, μ, log σ).
+    """
+    inputs, marks = x.shape[1], landmarks.shape[2]
+    z, moving = np.empty(columns.shape[1]), np.empty(columns.shape[1])
+    values, falls, roots = np.empty(marks), np.empty(marks), np.empty(coefficients.shape[1])
+    for place in range(len(folds)):
+        fold, used, squares = folds[place], counts[place, 0], counts[place, 1]
+        for p in range(len(x)):
+            mean, deviation = table[0, place, p], table[2, place, p]
+            below, above = fold.constant_below, fold.constant_above
+            for j in range(marks if used else 0):
+                values[j] = 0.0
+            for c in range(used):
+                column, axis = columns[place, c], axes[place, c]
+                given = x[p, column] if column < inputs else mean if column == inputs else log(deviation)
+                here = z[c] = (clamped(given, axis.low, axis.high) - axis.low) * axis.rate
+                moving[c] = axis.rate if axis.low < given < axis.high else 0.0
+                for j in range(marks):
+                    values[j] += (here - landmarks[place, c, j]) * (here - landmarks[place, c, j])
+            for j in range(marks if used else 0):
+                values[j], falls[j] = kernel(MATERN52, values[j])
+            for square in range(squares):
+                root = 0.0
+                for j in range(marks):
+                    root += coefficients[place, square, j] * values[j]
+                roots[square] = root
+                below += mixtures[place, 0, square] * root * root
+                above += mixtures[place, 1, square] * root * root
+            size = fold.unit * deviation
+            table[1, place, p], table[2, place, p], table[3, place, p] = mean, size * sqrt(below), size * sqrt(above)
+            table[4, place, p] = (mean if mean < fold.lowest else fold.lowest) - fold.under
+            table[5, place, p] = (mean if mean > fold.highest else fold.highest) + fold.over
+            table[6, place, p] = fold.leak
+            if not len(slopes):
+                continue
+
+            slopes[0, inputs] = slopes[1, inputs] = 1.0
+            slopes[2, inputs + 1], slopes[3, inputs + 1] = table[2, place, p], table[3, place, p]
+            slopes[4, inputs], slopes[5, inputs] = mean < fold.lowest, mean > fold.highest
+            for c in range(used):
+                for square in range(squares):
+                    change = 0.0
+                    for j in range(marks):
+                        change -= coefficients[place, square, j] * falls[j] * (z[c] - landmarks[place, c, j])
+                    change *= size * roots[square] * moving[c]
+                    slopes[2, columns[place, c]] += mixtures[place, 0, square] * change / sqrt(below)
+                    slopes[3, columns[place, c]] += mixtures[place, 1, square] * change / sqrt(above)

@@ -1,0 +1,183 @@
+"""From a candidate's parameters to its posterior, and to its prediction of each group of runs from the others."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, solve_triangular
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled
+from uqbands.numerics.kernels import pivoted_cholesky
+from uqbands.numerics.linear import inverse_root
+from uqbands.numerics.warps import unwarped
+
+from .covariance import Axes
+from .likelihood import Likelihood
+from .observations import Observations
+from .optimiser import Candidate
+from .posterior import Posterior, Warp, covariances, warp_records
+from .structure import NOISE
+
+EXACT_SITES = 3000  # a factor of this size takes a second and 72 MB
+INDUCING_POINTS = 1500
+_ROWS_AT_ONCE = 1000
+
+
+class _Solution(NamedTuple):
+    """`block` gives the entries of P, the inverse covariance without the constant's part, between some sites."""
+
+    anchors: Array
+    weights: Array
+    constant: float
+    amplitude: float
+    sparse_whitening: Array | None
+    alpha: Array  # P z̄
+    diagonal: Array  # of P
+    block: Callable[[Indices], Array]
+
+
+class Conditioned(NamedTuple):
+    posterior: Posterior
+    left_out: Array  # (2, sites): each one's mean and deviation, in the user's units, from the other groups
+    noise_deviation: float  # in the user's units, at the median output
+
+
+def condition(candidate: Candidate, data: Observations, seed: int, noise_is_fixed: bool = False) -> Conditioned:
+    process, parameters = Likelihood(candidate.structure, data), candidate.parameters.copy()
+    while True:
+        process.place(parameters[process.layout.present])
+        state = process.states[0]
+        try:
+            found = _exact(process) if data.site_count <= EXACT_SITES else _sparse(process, seed)
+            break
+        except np.linalg.LinAlgError:  # more runs than the search saw can need a larger nugget
+            if noise_is_fixed:
+                raise ValueError(
+                    f"with noise={state['own_noise']:.3g} the covariance of these runs cannot be factorised: "
+                    "give a larger one, or leave it to be estimated"
+                ) from None
+            parameters[NOISE, 0] = np.log(10 * state["noise"])
+    process.axes["knee"], process.axes["centre"], process.axes["scale"] = data.inputs
+    warp = Warp.of(data.output, float(state["curvature"]), float(state["power"]))
+    residuals, variances = _without_own_group(found, data.groups)
+    of_new_run = np.maximum(variances - state["noise"] / data.sizes, 0) + state["noise"]
+    moments = np.empty((2, data.site_count + 1))
+    moments[:, :-1] = data.averages(process.z) - residuals, np.sqrt(found.amplitude * of_new_run)
+    moments[:, -1] = np.sort(process.z)[len(process.z) // 2], np.sqrt(found.amplitude * state["noise"])
+    _unwarp(warp_records([warp]), moments)
+    errors = data.averages(data.unscaled) - moments[0, :-1]
+    posterior = Posterior(
+        structure=candidate.structure,
+        axes=Axes.of(process.axes),
+        trend=float(state["trend"]),
+        warp=warp.restrained(data.unscaled, float(np.abs(errors).max())),
+        anchors=found.anchors,
+        weights=found.weights,
+        constant=found.constant,
+        amplitude=found.amplitude,
+        noise=float(state["noise"]),
+        sizes=data.sizes if found.sparse_whitening is None else None,
+        sparse_whitening=found.sparse_whitening,
+    )
+    return Conditioned(posterior, moments[:, :-1], float(moments[1, -1]))
+
+
+@compiled
+def _unwarp(warps: Any, moments: Array) -> None:
+    for site in range(moments.shape[1]):
+        moments[0, site], slope, _ = unwarped(moments[0, site], warps[0])
+        moments[1, site] *= slope
+
+
+def _without_own_group(found: _Solution, groups: Indices) -> tuple[Array, Array]:
+    """Return each site's error and its variance: for a group g, `(P_gg)⁻¹ α_g` and the diagonal of `(P_gg)⁻¹`."""
+    variances = 1 / np.maximum(found.diagonal, 1e-30)
+    residuals, counts = found.alpha * variances, np.bincount(groups)
+    if not 1 < counts.max() < len(groups):
+        return residuals, variances
+    for group in np.split(np.argsort(groups, kind="stable"), np.cumsum(counts)[:-1]):
+        for start in range(0, len(group) - 1, _ROWS_AT_ONCE):
+            sites = group[start : start + _ROWS_AT_ONCE]
+            spectrum, vectors = np.linalg.eigh(found.block(sites))
+            scaled = vectors / np.maximum(spectrum, 1e-14 * spectrum[-1] + 1e-30)
+            residuals[sites], variances[sites] = scaled @ (found.alpha[sites] @ vectors), np.vecdot(scaled, vectors)
+    return residuals, variances
+
+
+def _exact(process: Likelihood) -> _Solution:
+    process.regress()
+    whitening, state = process.whitening, process.states[0]
+    alpha, by_constant = process.solved[1].copy(), process.solved[2]
+
+    def block(sites: Indices) -> Array:
+        return whitening[:, sites].T @ whitening[:, sites] - np.outer(by_constant[sites], by_constant[sites])
+
+    return _Solution(
+        anchors=process.points,
+        weights=alpha,
+        constant=float(state["constant"]),
+        amplitude=float(state["amplitude"]),
+        sparse_whitening=None,
+        alpha=alpha,
+        diagonal=np.vecdot(whitening.T, whitening.T) - by_constant**2,
+        block=block,
+    )
+
+
+def _sparse(process: Likelihood, seed: int) -> _Solution:
+    """The fully independent training conditional (Snelson and Ghahramani, 2006), in blocks of rows.
+
+    With features Φ and a diagonal D of noise and unexplained variance, K = ΦΦ' + D.
+    """
+    data, points, structure = process.data, process.points, process.structure
+    trend, noise = float(process.states[0]["trend"]), float(process.states[0]["noise"])
+    pool = points[:, np.random.default_rng(seed).permutation(data.site_count)[:EXACT_SITES]]
+    factor, order = pivoted_cholesky(
+        covariances(structure, trend, process.axes, pool, pool), noise / 100, INDUCING_POINTS
+    )
+    rank = factor.shape[1]
+    anchors, to_features = pool[:, order[:rank]].copy(), solve_triangular(factor[:rank], np.eye(rank), lower=True)
+    blocks = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, data.site_count, _ROWS_AT_ONCE)]
+    averages = data.averages(process.z)
+    constant, scatter = float(averages.mean()), process.z - averages[data.sites]
+
+    def features(rows: slice | Indices, mapping: Array) -> Array:
+        cross = covariances(structure, trend, process.axes, points[:, rows], anchors)
+        return blas.dtrmm(1.0, mapping, cross.T, lower=1, overwrite_b=1).T
+
+    additive = 0.0 if structure.product else process.axes["own_weight"].sum()
+    prior = 1 + additive + trend * (points[:-1] ** 2).sum(axis=0)
+    information, moment, row_noise = np.eye(rank), np.zeros(rank), noise / data.sizes
+    for rows in blocks:
+        phi = features(rows, to_features)
+        row_noise[rows] += np.maximum(prior[rows] - np.vecdot(phi, phi), 0)
+        moment += (averages[rows] - constant) / row_noise[rows] @ phi
+        phi /= np.sqrt(row_noise[rows])[:, None]
+        information += phi.T @ phi
+    root = inverse_root(information)
+    to_posterior, weights = np.asfortranarray(root @ to_features), root @ moment
+
+    misfits, leverages = averages - constant, np.empty(data.site_count)
+    for rows in blocks:
+        phi = features(rows, to_posterior)
+        misfits[rows] -= phi @ weights
+        leverages[rows] = np.minimum(np.vecdot(phi, phi) / row_noise[rows], 1 - 1e-9)
+    squares = (averages - constant) @ (misfits / row_noise) + data.precisions @ scatter**2 / noise
+
+    def block(sites: Indices) -> Array:
+        phi = features(sites, to_posterior) / row_noise[sites, None]
+        return np.diag(1 / row_noise[sites]) - phi @ phi.T
+
+    # I − root'root = T'T for a lower triangular T: Cholesky's factor of the matrix read backwards.
+    explained = (1 + 1e-12) * np.eye(rank) - root.T @ root
+    return _Solution(
+        anchors=anchors,
+        weights=weights @ to_posterior,
+        constant=constant,
+        amplitude=float(squares) / len(data.y),
+        sparse_whitening=np.linalg.cholesky(explained[::-1, ::-1]).T[::-1, ::-1] @ to_features,
+        alpha=misfits / row_noise,
+        diagonal=(1 - leverages) / row_noise,
+        block=block,
+    )

@@ -1,0 +1,171 @@
+"""The compiled pass over a stack of processes.
+
+With k a point's covariances with the anchors, a member's warped mean is `constant + k·weights`, and its variance
+
+    amplitude · (k(v, v) − |Tk|² + (c₀ − k·c)² + noise),
+
+where T is its whitening and (c, c₀) allow for the unknown constant. The warp is undone to first order, since its exact
+image would blow rare large errors up. An average's variance adds its members' disagreement to their own.
+"""
+
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled
+from uqbands.numerics.warps import bent, restrained, scaled, unwarped
+
+from .covariance import fill_covariances, fill_slopes, prior_variance
+
+_NUMBERS = ["trend", "constant", "amplitude", "noise", "weight", "variance_weight"]
+_PLACES = ["kind", "model", "factor"]
+MEMBER = np.dtype(
+    [*((name, float) for name in _NUMBERS), *((name, np.intp) for name in _PLACES), ("product", bool)], align=True
+)
+
+_BLOCK = 64  # points at a time: their covariances with 80 anchors stay in the first cache
+
+
+@compiled
+def fill_predictions(
+    members: Any,
+    warps: Any,
+    columns: Indices,
+    axes: Any,
+    anchors: Array,
+    weights: Array,
+    triangles: Array,
+    constants: Array,
+    height: int,
+    x: Array,
+    moments: Array,
+) -> None:
+    """Fill `moments`, (2, models, points), with means and deviations. Without `triangles`, only the means are right.
+
+    A triangle is stored as panels of `height` rows, each as wide as its last row.
+    """
+    size, last = weights.shape[1], axes.shape[1]
+    most = len(x) if len(x) < _BLOCK else _BLOCK
+    room, spare, places = np.empty(size * most), np.empty(size * most), np.empty((last + 1) * most)
+    means, unknowns, explained, leaders = np.empty(most), np.empty(most), np.empty(most), np.empty(most)
+    for start in range(0, len(x), _BLOCK):
+        count = len(x) - start if len(x) - start < _BLOCK else _BLOCK
+        points, cross = places[: (last + 1) * count].reshape(last + 1, count), room[: size * count].reshape(size, count)
+        whitened = spare[: height * count].reshape(height, count)
+        for place in range(len(members)):
+            member, own_axes = members[place], axes[place]
+            for p in range(count):
+                points[last, p], means[p], unknowns[p], explained[p] = 0.0, member.constant, 0.0, 0.0
+            for a in range(last):
+                for p in range(count):
+                    points[a, p] = bent(scaled(x[start + p, columns[place, a]], own_axes[a])[0], own_axes[a])[0]
+                    points[last, p] += own_axes[a].ridge * points[a, p]
+            # For one point either order fills the same cells, and the long side must be the inner loop.
+            rows, along = (points, anchors[place]) if count == 1 else (anchors[place], points)
+            fill_covariances(member.kind, member.product, member.trend, own_axes, rows, along, room, spare)
+            for i in range(size):
+                weight = weights[place, i]
+                for p in range(count):
+                    means[p] += weight * cross[i, p]
+
+            varies, cell = len(triangles) > 0 and member.variance_weight > 0, 0
+            for end in range(height, size + 1 if varies else 0, height):
+                np.dot(triangles[member.factor, cell : cell + height * end].reshape(height, end), cross[:end], whitened)
+                cell += height * end
+                for i in range(height):
+                    weight = constants[member.factor, end - height + i]
+                    for p in range(count):
+                        explained[p] += whitened[i, p] * whitened[i, p]
+                        unknowns[p] += weight * cross[end - height + i, p]
+
+            # Sums are taken from the leading member's mean, or a large one would swallow their spread.
+            leads = place == 0 or members[place - 1].model != member.model
+            ends = place == len(members) - 1 or members[place + 1].model != member.model
+            shifts, squares = moments[0, member.model, start:], moments[1, member.model, start:]
+            for p in range(count):
+                y, slope, _ = unwarped(means[p], warps[place])
+                y = restrained(y, warps[place])[0]
+                if leads:
+                    leaders[p], shifts[p], squares[p] = y, 0.0, 0.0
+                gap = y - leaders[p]
+                shifts[p] += member.weight * gap
+                squares[p] += member.weight * gap * gap
+                if varies:
+                    unknown = constants[member.factor, size] - unknowns[p]
+                    left = (
+                        prior_variance(member.product, member.trend, own_axes, points, p)
+                        - explained[p]
+                        + unknown * unknown
+                    )
+                    variance = member.amplitude * ((left if left > 0 else 0.0) + member.noise)
+                    squares[p] += member.variance_weight * variance * slope * slope
+                if ends:
+                    squares[p] = sqrt(abs(squares[p] - shifts[p] * shifts[p]))
+                    shifts[p] += leaders[p]
+
+
+@compiled
+def add_gradients(
+    members: Any,
+    warps: Any,
+    columns: Indices,
+    axes: Any,
+    anchors: Array,
+    weights: Array,
+    triangles: Array,
+    constants: Array,
+    height: int,
+    x: Array,
+    mean: float,
+    gradients: Array,
+) -> None:
+    """Add the gradients of these members' `mean` and of their variance at the point `x` to the rows of `gradients`."""
+    size, last = weights.shape[1], axes.shape[1]
+    cross, spare, pulls, stretches = np.empty(size), np.empty(size), np.empty(size), np.empty(last)
+    point, of_mean, of_variance = np.empty((last + 1, 1)), np.empty((1, last)), np.empty((1, last))
+    for place in range(len(members)):
+        member, own_axes = members[place], axes[place]
+        point[last, 0] = 0.0
+        for a in range(last):
+            u, stretch = scaled(x[columns[place, a]], own_axes[a])
+            point[a, 0], bend = bent(u, own_axes[a])
+            point[last, 0] += own_axes[a].ridge * point[a, 0]
+            stretches[a] = stretch * bend
+        kind, product, trend = member.kind, member.product, member.trend
+        fill_covariances(kind, product, trend, own_axes, point, anchors[place], cross, spare)
+        fill_slopes(kind, product, trend, own_axes, point, anchors[place], spare, weights[place], of_mean)
+        z = member.constant
+        for i in range(size):
+            z += weights[place, i] * cross[i]
+        free, slope, growth = unwarped(z, warps[place])
+        y, kept = restrained(free, warps[place])
+        for a in range(last):
+            change = member.weight * kept * slope * of_mean[0, a] * stretches[a]
+            gradients[0, columns[place, a]] += change
+            gradients[1, columns[place, a]] += 2 * (y - mean) * change
+        if not (len(triangles) and member.variance_weight):
+            continue
+
+        # The variance changes by −2 pulls·∂k, with pulls = T'Tk + (c₀ − k·c) c.
+        unknown, cell = constants[member.factor, size], 0
+        for i in range(size):
+            unknown -= constants[member.factor, i] * cross[i]
+        left = prior_variance(product, trend, own_axes, point, 0) + unknown * unknown
+        for i in range(size):
+            pulls[i] = unknown * constants[member.factor, i]
+        for i in range(size):
+            row, whitened = triangles[member.factor, cell:], 0.0
+            cell += (i // height + 1) * height
+            for j in range(i + 1):
+                whitened += row[j] * cross[j]
+            for j in range(i + 1):
+                pulls[j] += row[j] * whitened
+            left -= whitened * whitened
+        fill_slopes(kind, product, trend, own_axes, point, anchors[place], spare, pulls, of_variance)
+        factor = 2 * member.variance_weight * member.amplitude * slope * slope
+        for a in range(last):
+            own = trend * point[a, 0] - of_variance[0, a] if left > 0 else 0.0
+            by_warp = ((left if left > 0 else 0.0) + member.noise) * growth * of_mean[0, a]
+            gradients[1, columns[place, a]] += factor * (own + by_warp) * stretches[a]

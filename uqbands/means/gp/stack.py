@@ -1,0 +1,136 @@
+"""The members of several averages of processes, such as a band's folds, as plain arrays for one compiled pass."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from math import ceil
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.kernels import KERNELS
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.protocols import Prediction
+
+from .covariance import AXIS
+from .posterior import Posterior, warp_records
+from .prediction import MEMBER, add_gradients, fill_predictions
+
+
+class Mixture(Protocol):
+    """`weights` average the members' means, and `variance_weights` their variances."""
+
+    @property
+    def columns(self) -> Indices: ...
+    @property
+    def members(self) -> tuple[Posterior, ...]: ...
+    @property
+    def weights(self) -> Array: ...
+    @property
+    def variance_weights(self) -> Array: ...
+
+
+class _Factors(NamedTuple):
+    """For the members whose variance counts: `triangles`, each cut into panels of rows, and the constant's terms."""
+
+    triangles: Array  # (factors, cells)
+    constants: Array  # (factors, anchors + 1): K⁻¹1/√(1'K⁻¹1), then 1/√(1'K⁻¹1)
+
+
+_HEIGHTS = (48, 8), (200, 16), (1000, 32), (np.inf, 128)  # of the quickest panels, by the number of anchors
+_NO_FACTORS = _Factors(np.empty((0, 0)), np.empty((0, 0)))
+
+
+class ProcessStack:
+    """Members with fewer anchors or inputs than the others are padded with ones that weigh nothing."""
+
+    def __init__(self, mixtures: Sequence[Mixture]) -> None:
+        self._count = len(mixtures)
+        self._posteriors = [member for mixture in mixtures for member in mixture.members]
+        most = max(len(member.weights) for member in self._posteriors)
+        self._height = next(height for limit, height in _HEIGHTS if most <= limit)
+        size = max(ceil(most / self._height), 1) * self._height
+        count, dimension = len(self._posteriors), max(len(mixture.columns) for mixture in mixtures)
+
+        members, columns = np.zeros(count, MEMBER), np.zeros((count, dimension), np.intp)
+        members["model"] = [model for model, mixture in enumerate(mixtures) for _ in mixture.members]
+        members["weight"] = np.concatenate([mixture.weights for mixture in mixtures])
+        members["variance_weight"] = np.concatenate([mixture.variance_weights for mixture in mixtures])
+        members["factor"] = np.cumsum(members["variance_weight"] > 0) - 1
+        members["kind"] = [KERNELS.index(member.structure.kernel) for member in self._posteriors]
+        members["product"] = [member.structure.product for member in self._posteriors]
+        for name in ("trend", "constant", "amplitude", "noise"):
+            members[name] = [getattr(member, name) for member in self._posteriors]
+
+        axes, anchors, weights = (
+            np.zeros(columns.shape, AXIS),
+            np.zeros((count, dimension + 1, size)),
+            np.zeros((count, size)),
+        )
+        axes["scale"] = np.inf
+        for place, (member, model) in enumerate(zip(self._posteriors, members["model"], strict=True)):
+            inputs, used = len(member.anchors) - 1, len(member.weights)
+            columns[place, :inputs], axes[place, :inputs] = mixtures[model].columns, member.axes.records()
+            anchors[place, :inputs, :used], anchors[place, -1, :used] = member.anchors[:-1], member.anchors[-1]
+            weights[place, :used] = member.weights
+        self._members, self._size = members, size
+        self._starts = [0, *accumulate(len(mixture.members) for mixture in mixtures)]
+        self._arrays = (
+            members,
+            warp_records([member.warp for member in self._posteriors]),
+            columns,
+            axes,
+            anchors,
+            weights,
+        )
+
+    @cached_property
+    def _factors(self) -> _Factors:
+        """Built on first use, since a mean needs none."""
+        size, height = self._size, self._height
+        kept = [self._posteriors[place] for place in np.flatnonzero(self._members["variance_weight"])]
+        in_panels = np.arange(size) < (np.arange(size)[:, None] // height + 1) * height
+        factors = _Factors(np.empty((len(kept), np.count_nonzero(in_panels))), np.zeros((len(kept), size + 1)))
+        for posterior, triangle, constants in zip(kept, *factors, strict=True):
+            count, padded = len(posterior.weights), np.zeros((size, size))
+            with one_blas_thread():  # or its rounding would depend on who asks first
+                padded[:count, :count] = whitening = posterior.whitening()
+            triangle[:] = padded[in_panels]
+            if posterior.sizes is not None:
+                ones = whitening.sum(axis=1)
+                constants[-1] = (ones @ ones) ** -0.5
+                constants[:count] = constants[-1] * ones @ whitening
+        return factors
+
+    def _moments(self, x: Array, factors: _Factors) -> Array:
+        moments = np.empty((2, self._count, len(x)))
+        fill_predictions(*self._arrays, *factors, self._height, np.array(x, float, order="C"), moments)
+        return moments
+
+    def predict(self, x: Array) -> Array:
+        """Return (models, points)."""
+        return self._moments(x, _NO_FACTORS)[0]
+
+    def with_deviation(self, x: Array) -> Prediction:
+        """Return the mean and the deviation of a new run, noise included: each is (models, points)."""
+        moments = self._moments(x, self._factors)
+        return Prediction(moments[0], moments[1])
+
+    def _of(self, model: int) -> list[np.ndarray]:
+        start, end = self._starts[model : model + 2]
+        return [array[start:end] for array in self._arrays]
+
+    def mean_gradient(self, point: Array, model: int) -> Array:
+        gradients = np.zeros((2, len(point)))
+        add_gradients(*self._of(model), *_NO_FACTORS, self._height, np.array(point, float), 0.0, gradients)
+        return gradients[0]
+
+    def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
+        """Return one model's mean and deviation at a point, (2,), and their gradients, (2, d)."""
+        arrays, x = (*self._of(model), *self._factors, self._height), np.array([point], float)
+        moments, gradients = np.empty((2, self._count, 1)), np.zeros((2, len(point)))
+        fill_predictions(*arrays, x, moments)
+        add_gradients(*arrays, x[0], moments[0, model, 0], gradients)
+        gradients[1] /= 2 * moments[1, model, 0]
+        return moments[:, model, 0], gradients

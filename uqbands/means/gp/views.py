@@ -1,0 +1,62 @@
+"""The runs as they are, and through the logarithms of the inputs and the output that span decades."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array
+from uqbands.protocols import Runs
+
+from .observations import Observations
+from .structure import Structure
+
+_CROWDED = 0.08  # half of the values lie within this share of the largest: 2.2 decades if they are log-uniform
+
+
+def knees(values: Array) -> Array:
+    """Return the knee of `logarithm` for each column that spans decades, and 0 for the others.
+
+    Values that are spread evenly have none, whatever their smallest is, so their origin and unit never matter.
+    """
+    sizes = np.sort(np.abs(values), axis=0)
+    zeros = np.count_nonzero(sizes == 0, axis=0).clip(max=len(sizes) - 1)
+    columns = np.arange(sizes.shape[1])
+    smallest, typical = sizes[zeros, columns], sizes[(zeros + len(sizes) - 1) // 2, columns]
+    one_sign = (values.min(axis=0) > 0) | (values.max(axis=0) < 0)
+    # A knee far under the values makes a true logarithm; one among them leaves no gulf around zero.
+    knee = np.maximum(np.where(one_sign, smallest / 1e4, smallest), 1e-100 * sizes[-1])
+    return np.where(typical < _CROWDED * sizes[-1], knee, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    runs: Runs
+    seed: int
+    precisions: Array | None = None
+    _made: dict[tuple[bool, bool, int | None], Observations] = field(default_factory=dict)
+
+    @cached_property
+    def _knees(self) -> Array:
+        return knees(np.column_stack([self.runs.x, self.runs.y]))
+
+    @property
+    def inputs_span_decades(self) -> bool:
+        return bool(self._knees[:-1].any())
+
+    @property
+    def output_spans_decades(self) -> bool:
+        return bool(self._knees[-1])
+
+    def of(self, structure: Structure, most_sites: int | None = None) -> Observations:
+        key = structure.log_inputs, structure.log_output, most_sites
+        if key not in self._made:
+            self._made[key] = (
+                self._make(structure) if most_sites is None else self.of(structure).subsample(most_sites, self.seed)
+            )
+        return self._made[key]
+
+    def _make(self, structure: Structure) -> Observations:
+        input_knees = self._knees[:-1] if structure.log_inputs else None
+        data = Observations.of(self.runs, input_knees, self._knees[-1] if structure.log_output else 0.0)
+        return data if self.precisions is None else replace(data, precisions=self.precisions)

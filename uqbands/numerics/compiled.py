@@ -1,0 +1,47 @@
+"""Numba's compiler, set up once for all the hot loops.
+
+They are plain loops over preallocated arrays, since array expressions and slice assignments take seconds to compile.
+"""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ANY_ORDER = {"contract", "reassoc", "nsz"}  # sums may be vectorised; infinities and NaN keep their meaning
+_CALLED_FROM_OTHER_FILES = ("numerics/kernels.py", "numerics/warps.py", "means/gp/covariance.py")
+
+
+@cache
+def _callees_checksum() -> int:
+    return zlib.crc32(b"".join((Path(__file__).parents[1] / name).read_bytes() for name in _CALLED_FROM_OTHER_FILES))
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(function, **options)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on the first call, and keep the machine code beside the source or else in the user's cache folder."""
+    function.__qualname__ += f"_{_callees_checksum():x}"  # it names the cache, and Numba watches one file alone
+    try:
+        return _jit(function, fastmath=_ANY_ORDER, nogil=True, cache=True)
+    except RuntimeError:  # neither can be written
+        return _jit(function, fastmath=_ANY_ORDER, nogil=True)
+
+
+def formula(function: Function) -> Function:
+    """Compile a small function into its callers' loops, with its operations in the order written."""
+    return _jit(function, fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+
+
+def record_type(fields: Any, kind: type = float) -> np.dtype:
+    """Return the type of an array whose items compiled code reads by these names."""
+    return np.dtype([(name, kind) for name in fields], align=True)

@@ -156,6 +156,17 @@ def test_an_input_that_repeats_by_chance_keeps_its_weight(options):
     assert "not proven" in str(result.getGuarantee())
 
 
+@pytest.mark.parametrize("calibration", [FOLDS, uqbands.Split()])
+def test_rounding_does_not_put_a_frequent_run_outside_the_bound_that_it_sets(calibration):
+    new = with_atom(np.random.default_rng(99), 50)
+    for seed in range(12):
+        x = with_atom(np.random.default_rng(seed), 60)
+        lower, upper = bounds(fit(x, jump_at_zero(x), seed=seed, calibration=calibration, **QUICK), new)[
+            :, new[:, 0] == 0
+        ]
+        assert ((lower < 3) & (upper > 3)).all()
+
+
 def test_planned_replicates_of_an_easy_point_do_not_narrow_the_band():
     x, y = noisy(30)
     zero = {"mean": ot.SymbolicFunction(["X0", "X1"], ["0"]), "method": uqbands.ConstantWidth()}

@@ -107,9 +107,11 @@ def test_a_study_resumes_from_its_file_with_each_runs_role(study, tmp_path):
 
 def test_a_studys_own_samples_are_no_fresh_start(study):
     result = study.getResult()
-    again = uqbands.Enrichment(result.getInputSample(), result.getOutputSample(), SQUARE, threshold=1.0, **QUICK)
-    assert again.getResult().getGuarantee().lost
+    x, y = result.getInputSample(), result.getOutputSample()
+    again = uqbands.Enrichment(np.array(x), y, SQUARE, threshold=1.0, **QUICK)
+    assert again.getResult().getGuarantee().design == "law"
     assert again.addRuns([[0.5, 0.5]], [0.7]).getGuarantee().lost
+    assert fit(x, y, calibration=uqbands.Split(), **QUICK).getGuarantee().design == "adaptive"
 
 
 def test_resuming_does_not_mend_a_lost_guarantee():

@@ -11,12 +11,14 @@ from uqbands.data.design import Design
 from uqbands.data.repeats import copies_of_first, spans
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.parallel import map_tasks
-from uqbands.protocols import Model, Recipe, Runs
+from uqbands.protocols import Intervals, Model, Recipe, Runs
 
 from .band import Band, OutputBand
 from .gaps import left_out_levels
 from .plans import Plan
 
+# A model's values change with the batch that they are computed in: its deviation most, near its own runs.
+_MEAN_ROUNDING, _WIDTH_ROUNDING = 1e-6, 0.01
 _DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least
 _TRIAL_RUNS = 300
 _TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
@@ -31,6 +33,7 @@ class _Fits:
     y: Array
     groups: Indices
     points: Indices
+    counts: Indices
     recipe: Recipe
 
     def fit(self, output: int, train: Mask | Indices) -> Model:
@@ -40,6 +43,13 @@ class _Fits:
             points = np.unique(self.points[train], return_inverse=True)[1]
             runs = runs.subset(~copies_of_first(points, runs.y[:, None], SAME * spans(runs.y[:, None])))
         return self.recipe.method.fit(runs, self.recipe.means[output], self.recipe.level, self.recipe.seed)
+
+    def margins(self, output: int, rows: Indices, intervals: Intervals) -> Array:
+        """A run that sets the bound lies on it. If it is likely to come again exactly, rounding must not miss it."""
+        copies = copies_of_first(self.points, self.y[:, [output]], 0.0)
+        repeats = np.bincount(self.points, copies + self.counts - 1)[self.points[rows]] > 0
+        errors = np.abs(self.y[rows, output] - (intervals.low + intervals.high) / 2)
+        return np.where(repeats, _MEAN_ROUNDING * np.ptp(self.y[:, output]) + _WIDTH_ROUNDING * errors, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +64,11 @@ class _Fold:
         rows = self.plan.scored[self.plan.scoring_folds == self.fold]
         if not len(rows):
             return model, np.empty((2, 0))
-        return model, self.fits.recipe.method.once(model, self.fits.x[rows]).scores(self.fits.y[rows, self.output])
+        intervals, y = self.fits.recipe.method.once(model, self.fits.x[rows]), self.fits.y[rows, self.output]
+        if self.plan.frequencies is None:
+            return model, intervals.scores(y)
+        margin = self.fits.margins(self.output, rows, intervals)
+        return model, np.maximum(intervals.scores(y - margin), intervals.scores(y + margin))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +87,7 @@ def _run(task: _Fold | _Level) -> tuple[Model | None, Array]:
 
 
 def _fits_of(design: Design, recipe: Recipe) -> _Fits:
-    return _Fits(design.x, design.y, design.groups, design.points, recipe)
+    return _Fits(design.x, design.y, design.groups, design.points, design.runs.counts, recipe)
 
 
 def _level_refits(design: Design, recipe: Recipe) -> list[tuple[int, Mask]]:
@@ -85,11 +99,8 @@ def _level_refits(design: Design, recipe: Recipe) -> list[tuple[int, Mask]]:
 
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     """Fit each output's model without each fold, and score that fold."""
-    fits, refits, count = (
-        _fits_of(design, recipe),
-        _level_refits(design, recipe),
-        plan.calibration.fits(plan.fold_count),
-    )
+    fits, refits = _fits_of(design, recipe), _level_refits(design, recipe)
+    count = plan.calibration.fits(plan.fold_count)
     tasks: list[_Fold | _Level] = []
     for output in range(len(recipe.means)):
         # The fit on all runs is the longest, so it starts first.

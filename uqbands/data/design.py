@@ -145,8 +145,12 @@ class Design:
         if self.has_runs_set_aside:
             return self
         roles = np.where(np.isin(self.table.groups, self.runs.groups[calibrating]), Role.RESERVED, self.table.roles)
-        flaw = self.pattern.flaw or ("adaptive" if self.adaptive.any() else None)
-        return replace(self, table=replace(self.table, roles=roles), pattern=replace(self.pattern, flaw=flaw))
+        reserved = replace(self, table=replace(self.table, roles=roles))
+        return reserved.flawed("adaptive") if self.adaptive.any() else reserved
+
+    def flawed(self, flaw: str) -> Self:
+        """Record why the runs are no random sample, unless a reason is known already."""
+        return replace(self, pattern=replace(self.pattern, flaw=self.pattern.flaw or flaw))
 
     def with_adaptive_runs(self, added: Self) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import openturns as ot
+
 from uqbands.conformal.calibrate import announce_duration, calibrate, check_memory
 from uqbands.conformal.plans import CVPlus, Split, make_plan
 from uqbands.conformal.promise import Promise
@@ -18,6 +20,7 @@ from uqbands.protocols import Method, Recipe
 
 from .adapters import means_of
 from .result import BandResult
+from .samples import WITH_ADAPTIVE_RUNS
 from .service import ServiceRatio
 
 
@@ -100,6 +103,8 @@ class BandAlgorithm:
         check_jobs(n_jobs)
 
         design = Design.build(as_table(X, "X"), as_table(Y, "Y"), drop_failed, train_only, groups)
+        if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:
+            design = design.flawed("adaptive")
         means, mean_inputs = ((None,) * design.y.shape[1], None) if mean is None else means_of(mean, design, seed)
         self._recipe = Recipe(method, tuple(method.resolve_mean(own, GaussianProcess()) for own in means), level, seed)
         if isinstance(calibration, Split) and calibration.inputs is not None:

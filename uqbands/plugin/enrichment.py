@@ -113,7 +113,6 @@ class Enrichment:
 def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:
     predictor, design = result.predictor, result.predictor.design
     points = draw_points(input_law(law, design.input_names, "distribution"), LAW_POINTS, 0)
-    if design.pattern.flaw or trials_of(predictor, position(output or 0, design.output_names), points).readings:
+    if trials_of(predictor, position(output or 0, design.output_names), points).readings:
         return result
-    flawed = replace(design, pattern=replace(design.pattern, flaw="law"))
-    return BandResult(replace(predictor.band, design=flawed), predictor.promise)
+    return BandResult(replace(predictor.band, design=design.flawed("law")), predictor.promise)

@@ -23,7 +23,7 @@ from uqbands.studies.proposals import propose
 
 from . import extras
 from .functions import BandFunction, bound_names
-from .samples import discrete_law, draw_points, input_law, position, to_sample
+from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_points, input_law, position, to_sample
 from .saving import read_band, write_band
 from .service import ServiceRatio
 
@@ -40,6 +40,8 @@ class BandResult(ot.MetaModelResult):
     def __init__(self, band: Band, promise: Promise) -> None:
         design, predictor = band.design, Predictor(band, promise)
         runs = to_sample(design.x, design.input_names), to_sample(design.y, design.output_names)
+        if design.adaptive.any() or design.pattern.flaw == "adaptive":
+            runs[0].setName(WITH_ADAPTIVE_RUNS)
         super().__init__(*runs, ot.Function(BandFunction(predictor)))
         self.predictor, self._band, self._promise = predictor, band, promise
         self._watch = DomainWatch(predictor)

@@ -10,6 +10,7 @@ from uqbands.data.table import Names, are_generated, listed
 from uqbands.numerics.arrays import Array
 
 _ATOM_DISTANCE = "Distribution-SupportEpsilon"
+WITH_ADAPTIVE_RUNS = "runs, some chosen adaptively"  # the name of a result's input sample, which a new fit heeds
 LAW_POINTS = 20_000  # a sample that stands for its law in a test
 
 

@@ -87,7 +87,7 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
         )
         if guarantee.calibration == "split":
             return "contradicted", "The band fails: its guarantee is contradicted.", reason
-        if binomial_upper_bound(hits, trials, 0.95) > guarantee.worst_case:
+        if binomial_upper_bound(hits, trials, 0.95) > guarantee.worst_case > 0:
             reason += " Only the weaker worst case of CV+ still stands."
         return "contradicted", "The band fails: the level that it aims at is contradicted.", reason
     if bdtr(whole, trials, level) < _BELOW_RISK / tests:

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,10 @@ def rezipped(content, change):
 
 def with_text(content, old, new):
     return rezipped(content, lambda name, member: member.replace(old, new) if name == "band.json" else member)
+
+
+def with_tree(content, tree):
+    return rezipped(content, lambda name, member: json.dumps(tree) if name == "band.json" else member)
 
 
 class Trap:
@@ -99,7 +104,7 @@ def test_a_missing_field_a_wrong_type_and_a_wrong_shape_are_named(whole, opened)
 
     def refuse(match):
         with pytest.raises(ValueError, match=f"not a band file.*{match}"):
-            opened(rezipped(whole, lambda name, member: json.dumps(tree) if name == "band.json" else member))
+            opened(with_tree(whole, tree))
 
     for record, name in {(own["@record"], key): (own, key) for own, key in fields_of(tree)}.values():
         value = record.pop(name)
@@ -110,6 +115,21 @@ def test_a_missing_field_a_wrong_type_and_a_wrong_shape_are_named(whole, opened)
             record[name] = [*value, 1.0]
             refuse("size")
         record[name] = value
+
+
+def test_no_column_number_may_point_outside_the_inputs(opened, tmp_path):
+    """Compiled loops do not check them."""
+    method = uqbands.ResidualKSoS(lengthscale=2.0)
+    fit(*noisy(200), mean=QUICK["mean"], method=method, calibration=uqbands.Split()).save(tmp_path / "whole.uqb")
+    with zipfile.ZipFile(tmp_path / "whole.uqb") as source:
+        tree = json.loads(source.read("band.json"))
+    records = [record for record, name in fields_of(tree) if name == "columns"]
+    assert len(records) == 2
+    for record, wrong in product(records, (-1, 4)):
+        right, record["columns"][0] = record["columns"][0], wrong
+        with pytest.raises(ValueError, match="points outside"):
+            opened(with_tree((tmp_path / "whole.uqb").read_bytes(), tree))
+        record["columns"][0] = right
 
 
 def test_a_newer_file_asks_for_an_upgrade(whole, opened):

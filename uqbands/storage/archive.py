@@ -31,14 +31,16 @@ def _encoded(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"@record": value.kind} | _encoded(value.fields, arrays)
     if isinstance(value, dict):
         return {name: _encoded(item, arrays) for name, item in value.items()}
-    if isinstance(value, np.ndarray) and (value.ndim > 1 or value.size > _INLINE):
+    if isinstance(value, np.ndarray) and (value.ndim > 1 or value.size > _INLINE or not np.isfinite(value).all()):
         # Equal arrays share a name. The order in memory changes the rounding of matrix products, so it is kept.
         digest = hashlib.blake2b(f"{value.dtype}{value.shape}{value.flags.fnc}".encode(), digest_size=12)
         digest.update(value.tobytes("A"))
         arrays[name := f"{digest.hexdigest()}.npy"] = value
         return {"@array": name}
-    if isinstance(value, np.ndarray | list | tuple):
-        return [_encoded(item, arrays) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_encoded(item, arrays) for item in value]
     return {"@float": str(value)} if isinstance(value, float) and not isfinite(value) else value
 
 
@@ -80,7 +82,7 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
     def decoded(node: Any) -> Any:
         match node:
             case list():
-                return [decoded(item) for item in node]
+                return [item if type(item) is float else decoded(item) for item in node]
             case {"@float": text}:
                 return float(text)
             case {"@array": member}:

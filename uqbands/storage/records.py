@@ -12,7 +12,7 @@ import numpy as np
 
 from .schema import kinds
 
-_TYPE = re.compile(r"(?P<base>[\w-]+)(?:\[(?P<shape>.*?)\])?(?: of (?P<item>.+)| < (?P<below>\w+))?")
+_TYPE = re.compile(r"(?P<base>[\w-]+)(?:\[(?P<shape>.*?)\])?(?: of (?P<item>.+)| < (?P<below>.+))?")
 _ARRAYS = {"float": (np.float64, "fiu"), "int": (np.intp, "iu"), "bool": (np.bool_, "b")}
 _SCALARS: dict[str, tuple[Any, Any]] = {
     "float": (Real, float),
@@ -107,14 +107,18 @@ def _check_shape(shape: tuple[int, ...], own: _Type, sizes: Sizes) -> None:
     if len(shape) != len(names):
         raise Mismatch(f"expected the shape [{', '.join(names)}], not {shape}")
     for name, size in zip(names, shape, strict=True):
-        known = [size] if name == "*" else [int(name)] if name.isdigit() else sizes.setdefault(name, [])
-        if known and known[0] != size:
-            raise Mismatch(f"its size {name!r} is {size}, but {known[0]} elsewhere")
-        known[:] = [size]
+        if name.isidentifier() and not sizes.setdefault(name, []):
+            sizes[name].append(size)
+        if name != "*" and size != _size(name, sizes):
+            raise Mismatch(f"its size {name!r} is {size}, but {_size(name, sizes)} elsewhere")
+
+
+def _size(formula: str, sizes: Sizes) -> int:
+    return sum(int(term) if term.isdigit() else sizes[term][0] for term in formula.split(" + "))
 
 
 def _check_range(value: Any, own: _Type, sizes: Sizes) -> Any:
-    if own.below is not None and not np.all((value >= 0) & (value < sizes[own.below][0])):
+    if own.below is not None and not np.all((value >= 0) & (value < _size(own.below, sizes))):
         raise Mismatch(f"it points outside the {own.below}")
     return value
 

@@ -226,7 +226,9 @@ def test_no_folds_model_depends_on_its_own_replicates(output):
     before, after = (fit(x, own, calibration=uqbands.CVPlus(3), **QUICK).predictor.band for own in (y, wild))
     fold = before.plan.folds[7]
     for one, other in zip(before.outputs, after.outputs, strict=True):
-        np.testing.assert_array_equal(one.models[fold].intervals(x + 0.01), other.models[fold].intervals(x + 0.01))
+        np.testing.assert_array_equal(
+            one.models[fold].intervals(x + 0.01).table(), other.models[fold].intervals(x + 0.01).table()
+        )
 
 
 def test_an_output_that_only_repeats_itself_is_fitted_once_beside_a_noisy_one():

@@ -8,6 +8,7 @@ import numpy as np
 import openturns as ot
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import uqbands
 from tests.helpers import QUICK, around_zero, bounds, fit, smooth
@@ -85,3 +86,19 @@ study.proposeRuns(2)
 print(random.getstate() == state)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "True"
+
+
+def test_one_point_of_a_model_that_may_use_blas_runs_on_one_thread():
+    threads = []
+
+    def zero(points):
+        threads.append(max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"))
+        return np.zeros((len(points), 1))
+
+    upper = fit(
+        *smooth(12), mean=ot.PythonFunction(2, 1, func_sample=zero), method=uqbands.ConstantWidth()
+    ).getUpperBound()
+    threads.clear()
+    with threadpool_limits(2, "blas"):
+        upper([0.5, 0.5])
+    assert threads == [1]

@@ -11,7 +11,7 @@ from uqbands.data.table import Table
 from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array, Mask, in_blocks
 from uqbands.numerics.parallel import one_blas_thread
-from uqbands.protocols import Intervals
+from uqbands.protocols import Intervals, OneByOne
 
 from .band import Band
 from .bounds import Active, edge, edge_gradient
@@ -27,14 +27,6 @@ _ATOMS_AT_ONCE = 2**20
 
 class ExtrapolationWarning(UserWarning):
     """Some points lie far outside the design, or have an infinite bound."""
-
-
-def _blockwise(function: Curve, x: Array, rows: int = _POINTS_AT_ONCE) -> Array:
-    """One point skips the thread limit, which would cost more than the point does."""
-    if len(x) == 1:
-        return function(x)
-    with one_blas_thread():
-        return in_blocks(function, x, rows)
 
 
 class Predictor:
@@ -57,6 +49,7 @@ class Predictor:
         self.gaps = [self._gaps_of(output, np.array([each])) for output in range(len(band.outputs))]
         self._ranges = np.ptp(band.design.x, axis=0)
         self._other: Predictor | None = None
+        self._is_compiled = not any(isinstance(stack, OneByOne) for stack in band.stacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.band, self.promise)
@@ -77,6 +70,13 @@ class Predictor:
         usual = np.abs(y[self.band.plan.calibrating] - self.band.held_out[output][0])
         return Gaps.of(self.design, y, errors, usual, coverages)
 
+    def _blockwise(self, function: Curve, x: Array, rows: int = _POINTS_AT_ONCE) -> Array:
+        """A compiled model uses no BLAS for one point, and the thread limit would cost more than the point does."""
+        if len(x) == 1 and self._is_compiled:
+            return function(x)
+        with one_blas_thread():
+            return in_blocks(function, x, rows)
+
     def points(self, data: Any) -> Table:
         """Return the user's points, checked and with the design's columns."""
         return self.design.matched(data, "the sample of points").finite()
@@ -84,24 +84,24 @@ class Predictor:
     def mean(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """Return (points, outputs)."""
         chosen = self.band.outputs if outputs is None else [self.band.outputs[output] for output in outputs]
-        return _blockwise(lambda block: np.array([own.final.predict(block) for own in chosen]), x).T
+        return self._blockwise(lambda block: np.array([own.final.predict(block) for own in chosen]), x).T
 
     def intervals(self, x: Array, output: int) -> Intervals:
         """Return the nested intervals of the model that gives the mean. No calibration score is in them."""
         model = self.band.outputs[output].final
-        return Intervals._make(_blockwise(lambda block: model.intervals(block).table(), x))
+        return Intervals._make(self._blockwise(lambda block: model.intervals(block).table(), x))
 
     def bound(self, x: Array, side: int) -> Array:
         """Return one side: (points, outputs)."""
         outputs = range(len(self._bounds))
-        return _blockwise(lambda block: np.array([self._edges(block, own, (side,))[0] for own in outputs]), x).T
+        return self._blockwise(lambda block: np.array([self._edges(block, own, (side,))[0] for own in outputs]), x).T
 
     def bounds(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """Return (2 sides, points, outputs). The side that a one-sided promise leaves open is infinite."""
         chosen = range(len(self._bounds)) if outputs is None else outputs
         values = np.empty((2, len(x), len(chosen)))
         values[LOWER], values[UPPER] = -np.inf, np.inf
-        found = _blockwise(lambda block: np.array([self._edges(block, own, self.sides) for own in chosen]), x)
+        found = self._blockwise(lambda block: np.array([self._edges(block, own, self.sides) for own in chosen]), x)
         values[list(self.sides)] = found.transpose(1, 2, 0)
         return values
 
@@ -191,7 +191,7 @@ class Predictor:
             found = [_weighted_quantiles(atoms, weights / weights.sum(), levels, tails) for weights in weightings]
             return np.where(levels[:, None] >= 0.5, np.max(found, axis=0), np.min(found, axis=0))
 
-        values = _blockwise(block_quantiles, x, max(_ATOMS_AT_ONCE // len(weightings[0]), 1))
+        values = self._blockwise(block_quantiles, x, max(_ATOMS_AT_ONCE // len(weightings[0]), 1))
         return self._spread(values, levels, x, output)
 
     def _spread(self, quantiles: Array, levels: Array, x: Array, output: int) -> Array:

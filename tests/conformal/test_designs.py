@@ -8,6 +8,8 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import uqbands
 from benchmarks.designs import grid, history, rounded_copies, stencils, sweep, time_steps, with_atom
@@ -64,6 +66,23 @@ def test_between_levels_every_view_of_the_band_agrees(on_a_grid, tmp_path):
     np.testing.assert_allclose(np.ravel(upper.gradient(NEW[0])), slopes, rtol=1e-2)
     on_a_grid.save(tmp_path / "band.uqb")
     np.testing.assert_allclose(bounds(uqbands.load(tmp_path / "band.uqb"), NEW), nested[1], rtol=1e-9)
+
+
+def test_a_learner_that_takes_the_levels_for_categories_still_fits():
+    x, learner = grid(3, 3, 3), make_pipeline(OneHotEncoder(), LinearRegression())
+    result = fit(x, x.sum(axis=1), mean=learner, method=uqbands.ConstantWidth(), calibration=FOLDS)
+    np.testing.assert_allclose(bounds(result, x), [x.sum(axis=1)] * 2, atol=1e-4)
+
+
+def test_a_coarser_grids_shortfall_is_not_laid_on_the_band():
+    check = uqbands.BandValidation(fit(grid(3, 3, 3), bumps(grid(3, 3, 3)), calibration=FOLDS, **QUICK))
+    assert check.computeCoverage()[0] < 0.8
+    assert check.getVerdict().status == "inconclusive"
+
+
+def test_a_sweep_does_not_hold_even_where_it_covers():
+    check = uqbands.BandValidation(fit(sweep(3, 7), np.ones(19), **NEAREST), NEW, np.ones(500))
+    assert (check.computeCoverage()[0], check.getVerdict().status) == (1, "inconclusive")
 
 
 def test_a_grid_is_validated_by_whole_levels_and_never_holds_without_test_runs(on_a_grid):

@@ -78,8 +78,14 @@ class _Level:
     held: Mask
 
     def run(self) -> tuple[None, Array]:
-        prediction = self.fits.fit(self.output, ~self.held).predict(self.fits.x[self.held])
-        return None, np.abs(self.fits.y[self.held, self.output] - prediction)
+        y = self.fits.y[:, self.output]
+        try:
+            prediction = self.fits.fit(self.output, ~self.held).predict(self.fits.x[self.held])
+        except Exception:
+            # A learner that encodes categories knows nothing of a level that it lacks, and may say so in any way.
+            # Any other fault shows in the folds' own fits.
+            prediction = np.full(np.count_nonzero(self.held), y[~self.held].mean())
+        return None, np.abs(y[self.held] - prediction)
 
 
 def _run(task: _Fold | _Level) -> tuple[Model | None, Array]:

@@ -17,6 +17,7 @@ from .output_metrics import OutputMetrics
 from .usefulness import calibration_warnings, leading_lines, why_useless
 
 STATUSES = ("holds", "inconclusive", "below level", "contradicted")  # from best to worst
+_UNCONFIRMED = "These runs cannot confirm the band."
 _BELOW_RISK = 0.05
 _CONTRADICTION_RISK = 0.01
 
@@ -69,6 +70,10 @@ def _objection(held_out: HeldOut, guarantee: Guarantee) -> str | None:
     """Say why these runs could not confirm a band, however many it held."""
     if held_out.known_only:
         return "The model was fitted at their inputs, so this validation is for known inputs only."
+    if held_out.by_levels:
+        return "Whole levels of the grid were held out, which tests a coarser one: validate on random test runs."
+    if guarantee.design == "sweep":
+        return "The band has no runs off the axes of its sweep: fit it again on runs that vary the inputs together."
     if held_out.outer_folds and guarantee.lost:
         return "They come from a design that is no random sample: validate on test runs drawn at random."
     if held_out.flaw in ("sweep", "history"):
@@ -102,7 +107,7 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
             reason = f"Its {percent(guarantee.confidence)} confidence allowed for such bad luck. Add runs."
         return "below level", "The band fails: it covers less than its level.", reason
     if objection is not None:
-        return "inconclusive", "These runs cannot confirm the band.", objection
+        return "inconclusive", _UNCONFIRMED, objection
     # Twice the misses of a low level would be all the runs; there, the misses must be nearer the level's than that.
     most_misses = min(2 * (1 - level), 1 - level / 2)
     rate = "twice the promised rate of misses" if level >= 2 / 3 else "half the promised coverage"
@@ -116,9 +121,7 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
     design = predictor.design
     if held_out.outer_folds:
         yield "This is approximate: it comes from cross-validation, which tests refits and not this very band."
-        if held_out.by_levels:
-            yield "Whole levels of the grid were held out."
-        elif design.pattern.gridded:
+        if design.pattern.gridded and not held_out.by_levels:
             names = listed(design.input_names[place] for place in design.pattern.gridded)
             yield f"It says nothing between the levels of {names}."
     if held_out.known and not held_out.known_only:
@@ -132,7 +135,7 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
 def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
     """Return one for each output and, for a simultaneous band, a last one for all at once."""
     held_out, names, promise = outputs[0].held_out, predictor.design.output_names, predictor.promise
-    if held_out.known_only:
+    if held_out.known_only or held_out.by_levels:
         warnings = calibration_warnings(predictor)
     else:
         pairs = zip(names, outputs, strict=True)
@@ -147,6 +150,8 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
 
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None) -> Verdict:
         status, headline, reason = _status(hits, trials, guarantee, len(subjects), objection)
+        if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
+            status, headline = "inconclusive", _UNCONFIRMED
         found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
         explanation = " ".join([f"{found}{percent(guarantee.level)}.", reason, *notes])
         headline = headline if warning is None else f"{warning} {headline}"

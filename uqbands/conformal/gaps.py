@@ -85,6 +85,10 @@ class Gaps:
         variances = [np.maximum(own.sizes(coverages) ** 2 - usual**2, 0) for own in inputs]
         return cls(inputs, variances, np.maximum(_FARTHEST * np.ptp(y) * coverages[:, None], 2 * usual))
 
+    def is_on_levels(self, point: Array) -> bool:
+        """A quick way out for the one-point calls of a study with discrete inputs."""
+        return all(point[own.place] in own.levels for own in self.inputs)
+
     def widened(self, x: Array, reaches: Array) -> tuple[Mask, Array]:
         """Mark the points off the levels, and widen distances from the mean there: (coverages, points).
 

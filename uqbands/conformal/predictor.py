@@ -109,10 +109,14 @@ class Predictor:
         mean, edges = self.band.outputs[output].final.predict(x), self._bounds[output].edges(x, sides)
         return [self._around(mean, x, output, side, own) for side, own in zip(sides, edges, strict=True)]
 
+    def _gaps_at(self, x: Array, output: int) -> Gaps | None:
+        gaps = self.gaps[output]
+        return None if gaps is None or (len(x) == 1 and gaps.is_on_levels(x[0])) else gaps
+
     def _around(self, mean: Array, x: Array, output: int, side: int, bound: Array) -> Array:
         """Widen a bound that would leave the mean outside, and any between a grid's levels."""
         bound = np.minimum(bound, mean) if side == LOWER else np.maximum(bound, mean)
-        if (gaps := self.gaps[output]) is None:
+        if (gaps := self._gaps_at(x, output)) is None:
             return bound
         between, (reach,) = gaps.widened(x, np.abs(bound - mean))
         return np.where(between & np.isfinite(bound), mean - reach if side == LOWER else mean + reach, bound)
@@ -130,16 +134,14 @@ class Predictor:
         """Return None where the function is the mean, as a bound is where it would leave the mean outside."""
         if side is None:
             return None
-        active, mean = (
-            self._bounds[output].active(point[None], side),
-            self.band.outputs[output].final.predict(point[None]),
-        )
+        active = self._bounds[output].active(point[None], side)
+        mean = self.band.outputs[output].final.predict(point[None])
         return None if (edge(active.intervals, side, active.t) > mean[0]) == (side == LOWER) else active
 
     def _gradient(self, point: Array, output: int, side: int | None) -> Array:
         """Use the method's own formulas where it has them."""
         final, gradient = self.band.outputs[output].final, None
-        if hasattr(final, "mean_gradient") and (side is None or self.gaps[output] is None):
+        if hasattr(final, "mean_gradient") and (side is None or self._gaps_at(point[None], output) is None):
             if side is None or (active := self._active(point, output, side)) is None:
                 gradient = final.mean_gradient(point)
             elif (gradients := self.band.stacks[output].gradients(point, active.fold)) is not None:

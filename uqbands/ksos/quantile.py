@@ -17,7 +17,7 @@ def fit_squares(features: Array, residuals: Array, uses: Mask, b: float, outside
     """Return each fit's B', (fits, RANK, p), from `features` (n, p) and the runs that it `uses`, (fits, n)."""
     spectrum, rotation = np.linalg.eigh(b / len(features) * features.T @ features)
     phi = features @ rotation  # (n, p), with orthogonal columns: the curvature is then nearly diagonal
-    costs, fourths = b * uses / uses.sum(axis=1, keepdims=True), residuals**4 + 1e-100
+    costs, fourths = b * uses / np.maximum(uses.sum(axis=1, keepdims=True), 1), residuals**4 + 1e-100
     # The first function starts at 1, and the others as small multiples of the smoothest features.
     factors = np.zeros((len(uses), RANK, len(spectrum)))
     factors[:, 0] = b * phi.mean(axis=0) / (spectrum + 3)

@@ -15,8 +15,8 @@ from uqbands.protocols import Prediction
 
 from .widths import Widths
 
-# A margin is this share of the runs' range, plus twice the length of their outer fifth: a plateau gets little.
-_LEAST_MARGIN, _TAIL_FACTOR, _TAIL = 0.05, 2.0, 0.2
+# A margin is twice the length of the runs' outer fifth, so that a plateau gets little, within these shares of their range.
+_TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
 _LEAK = 1e-9  # of the range: even the largest ordinary score moves a limit by nothing that shows
 _FOLD = record_type(["unit", "constant_below", "constant_above", "lowest", "highest", "under", "over", "leak"])
 _COORDINATE = record_type(["low", "high", "rate"])
@@ -41,9 +41,9 @@ class Envelope:
         lowest, highest = rising[0], rising[-1]
         if lowest == highest:
             return cls(lowest, highest)
-        least = _LEAST_MARGIN * (highest - lowest)
-        under, over = _TAIL_FACTOR * (rising[inner] - lowest), _TAIL_FACTOR * (highest - rising[-1 - inner])
-        return cls(lowest, highest, least + under, least + over, _LEAK * (highest - lowest))
+        span, tails = highest - lowest, (rising[inner] - lowest, highest - rising[-1 - inner])
+        under, over = (min(_LEAST_MARGIN * span + _TAIL_FACTOR * tail, _MOST_MARGIN * span) for tail in tails)
+        return cls(lowest, highest, under, over, _LEAK * span)
 
 
 class Fold(Protocol):

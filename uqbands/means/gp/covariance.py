@@ -52,41 +52,55 @@ def fill_covariances(
 
     `spare` is left with what derivatives need: the radial kernel's slopes, or else the product.
     """
-    rows, columns = a.shape[1], b.shape[1]
-    for cell in range(rows * columns):
-        spare[cell] = 1.0 if product else 0.0
-    if not product:
+    rows, columns, last = a.shape[1], b.shape[1], len(axes)
+    left, norms, table = np.empty((rows, last + 1)), np.zeros(columns), spare[: rows * columns].reshape(rows, columns)
+    if trend:
         for i in range(rows):
-            q = spare[i * columns : (i + 1) * columns]
-            for axis in range(len(a)):
-                rate = axes[axis].rate if axis < len(axes) else 1.0
-                here, squared_rate = a[axis, i], rate * rate
-                for j in range(columns):
-                    q[j] += squared_rate * (here - b[axis, j]) * (here - b[axis, j])
+            for axis in range(last + 1):
+                left[i, axis] = trend * a[axis, i] if axis < last else 0.0
+        np.dot(left, b, matrix[: rows * columns].reshape(rows, columns))
+    for cell in range(0 if trend else rows * columns):
+        matrix[cell] = 0.0
+
+    if product:
         for cell in range(rows * columns):
-            matrix[cell], spare[cell] = kernel(kind, spare[cell])
-    for axis in range(len(axes)):
+            spare[cell] = 1.0
+    else:  # q = |a|² − 2a·b + |b|², in the metric of the rates
+        for axis in range(last + 1):
+            weight = axes[axis].rate * axes[axis].rate if axis < last else 1.0
+            for i in range(rows):
+                left[i, axis] = -2 * weight * a[axis, i]
+            for j in range(columns):
+                norms[j] += weight * b[axis, j] * b[axis, j]
+        np.dot(left, b, table)
+        for i in range(rows):
+            norm = 0.0
+            for axis in range(last + 1):
+                norm -= left[i, axis] * a[axis, i] / 2
+            for j in range(columns):
+                table[i, j] = abs(table[i, j] + norm + norms[j])
+        for cell in range(rows * columns):
+            k, spare[cell] = kernel(kind, spare[cell])
+            matrix[cell] += k
+
+    for axis in range(last):
         rate, weight = axes[axis].own_rate, axes[axis].own_weight
         for i in range(rows if weight else 0):
-            here, start = a[axis, i], i * columns
-            if product:
-                factors = spare[start : start + columns]
+            here, sums = rate * a[axis, i], matrix[i * columns : (i + 1) * columns]
+            if not product:
                 for j in range(columns):
-                    z = rate * (here - b[axis, j])
-                    factors[j] *= 1 - weight + weight * kernel(kind, z * z)[0]
-            else:
-                sums = matrix[start : start + columns]
-                for j in range(columns):
-                    z = rate * (here - b[axis, j])
+                    z = here - rate * b[axis, j]
                     sums[j] += weight * kernel(GAUSSIAN, z * z)[0]
+            elif kind == GAUSSIAN:  # known here, it needs no square root
+                for j in range(columns):
+                    z = here - rate * b[axis, j]
+                    table[i, j] *= 1 - weight + weight * kernel(GAUSSIAN, z * z)[0]
+            else:
+                for j in range(columns):
+                    z = here - rate * b[axis, j]
+                    table[i, j] *= 1 - weight + weight * kernel(kind, z * z)[0]
     for cell in range(rows * columns if product else 0):
-        matrix[cell] = spare[cell]
-    for i in range(rows if trend else 0):
-        sums = matrix[i * columns : (i + 1) * columns]
-        for axis in range(len(axes)):
-            here = trend * a[axis, i]
-            for j in range(columns):
-                sums[j] += here * b[axis, j]
+        matrix[cell] += spare[cell]
 
 
 @formula

@@ -17,8 +17,8 @@ from .observations import Scaling
 from .structure import Structure
 
 _SPARE_LOG = 25.0  # eleven decades past the runs, an exponential stops, so that it stays finite
-_LEAST_REACH = 1.5  # in ranges of the runs' outputs
-_TRUSTED_ERROR = 0.03  # of that range: the error that earns one range of reach
+_LEAST_REACH, _ROOM = 3.0, 0.5  # in ranges of the runs' outputs: with the band's margin, under five
+_TRUSTED_ERROR = 0.003  # of that range: the error that earns one range of reach
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Warp:
         low, high = float(y.min()), float(y.max())
         span = high - low
         reach = span * max(_LEAST_REACH, _TRUSTED_ERROR * span / (worst_error + 1e-9 * span))
-        return replace(self, floor=low - reach, ceiling=high + reach, room=span)
+        return replace(self, floor=low - reach, ceiling=high + reach, room=_ROOM * span)
 
 
 _WARP = record_type([field.name for field in fields(Warp)])

@@ -23,9 +23,10 @@ def knees(values: Array) -> Array:
     zeros = np.count_nonzero(sizes == 0, axis=0).clip(max=len(sizes) - 1)
     columns = np.arange(sizes.shape[1])
     smallest, typical = sizes[zeros, columns], sizes[(zeros + len(sizes) - 1) // 2, columns]
-    one_sign = (values.min(axis=0) > 0) | (values.max(axis=0) < 0)
-    # A knee far under the values makes a true logarithm; one among them leaves no gulf around zero.
-    knee = np.maximum(np.where(one_sign, smallest / 1e4, smallest), 1e-100 * sizes[-1])
+    # A knee far under the values makes a true logarithm. Zero must lie next to the smallest, and values that cross
+    # it have no decades but those of their tails.
+    crosses = (values.min(axis=0) < 0) & (values.max(axis=0) > 0)
+    knee = np.maximum(np.where(crosses, typical, np.where(zeros, smallest, smallest / 1e4)), 1e-100 * sizes[-1])
     return np.where(typical < _CROWDED * sizes[-1], knee, 0.0)
 
 

@@ -1,0 +1,98 @@
+"""Outputs and inputs on which a flexible mean can run away. The plain process is the reference."""
+
+import numpy as np
+import pytest
+
+import uqbands
+from benchmarks import awkward
+from tests.helpers import QUICK, bounds, coverage, fit, runs_of
+from uqbands.means.gp.views import knees
+from uqbands.metrics import interval_score
+
+
+def base(x):
+    return np.sin(4 * x[:, 0]) + x[:, 1] * np.exp(x[:, 2])
+
+
+def two_modes(x):
+    a, b, c, d = x.T
+    return np.maximum(
+        10 + a + 0.5 * b + 0.1 * a * b + 0.2 * np.sin(c) + 0.1 * d, 3.2 + 3.3 * (c - d) / 2**0.5 + 0.2 * a
+    )
+
+
+def assert_no_worse_than_plain(x, y, new, y_new):
+    result, span = fit(x, y), np.ptp(y)
+    ours, plain = bounds(result, new), bounds(fit(x, y, **QUICK), new)
+    assert interval_score(y_new, *ours, 0.9) < 1.25 * interval_score(y_new, *plain, 0.9)
+    assert y.min() - 5 * span < ours.min() < ours.max() < y.max() + 5 * span  # the band holds the mean
+    assert coverage(result, new, y_new) > 0.8
+
+
+@pytest.mark.parametrize("runs", [24, 80])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.maximum(base(x) - 1.5, 0),
+        lambda x: np.minimum(base(x), 0.9),
+        lambda x: 1.0 * (base(x) > 1.2),
+        lambda x: 10 ** (3 * base(x)),
+    ],
+    ids=["mostly zero", "saturated", "a step", "twelve decades"],
+)
+def test_plateaus_and_decades(function, runs):
+    x, new = np.split(np.random.default_rng(runs).uniform(size=(runs + 1000, 3)), [runs])
+    assert_no_worse_than_plain(x, function(x), new, function(new))
+
+
+def test_one_run_marked_with_a_placeholder():
+    x, new = np.split(np.random.default_rng(0).uniform(size=(1040, 3)), [40])
+    assert_no_worse_than_plain(x, np.where(np.arange(40) == 7, -999, base(x)), new, base(new))
+
+
+def test_a_second_mode_in_the_tail():
+    x, new = np.split(np.random.default_rng(0).normal(size=(5120, 4)), [120])
+    assert_no_worse_than_plain(x, two_modes(x), new, two_modes(new))
+
+
+@pytest.mark.parametrize("signs", [(1, 1), (-1, -1)])
+def test_columns_that_span_decades_get_logarithms_by_themselves(signs):
+    logs = np.log(10) * np.random.default_rng(0).uniform([-4, -2], [4, 3], size=(1040, 2))
+    y = np.exp(logs @ [0.8, -0.5]) * (1 + 0.2 * np.sin(logs[:, 0]))
+    by_hand = np.exp(bounds(fit(logs[:40], np.log(y[:40])), logs[40:]))
+    x, signed = signs[0] * np.exp(logs), signs[1] * y
+    result = fit(x[:40], signed[:40])
+    widths = [np.median(np.diff(band, axis=0) / y[40:]) for band in (bounds(result, x[40:]), by_hand)]
+    assert widths[0] < 3 * widths[1]
+    assert coverage(result, x[40:], signed[40:]) > 0.85
+    assert "logarithms of inputs, logarithm of the output" in result.getChoices()["kernels"]
+    assert np.isfinite(bounds(result, [[0.0, 0.0], [-1e30, 1e30], [1e-300, -5.0]])).all()
+
+
+def test_evenly_spread_values_never_get_a_logarithm():
+    generator = np.random.default_rng(0)
+    for law in (generator.uniform, generator.normal):
+        assert not knees(law(size=(30, 500))).any()
+
+
+def test_two_values_cannot_drive_a_warp():
+    x = np.random.default_rng(0).uniform(size=(40, 3))
+    process = uqbands.GaussianProcess(kernel="matern52", trend="constant", warp="output")
+    assert abs(process.fit(runs_of(x, 1.0 * (base(x) > 1.5)), 0).members[0].warp.curvature) < 0.01
+
+
+def test_runs_beyond_the_envelope_still_calibrate():
+    """The band is cut near the training runs' range, which must not cost the coverage of runs far outside it."""
+    (x, held), errors = np.random.default_rng(0).uniform(size=(2, 39)), 100.0 * np.arange(1, 40)
+    result = fit(x, np.sin(3 * x), calibration=uqbands.Split(inputs=held, outputs=errors))
+    for level, inside in ((0.5, 20), (0.9, 36)):
+        assert np.count_nonzero(errors <= bounds(result, held, level)[1] * (1 + 1e-12)) == inside
+
+
+def test_a_small_sweep_of_awkward_problems():
+    rows = [awkward.cell(seed) for seed in range(20_000, 20_021)]
+    ratios = np.array([row["ratio"] for row in rows])
+    assert ratios.max() < 2
+    assert np.count_nonzero(ratios > 1.25) <= 2
+    assert not any(row["runs away"] for row in rows)
+    assert np.mean([row["coverage"] for row in rows]) > 0.9

@@ -1,0 +1,52 @@
+"""The compiled pass over several folds, against each fold alone and against differences."""
+
+import numpy as np
+import pytest
+
+import uqbands
+from tests.helpers import fit, noisy, runs_of
+from uqbands.means.gp.process import PLAIN
+from uqbands.protocols import OneByOne
+
+PROCESSES = [
+    uqbands.GaussianProcess(),
+    uqbands.GaussianProcess(kernel="matern32", form="anova", trend="linear", warp=True, noise=1e-4),
+    uqbands.GaussianProcess(kernel="gaussian", form="additive", warp=True, noise=1e-4),
+    uqbands.GaussianProcess(kernel="matern12", form="oblique"),
+]
+METHODS = [uqbands.ResidualKSoS(lengthscale=1.0, asymmetry=0.5), uqbands.GPScaled(), uqbands.ConstantWidth()]
+
+
+@pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
+def test_folds_of_other_sizes_inputs_and_kernels_stack_to_their_own_values(method):
+    (x, y), new = noisy(70, inputs=3), noisy(150, 1, inputs=3)[0]
+    folds = [runs_of(x, y), runs_of(x[:20] * [1, 0, 1], y[:20]), runs_of(x[:9], np.ones(9)), runs_of(x[:45], y[:45])]
+    models = [method.fit(runs, process, 0.9, 0) for runs, process in zip(folds, PROCESSES, strict=True)]
+    for points in (new, new[:1]):
+        found, expected = method.stack(models).intervals(points), OneByOne(models).intervals(points)
+        np.testing.assert_allclose(
+            [found.lower(2.0), found.upper(2.0)], [expected.lower(2.0), expected.upper(2.0)], 1e-7
+        )
+
+
+@pytest.mark.parametrize("decades", [False, True])
+@pytest.mark.parametrize("process", PROCESSES, ids=lambda process: f"{process.kernel}-{process.form}")
+def test_gradients_are_those_of_the_values(process, decades):
+    (x, y), points = noisy(50, inputs=3), 1.4 * noisy(8, 1, inputs=3)[0] - 0.2
+    x, y, points = (np.exp(9 * x), np.exp(4 * y), np.exp(9 * points)) if decades else (x, np.exp(y), points)
+    stack = METHODS[0].stack([METHODS[0].fit(runs_of(x, y), process, 0.9, 0)])
+    for point in points:
+        steps = 1e-5 * (point if decades else np.ones(3))
+        ahead, behind = (stack.intervals(point + sign * np.diag(steps)).table()[:, 0] for sign in (1, -1))
+        changes = stack.gradients(point, 0).table() * steps
+        for found, expected in zip(changes, (ahead - behind) / 2, strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max() + 1e-10 * np.ptp(y))
+
+
+def test_a_bound_on_its_envelope_has_the_envelopes_gradient():
+    x = np.random.default_rng(0).uniform(size=(30, 2))
+    upper = fit(x, np.minimum(np.sin(9 * x).sum(axis=1), 0), mean=PLAIN, level=0.95).getUpperBound()
+    values = np.ravel(upper(points := np.random.default_rng(1).uniform(size=(200, 2))))
+    on_it = points[np.abs(values - np.median(np.sort(values)[-60:])) < 1e-7]
+    assert len(on_it) > 5
+    assert not np.any([np.array(upper.gradient(point)) for point in on_it])

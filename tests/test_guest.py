@@ -60,8 +60,9 @@ def test_first_calls_change_nothing_in_a_fresh_process(tmp_path):
         "result = fit(mean=plain)",
         "result.computeBounds([[0.5, 0.5]]), result.getUpperBound().gradient([0.5, 0.5])",
         "result.save(sys.argv[1] + '/band.uqb'), uqbands.load(sys.argv[1] + '/band.uqb')",
-        "fit(method=uqbands.CQR(trees=2))",
+        "result.proposeRuns(2)",
     )
+    in_a_fresh_process(tmp_path, "fit(method=uqbands.CQR(trees=2))")
 
 
 OVERLAP = """

@@ -95,7 +95,7 @@ def test_gradients_on_the_beam_are_right_away_from_the_switches(beam):
     assert_gradients(beam, np.array(LAW.getSample(8)), np.ptp(beam.getInputSample(), axis=0), 1e-3)
 
 
-@pytest.mark.parametrize("method", every_method()[:-1], ids=method_name)
+@pytest.mark.parametrize("method", [method for method in every_method() if method.differentiable], ids=method_name)
 def test_gradients_of_every_smooth_method(method):
     assert_gradients(fit(*noisy(80), method=method, calibration=uqbands.CVPlus(2)), noisy(6, 1)[0], np.ones(2), 1e-4)
 

@@ -68,6 +68,7 @@ def test_files_of_version_1_are_whole(name):
 @pytest.mark.parametrize(("name", "design"), [("full-grid", "grid"), ("time-steps", "ungrouped"), ("given", "random")])
 def test_an_old_band_is_described_for_what_its_design_was(name, design):
     assert uqbands.load(KEPT / f"{name}.uqb").getGuarantee().design == design
+    assert uqbands.load(KEPT / f"{name}.uqb").getGuarantee().lost == (design != "random")
 
 
 def test_an_old_bands_failed_runs_still_count():

@@ -116,6 +116,8 @@ assert uqbands.Toy() in every_method()
 fit(range(21), range(21), method=uqbands.Toy(0.25)).save("toy.uqb")
 """
     python("-c", fitting)
+    (tmp_path / "runs.csv").write_text("x,y\n" + "".join(f"{run},{run % 7}\n" for run in range(21)))
+    assert "a quantile" in python("-m", "uqbands", "fit", "runs.csv", "--method", "toy", "--save", "other.uqb")
 
     (package / "baselines" / "toy.py").unlink()
     (package / "moved.py").write_text(TOY.replace("Level", "Flat").replace("value", "height"))

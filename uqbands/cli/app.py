@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import warnings
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,26 +11,19 @@ import typer
 from typer import Argument, Option
 
 import uqbands
+from uqbands.storage.schema import methods as registered_methods
 
 EXIT_STATUSES = {"holds": 0, "below level": 3, "contradicted": 4, "inconclusive": 5}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+METHODS = list(registered_methods())
 
 
-class MethodName(StrEnum):
-    ResidualKSoS = "ResidualKSoS"
-    GPScaled = "GPScaled"
-    ConstantWidth = "ConstantWidth"
-    KSoS = "KSoS"
-    CQR = "CQR"
-    CaliPSo = "CaliPSo"
-
-
-def _method_name(typed: str) -> MethodName:
-    for name in MethodName:
+def _method_name(typed: str) -> str:
+    for name in METHODS:
         if name.lower() == typed.lower().replace("-", "").replace("_", ""):
             return name
-    raise typer.BadParameter(f"{typed!r} is not one of {', '.join(MethodName)}")
+    raise typer.BadParameter(f"{typed!r} is not one of {', '.join(METHODS)}")
 
 
 Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.", show_default=False)]
@@ -76,9 +68,7 @@ def fit(
     inputs: Inputs = None,
     group: Group = None,
     level: Level = 0.9,
-    method: Annotated[
-        str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(MethodName)}.")
-    ] = "ResidualKSoS",
+    method: Annotated[str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(METHODS)}.")] = "ResidualKSoS",
     report: Report = None,
     side: Annotated[str, Option(help="both, lower or upper.")] = "both",
     confidence: Annotated[float | None, Option(help="As in 95/95: the chance that this band covers its level.")] = None,
@@ -182,7 +172,7 @@ def compare(
     from . import work
 
     x, y = work.read_runs(runs, inputs or [], outputs or [], group, decimal, sheet)
-    chosen = {str(name): getattr(uqbands, name)() for name in methods or MethodName}
+    chosen = {name: getattr(uqbands, name)() for name in methods or METHODS}
     typer.echo(work.comparison_text(x, y, chosen, level, drop_failed, seed, jobs))
 
 

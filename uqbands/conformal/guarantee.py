@@ -20,6 +20,7 @@ FLAWS = {
     "sweep": "The runs vary one input at a time, so they say nothing of inputs that vary together.",
     "history": "The runs crowd together or follow one another, like an optimiser's: they are no random sample.",
     "law": "The runs are plainly not a random sample of the distribution that was stated.",
+    "ungrouped": "Runs that belong together, such as time steps, were held out one by one: fit the band again.",
     "weights": "Weights for service conditions are not proven for groups whose inputs differ.",
 }
 
@@ -48,8 +49,9 @@ class Guarantee:
     lost : bool
         Whether nothing is proven, since the calibration runs are no random sample.
     statements, assumptions : tuple of str
-    design : {"random", "labels", "steps", "copies", "sweeps", "grid", "sweep", "history", "law", "adaptive"}
-        What the calibration runs were taken for. The last five have no guarantee.
+    design : str
+        What the calibration runs were taken for: "random", "labels", "steps", "copies" or "sweeps"; or, with no
+        guarantee, "grid", "sweep", "history", "law", "adaptive" or, in a version-1 file, "ungrouped".
     """
 
     level: float
@@ -191,7 +193,8 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
     yield "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs."
     if failed := len(design.rows_of(Outcome.FAILED)):
         yield f"The band is for runs that succeed: {failed} failed run(s) were left out."
-    if design.pattern.grouping == "inputs" and band.scored.group_count < design.runs.counts[band.plan.scored].sum():
+    repeats = band.scored.group_count < design.runs.counts[band.plan.scored].sum()
+    if design.pattern.grouping == "inputs" and (repeats or len(design.rows_of(Outcome.DUPLICATE))):
         yield "Runs with equal inputs count as one, and the new run has a new input."
     if not band.recipe.means[0].learns and design.mean_inputs is None:
         yield "The metamodel given as the mean was not trained on any of these runs."

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import openturns as ot
 
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER
@@ -12,24 +11,21 @@ from uqbands.data.design import Design
 from uqbands.data.table import Table
 from uqbands.numerics.arrays import Array
 
+from .pickling import SavedAsBand
+
 
 def bound_names(design: Design, side: int) -> list[str]:
     return [f"{name}_{'lower' if side == LOWER else 'upper'}" for name in design.output_names]
 
 
-class BandFunction(ot.OpenTURNSPythonFunction):
+class BandFunction(SavedAsBand):
     """The mean or, given a side, its bound. It never gives NaN, which OpenTURNS would count as safe."""
 
     def __init__(self, predictor: Predictor, side: int | None = None) -> None:
         design = predictor.design
-        super().__init__(len(design.input_names), len(design.output_names))
+        super().__init__(predictor, side)
         self.setInputDescription(list(design.input_names))
         self.setOutputDescription(list(design.output_names) if side is None else bound_names(design, side))
-        self.predictor, self.side = predictor, side
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "BandFunction":
-        """OpenTURNS copies its Python functions at every turn. Nothing here changes, so they can share one."""
-        return self
 
     def _values(self, x: Array) -> Array:
         Table(x, None, "the sample of points").finite()

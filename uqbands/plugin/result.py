@@ -10,7 +10,7 @@ import openturns as ot
 
 from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
-from uqbands.conformal.predictor import DomainWatch, ExtrapolationWarning, Predictor
+from uqbands.conformal.predictor import ExtrapolationWarning, Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
 from uqbands.data.options import check_count, check_probability
 from uqbands.numerics.arrays import Array, Mask
@@ -23,8 +23,9 @@ from uqbands.studies.proposals import propose
 
 from . import extras
 from .functions import BandFunction, bound_names
+from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_points, input_law, position, to_sample
-from .saving import read_band, write_band
+from .saving import band_bytes, band_from_bytes, read_band, write_band
 from .service import ServiceRatio
 
 _KEEP: Any = object()
@@ -34,28 +35,44 @@ class BandResult(ot.MetaModelResult):
     """A surrogate with its calibrated band. `BandAlgorithm` and `load` return one.
 
     ``getMetaModel()`` is the mean. Points may be an `ot.Sample`, an array or a DataFrame; named columns are matched by
-    name. An output may be given by its number or its name.
+    name. An output may be given by its number or its name. ``BandResult()`` is an empty one, for `ot.Study.fillObject`.
     """
 
-    def __init__(self, band: Band, promise: Promise) -> None:
-        design, predictor = band.design, Predictor(band, promise)
+    def __init__(self, band: Band | None = None, promise: Promise | None = None) -> None:
+        if band is None or promise is None:
+            super().__init__()
+            return
+        design = band.design
         runs = to_sample(design.x, design.input_names), to_sample(design.y, design.output_names)
         if design.adaptive.any() or design.pattern.flaw == "adaptive":
             runs[0].setName(WITH_ADAPTIVE_RUNS)
-        super().__init__(*runs, ot.Function(BandFunction(predictor)))
-        self.predictor, self._band, self._promise = predictor, band, promise
-        self._watch = DomainWatch(predictor)
+        super().__init__(*runs, BandFunction(Predictor(band, promise)).wrapped())
+
+    @property
+    def predictor(self) -> Predictor:
+        return mean_of(self).predictor
+
+    @property
+    def _band(self) -> Band:
+        return self.predictor.band
+
+    @property
+    def _promise(self) -> Promise:
+        return self.predictor.promise
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._band, self._promise), self.getName()
+        return _unpickled, band_bytes(self._band, self._promise), self.getName()
 
     def __setstate__(self, name: str) -> None:
         self.setName(name)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "BandResult":
-        copy = type(self)(self._band, self._promise)  # a band never changes
+    def __copy__(self) -> "BandResult":
+        copy = type(self)(self._band, self._promise)
         copy.setName(self.getName())
         return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BandResult":
+        return self.__copy__()  # a band never changes
 
     def __repr__(self) -> str:
         return plain_summary(self.predictor)
@@ -95,21 +112,22 @@ class BandResult(ot.MetaModelResult):
     def _bound_function(self, side: int, level: float | None) -> ot.Function:
         if side not in self.predictor.sides:
             raise ValueError(f"this band has only its {self._promise.side} bound: use recalibrate(side='both')")
-        return ot.Function(BandFunction(self.predictor.at(level), side))
+        return BandFunction(self.predictor.at(level), side).wrapped()
 
     def computeBounds(self, X: Any, level: float | None = None) -> tuple[ot.Sample, ot.Sample]:
         """Return the lower and the upper bounds at the points `X`, at any level and with no refit.
 
         It warns, once, of points far outside the design, and counts the infinite bounds of a weighted band.
         """
-        points = self.predictor.points(X)
-        values = self.predictor.at(level).bounds(points.values)
-        self._watch.check(points)
-        self._watch.warn()
-        if self._promise.service and (endless := np.isinf(values[self.predictor.sides[0]]).any(axis=1).sum()):
+        mean = mean_of(self)
+        points, predictor = mean.predictor.points(X), mean.predictor.at(level)
+        values = predictor.bounds(points.values)
+        mean.watch.check(points)
+        mean.watch.warn()
+        if predictor.promise.service and (endless := np.isinf(values[predictor.sides[0]]).any(axis=1).sum()):
             message = f"the band is infinite at {endless:,} of {len(points):,} points: too few runs are like them"
             warnings.warn(message, ExtrapolationWarning, stacklevel=2)
-        lower, upper = (to_sample(values[side], bound_names(self._band.design, side)) for side in (LOWER, UPPER))
+        lower, upper = (to_sample(values[side], bound_names(predictor.design, side)) for side in (LOWER, UPPER))
         return lower, upper
 
     def isOutsideDomain(self, X: Any) -> Mask:
@@ -266,6 +284,10 @@ class BandResult(ot.MetaModelResult):
     def save(self, path: PathLike) -> None:
         """Write the band to one file, without pickle. A failed write leaves any earlier file whole."""
         write_band(path, self._band, self._promise)
+
+
+def _unpickled(content: bytes, users_objects: dict[str, Any]) -> BandResult:
+    return BandResult(*band_from_bytes(content, users_objects))
 
 
 def _probabilities(given: Any, ends: bool = False) -> Array:

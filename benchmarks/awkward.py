@@ -13,6 +13,7 @@ from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, opti
 from .problems import Draw
 
 LEVEL, TEST_POINTS = 0.9, 2000
+FAR = 5  # ranges of the runs' outputs
 
 
 class Base(NamedTuple):
@@ -90,8 +91,11 @@ def problem(seed):
 
 def figures(draw, seed, **choices):
     lower, upper = bounds_of(fit(draw.x, draw.y, level=LEVEL, seed=seed, **choices), draw.x_test)
-    reach = max(draw.y.min() - lower.min(), upper.max() - draw.y.max()) / (np.ptp(draw.y) or 1)
-    return band_figures(draw.y_test, lower, upper, LEVEL) | {"reach": reach}
+    bottom, top = draw.y.min() - FAR * np.ptp(draw.y), draw.y.max() + FAR * np.ptp(draw.y)
+    far = (lower < bottom) | (upper > top)
+    # Some simulators really go that far: the run is then at least halfway to the bound.
+    followed = np.where(upper > top, draw.y_test > (draw.y.max() + upper) / 2, draw.y_test < (draw.y.min() + lower) / 2)
+    return band_figures(draw.y_test, lower, upper, LEVEL) | {"far": far.any(), "astray": (far & ~followed).any()}
 
 
 def cell(seed):
@@ -100,7 +104,8 @@ def cell(seed):
     return {
         "kind": kind,
         "ratio": ours["score"] / plain["score"],
-        "runs away": ours["reach"] > 5 >= plain["reach"],
+        "far": ours["far"] and not plain["far"],
+        "astray": ours["astray"] and not plain["far"],
         "coverage": ours["coverage"],
         "plain coverage": plain["coverage"],
     }
@@ -113,7 +118,8 @@ def summary(label, rows):
         "worst": rows["ratio"].max(),
         "above 1.25": np.sum(rows["ratio"] > 1.25),
         "above 2": np.sum(rows["ratio"] > 2),
-        "bounds that run away": rows["runs away"].sum(),
+        "far bounds": rows["far"].sum(),
+        "of which the simulator is not there": rows["astray"].sum(),
         "coverage": rows["coverage"].mean(),
         "plain coverage": rows["plain coverage"].mean(),
     }

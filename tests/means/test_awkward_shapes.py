@@ -25,7 +25,8 @@ def assert_no_worse_than_plain(x, y, new, y_new):
     result, span = fit(x, y), np.ptp(y)
     ours, plain = bounds(result, new), bounds(fit(x, y, **QUICK), new)
     assert interval_score(y_new, *ours, 0.9) < 1.25 * interval_score(y_new, *plain, 0.9)
-    assert y.min() - 5 * span < ours.min() < ours.max() < y.max() + 5 * span  # the band holds the mean
+    far = (ours[0] < y.min() - 5 * span) | (ours[1] > y.max() + 5 * span)  # the band holds the mean
+    assert np.allclose(ours[:, far], y_new[far], rtol=0.01)  # only an exact fit goes there, after the simulator
     assert coverage(result, new, y_new) > 0.8
 
 
@@ -45,8 +46,9 @@ def test_plateaus_and_decades(function, runs):
     assert_no_worse_than_plain(x, function(x), new, function(new))
 
 
-def test_one_run_marked_with_a_placeholder():
-    x, new = np.split(np.random.default_rng(0).uniform(size=(1040, 3)), [40])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_run_marked_with_a_placeholder(seed):
+    x, new = np.split(np.random.default_rng(seed).uniform(size=(1040, 3)), [40])
     assert_no_worse_than_plain(x, np.where(np.arange(40) == 7, -999, base(x)), new, base(new))
 
 
@@ -94,5 +96,5 @@ def test_a_small_sweep_of_awkward_problems():
     ratios = np.array([row["ratio"] for row in rows])
     assert ratios.max() < 2
     assert np.count_nonzero(ratios > 1.25) <= 2
-    assert not any(row["runs away"] for row in rows)
+    assert not any(row["astray"] for row in rows)
     assert np.mean([row["coverage"] for row in rows]) > 0.9

@@ -44,9 +44,12 @@ def test_gradients_are_those_of_the_values(process, decades):
 
 
 def test_a_bound_on_its_envelope_has_the_envelopes_gradient():
-    x = np.random.default_rng(0).uniform(size=(30, 2))
-    upper = fit(x, np.minimum(np.sin(9 * x).sum(axis=1), 0), mean=PLAIN, level=0.95).getUpperBound()
-    values = np.ravel(upper(points := np.random.default_rng(1).uniform(size=(200, 2))))
-    on_it = points[np.abs(values - np.median(np.sort(values)[-60:])) < 1e-7]
+    x, points = np.split(np.random.default_rng(0).uniform(size=(240, 2)), [40])
+    y = np.minimum(np.sin(9 * x).sum(axis=1), 0)
+    result = fit(x, y, mean=PLAIN, calibration=uqbands.Split())
+    upper = result.getUpperBound()
+    under = np.ravel(result.getMetaModel()(points)) < 0
+    on_it = points[under & (np.ravel(upper(points)) > np.ravel(upper(points))[under].max() - 1e-12)]
     assert len(on_it) > 5
+    assert 0 < upper(on_it[0])[0] < 0.05 * np.ptp(y)
     assert not np.any([np.array(upper.gradient(point)) for point in on_it])

@@ -80,7 +80,7 @@ class ResidualKSoS(Method):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
-        order, envelope = runs.shuffled_groups(seed), Envelope.of(runs.y)
+        order, envelope = runs.shuffled_groups(seed), Envelope.of(runs)
 
         def around(fitted: FittedMean) -> tuple[ResidualModel, Prediction]:
             held_out = mean.held_out(fitted, runs, seed)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log, sqrt
+from operator import attrgetter
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -10,25 +11,44 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, record_type
 from uqbands.numerics.kernels import MATERN52, kernel
+from uqbands.numerics.scaling import FAR, varies
 from uqbands.numerics.warps import clamped
-from uqbands.protocols import Prediction
+from uqbands.protocols import Prediction, Runs
 
 from .widths import Widths
 
-# A margin is twice the length of the runs' outer fifth, so that a plateau gets little, within these shares of their range.
+# A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
 _TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
+_GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
+_LONE = 20  # times the range of the other runs: no smooth output leaves such a gap
 _LEAK = 1e-9  # of the range: even the largest ordinary score moves a limit by nothing that shows
-_FOLD = record_type(["unit", "constant_below", "constant_above", "lowest", "highest", "under", "over", "leak"])
+_LIMITS = ["lowest", "highest", "under", "over", "leak"]
+_FOLD = record_type(["unit", "constant_below", "constant_above", *_LIMITS])
 _COORDINATE = record_type(["low", "high", "rate"])
 
 
-@dataclass(frozen=True)
-class Envelope:
-    """The band ends `under` below the lowest run and `over` above the highest, or past the mean if that is farther.
+def _without_lone_run(rising: list[float]) -> list[float]:
+    """One run far from all the others, such as a −999, says nothing of how far the band should reach elsewhere.
 
-    Where the deviation is too sure of itself the scores are large, and elsewhere they would make an absurd band.
+    It is different if the others thin out toward it, as an output over many decades does.
+    """
+    for rest, gap in ((rising[1:], rising[1] - rising[0]), (rising[:-1], rising[-1] - rising[-2])):
+        span, middle = rest[-1] - rest[0], rest[len(rest) // 2]
+        if _LONE * span < gap and _LONE * min(middle - rest[0], rest[-1] - middle) > span:
+            return rest
+    return rising
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """What the runs' extent says of the band, whatever the model believes.
+
+    It ends `under` below the lowest run and `over` above the highest, or past the mean if that is farther: where the
+    deviation is too sure of itself the scores are large, and elsewhere they would make an absurd band. And its widths
+    grow by `√(1 + Σ (rate·distance)²)` with each input's distance from its `box`, where no run has tested the model.
     """
 
+    box: Array  # (3, inputs): each one's lowest and highest value, and the rate
     lowest: float
     highest: float
     under: float = np.inf
@@ -36,14 +56,16 @@ class Envelope:
     leak: float = 1.0
 
     @classmethod
-    def of(cls, y: Array) -> Self:
-        rising, inner = np.sort(y).tolist(), int(_TAIL * len(y) + 0.5)
+    def of(cls, runs: Runs) -> Self:
+        low, high = runs.x.min(axis=0), runs.x.max(axis=0)
+        box = np.array([low, high, _GROWTH / np.where(varies(runs.x), high - low, np.inf)])
+        rising, inner = _without_lone_run(np.sort(runs.y).tolist()), int(_TAIL * len(runs.y) + 0.5)
         lowest, highest = rising[0], rising[-1]
         if lowest == highest:
-            return cls(lowest, highest)
+            return cls(box, lowest, highest)
         span, tails = highest - lowest, (rising[inner] - lowest, highest - rising[-1 - inner])
         under, over = (min(_LEAST_MARGIN * span + _TAIL_FACTOR * tail, _MOST_MARGIN * span) for tail in tails)
-        return cls(lowest, highest, under, over, _LEAK * span)
+        return cls(box, lowest, highest, under, over, _LEAK * span)
 
 
 class Fold(Protocol):
@@ -63,7 +85,7 @@ class WidthStack:
         shapes = [(roots.landmarks.shape[1], *roots.coefficients.shape) for roots in curved.values()]
         most, marks, squares = np.max([(0, 0, 0), *shapes], axis=0)
         marks += -marks % 8  # whole vectors
-        rows = [(fold.unit, *fold.widths.constants, *vars(fold.envelope).values()) for fold in folds]
+        rows = [(fold.unit, *fold.widths.constants, *attrgetter(*_LIMITS)(fold.envelope)) for fold in folds]
         counts, columns = np.zeros((len(folds), 2), np.intp), np.zeros((len(folds), most), np.intp)
         axes, landmarks = np.zeros(columns.shape, _COORDINATE), np.zeros((len(folds), most, marks))
         coefficients, mixtures = np.zeros((len(folds), squares, marks)), np.zeros((len(folds), 2, squares))
@@ -74,7 +96,8 @@ class WidthStack:
             landmarks[place, :used, :own_marks] = roots.landmarks.T
             coefficients[place, :own_squares, :own_marks] = roots.coefficients.T
             mixtures[place, :, :own_squares] = widths.mixture
-        self._arrays = np.array(rows, _FOLD), counts, columns, axes, landmarks, coefficients, mixtures
+        boxes = np.array([fold.envelope.box for fold in folds])
+        self._arrays = np.array(rows, _FOLD), boxes, counts, columns, axes, landmarks, coefficients, mixtures
 
     def intervals(self, x: Array, prediction: Prediction) -> Array:
         """From a prediction of shape (folds, points), return the fields of `Intervals`: (7, folds, points)."""
@@ -97,6 +120,7 @@ _NO_SLOPES = np.empty((0, 0))
 @compiled
 def _fill_intervals(
     folds: Any,
+    boxes: Array,
     counts: Indices,
     columns: Indices,
     axes: Any,
@@ -137,7 +161,11 @@ def _fill_intervals(
                 roots[square] = root
                 below += mixtures[place, 0, square] * root * root
                 above += mixtures[place, 1, square] * root * root
-            size = fold.unit * deviation
+            growth, box = 1.0, boxes[place]
+            for a in range(box.shape[1]):
+                distance = clamped(box[2, a] * (x[p, a] - clamped(x[p, a], box[0, a], box[1, a])), -FAR, FAR)
+                growth += distance * distance
+            size = fold.unit * deviation * sqrt(growth)
             table[1, place, p], table[2, place, p], table[3, place, p] = mean, size * sqrt(below), size * sqrt(above)
             table[4, place, p] = (mean if mean < fold.lowest else fold.lowest) - fold.under
             table[5, place, p] = (mean if mean > fold.highest else fold.highest) + fold.over
@@ -148,6 +176,9 @@ def _fill_intervals(
             slopes[0, inputs] = slopes[1, inputs] = 1.0
             slopes[2, inputs + 1], slopes[3, inputs + 1] = table[2, place, p], table[3, place, p]
             slopes[4, inputs], slopes[5, inputs] = mean < fold.lowest, mean > fold.highest
+            for a in range(box.shape[1]):
+                change = box[2, a] * box[2, a] * (x[p, a] - clamped(x[p, a], box[0, a], box[1, a])) / growth
+                slopes[2, a], slopes[3, a] = change * table[2, place, p], change * table[3, place, p]
             for c in range(used):
                 for square in range(squares):
                     change = 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from .arrays import Array, Indices, Mask, clamp
 
 _GRID = 2.0**-22
-_FAR = 1e8  # no model tells apart points this many scales away, and their squares stay finite
+FAR = 1e8  # no model tells apart points this many scales away, and their squares stay finite
 
 
 def varies(x: Array) -> Mask:
@@ -43,4 +43,4 @@ class InputScaling:
         return cls(columns, x[:, columns].min(axis=0) + half_range, half_range)
 
     def __call__(self, x: Array) -> Array:
-        return clamp((x.take(self.columns, axis=1) - self.centre) / self.scale, -_FAR, _FAR)
+        return clamp((x.take(self.columns, axis=1) - self.centre) / self.scale, -FAR, FAR)

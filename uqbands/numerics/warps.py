@@ -7,10 +7,10 @@ import numpy as np
 
 from .arrays import Array
 from .compiled import formula
+from .scaling import FAR
 
 MARGIN = 4.0  # a warp turns linear where 1 + κu is this factor beyond its range over [−1, 1]
 STRAIGHT = 1e-7  # stands for a zero curvature or power, whose formulas are 0/0
-_FAR = 1e8  # no model tells apart points this many ranges away, and their squares stay finite
 
 
 def logarithm(values: Array, knee: Array | float) -> Array:
@@ -32,7 +32,7 @@ def clamped(value: float, low: float, high: float) -> float:
 def scaled(x: float, axis: Any) -> tuple[float, float]:
     """Map an input's range in the runs to [−1, 1], through `logarithm`. Also return the slope of that."""
     value, run = (asinh(x / axis.knee), hypot(x, axis.knee)) if axis.knee else (x, 1.0)
-    return clamped((value - axis.centre) / axis.scale, -_FAR, _FAR), 1 / (run * axis.scale)
+    return clamped((value - axis.centre) / axis.scale, -FAR, FAR), 1 / (run * axis.scale)
 
 
 @formula

@@ -71,7 +71,7 @@ def condition(candidate: Candidate, data: Observations, seed: int, noise_is_fixe
         structure=candidate.structure,
         axes=Axes.of(process.axes),
         trend=float(state["trend"]),
-        warp=warp.restrained(data.unscaled, float(np.abs(errors).max())),
+        warp=warp.restrained(data.unscaled, float(np.abs(errors).max())) if candidate.structure.is_warped else warp,
         anchors=found.anchors,
         weights=found.weights,
         constant=found.constant,

@@ -15,7 +15,7 @@ from scipy.linalg import blas, lapack
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, formula, record_type
 from uqbands.numerics.kernels import KERNELS
-from uqbands.numerics.linear import inverse_root
+from uqbands.numerics.linear import copied_into, inverse_root
 from uqbands.numerics.warps import MARGIN, bent, off_zero
 
 from .covariance import AXIS, fill_covariances
@@ -138,7 +138,7 @@ class Likelihood:
     """One structure on one set of runs. Its arrays hold the last evaluation, and are overwritten by the next."""
 
     def __init__(self, structure: Structure, data: Observations, matrices: Array | None = None) -> None:
-        """`matrices`, (2, sites²), may be shared by likelihoods that are used in turn."""
+        """`matrices`, (3, sites²), may be shared by likelihoods that are used in turn."""
         self.structure, self.data, self.layout = structure, data, layout_of(structure, data.dimension)
         self.kind, count = KERNELS.index(structure.kernel), data.site_count
         self.axes, self.states = np.zeros(data.dimension, AXIS), np.zeros(1, STATE)
@@ -159,12 +159,12 @@ class Likelihood:
         """Factorise K, and return the rest of the loss. It raises LinAlgError if K is not definite."""
         data, count, state = self.data, self.data.site_count, self.states[0]
         if self._matrices is None:
-            self._matrices = np.empty((2, count * count))
-        gram, self._spare = self._matrices
+            self._matrices = np.empty((3, count * count))
+        gram, self._spare, self._scratch = self._matrices
         product, trend = self.structure.product, state["trend"]
         fill_covariances(self.kind, product, trend, self.axes, self.points, self.points, gram, self._spare)
         gram[:: count + 1] += state["noise"] / data.sizes
-        self.whitening = inverse_root(gram.reshape(count, count))
+        self.whitening = inverse_root(gram.reshape(count, count), self._scratch)
         return _regress(self.states, self.whitening.T, self.z, data.sites, data.precisions, data.sizes, self.solved)
 
     def __call__(self, theta: Array) -> float:
@@ -174,7 +174,7 @@ class Likelihood:
         """Return the gradient and the average information at the last evaluation, which it uses up."""
         data, slots, size = self.data, self.layout.slots, len(self.layout.priors)
         gradient, rows, within = np.zeros(size), np.zeros((size, data.site_count)), np.zeros(size)
-        inverse = lapack.dlauum(self.whitening, lower=1)[0].T  # K⁻¹, above the diagonal
+        inverse = lapack.dlauum(copied_into(self._scratch, self.whitening), 1, 1)[0].T  # K⁻¹, above the diagonal
         covariance = self.kind, self.structure.product, self.axes, self.states, data.u, self.points, self._spare
         differentiate_covariance(slots, *covariance, inverse, self.solved, gradient, rows)
         runs = data.y, self.z, data.sites, data.precisions, data.sizes, *data.steps

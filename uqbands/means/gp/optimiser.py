@@ -27,7 +27,8 @@ _TRIAL_STEPS, _HOPE_FACTOR, _HOPE = 2, 4.0, 3.0
 class Candidate:
     structure: Structure
     parameters: Array  # a table: see structure.py
-    size: int
+    size: int  # of the parameters' vector
+    runs: int
     loss: float  # minus the log posterior, up to a constant that all structures share
 
 
@@ -160,4 +161,4 @@ def maximise(
             damping *= 0.3 if gain > 0.6 * expected else 1 if gain > 0.25 * expected else 2
         else:
             damping = 4 * damping + 1
-    return Candidate(likelihood.structure, likelihood.layout.table(theta), len(theta), loss)
+    return Candidate(likelihood.structure, likelihood.layout.table(theta), len(theta), len(likelihood.data.y), loss)

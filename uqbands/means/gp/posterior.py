@@ -17,8 +17,10 @@ from .observations import Scaling
 from .structure import Structure
 
 _SPARE_LOG = 25.0  # eleven decades past the runs, an exponential stops, so that it stays finite
-_LEAST_REACH, _ROOM = 3.0, 0.5  # in ranges of the runs' outputs: with the band's margin, under five
-_TRUSTED_ERROR = 0.003  # of that range: the error that earns one range of reach
+# How far past the runs a warped mean may go, in ranges of their outputs, for each worst error on runs left out, in
+# the same unit. With the band's own margin, no bound is then five ranges away unless the fit is nearly exact.
+_ERRORS, _REACHES = np.log([1e-9, 1e-3, 0.2, 1.0]), np.log([3e6, 3.0, 3.0, 0.1])
+_ROOM = 1 / 6  # of the reach, to level off in
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,14 @@ class Warp:
         return cls(centre, scale, curvature, power, low, high, knee, abs(centre) + scale + _SPARE_LOG)
 
     def restrained(self, y: Array, worst_error: float) -> Self:
-        """Limit how far past the runs' outputs `y` it may reach: undoing a warp can turn a small error into decades.
+        """Limit how far past the runs' outputs `y` it may reach: a warp can turn a small error into decades.
 
         The limit recedes as the `worst_error` on runs left out shrinks, so an exact power law is followed all the way.
         """
-        if not (self.knee or self.curvature):
-            return self
         low, high = float(y.min()), float(y.max())
-        span = high - low
-        reach = span * max(_LEAST_REACH, _TRUSTED_ERROR * span / (worst_error + 1e-9 * span))
-        return replace(self, floor=low - reach, ceiling=high + reach, room=_ROOM * span)
+        error = np.log(worst_error / (high - low or 1.0) + 1e-300)
+        reach = (high - low) * float(np.exp(np.interp(error, _ERRORS, _REACHES)))
+        return replace(self, floor=low - reach, ceiling=high + reach, room=_ROOM * reach)
 
 
 _WARP = record_type([field.name for field in fields(Warp)])

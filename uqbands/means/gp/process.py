@@ -1,6 +1,7 @@
 """The default mean."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ class GaussianProcess(Mean):
     def is_plain(self) -> bool:
         return (self.kernel, self.trend, self.warp, self._form) == ("matern52", "constant", False, "radial")
 
-    def _constrain(self, structure: Structure) -> Structure:
+    def _constrain(self, structure: Structure, has_plateau: bool) -> Structure:
         fixed: dict[str, Any] = {}
         if self.kernel != "auto":
             fixed["kernel"] = self.kernel
@@ -89,6 +90,8 @@ class GaussianProcess(Mean):
             fixed["linear"] = self.trend == "linear"
         if self.warp != "auto":
             fixed["bends_inputs"], fixed["warps_output"] = _WARPS[self.warp]
+        elif has_plateau:  # no warp makes a plateau Gaussian, and each fold would find another that nearly does
+            fixed["warps_output"] = False
         if self.lengthscales is not None:
             fixed["bends_inputs"] = False
         for warp, logarithm in (("bends_inputs", "log_inputs"), ("warps_output", "log_output")):
@@ -113,7 +116,8 @@ class GaussianProcess(Mean):
     def fit(self, runs: Runs, seed: int) -> Average:
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
-        return choose(Views(runs, seed), self._constrain, self._fixed_parameters(runs.x))
+        views = Views(runs, seed)
+        return choose(views, partial(self._constrain, has_plateau=views.plateau > 0), self._fixed_parameters(runs.x))
 
     def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
         return fitted.with_deviation(runs.x) if fitted.training is None else fitted.training.left_out

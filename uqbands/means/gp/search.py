@@ -33,13 +33,21 @@ _SLOPE_POINTS = 100  # enough to rank the inputs
 _LEAST_FIRST_NOISE = -21.0  # under it the noise has no gradient, and the likelihood is too rough to leave a poor start
 
 
+def _charge(parameters: int, runs: int) -> float:
+    """As in the corrected AIC (Hurvich and Tsai, 1989), each parameter costs more as they approach the runs in number.
+
+    Many are held by their priors, so half of them count there.
+    """
+    return OCCAM * parameters + parameters * (parameters + 1) / max(runs - parameters / 2, runs / 4)
+
+
 def penalised_loss(candidate: Candidate) -> float:
-    return candidate.loss + OCCAM * candidate.size
+    return candidate.loss + _charge(candidate.size, candidate.runs)
 
 
-def _temperature(sites: int) -> float:
-    """No candidate is the true law, so the plain posterior is far too sure, and ever more so with more runs."""
-    return 4 + sites / 20
+def _temperature(sites: int, views: Views) -> float:
+    """No candidate is the true law, so the plain posterior is far too sure: more so with more runs, or a plateau."""
+    return (4 + sites / 20) * (1 + 4 * views.plateau)
 
 
 class StructureSearch:
@@ -49,7 +57,7 @@ class StructureSearch:
         self.views, self.constrain, self.fixed = views, constrain, fixed
         self.data = views.of(Structure(), SEARCH_SITES)
         self.found: dict[Structure, Candidate] = {}
-        self._matrices = np.empty((2, self.data.site_count**2))
+        self._matrices = np.empty((3, self.data.site_count**2))
         self._fits: dict[Candidate, tuple[Conditioned, Array]] = {}
         self.plain = self._root(constrain(Structure()))
 
@@ -94,7 +102,8 @@ class StructureSearch:
 
     def _maximise(self, structure: Structure, start: Array, to_beat: float = np.inf) -> Candidate:
         likelihood = Likelihood(structure, self.views.of(structure, SEARCH_SITES), self._matrices)
-        return maximise(likelihood, start, self.fixed, SEARCH_STEPS, to_beat - OCCAM * len(likelihood.layout.priors))
+        charge = _charge(len(likelihood.layout.priors), len(self.data.y))
+        return maximise(likelihood, start, self.fixed, SEARCH_STEPS, to_beat - charge)
 
     def _root(self, structure: Structure) -> Candidate:
         if structure not in self.found:
@@ -108,7 +117,7 @@ class StructureSearch:
         for change in changes:
             structure = self.constrain(replace(parent.structure, active=(), **change))
             if structure.exists and structure not in self.found:
-                to_beat = penalised_loss(self._best()) + _temperature(self.data.site_count)
+                to_beat = penalised_loss(self._best()) + _temperature(self.data.site_count, self.views)
                 self.found[structure] = self._grow(parent, structure, to_beat)
 
     def _grow(self, parent: Candidate, structure: Structure, to_beat: float = np.inf) -> Candidate:
@@ -138,7 +147,7 @@ def _fixes_noise(fixed: Array | None) -> bool:
 def choose(views: Views, constrain: Callable[[Structure], Structure], fixed: Array | None) -> Average:
     search = StructureSearch(views, constrain, fixed)
     search.explore()
-    candidates, weights = _weigh(search.ranked(), search.data.site_count)
+    candidates, weights = _weigh(search.ranked(), _temperature(search.data.site_count, views))
     if search.data.site_count < views.of(Structure()).site_count:
         return refine(candidates, views, fixed)
     return _average(candidates, [search.fit_of(candidate)[0] for candidate in candidates], weights, views)
@@ -152,18 +161,18 @@ def refine(candidates: Sequence[Candidate], views: Views, fixed: Array | None) -
         return maximise(likelihood, candidate.parameters, fixed, REFINE_STEPS)
 
     ranked = sorted(map_tasks(adjust, candidates, "Refining kernels"), key=penalised_loss)
-    kept, weights = _weigh(ranked, views.of(Structure(), REFINE_SITES).site_count)
+    kept, weights = _weigh(ranked, _temperature(views.of(Structure(), REFINE_SITES).site_count, views))
     fits = [condition(own, views.of(own.structure), views.seed, _fixes_noise(fixed)) for own in kept]
     return _average(kept, fits, weights, views)
 
 
-def _weigh(ranked: Iterable[Candidate], sites: int) -> tuple[list[Candidate], Array]:
+def _weigh(ranked: Iterable[Candidate], temperature: float) -> tuple[list[Candidate], Array]:
     """Return the candidates worth averaging, heaviest first, and their weights by tempered evidence."""
     kept: list[Candidate] = []
     weights: list[float] = []
     for candidate in islice(ranked, MOST_MEMBERS):
         kept.append(candidate)
-        weight = np.exp((penalised_loss(kept[0]) - penalised_loss(candidate)) / _temperature(sites)) if weights else 1.0
+        weight = np.exp((penalised_loss(kept[0]) - penalised_loss(candidate)) / temperature) if weights else 1.0
         if not weight > LEAST_WEIGHT:
             break
         weights.append(weight)

@@ -35,6 +35,10 @@ class Structure:
         """A product has no radial part to slant, and already holds the additive terms."""
         return not (self.product and (self.oblique or self.additive))
 
+    @property
+    def is_warped(self) -> bool:
+        return self.bends_inputs or self.warps_output or self.log_inputs or self.log_output
+
     def __str__(self) -> str:
         parts = {
             "as an ANOVA product": self.product,

@@ -12,6 +12,7 @@ from .observations import Observations
 from .structure import Structure
 
 _CROWDED = 0.08  # half of the values lie within this share of the largest: 2.2 decades if they are log-uniform
+_PLATEAU = 0.15  # outputs that are only rounded seldom repeat one value this often
 
 
 def knees(values: Array) -> Array:
@@ -48,6 +49,13 @@ class Views:
     @property
     def output_spans_decades(self) -> bool:
         return bool(self._knees[-1])
+
+    @cached_property
+    def plateau(self) -> float:
+        """The share of the runs that have the commonest output, or 0 if that is too small to matter."""
+        counts = np.unique(self.runs.y, return_counts=True)[1]
+        share = counts.max() / counts.sum()
+        return float(share) if share >= _PLATEAU and counts.max() > 2 else 0.0
 
     def of(self, structure: Structure, most_sites: int | None = None) -> Observations:
         key = structure.log_inputs, structure.log_output, most_sites

@@ -85,6 +85,7 @@ def _flat(old: Record) -> Record:
     return Record("gp-average", {"columns": np.empty(0, int), "members": members, "noise_deviation": 0.0} | weights)
 
 
-_NO_ENVELOPE = Record("envelope", {"lowest": 0.0, "highest": 0.0, "under": np.inf, "over": np.inf, "leak": 1.0})
+_NO_LIMITS = {"lowest": 0.0, "highest": 0.0, "under": np.inf, "over": np.inf, "leak": 1.0}
+_NO_ENVELOPE = Record("envelope", _NO_LIMITS | {"box": np.empty((3, 0))})
 
 MIGRATIONS = {"gp-average": _average, "gp-flat": _flat, "residual-ksos": lambda old: old.changed(envelope=_NO_ENVELOPE)}

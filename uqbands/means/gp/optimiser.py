@@ -14,7 +14,7 @@ from uqbands.numerics.warps import clamped
 from .likelihood import Likelihood
 from .structure import Layout, Structure
 
-_ENOUGH = 0.05  # a gain in log-likelihood that no prediction would show
+_ENOUGH, _ENOUGH_A_SITE = 0.05, 7e-4  # a gain in log-likelihood that no prediction would show
 _SECANTS = 4  # older steps describe another part of the surface
 _CALM = 15.0  # across a larger gain the curvature has changed too much for a secant to describe it
 _LONGEST = 2.0  # in the priors' units: the likelihood is far from quadratic beyond
@@ -133,6 +133,7 @@ def maximise(
         except np.linalg.LinAlgError:
             return np.inf
 
+    enough = max(_ENOUGH, _ENOUGH_A_SITE * likelihood.data.site_count)
     path, system = np.empty((steps + 2, 2, len(theta))), np.empty((len(theta), len(theta)))
     loss, last_gain, damping, step, first, moved = loss_at(theta), np.inf, 1.0, -1, 0, True
     for _ in range(steps if loss < np.inf else 0):
@@ -147,7 +148,7 @@ def maximise(
             moved, damping = False, 10 * damping + 1
             continue
         promised, expected = _advance(priors, theta, gradient, curvature, trial)
-        if promised < _ENOUGH and (last_gain < 10 * _ENOUGH or not moved):
+        if promised < enough and (last_gain < 10 * enough or not moved):
             break
         if moved and step >= _TRIAL_STEPS and loss - _HOPE_FACTOR * max(promised, last_gain) - _HOPE > to_beat:
             break

@@ -10,10 +10,9 @@ from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Facts, Prediction
 
 from .covariance import AXIS, Axes
-from .optimiser import Candidate
 from .posterior import Posterior, Warp
 from .stack import ProcessStack
-from .structure import Structure
+from .structure import Candidate, Structure
 
 
 class Training(NamedTuple):

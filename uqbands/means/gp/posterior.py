@@ -13,7 +13,6 @@ from uqbands.numerics.linear import inverse_root
 from uqbands.numerics.warps import MARGIN
 
 from .covariance import Axes, fill_covariances, fill_slopes
-from .observations import Scaling
 from .structure import Structure
 
 _SPARE_LOG = 25.0  # eleven decades past the runs, an exponential stops, so that it stays finite
@@ -40,11 +39,10 @@ class Warp:
     room: float = 0.0
 
     @classmethod
-    def of(cls, scaling: Scaling, curvature: float, power: float) -> Self:
-        knee, centre, scale = (float(field[0]) for field in scaling)
+    def of(cls, knee: float, centre: float, scale: float, curvature: float, power: float) -> Self:
         ends = (1 - abs(curvature)) / MARGIN - 1, (1 + abs(curvature)) * MARGIN - 1
         low, high = (expm1(power * log1p(end)) / power for end in ends)
-        return cls(centre, scale, curvature, power, low, high, knee, abs(centre) + scale + _SPARE_LOG)
+        return cls(centre, scale, curvature, power, low, high, knee, largest_log=abs(centre) + scale + _SPARE_LOG)
 
     def restrained(self, y: Array, worst_error: float) -> Self:
         """Limit how far past the runs' outputs `y` it may reach: a warp can turn a small error into decades.

@@ -14,9 +14,9 @@ from uqbands.numerics.scaling import varies
 from uqbands.protocols import Mean, Prediction, Runs
 
 from .average import Average
-from .search import choose, refine
+from .fitting.search import choose, refine
+from .fitting.views import Views
 from .structure import NOISE, RATE, ROWS, Structure
-from .views import Views
 
 _FORMS: dict[str, dict[str, Any]] = {
     "radial": {},

@@ -53,6 +53,15 @@ class Structure:
         return ", ".join([self.kernel, *(text for text, present in parts.items() if present)])
 
 
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    structure: Structure
+    parameters: Array  # a table
+    size: int  # of the parameters' vector
+    runs: int
+    loss: float  # minus the log posterior, up to a constant that all structures share
+
+
 class Prior(NamedTuple):
     """A Student law with 4 degrees of freedom, hard bounds, and the `unit` of a move that changes a fit noticeably."""
 

@@ -6,7 +6,7 @@ import pytest
 import uqbands
 from benchmarks import awkward
 from tests.helpers import QUICK, bounds, coverage, fit, runs_of
-from uqbands.means.gp.views import knees
+from uqbands.means.gp.fitting.views import knees
 from uqbands.metrics import interval_score
 
 

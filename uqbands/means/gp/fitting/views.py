@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array
 from uqbands.protocols import Runs
 
 from .observations import Observations
-from .structure import Structure
 
 _CROWDED = 0.08  # half of the values lie within this share of the largest: 2.2 decades if they are log-uniform
 _PLATEAU = 0.15  # outputs that are only rounded seldom repeat one value this often

@@ -12,16 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from uqbands.numerics.arrays import Array, Indices
-from uqbands.numerics.compiled import compiled, formula, record_type
-from uqbands.numerics.kernels import KERNELS
-from uqbands.numerics.linear import copied_into, inverse_root
-from uqbands.numerics.warps import MARGIN, bent, off_zero
-
-from .covariance import AXIS, fill_covariances
-from .derivatives import differentiate_covariance, differentiate_output
-from .observations import Observations
-from .structure import (
+from uqbands.means.gp.covariance import AXIS, fill_covariances
+from uqbands.means.gp.structure import (
     ABSENT,
     BEND,
     CURVATURE,
@@ -36,6 +28,14 @@ from .structure import (
     Structure,
     layout_of,
 )
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled, formula, record_type
+from uqbands.numerics.kernels import KERNELS
+from uqbands.numerics.linear import copied_into, inverse_root
+from uqbands.numerics.warps import MARGIN, bent, off_zero
+
+from .derivatives import differentiate_covariance, differentiate_output
+from .observations import Observations
 
 # The scalars of one evaluation. `noise` adds the floor to `own_noise`, and `scatter` is that of replicates, over it.
 STATE = record_type(

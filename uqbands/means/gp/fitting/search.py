@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from uqbands.means.gp.average import Average, Training
+from uqbands.means.gp.structure import NOISE, OWN_WEIGHT, RATE, RIDGE, ROWS, Candidate, Structure
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scoring import scaled_interval_scores
 from uqbands.protocols import Prediction
 
-from .average import Average, Training
 from .conditioning import Conditioned, condition
 from .likelihood import Likelihood
-from .optimiser import Candidate, maximise
-from .structure import NOISE, OWN_WEIGHT, RATE, RIDGE, ROWS, Structure
+from .optimiser import maximise
 from .views import Views
 
 # A step's cost is cubic in the sites. Structures are compared on a subsample, and the winners refined on a larger one.

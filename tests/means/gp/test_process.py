@@ -7,9 +7,9 @@ from scipy.optimize import approx_fprime
 
 import uqbands
 from tests.helpers import fit, noisy, runs_of, smooth
-from uqbands.means.gp import conditioning
-from uqbands.means.gp.likelihood import Likelihood
-from uqbands.means.gp.observations import Observations
+from uqbands.means.gp.fitting import conditioning
+from uqbands.means.gp.fitting.likelihood import Likelihood
+from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.process import PLAIN
 from uqbands.means.gp.structure import Structure
 from uqbands.protocols import Runs

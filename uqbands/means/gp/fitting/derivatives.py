@@ -8,11 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from uqbands.means.gp.structure import (
+    ABSENT,
+    BEND,
+    CURVATURE,
+    NOISE,
+    NUGGET_FLOOR,
+    OWN_RATE,
+    OWN_WEIGHT,
+    POWER,
+    RATE,
+    RIDGE,
+    TREND,
+)
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.kernels import GAUSSIAN, kernel
-
-from .structure import ABSENT, BEND, CURVATURE, NOISE, NUGGET_FLOOR, OWN_RATE, OWN_WEIGHT, POWER, RATE, RIDGE, TREND
 
 
 @compiled

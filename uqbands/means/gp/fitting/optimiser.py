@@ -1,18 +1,17 @@
 """The mode of a candidate's posterior, by Levenberg-Marquardt steps on the average information."""
 
-from dataclasses import dataclass
 from math import log1p
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
+from uqbands.means.gp.structure import Candidate, Layout
 from uqbands.numerics.arrays import Array, clamp
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.warps import clamped
 
 from .likelihood import Likelihood
-from .structure import Layout, Structure
 
 _ENOUGH, _ENOUGH_A_SITE = 0.05, 7e-4  # a gain in log-likelihood that no prediction would show
 _SECANTS = 4  # older steps describe another part of the surface
@@ -21,15 +20,6 @@ _LONGEST = 2.0  # in the priors' units: the likelihood is far from quadratic bey
 _OWN_DAMPING = 1e-4  # of a parameter's curvature, which reaches 1e12 for a warp that is nearly exact
 # After two steps, a candidate seldom gains more than four times its last or next step, plus three units.
 _TRIAL_STEPS, _HOPE_FACTOR, _HOPE = 2, 4.0, 3.0
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    structure: Structure
-    parameters: Array  # a table: see structure.py
-    size: int  # of the parameters' vector
-    runs: int
-    loss: float  # minus the log posterior, up to a constant that all structures share
 
 
 @compiled

@@ -6,18 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import blas, solve_triangular
 
+from uqbands.means.gp.covariance import Axes
+from uqbands.means.gp.posterior import Posterior, Warp, covariances, warp_records
+from uqbands.means.gp.structure import NOISE, Candidate
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.kernels import pivoted_cholesky
 from uqbands.numerics.linear import inverse_root
 from uqbands.numerics.warps import unwarped
 
-from .covariance import Axes
 from .likelihood import Likelihood
 from .observations import Observations
-from .optimiser import Candidate
-from .posterior import Posterior, Warp, covariances, warp_records
-from .structure import NOISE
 
 EXACT_SITES = 3000  # a factor of this size takes a second and 72 MB
 INDUCING_POINTS = 1500
@@ -59,7 +58,8 @@ def condition(candidate: Candidate, data: Observations, seed: int, noise_is_fixe
                 ) from None
             parameters[NOISE, 0] = np.log(10 * state["noise"])
     process.axes["knee"], process.axes["centre"], process.axes["scale"] = data.inputs
-    warp = Warp.of(data.output, float(state["curvature"]), float(state["power"]))
+    knee, centre, scale = (float(field[0]) for field in data.output)
+    warp = Warp.of(knee, centre, scale, float(state["curvature"]), float(state["power"]))
     residuals, variances = _without_own_group(found, data.groups)
     of_new_run = np.maximum(variances - state["noise"] / data.sizes, 0) + state["noise"]
     moments = np.empty((2, data.site_count + 1))

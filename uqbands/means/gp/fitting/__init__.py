@@ -1,0 +1,1 @@
+"""From runs to a fitted process. Prediction needs nothing in here."""

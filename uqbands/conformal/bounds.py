@@ -13,6 +13,7 @@ from .promise import LOWER
 from .ranks import first_reaching
 from .rules import Ranking
 from .selection import Selection
+from .smoothing import SOFTNESS, rounded_rank
 
 
 def edge(intervals: Intervals, side: int, t: Array | float) -> Array:
@@ -33,6 +34,9 @@ class Bounds(Protocol):
 
     def active(self, x: Array, side: int) -> Active:
         """`x` holds one point."""
+
+    def smooth_edge(self, x: Array, side: int) -> Array:
+        """Return one side, without the kinks that calibration gives it."""
 
 
 def _active(intervals: Intervals, fold: int, t: float) -> Active:
@@ -69,10 +73,13 @@ class SplitBounds:
     def active(self, x: Array, side: int) -> Active:
         return _active(self._stack.intervals(x), 0, float(np.ravel(self._threshold(x))[0]))
 
+    def smooth_edge(self, x: Array, side: int) -> Array:
+        return self.edges(x, (side,))[0]
+
 
 class CVPlusBounds:
     def __init__(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> None:
-        self._stack = stack
+        self._stack, self._folds, self._scores, self._rankings = stack, folds, scores, rankings
         self._selections = [Selection.of(folds, scores, ranking.weights, ranking.mass) for ranking in rankings]
 
     def _outermost(self, intervals: Intervals, side: int) -> Array:
@@ -89,3 +96,12 @@ class CVPlusBounds:
         intervals = self._stack.intervals(x)
         _, fold, t = self._outermost(intervals, side)[:, 0].tolist()
         return _active(intervals, int(fold), t)
+
+    def smooth_edge(self, x: Array, side: int) -> Array:
+        intervals, sign, each = self._stack.intervals(x), -1 if side == LOWER else 1, []
+        edges = sign * edge(Intervals._make(field[self._folds] for field in intervals), side, self._scores[:, None])
+        for ranking, select in zip(self._rankings, self._selections, strict=True):
+            t = np.quantile(np.abs(self._scores), ranking.mass / ranking.weights.sum())
+            softness = SOFTNESS / 2 * np.abs(intervals.upper(t) - intervals.lower(t)).mean(axis=0) + 1e-300
+            each.append(rounded_rank(edges, ranking, sign * select(intervals, side)[0], softness))
+        return sign * np.max(each, axis=0)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from .promise import LOWER, SIDES, UPPER, Promise
 from .ranks import first_reaching
 
 Curve = Callable[[Array], Array]
+Formula = Callable[[Curve, Array, Array], Array]  # of a derivative, from a curve, a point and the inputs' ranges
 
 _POINTS_AT_ONCE = 8192
 _ATOMS_AT_ONCE = 2**20
@@ -96,6 +98,21 @@ class Predictor:
         outputs = range(len(self._bounds))
         return self._blockwise(lambda block: np.array([self._edges(block, own, (side,))[0] for own in outputs]), x).T
 
+    def smooth_bound(self, x: Array, side: int, output: int) -> Array:
+        """Return one side of one output, with the kinks of CV+ rounded."""
+
+        def rounded(block: Array) -> Array:
+            mean = self.band.outputs[output].final.predict(block)
+            return self._around(mean, block, output, side, self._bounds[output].smooth_edge(block, side))
+
+        return self._blockwise(rounded, x, max(_ATOMS_AT_ONCE // len(self.band.plan.scored), 1))
+
+    def smooth_derivatives(self, formula: Formula, point: Array, side: int) -> Array:
+        """Apply `derivatives.gradient` or `derivatives.hessian`. The outputs lie along the last axis."""
+        self._require_derivatives()
+        curves = (partial(self.smooth_bound, side=side, output=output) for output in range(len(self._bounds)))
+        return np.stack([formula(curve, point, self._ranges) for curve in curves], axis=-1)
+
     def bounds(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """Return (2 sides, points, outputs). The side that a one-sided promise leaves open is infinite."""
         chosen = range(len(self._bounds)) if outputs is None else outputs
@@ -130,6 +147,10 @@ class Predictor:
         each = [self._differences(derivatives.hessian, point, output, side) for output in range(len(self._bounds))]
         return np.stack(each, axis=-1)
 
+    def _require_derivatives(self) -> None:
+        if not (method := self.band.recipe.method).differentiable:
+            raise ValueError(f"{type(method).__name__}'s trees are piecewise constant, and have no useful derivatives")
+
     def _active(self, point: Array, output: int, side: int | None) -> Active | None:
         """Return None where the function is the mean, as a bound is where it would leave the mean outside."""
         if side is None:
@@ -148,14 +169,10 @@ class Predictor:
                 gradient = edge_gradient(active, side, gradients)
         return self._differences(derivatives.gradient, point, output, side) if gradient is None else gradient
 
-    def _differences(
-        self, formula: Callable[[Curve, Array, Array], Array], point: Array, output: int, side: int | None
-    ) -> Array:
+    def _differences(self, formula: Formula, point: Array, output: int, side: int | None) -> Array:
         """Apply a formula to the smooth function that a bound follows at a point, between switches of fold or score."""
-        method, own = self.band.recipe.method, self.band.outputs[output]
-        if not method.differentiable:
-            raise ValueError(f"{type(method).__name__}'s trees are piecewise constant, and have no useful derivatives")
-        active = self._active(point, output, side)
+        self._require_derivatives()
+        own, active = self.band.outputs[output], self._active(point, output, side)
 
         def piece(x: Array) -> Array:
             if side is None:

@@ -9,6 +9,7 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER
 from uqbands.data.design import Design
 from uqbands.data.table import Table
+from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array
 
 from .pickling import SavedAsBand
@@ -27,11 +28,14 @@ class BandFunction(SavedAsBand):
         self.setInputDescription(list(design.input_names))
         self.setOutputDescription(list(design.output_names) if side is None else bound_names(design, side))
 
+    def _bound(self, x: Array, side: int) -> Array:
+        return self.predictor.bound(x, side)
+
     def _values(self, x: Array) -> Array:
         Table(x, None, "the sample of points").finite()
         if self.side is None:
             return self.predictor.mean(x)
-        values = self.predictor.bound(x, self.side)
+        values = self._bound(x, self.side)
         if not np.isfinite(values).all():
             raise ValueError(
                 f"the bound is infinite at {x[np.isfinite(values).all(axis=1).argmin()].tolist()}: the design has too "
@@ -55,3 +59,16 @@ class BandFunction(SavedAsBand):
 
     def _hessian(self, point: Sequence[float]) -> list[Any]:
         return self.predictor.hessian(self._with_a_value(point), self.side).tolist()
+
+
+class SmoothBound(BandFunction):
+    side: int
+
+    def _bound(self, x: Array, side: int) -> Array:
+        return np.array([self.predictor.smooth_bound(x, side, own) for own in range(self.getOutputDimension())]).T
+
+    def _gradient(self, point: Sequence[float]) -> list[Any]:
+        return self.predictor.smooth_derivatives(derivatives.gradient, self._with_a_value(point), self.side).tolist()
+
+    def _hessian(self, point: Sequence[float]) -> list[Any]:
+        return self.predictor.smooth_derivatives(derivatives.hessian, self._with_a_value(point), self.side).tolist()

@@ -1,6 +1,6 @@
 """OpenTURNS functions of a band, which a pickle or an `ot.Study` holds once, and in the band format.
 
-Pickles name `_restored`, `_Derivatives`, the subclass of `SavedAsBand` and `result._unpickled`: do not move those.
+Pickles name `_restored`, `_Derivatives`, the subclasses of `SavedAsBand` and `result._unpickled`: do not move those.
 """
 
 from collections.abc import Sequence

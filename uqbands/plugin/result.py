@@ -22,7 +22,7 @@ from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
 from uqbands.studies.proposals import propose
 
 from . import extras
-from .functions import BandFunction, bound_names
+from .functions import BandFunction, SmoothBound, bound_names
 from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_points, input_law, position, to_sample
 from .saving import band_bytes, band_from_bytes, read_band, write_band
@@ -101,18 +101,22 @@ class BandResult(ot.MetaModelResult):
         """Return what the fit chose for an output (kernels, lengthscales, width), by label."""
         return dict(self._band.outputs[self._output(output)].final.describe())
 
-    def getLowerBound(self, level: float | None = None) -> ot.Function:
-        """Return the lower bound, with its gradient and Hessian."""
-        return self._bound_function(LOWER, level)
+    def getLowerBound(self, level: float | None = None, *, smooth: bool = False) -> ot.Function:
+        """Return the lower bound, with its gradient and Hessian. `smooth` is as in `getUpperBound`."""
+        return self._bound_function(LOWER, level, smooth)
 
-    def getUpperBound(self, level: float | None = None) -> ot.Function:
-        """Return the upper bound, with its gradient and Hessian."""
-        return self._bound_function(UPPER, level)
+    def getUpperBound(self, level: float | None = None, *, smooth: bool = False) -> ot.Function:
+        """Return the upper bound, with its gradient and Hessian.
 
-    def _bound_function(self, side: int, level: float | None) -> ot.Function:
+        A CV+ bound has kinks, on which FORM's solvers can stall. `smooth` rounds them, which moves the bound either way
+        by a few percent of the band's width: the guarantee is for the exact one.
+        """
+        return self._bound_function(UPPER, level, smooth)
+
+    def _bound_function(self, side: int, level: float | None, smooth: bool) -> ot.Function:
         if side not in self.predictor.sides:
             raise ValueError(f"this band has only its {self._promise.side} bound: use recalibrate(side='both')")
-        return BandFunction(self.predictor.at(level), side).wrapped()
+        return (SmoothBound if smooth else BandFunction)(self.predictor.at(level), side).wrapped()
 
     def computeBounds(self, X: Any, level: float | None = None) -> tuple[ot.Sample, ot.Sample]:
         """Return the lower and the upper bounds at the points `X`, at any level and with no refit.

@@ -90,7 +90,7 @@ def main():
     def measure(function, cells):
         return pd.DataFrame(run_cells(function, cells, f"reliability-{function.__name__}-{LIBRARY}", arguments.jobs))
 
-    bands = ("uqbands", "MAPIE round OpenTURNS")
+    bands = ("uqbands", "MAPIE around OpenTURNS")
     brackets = measure(
         bracket_cell, [(name, band, seed) for name in MODELS for band in bands for seed in range(designs)]
     )

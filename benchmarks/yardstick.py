@@ -121,7 +121,7 @@ def main():
     if not arguments.tuning:
         ratios = fit_times(arguments, exact["problem"].unique()[: 2 if arguments.quick else None])
         parts.append(
-            f"At 80 runs the default's fit takes {geometric_mean(ratios):.2f} times as long as MAPIE's CV+ round SMT "
+            f"At 80 runs the default's fit takes {geometric_mean(ratios):.2f} times as long as MAPIE's CV+ around SMT "
             f"(geometric mean; from {min(ratios):.2f} to {max(ratios):.2f})."
         )
     arguments.quick |= arguments.tuning

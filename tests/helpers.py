@@ -36,7 +36,7 @@ def zero_model(inputs=1, outputs=1):
 
 
 def around_zero(y, x=None, **choices):
-    """Fit a constant band round the zero model, so that the scores are |y|."""
+    """Fit a constant band around the zero model, so that the scores are |y|."""
     y = np.asarray(y, float)
     x = np.arange(len(y), dtype=float) if x is None else x
     mean = zero_model(1 if np.ndim(x) == 1 else x.shape[1], 1 if y.ndim == 1 else y.shape[1])

@@ -1,4 +1,4 @@
-"""A band round the cost of a river dyke, from 60 runs in physical units, checked on fresh runs."""
+"""A band around the cost of a river dyke, from 60 runs in physical units, checked on fresh runs."""
 
 import openturns as ot
 from openturns.usecases import flood_model

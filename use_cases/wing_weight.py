@@ -1,4 +1,4 @@
-"""A band round your own polynomial chaos, refitted in each fold."""
+"""A band around your own polynomial chaos, refitted in each fold."""
 
 import sys
 

@@ -12,6 +12,7 @@ from uqbands.protocols import Runs
 from .observations import Observations
 
 _CROWDED = 0.08  # half of the values lie within this share of the largest: 2.2 decades if they are log-uniform
+_TIED = 1e-3  # of the output's range; four values of a spread output are seldom this close by chance
 _PLATEAU = 0.15  # outputs that are only rounded seldom repeat one value this often
 
 
@@ -52,10 +53,14 @@ class Views:
 
     @cached_property
     def plateau(self) -> float:
-        """The share of the runs that have the commonest output, or 0 if that is too small to matter."""
-        counts = np.unique(self.runs.y, return_counts=True)[1]
-        share = counts.max() / counts.sum()
-        return float(share) if share >= _PLATEAU and counts.max() > 2 else 0.0
+        """The largest share of the runs that have about one output, or 0 if that is too small to matter.
+
+        A saturating output, or one with a solver's noise, has no exact ties. The small values of decades only look tied.
+        """
+        rising = np.sort(self.runs.y)
+        window = 0.0 if self.output_spans_decades else _TIED * (rising[-1] - rising[0])
+        most = int((rising.searchsorted(rising + window, "right") - np.arange(len(rising))).max())
+        return most / len(rising) if most >= max(_PLATEAU * len(rising), 4) else 0.0
 
     def of(self, structure: Structure, most_sites: int | None = None) -> Observations:
         key = structure.log_inputs, structure.log_output, most_sites

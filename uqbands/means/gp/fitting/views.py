@@ -55,7 +55,7 @@ class Views:
     def plateau(self) -> float:
         """The largest share of the runs that have about one output, or 0 if that is too small to matter.
 
-        A saturating output, or one with a solver's noise, has no exact ties. The small values of decades only look tied.
+        A saturating output, or one with a solver's noise, has no exact ties. Small values of decades only look tied.
         """
         rising = np.sort(self.runs.y)
         window = 0.0 if self.output_spans_decades else _TIED * (rising[-1] - rising[0])

@@ -101,6 +101,10 @@ class Intervals(NamedTuple):
         endless = np.full(centre.shape, np.inf)
         return cls(centre, centre, slope, slope, -endless, endless, slope)
 
+    def uncut(self) -> "Intervals":
+        """Return them without floor or ceiling, beyond which all values would score alike."""
+        return Intervals(*self[:4])
+
     def table(self) -> Array:
         """Return the fields as the rows of one array."""
         return np.array(np.broadcast_arrays(*self))

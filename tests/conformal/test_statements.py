@@ -122,3 +122,18 @@ def test_a_band_without_a_guarantee_cannot_have_it_contradicted():
 def test_a_few_runs_do_not_confirm_a_low_level():
     check = uqbands.BandValidation(around_zero(np.ones(30), level=0.5), [0.5, 1.5], [5.0, 5.0])
     assert check.getVerdict().status == "inconclusive"
+
+
+@pytest.mark.parametrize(("power", "lost"), [(4, True), (1, False)])
+def test_crashes_neither_hide_nor_fake_a_wrong_design_law(power, lost):
+    x = np.random.default_rng(0).uniform(size=200) ** power
+    laws = {"design_distribution": ot.Uniform(0.0, 1.0), "service_distribution": ot.Beta(2.0, 2.0, 0.0, 1.0)}
+    assert around_zero(np.where(x > 0.6, np.nan, x), x, drop_failed=True, **laws).getGuarantee().lost == lost
+
+
+def test_the_warning_of_little_use_goes_by_the_rank_that_sets_the_band():
+    identity = {"mean": ot.SymbolicFunction("X0", "X0"), "method": uqbands.ConstantWidth()}
+    x = np.random.default_rng(0).uniform(0, 100, 70)
+    result = fit(x, x + np.r_[np.linspace(-0.1, 0.1, 69), 60], level=0.95, **identity)
+    assert "little use" not in str(result)
+    assert "little use" in str(result.recalibrate(confidence=0.95))

@@ -241,6 +241,7 @@ def test_a_grid_and_more_inputs_than_runs_fit(x, method):
         (np.ma.masked_equal([1, 2], 2), [1, 2], "row 1"),
         (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": 1.5}), [1, 2], "missing.*row 1"),
         ([1, 2], [1, 1e308], "beyond"),
+        ([1e-170, 2e-170], [1, 2], "varies by less than 1e-100"),
         (np.zeros(200_001), np.zeros(200_001), "at most 200,000 runs"),
         (np.ones(20), np.arange(20), "distinct inputs, and there are 1"),
     ],

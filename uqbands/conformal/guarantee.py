@@ -8,6 +8,7 @@ from math import floor
 import numpy as np
 
 from uqbands.data.design import Design
+from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Outcome, Role
 from uqbands.data.table import listed
 
@@ -83,13 +84,12 @@ def why_unproven(predictor: Predictor) -> str | None:
     runs = band.plan.calibrating
     if len(np.unique(design.points[runs] * len(design.x) + design.groups[runs])) > band.scored.group_count:
         return FLAWS["weights"]
-    # Crashes thin the runs, so that those left need not follow the design's law.
-    readings = (
-        design.x[np.intersect1d(runs, band.plan.representatives)],
-        np.repeat(design.x[runs], design.runs.counts[runs], 0),
-    )
-    is_drawn = len(design.rows_of(Outcome.FAILED)) or any(map(service.could_have_drawn, readings))
-    return None if is_drawn else FLAWS["law"]
+    # Crashes thin the runs, so the law is tested on all that were drawn.
+    table = design.table
+    drawn = table.roles == Role.GIVEN if (table.roles == Role.GIVEN).any() else table.roles != Role.ADAPTIVE
+    drawn = table[drawn & np.isfinite(table.x).all(axis=1)]
+    readings = drawn.x[one_of_each(drawn.groups, 0)], drawn.x
+    return None if any(map(service.could_have_drawn, readings)) else FLAWS["law"]
 
 
 def guarantee_of(predictor: Predictor) -> Guarantee:

@@ -12,7 +12,7 @@ from .repeats import in_order_seen
 from .table import Table, check_same_order, index_of
 
 LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
-LARGEST_VALUE = 1e100  # squares and fourth powers must stay finite
+LARGEST_VALUE, SMALLEST_RANGE = 1e100, 1e-100  # squares must stay finite, and above zero
 
 
 class Role(IntEnum):
@@ -94,6 +94,10 @@ def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool) -> Mask:
             )
     if not succeeded.any():
         raise ValueError("every run has a missing, NaN or infinite value")
+    for table in (inputs, outputs):
+        ranges = np.ptp(table.values[succeeded], axis=0)
+        if ((ranges > 0) & (ranges < SMALLEST_RANGE)).any():
+            raise ValueError(f"a column of {table.label} varies by less than {SMALLEST_RANGE:g}: change its unit")
     return succeeded
 
 

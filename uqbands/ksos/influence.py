@@ -9,21 +9,17 @@ _ORDERS = np.arange(1, 5)  # up to two waves across a column's range
 _FEWEST_RUNS = 8
 
 
-def _shares_under(values: Array) -> Array:
-    """Return the empirical distribution function at each value, halfway up its step."""
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(values))
-
-
 def influence(columns: Array, sizes: Array, significance: float = 0.05) -> Array:
     """Return how strongly `sizes` varies along each column: 1 for the strongest, 0 where a test finds nothing.
 
     Neyman's smooth test, on ranks: the first cosines of a column's ranks are regressors, and the statistic is χ².
     """
-    target = _shares_under(sizes) ** 2  # the large errors matter most
+    from scipy.stats import rankdata
+
+    ranks = (rankdata(np.vstack([sizes, columns.T]), axis=1) - 0.5) / len(sizes)
+    target, shares = ranks[0] ** 2, ranks[1:]  # the large errors matter most
     if len(target) < _FEWEST_RUNS or not np.ptp(target):
         return np.zeros(columns.shape[1])
-    shares = np.array([_shares_under(column) for column in columns.T])
     bases, triangles = np.linalg.qr(np.cos(np.pi * shares[:, :, None] * np.append(0, _ORDERS)))
     independent = np.abs(triangles.diagonal(axis1=1, axis2=2)) > 1e-8  # a column of few levels has few cosines
     statistics = np.cumsum((independent * ((target - target.mean()) / target.std() @ bases))[:, 1:] ** 2, axis=1)

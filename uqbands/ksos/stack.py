@@ -21,7 +21,9 @@ from .widths import Widths
 _TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
 _GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
 _LONE = 20  # times the range of the other runs: no smooth output leaves such a gap
-_LEAK = 1e-9  # of the range: even the largest ordinary score moves a limit by nothing that shows
+# Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
+# and more would let large scores carry the limits away.
+_LEAK = 0.01
 _LIMITS = ["lowest", "highest", "under", "over", "leak"]
 _FOLD = record_type(["unit", "constant_below", "constant_above", *_LIMITS])
 _COORDINATE = record_type(["low", "high", "rate"])

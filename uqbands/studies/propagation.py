@@ -163,7 +163,7 @@ class Study:
             return np.logical_not(sign * (y - threshold) <= 0)  # a crash is NaN
 
         def flagging_score(x: Array) -> Array:
-            return self.predictor.intervals(x, self.output).scores(np.full(len(x), threshold))[side]
+            return self.predictor.intervals(x, self.output).uncut().scores(np.full(len(x), threshold))[side]
 
         ends = screened_bounds(
             self._two_sided, self.output, self.points, self._mean, lambda low, high: failing(low) != failing(high)

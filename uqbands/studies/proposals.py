@@ -29,7 +29,7 @@ def _width_need(predictor: Predictor, x: Array, output: int) -> Array:
 
 def _crossing_chance(predictor: Predictor, x: Array, output: int, threshold: float, count: int) -> Array:
     """Return about the chance that each point is on the other side of the threshold than predicted."""
-    reach = np.abs(predictor.intervals(x, output).scores(np.full(len(x), threshold)).max(axis=0))
+    reach = np.abs(predictor.intervals(x, output).uncut().scores(np.full(len(x), threshold)).max(axis=0))
     # Even where the band leaves no doubt, there must be enough candidates to spread out.
     return ndtr(-reach / max(1.0, np.partition(reach, 5 * count)[5 * count]))
 

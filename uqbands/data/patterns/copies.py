@@ -34,11 +34,13 @@ def near_copies(x: Array, groups: Indices) -> Indices:
 
 
 def _tight_clusters(x: Array) -> Indices | None:
+    from scipy.stats import rankdata
+
     count, inputs = x.shape
     if count < 6:
         return None
     tree = KDTree(projected(evened(x)))
-    ranks = np.column_stack([_mid_ranks(column) for column in x.T])
+    ranks = rankdata(x, axis=0)
     tested = np.random.default_rng(0).permutation(count)[:_TESTED_POINTS]
     largest = min(max(2 * inputs + 2, 64), max(count // 3, 2))  # room for central differences
     ratios = _jumps(tree, ranks, tested, largest, slack=1.5)[1]
@@ -71,11 +73,6 @@ def _chance(sizes: Indices, ratio: float) -> float:
         if clusters >= (_MODES if least > 2 or ratio > 0.01 else 1):
             chances.append(gammainc(clusters, len(sizes) * ratio ** (least - 1) / 2))
     return min(chances)
-
-
-def _mid_ranks(values: Array) -> Array:
-    rising = np.sort(values)
-    return (np.searchsorted(rising, values) + np.searchsorted(rising, values, "right")) / 2
 
 
 def _jumps(tree: KDTree, ranks: Array, rows: Indices, largest: int, slack: float) -> tuple[Indices, Array]:

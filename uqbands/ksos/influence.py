@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, centred_ranks
 
 _ORDERS = np.arange(1, 5)  # up to two waves across a column's range
 _FEWEST_RUNS = 8
@@ -14,9 +14,7 @@ def influence(columns: Array, sizes: Array, significance: float = 0.05) -> Array
 
     Neyman's smooth test, on ranks: the first cosines of a column's ranks are regressors, and the statistic is χ².
     """
-    from scipy.stats import rankdata
-
-    ranks = (rankdata(np.vstack([sizes, columns.T]), axis=1) - 0.5) / len(sizes)
+    ranks = np.array([centred_ranks(values) for values in (sizes, *columns.T)]) / len(sizes)
     target, shares = ranks[0] ** 2, ranks[1:]  # the large errors matter most
     if len(target) < _FEWEST_RUNS or not np.ptp(target):
         return np.zeros(columns.shape[1])

@@ -37,3 +37,9 @@ def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
 def evenly_spaced(count: int, most: int) -> Indices:
     """Return the places of all `count` rows or, if they are more, of `most` spread over them."""
     return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def centred_ranks(values: Array) -> Array:
+    """`scipy.stats.rankdata(values) − ½`, without the import that every new process and worker would pay for."""
+    rising = np.sort(values)
+    return (rising.searchsorted(values) + rising.searchsorted(values, "right")) / 2

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 from scipy.special import gammainc
 
 from uqbands.data.repeats import first_rows, linked, projected
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, centred_ranks
 
 _RATIOS = (1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2)  # of a cluster's radius to the distance of the next run
 _LOOSEST = 0.3
@@ -34,13 +34,11 @@ def near_copies(x: Array, groups: Indices) -> Indices:
 
 
 def _tight_clusters(x: Array) -> Indices | None:
-    from scipy.stats import rankdata
-
     count, inputs = x.shape
     if count < 6:
         return None
     tree = KDTree(projected(evened(x)))
-    ranks = rankdata(x, axis=0)
+    ranks = np.column_stack([centred_ranks(column) for column in x.T])
     tested = np.random.default_rng(0).permutation(count)[:_TESTED_POINTS]
     largest = min(max(2 * inputs + 2, 64), max(count // 3, 2))  # room for central differences
     ratios = _jumps(tree, ranks, tested, largest, slack=1.5)[1]

@@ -8,6 +8,7 @@ import io
 import logging
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import openturns as ot
@@ -15,15 +16,15 @@ from mapie.regression import ConformalizedQuantileRegressor, CrossConformalRegre
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 from sklearn.preprocessing import StandardScaler
 
 
-def sklearn_gp(x, y):
-    dimension = x.shape[1]
-    kernel = ConstantKernel(1.0, (1e-3, 1e6)) * Matern(np.full(dimension, np.sqrt(dimension)), (1e-2, 1e4), nu=2.5)
+def sklearn_gp(x, y, gaussian=False):
+    scales = np.full(x.shape[1], np.sqrt(x.shape[1])), (1e-2, 1e4)
+    kernel = ConstantKernel(1.0, (1e-3, 1e6)) * (RBF(*scales) if gaussian else Matern(*scales, nu=2.5))
     model = GaussianProcessRegressor(kernel + WhiteKernel(1e-3, (1e-10, 1.0))).fit(x, y)
     return lambda points, std: model.predict(points, return_std=std)
 
@@ -139,12 +140,39 @@ def botorch_gp(x, y):
     return predict
 
 
+def sparse_chaos(x, y):
+    """Legendre polynomials chosen by LARS, of the degree whose corrected leave-one-out error is least."""
+    ot.TBB.Disable()
+    ot.Log.Show(ot.Log.NONE)
+    laws = [ot.Uniform(low - 1e-9, high + 1e-9) for low, high in zip(x.min(axis=0), x.max(axis=0), strict=True)]
+    order = ot.HyperbolicAnisotropicEnumerateFunction(len(laws), 0.75)
+    basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * len(laws), order)
+    selection = ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut())
+    least, model = np.inf, None
+    for degree in (1, 2, 3, 4, 6, 9):
+        if degree > 2 and order.getBasisSizeFromTotalDegree(degree) > 700:
+            break
+        terms = ot.FixedStrategy(basis, order.getBasisSizeFromTotalDegree(degree))
+        chaos = ot.FunctionalChaosAlgorithm(
+            x, y[:, None], ot.JointDistribution(laws), terms, ot.LeastSquaresStrategy(selection)
+        )
+        chaos.run()
+        if (error := min(chaos.getResult().getErrorHistory())) > 1.5 * least:
+            break
+        if error < least:
+            least, model = error, chaos.getResult().getComposedMetaModel()
+    centre, half = (x.min(axis=0) + x.max(axis=0)) / 2, np.ptp(x, axis=0) / 2 + 1e-9
+    return lambda points, std: np.ravel(model((points - centre) / half))
+
+
 def _blocks(points, rows=500):
     return np.split(points, range(rows, len(points), rows))
 
 
 GPS = {
     "scikit-learn": sklearn_gp,
+    "scikit-learn, Gaussian": partial(sklearn_gp, gaussian=True),
+    "sparse chaos": sparse_chaos,
     "SMT": smt_gp,
     "OpenTURNS": openturns_gp,
     "hetGPy": hetgpy_gp,
@@ -192,16 +220,25 @@ def forget_fits():
 
 
 def gp_bands(library, draw, level, seed):
-    """Return the seconds to fit, and MAPIE's CV+ bounds under each score."""
+    """Return the seconds to fit, and MAPIE's CV+ bounds under each score that the model allows."""
     start = time.perf_counter()
-    absolute = mapie_cv_plus(library, "absolute", draw.x, draw.y, level, seed)
+    models = {"absolute": mapie_cv_plus(library, "absolute", draw.x, draw.y, level, seed)}
     seconds = time.perf_counter() - start
-    scaled = mapie_cv_plus(library, "std_normalized", draw.x, draw.y, level, seed)
+    if library != "sparse chaos":
+        models["scaled"] = mapie_cv_plus(library, "std_normalized", draw.x, draw.y, level, seed)
     forget_fits()
-    return seconds, {
-        f"{library}, absolute": mapie_bounds(absolute, draw.x_test),
-        f"{library}, scaled": mapie_bounds(scaled, draw.x_test),
-    }
+    return seconds, {f"{library}, {score}": mapie_bounds(model, draw.x_test) for score, model in models.items()}
+
+
+def logarithmic_bands(logs, draw, level, seed):
+    """The same for scikit-learn on the logarithm of "x", "y" or both. Only what is always positive has one."""
+    positive = (draw.x.min(axis=0) > 0) & (draw.x_test.min(axis=0) > 0) & ("x" in logs)
+    if ("x" in logs and not positive.any()) or ("y" in logs and draw.y.min() <= 0):
+        return 0.0, {}
+    x, x_test = (np.log(own, out=own.copy(), where=positive) for own in (draw.x, draw.x_test))
+    logged = draw._replace(x=x, x_test=x_test, y=np.log(draw.y) if "y" in logs else draw.y)
+    seconds, bands = gp_bands("scikit-learn", logged, level, seed)
+    return seconds, {f"{name}, log {logs}": np.exp(own) if "y" in logs else own for name, own in bands.items()}
 
 
 def cqr_bands(draw, level, seed, calibration=0.3):

@@ -1,0 +1,53 @@
+"""The tables of real simulators' runs, and the outputs that are scored."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .problems import Draw
+
+MOST_TEST_RUNS, FEWEST_TEST_RUNS = 1000, 20
+
+
+class RunTable(NamedTuple):
+    """The inputs are its first columns. No default may be tuned on one that is set aside."""
+
+    runs: int
+    inputs: int
+    outputs: tuple[str, ...]
+    set_aside: bool = False
+    folder: str = "simulators"
+
+
+TABLES = {
+    "rod_ejection": RunTable(2000, 4, ("max_power", "burst_width", "max_Tf")),
+    "bwr": RunTable(2000, 9, ("K-eff", "Max3Pin", "Max-Fxy")),
+    "microreactor": RunTable(751, 8, ("k",)),
+    "humanity": RunTable(240, 13, ("day3", "day6")),
+    "clogging": RunTable(1000, 7, ("clogging_rate",), folder="."),
+    "genie_climate": RunTable(906, 33, ("SAT", "OCN_O2", "MAXPMOC")),
+    "building_energy": RunTable(768, 8, ("heating", "cooling"), set_aside=True),
+    "mitr": RunTable(1000, 6, ("A-2", "B-1"), set_aside=True),
+    "sicopolis": RunTable(100, 5, ("y2100", "y2500"), set_aside=True),
+    "volcano_conduit": RunTable(710, 6, ("response_fn_1", "response_fn_4", "response_fn_12"), set_aside=True),
+}
+
+
+@cache
+def read_runs(data, name):
+    """Leave out the runs that crashed."""
+    files = sorted((data / TABLES[name].folder).glob(f"{name}.csv*"))
+    if not files:
+        raise SystemExit(f"{name}.csv is not in {data / TABLES[name].folder}: give the data folder with --data")
+    return pd.read_csv(files[0]).dropna()
+
+
+def draw_runs(name, outputs, runs, seed, data):
+    """Split a table at random, alike for all its outputs. `outputs` is one name, or a list of them."""
+    table = read_runs(data, name)
+    x, y = table.iloc[:, : TABLES[name].inputs].to_numpy(float), table[outputs].to_numpy(float)
+    order = np.random.default_rng([seed, runs]).permutation(len(x))
+    train, test = order[:runs], order[runs : runs + MOST_TEST_RUNS]
+    return Draw(x[train], y[train], x[test], y[test])

@@ -146,6 +146,7 @@ def sparse_chaos(x, y):
     ot.Log.Show(ot.Log.NONE)
     laws = [ot.Uniform(low - 1e-9, high + 1e-9) for low, high in zip(x.min(axis=0), x.max(axis=0), strict=True)]
     order = ot.HyperbolicAnisotropicEnumerateFunction(len(laws), 0.75)
+    order.setUpperBound([len(np.unique(column)) - 1 for column in x.T])  # an input of few levels has few polynomials
     basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * len(laws), order)
     selection = ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut())
     least, model = np.inf, None
@@ -156,7 +157,10 @@ def sparse_chaos(x, y):
         chaos = ot.FunctionalChaosAlgorithm(
             x, y[:, None], ot.JointDistribution(laws), terms, ot.LeastSquaresStrategy(selection)
         )
-        chaos.run()
+        try:
+            chaos.run()
+        except TypeError:  # OpenTURNS' error when tied inputs make the terms dependent
+            continue
         if (error := min(chaos.getResult().getErrorHistory())) > 1.5 * least:
             break
         if error < least:

@@ -93,7 +93,8 @@ def against_each_peer(designs):
 
 def lowest_coverages(designs):
     ours = designs[(designs["band"] == "uqbands") & (designs["runs"] >= 80)]["coverage"]
-    return f"Of the {len(ours)} designs of 80 runs or more, {np.sum(ours < 0.75)} cover under 0.75; the lowest, {ours.min():.2f}."
+    counts = f"Of {len(ours)} designs of 80 runs or more, {np.sum(ours < 0.75)} cover under 0.75."
+    return f"{counts} The lowest covers {ours.min():.2f}."
 
 
 def main():

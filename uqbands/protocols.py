@@ -79,6 +79,15 @@ class Mean(ABC):
         """Fit again, now that each run's relative noise variance is known; None if that would change little."""
         return None
 
+    @property
+    def shares(self) -> bool:
+        """Whether it gains from `together`."""
+        return False
+
+    def together(self, outputs: Sequence[Runs], seed: int) -> "list[Mean]":
+        """Learn from several outputs of one fold's runs, and return a mean for each, to fit on those very runs."""
+        return [self] * len(outputs)
+
 
 class Intervals(NamedTuple):
     """Nested intervals at some points: `[low − t·below, high + t·above]`, cut to `[floor − t·leak, ceiling + t·leak]`.
@@ -125,7 +134,8 @@ class Intervals(NamedTuple):
 class Model(Protocol):
     """A fitted method. Calibration sees nothing but its `intervals`.
 
-    It may also have `mean_gradient(point)`. Without that, or if it gives None, derivatives are differences.
+    It may also have `mean_gradient(point)`. Without that, or if it gives None, derivatives are differences. And the
+    fit on all runs may have `pooled(folds, x)`, to return a better mean from the folds' models and the runs' inputs.
     """
 
     def predict(self, x: Array) -> Array: ...
@@ -160,6 +170,7 @@ class OneByOne:
 
 class Method(ABC):
     differentiable: ClassVar[bool] = True
+    is_centred: ClassVar[bool] = False  # it fits the mean once, on all its runs, and that is its `low` and `high`
     cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:

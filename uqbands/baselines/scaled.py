@@ -1,12 +1,14 @@
 """The classic bands around a mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from uqbands.means.gp.average import Average
-from uqbands.means.gp.stack import ProcessStack
+from uqbands.means.gp.links import AnyStack, stacked
+from uqbands.means.gp.pooling import pooled
 from uqbands.numerics.arrays import Array
 from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Runs, Stack
 
@@ -21,11 +23,15 @@ class AroundMean:
     def mean_gradient(self, point: Array) -> Array | None:
         return self.mean.gradient(point) if isinstance(self.mean, Average) else None
 
+    def pooled(self, folds: Sequence["AroundMean"], x: Array) -> Self:
+        processes = [fold.mean for fold in folds if isinstance(fold.mean, Average)]
+        return replace(self, mean=pooled(self.mean, processes, x)) if isinstance(self.mean, Average) else self
 
-def stack_of_processes(models: Sequence[AroundMean]) -> ProcessStack | None:
+
+def stack_of_processes(models: Sequence[AroundMean]) -> AnyStack | None:
     """Return None if the means are the user's own."""
     processes = [model.mean for model in models if isinstance(model.mean, Average)]
-    return ProcessStack(processes) if processes else None
+    return stacked(processes) if processes else None
 
 
 class ConstantModel(AroundMean):
@@ -48,7 +54,7 @@ class ScaledModel(AroundMean):
 
 @dataclass(frozen=True, eq=False)
 class _ConstantStack:
-    processes: ProcessStack
+    processes: AnyStack
 
     def intervals(self, x: Array) -> Intervals:
         mean = self.processes.predict(x)
@@ -61,7 +67,7 @@ class _ConstantStack:
 
 @dataclass(frozen=True, eq=False)
 class _ScaledStack:
-    processes: ProcessStack
+    processes: AnyStack
 
     def intervals(self, x: Array) -> Intervals:
         return Intervals.unlimited(*self.processes.with_deviation(x))
@@ -74,6 +80,8 @@ class _ScaledStack:
 @dataclass(frozen=True)
 class ConstantWidth(Method):
     """The band ``μ ± t``."""
+
+    is_centred = True
 
     def fewest_runs(self, mean: Mean) -> int:
         return 2 if mean.learns else 0
@@ -89,6 +97,8 @@ class ConstantWidth(Method):
 @dataclass(frozen=True)
 class GPScaled(Method):
     """The band ``μ ± t·σ``, where σ is the Gaussian process's deviation."""
+
+    is_centred = True
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None and not mean.has_deviation:

@@ -29,8 +29,8 @@ class Active(NamedTuple):
 
 
 class Bounds(Protocol):
-    def edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
-        """Return the outermost of the rankings' bounds, for each side."""
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
+        """Return the outermost of the rankings' bounds, for each side, from the stack's intervals at `x`."""
 
     def active(self, x: Array, side: int) -> Active:
         """`x` holds one point."""
@@ -66,15 +66,15 @@ class SplitBounds:
         ]
         return self._scores[reduce(np.maximum, places)]
 
-    def edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
-        intervals, t = self._stack.intervals(x), self._threshold(x)
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
+        t = self._threshold(x)
         return [edge(intervals, side, t)[0] for side in sides]
 
     def active(self, x: Array, side: int) -> Active:
         return _active(self._stack.intervals(x), 0, float(np.ravel(self._threshold(x))[0]))
 
     def smooth_edge(self, x: Array, side: int) -> Array:
-        return self.edges(x, (side,))[0]
+        return self.edges(x, self._stack.intervals(x), (side,))[0]
 
 
 class CVPlusBounds:
@@ -88,8 +88,7 @@ class CVPlusBounds:
             found = np.where((other[0] < found[0]) == (side == LOWER), other, found)
         return found
 
-    def edges(self, x: Array, sides: tuple[int, ...]) -> list[Array]:
-        intervals = self._stack.intervals(x)
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
         return [self._outermost(intervals, side)[0] for side in sides]
 
     def active(self, x: Array, side: int) -> Active:

@@ -1,8 +1,14 @@
 """From a design, its plan and the user's choices to a calibrated band."""
 
+import operator
 import time
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +26,7 @@ from .plans import Plan
 # A model's values change with the batch that they are computed in: its deviation most, near its own runs.
 _MEAN_ROUNDING, _WIDTH_ROUNDING = 1e-6, 0.01
 _DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least
+_MOST_TOGETHER = 24  # outputs in a task: enough to choose from, and few enough to share tasks out
 _TRIAL_RUNS = 300
 _TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
 _LONG_JOB = 600  # seconds
@@ -27,7 +34,7 @@ _LONG_JOB = 600  # seconds
 
 @dataclass(frozen=True, eq=False)
 class _Fits:
-    """What all the fits share. Each task is an output, and a fold or a grid's level to leave out."""
+    """What all the fits share. Each task is some outputs, and a fold or a grid's level to leave out."""
 
     x: Array
     y: Array
@@ -36,13 +43,19 @@ class _Fits:
     counts: Indices
     recipe: Recipe
 
-    def fit(self, output: int, train: Mask | Indices) -> Model:
+    def _runs(self, output: int, train: Mask | Indices) -> Runs:
         """Which runs are mere copies is decided on the training runs alone, like all else that depends on y."""
         runs = Runs(self.x, self.y[:, output], self.groups).subset(train)
-        if len(runs.y):
-            points = np.unique(self.points[train], return_inverse=True)[1]
-            runs = runs.subset(~copies_of_first(points, runs.y[:, None], SAME * spans(runs.y[:, None])))
-        return self.recipe.method.fit(runs, self.recipe.means[output], self.recipe.level, self.recipe.seed)
+        if not len(runs.y):
+            return runs
+        points = np.unique(self.points[train], return_inverse=True)[1]
+        return runs.subset(~copies_of_first(points, runs.y[:, None], SAME * spans(runs.y[:, None])))
+
+    def fit(self, outputs: Sequence[int], train: Mask | Indices) -> list[Model]:
+        recipe, runs = self.recipe, [self._runs(output, train) for output in outputs]
+        mean = recipe.means[outputs[0]]
+        means = mean.together(runs, recipe.seed) if len(outputs) > 1 else [mean]
+        return [recipe.method.fit(*own, recipe.level, recipe.seed) for own in zip(runs, means, strict=True)]
 
     def margins(self, output: int, rows: Indices, intervals: Intervals) -> Array:
         """A run that sets the bound lies on it. If it is likely to come again exactly, rounding must not miss it."""
@@ -51,45 +64,29 @@ class _Fits:
         errors = np.abs(self.y[rows, output] - (intervals.low + intervals.high) / 2)
         return np.where(repeats, _MEAN_ROUNDING * np.ptp(self.y[:, output]) + _WIDTH_ROUNDING * errors, 0.0)
 
+    def fold(self, outputs: Sequence[int], plan: Plan, fold: int) -> list[tuple[Model, Array]]:
+        """Return each output's model that never saw a fold, and that fold's scores."""
+        models, rows = self.fit(outputs, plan.folds != fold), plan.scored[plan.scoring_folds == fold]
+        return [(model, self._scores(model, own, plan, rows)) for model, own in zip(models, outputs, strict=True)]
 
-@dataclass(frozen=True, eq=False)
-class _Fold:
-    fits: _Fits
-    output: int
-    plan: Plan
-    fold: int
-
-    def run(self) -> tuple[Model, Array]:
-        model = self.fits.fit(self.output, self.plan.folds != self.fold)
-        rows = self.plan.scored[self.plan.scoring_folds == self.fold]
+    def _scores(self, model: Model, output: int, plan: Plan, rows: Indices) -> Array:
         if not len(rows):
-            return model, np.empty((2, 0))
-        intervals, y = self.fits.recipe.method.once(model, self.fits.x[rows]), self.fits.y[rows, self.output]
-        if self.plan.frequencies is None:
-            return model, intervals.scores(y)
-        margin = self.fits.margins(self.output, rows, intervals)
-        return model, np.maximum(intervals.scores(y - margin), intervals.scores(y + margin))
+            return np.empty((2, 0))
+        intervals, y = self.recipe.method.once(model, self.x[rows]), self.y[rows, output]
+        if plan.frequencies is None:
+            return intervals.scores(y)
+        margin = self.margins(output, rows, intervals)
+        return np.maximum(intervals.scores(y - margin), intervals.scores(y + margin))
 
-
-@dataclass(frozen=True, eq=False)
-class _Level:
-    fits: _Fits
-    output: int
-    held: Mask
-
-    def run(self) -> tuple[None, Array]:
-        y = self.fits.y[:, self.output]
+    def level(self, output: int, held: Mask) -> Array:
+        """Return the errors at a grid's levels, when they are left out."""
+        y = self.y[:, output]
         try:
-            prediction = self.fits.fit(self.output, ~self.held).predict(self.fits.x[self.held])
+            return np.abs(y[held] - self.fit([output], ~held)[0].predict(self.x[held]))
         except Exception:
             # A learner that encodes categories knows nothing of a level that it lacks, and may say so in any way.
             # Any other fault shows in the folds' own fits.
-            prediction = np.full(np.count_nonzero(self.held), y[~self.held].mean())
-        return None, np.abs(y[self.held] - prediction)
-
-
-def _run(task: _Fold | _Level) -> tuple[Model | None, Array]:
-    return task.run()
+            return np.abs(y[held] - y[~held].mean())
 
 
 def _fits_of(design: Design, recipe: Recipe) -> _Fits:
@@ -103,30 +100,36 @@ def _level_refits(design: Design, recipe: Recipe) -> list[tuple[int, Mask]]:
     return refits if needed and enough and len({number for number, _ in refits}) == len(design.pattern.gridded) else []
 
 
+def _blocks(recipe: Recipe) -> list[list[int]]:
+    """Return the outputs that are fitted together."""
+    count, most = len(recipe.means), _MOST_TOGETHER if recipe.method.is_centred and recipe.means[0].shares else 1
+    return [block.tolist() for block in np.array_split(np.arange(count), ceil(count / most))]
+
+
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     """Fit each output's model without each fold, and score that fold."""
-    fits, refits = _fits_of(design, recipe), _level_refits(design, recipe)
-    count = plan.calibration.fits(plan.fold_count)
-    tasks: list[_Fold | _Level] = []
-    for output in range(len(recipe.means)):
-        # The fit on all runs is the longest, so it starts first.
-        tasks += [_Fold(fits, output, plan, fold) for fold in reversed(range(count))]
-        tasks += [_Level(fits, output, held) for _, held in refits]
-    done = iter(map_tasks(_run, tasks, "Fitting"))
+    fits, refits, blocks = _fits_of(design, recipe), _level_refits(design, recipe), _blocks(recipe)
+    folds = range(plan.calibration.fits(plan.fold_count))[
+        ::-1
+    ]  # the fit on all runs is the longest, so it starts first
+    tasks: list[Callable[[], Any]] = [partial(fits.fold, block, plan, fold) for block in blocks for fold in folds]
+    tasks += [partial(fits.level, output, held) for output in range(len(recipe.means)) for _, held in refits]
+    done = iter(map_tasks(operator.call, tasks, "Fitting"))
+    by_output = [own for _ in blocks for own in zip(*islice(done, len(folds)), strict=True)]
 
     outputs = []
-    for name in design.output_names:
-        models, scores = [], np.empty((2, len(plan.scored)))
-        for fold in reversed(range(count)):
-            model, scores[:, plan.scoring_folds == fold] = next(done)
-            assert model is not None
-            models.append(model)
-        errors = np.full((len(design.pattern.gridded), len(design.x)), np.nan)
-        for number, held in refits:
-            errors[number, held] = next(done)[1]
+    for name, fitted in zip(design.output_names, by_output, strict=True):
+        models, scores = [model for model, _ in reversed(fitted)], np.empty((2, len(plan.scored)))
+        for fold, (_, own) in zip(folds, fitted, strict=True):
+            scores[:, plan.scoring_folds == fold] = own
         if not np.isfinite(scores).all():
             raise ValueError(f"the model of {name!r} gives NaN or infinite values at some calibration runs")
-        outputs.append(OutputBand(tuple(models[::-1]), scores, errors if refits else None))
+        errors = np.full((len(design.pattern.gridded), len(design.x)), np.nan)
+        for number, held in refits:
+            errors[number, held] = next(done)
+        if len(models) > 1 and hasattr(final := models[-1], "pooled"):
+            models[-1] = final.pooled(models[:-1], design.x)
+        outputs.append(OutputBand(tuple(models), scores, errors if refits else None))
     return Band(design, plan, recipe, tuple(outputs))
 
 
@@ -156,9 +159,9 @@ def announce_duration(design: Design, plan: Plan, recipe: Recipe) -> None:
     if models * len(trained) < _TRIAL_FROM:
         return
     few, fits = trained[evenly_spaced(len(trained), _TRIAL_RUNS)], _fits_of(design, recipe)
-    fits.fit(0, few)  # the first call also loads libraries and compiles
+    fits.fit([0], few)  # the first call also loads libraries and compiles
     start = time.perf_counter()
-    fits.fit(0, few)
+    fits.fit([0], few)
     seconds = (time.perf_counter() - start) * models * len(trained) / len(few)
     if seconds > _LONG_JOB:
         duration = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"

@@ -1,6 +1,5 @@
 """The two calibrations. Each decides which runs train and which calibrate, makes its bounds, and knows its proof."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,35 +24,8 @@ MOST_FOLDS = 500
 _MOST_SET_ASIDE = 2500  # coverage is then within 0.012 of the level, 19 times in 20
 
 
-class Calibration(ABC):
-    name: ClassVar[str]
-    holds_runs_out: ClassVar[bool]  # whether the model that predicts has never seen the calibration runs
-
-    @abstractmethod
-    def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
-        """Return the folds of `count` shuffled groups."""
-
-    @abstractmethod
-    def fits(self, fold_count: int) -> int:
-        """Return how many models to fit. The k-th never sees fold k, and the last is the band's mean."""
-
-    @abstractmethod
-    def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds: ...
-
-    @abstractmethod
-    def worst_case(self, level: float, fold_sizes: Indices) -> float:
-        """Return the coverage that is proven, given each fold's number of groups."""
-
-    @abstractmethod
-    def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "Calibration":
-        """Return the like of `plan` for one of a validation's refits, on this many of the design's groups."""
-
-    @abstractmethod
-    def describe(self, plan: "Plan") -> str: ...
-
-
 @dataclass(frozen=True, eq=False)
-class Split(Calibration):
+class Split:
     """Calibrate on runs that the fit never sees. The guarantee is exact.
 
     Parameters
@@ -73,7 +45,7 @@ class Split(Calibration):
     groups: Any = None
 
     name: ClassVar[str] = "split"
-    holds_runs_out: ClassVar[bool] = True
+    holds_runs_out: ClassVar[bool] = True  # the model that predicts has never seen the calibration runs
 
     def __post_init__(self) -> None:
         if (self.inputs is None) != (self.outputs is None):
@@ -86,6 +58,7 @@ class Split(Calibration):
                 raise ValueError("Split takes fraction= or its own inputs= and outputs=, not both")
 
     def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
+        """Return the folds of `count` shuffled groups."""
         mean = recipe.means[0]
         if self.fraction is not None:
             held = round(self.fraction * count)
@@ -96,15 +69,18 @@ class Split(Calibration):
         return np.where(np.arange(count) < held, 0, TRAINS_ONLY)
 
     def fits(self, fold_count: int) -> int:
+        """Return how many models to fit. The k-th never sees fold k, and the last is the band's mean."""
         return 1
 
     def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds:
         return SplitBounds(stack, scores, rankings)
 
     def worst_case(self, level: float, fold_sizes: Indices) -> float:
+        """Return the coverage that is proven, given each fold's number of groups."""
         return level
 
     def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "Split":
+        """Return the like of `plan` for one of a validation's refits, on this many of the design's groups."""
         if plan is None:
             return self
         share = len(np.unique(design.groups[plan.calibrating])) / len(np.unique(design.groups[~design.adaptive]))
@@ -115,7 +91,7 @@ class Split(Calibration):
 
 
 @dataclass(frozen=True)
-class CVPlus(Calibration):
+class CVPlus:
     """Calibrate on every run, each by a model refitted without its fold (Barber et al., 2021).
 
     Parameters
@@ -154,6 +130,9 @@ class CVPlus(Calibration):
 
     def describe(self, plan: "Plan") -> str:
         return f"CV+, {plan.fold_count} folds"
+
+
+Calibration = Split | CVPlus
 
 
 def usual_folds(runs: int) -> int:

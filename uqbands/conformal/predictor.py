@@ -51,6 +51,7 @@ class Predictor:
         self.gaps = [self._gaps_of(output, np.array([each])) for output in range(len(band.outputs))]
         self._ranges = np.ptp(band.design.x, axis=0)
         self._other: Predictor | None = None
+        self._stack_has_mean = plan.calibration.holds_runs_out and band.recipe.method.is_centred
         self._is_compiled = not any(isinstance(stack, OneByOne) for stack in band.stacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -123,7 +124,9 @@ class Predictor:
         return values
 
     def _edges(self, x: Array, output: int, sides: tuple[int, ...]) -> list[Array]:
-        mean, edges = self.band.outputs[output].final.predict(x), self._bounds[output].edges(x, sides)
+        intervals = self.band.stacks[output].intervals(x)
+        mean = intervals.low[0] if self._stack_has_mean else self.band.outputs[output].final.predict(x)
+        edges = self._bounds[output].edges(x, intervals, sides)
         return [self._around(mean, x, output, side, own) for side, own in zip(sides, edges, strict=True)]
 
     def _gaps_at(self, x: Array, output: int) -> Gaps | None:

@@ -7,12 +7,16 @@ import numpy as np
 
 from uqbands.baselines.scaled import AroundMean, stack_of_processes
 from uqbands.data.options import check_probability, check_size
-from uqbands.means.gp.stack import ProcessStack
+from uqbands.means.gp.average import Average
+from uqbands.means.gp.links import AnyStack
 from uqbands.numerics.arrays import Array
 from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Prediction, Runs, Stack, coordinates
 
-from .stack import Envelope, WidthStack
+from .envelope import Envelope
+from .stack import WidthStack
 from .widths import Widths, WidthSearch
+
+_UNEVEN = 3.0  # a smaller ratio of the noise's variances would hardly change the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ class ResidualModel(AroundMean):
 
 @dataclass(frozen=True, eq=False)
 class _ResidualStack:
-    processes: ProcessStack
+    processes: AnyStack
     widths: WidthStack
 
     def intervals(self, x: Array) -> Intervals:
@@ -54,9 +58,9 @@ class ResidualKSoS(Method):
     Parameters
     ----------
     lengthscale : float, optional
-        That of f, on standardised coordinates. By default cross-validation chooses it, or no f at all.
+        That of f, on standardised coordinates. By default the residuals choose it, or no f at all.
     floor : float, optional
-        Added to f, whose typical value is 1. Chosen by default.
+        Added to f, whose typical value is 1. By default 0.05.
     asymmetry : float, optional
         From 0, one width for both sides, to 1, separate lower and upper widths. Chosen by default.
     b : float
@@ -71,6 +75,8 @@ class ResidualKSoS(Method):
     b: float = 300.0
     outside: float = 0.2
 
+    is_centred = True
+
     def __post_init__(self) -> None:
         for name in ("lengthscale", "floor", "b"):
             if getattr(self, name) is not None:
@@ -80,14 +86,15 @@ class ResidualKSoS(Method):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
-        order, envelope = runs.shuffled_groups(seed), Envelope.of(runs)
+        envelope = Envelope.of(runs)
 
         def around(fitted: FittedMean) -> tuple[ResidualModel, Prediction]:
             held_out = mean.held_out(fitted, runs, seed)
             residuals, z = (runs.y - held_out.mean) / held_out.deviation, coordinates(runs.x, held_out)
-            sizes = np.sort(np.abs(residuals))
-            unit = float(sizes[int((1 - self.outside) * (len(sizes) - 1))] or sizes[-1] or 1.0)
-            search = WidthSearch(z, residuals / unit, held_out.deviation, order, level, self.b, self.outside)
+            typical, largest = np.quantile(np.abs(residuals), [1 - self.outside, 1], method="lower")
+            unit = float(typical or largest or 1.0)
+            relevance = fitted.relevance(runs.x.shape[1]) if isinstance(fitted, Average) else np.ones(runs.x.shape[1])
+            search = WidthSearch(z, residuals / unit, relevance, level, self.b, self.outside)
             widths = search.run(self.lengthscale, self.floor, self.asymmetry)
             return ResidualModel(fitted, unit, widths, envelope), held_out
 
@@ -96,6 +103,8 @@ class ResidualKSoS(Method):
             return model
         intervals = model.around(runs.x, held_out)
         noise = (intervals.below / held_out.deviation) ** 2 + (intervals.above / held_out.deviation) ** 2
+        if noise.max() < _UNEVEN * noise.min():
+            return model
         better = mean.reweighted(model.mean, runs, noise, seed)
         return model if better is None else around(better)[0]
 

@@ -1,73 +1,26 @@
 """The default method's widths and envelopes, for several folds in one compiled pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import fields
 from math import log, sqrt
 from operator import attrgetter
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, record_type
 from uqbands.numerics.kernels import MATERN52, kernel
-from uqbands.numerics.scaling import FAR, varies
+from uqbands.numerics.scaling import FAR
 from uqbands.numerics.warps import clamped
-from uqbands.protocols import Prediction, Runs
+from uqbands.protocols import Prediction
 
+from .envelope import Envelope
 from .widths import Widths
 
-# A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
-_TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
-_GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
-_LONE = 20  # times the range of the other runs: no smooth output leaves such a gap
-# Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
-# and more would let large scores carry the limits away.
-_LEAK = 0.01
-_LIMITS = ["lowest", "highest", "under", "over", "leak"]
+_LIMITS = [field.name for field in fields(Envelope) if field.name != "box"]
 _FOLD = record_type(["unit", "constant_below", "constant_above", *_LIMITS])
 _COORDINATE = record_type(["low", "high", "rate"])
-
-
-def _without_lone_run(rising: list[float]) -> list[float]:
-    """One run far from all the others, such as a −999, says nothing of how far the band should reach elsewhere.
-
-    It is different if the others thin out toward it, as an output over many decades does.
-    """
-    for rest, gap in ((rising[1:], rising[1] - rising[0]), (rising[:-1], rising[-1] - rising[-2])):
-        span, middle = rest[-1] - rest[0], rest[len(rest) // 2]
-        if _LONE * span < gap and _LONE * min(middle - rest[0], rest[-1] - middle) > span:
-            return rest
-    return rising
-
-
-@dataclass(frozen=True, eq=False)
-class Envelope:
-    """What the runs' extent says of the band, whatever the model believes.
-
-    It ends `under` below the lowest run and `over` above the highest, or past the mean if that is farther: where the
-    deviation is too sure of itself the scores are large, and elsewhere they would make an absurd band. And its widths
-    grow by `√(1 + Σ (rate·distance)²)` with each input's distance from its `box`, where no run has tested the model.
-    """
-
-    box: Array  # (3, inputs): each one's lowest and highest value, and the rate
-    lowest: float
-    highest: float
-    under: float = np.inf
-    over: float = np.inf
-    leak: float = 1.0
-
-    @classmethod
-    def of(cls, runs: Runs) -> Self:
-        low, high = runs.x.min(axis=0), runs.x.max(axis=0)
-        box = np.array([low, high, _GROWTH / np.where(varies(runs.x), high - low, np.inf)])
-        rising, inner = _without_lone_run(np.sort(runs.y).tolist()), int(_TAIL * len(runs.y) + 0.5)
-        lowest, highest = rising[0], rising[-1]
-        if lowest == highest:
-            return cls(box, lowest, highest)
-        span, tails = highest - lowest, (rising[inner] - lowest, highest - rising[-1 - inner])
-        under, over = (min(_LEAST_MARGIN * span + _TAIL_FACTOR * tail, _MOST_MARGIN * span) for tail in tails)
-        return cls(box, lowest, highest, under, over, _LEAK * span)
 
 
 class Fold(Protocol):
@@ -90,14 +43,14 @@ class WidthStack:
         rows = [(fold.unit, *fold.widths.constants, *attrgetter(*_LIMITS)(fold.envelope)) for fold in folds]
         counts, columns = np.zeros((len(folds), 2), np.intp), np.zeros((len(folds), most), np.intp)
         axes, landmarks = np.zeros(columns.shape, _COORDINATE), np.zeros((len(folds), most, marks))
-        coefficients, mixtures = np.zeros((len(folds), squares, marks)), np.zeros((len(folds), 2, squares))
+        coefficients, mixtures = np.zeros((len(folds), squares, marks)), np.zeros((len(folds), 3, squares))
         for (place, roots), (used, own_marks, own_squares) in zip(curved.items(), shapes, strict=True):
             widths, own = folds[place].widths, axes[place, :used]
             counts[place], columns[place, :used] = (used, own_squares), widths.columns
             own["low"], own["high"], own["rate"] = widths.low, widths.high, widths.rates
             landmarks[place, :used, :own_marks] = roots.landmarks.T
             coefficients[place, :own_squares, :own_marks] = roots.coefficients.T
-            mixtures[place, :, :own_squares] = widths.mixture
+            mixtures[place, :, :own_squares] = *widths.mixture, widths.offsets
         boxes = np.array([fold.envelope.box for fold in folds])
         self._arrays = np.array(rows, _FOLD), boxes, counts, columns, axes, landmarks, coefficients, mixtures
 
@@ -135,6 +88,7 @@ def _fill_intervals(
 ) -> None:
     """Fill `table`, whose rows 0 and 2 come with the mean μ and the deviation σ. `Widths` has the formula.
 
+    The rows of `mixtures` are each square's weights below and above, and its root's offset.
     For one fold and one point, `slopes` may be zeros of shape (7, d + 2), to get the derivatives in (x, μ, log σ).
     """
     inputs, marks = x.shape[1], landmarks.shape[2]
@@ -157,7 +111,7 @@ def _fill_intervals(
             for j in range(marks if used else 0):
                 values[j], falls[j] = kernel(MATERN52, values[j])
             for square in range(squares):
-                root = 0.0
+                root = mixtures[place, 2, square]
                 for j in range(marks):
                     root += coefficients[place, square, j] * values[j]
                 roots[square] = root
@@ -167,8 +121,13 @@ def _fill_intervals(
             for a in range(box.shape[1]):
                 distance = clamped(box[2, a] * (x[p, a] - clamped(x[p, a], box[0, a], box[1, a])), -FAR, FAR)
                 growth += distance * distance
-            size = fold.unit * deviation * sqrt(growth)
-            table[1, place, p], table[2, place, p], table[3, place, p] = mean, size * sqrt(below), size * sqrt(above)
+            down = clamped(fold.low_rate * (fold.low_quartile - mean), 0.0, FAR)
+            up = clamped(fold.high_rate * (mean - fold.high_quartile), 0.0, FAR)
+            growth_below = growth + fold.outward * down * down / (1 + down * down)
+            growth_above = growth + fold.outward * up * up / (1 + up * up)
+            lower = fold.unit * deviation * sqrt(growth_below * below)
+            upper = fold.unit * deviation * sqrt(growth_above * above)
+            table[1, place, p], table[2, place, p], table[3, place, p] = mean, lower, upper
             table[4, place, p] = (mean if mean < fold.lowest else fold.lowest) - fold.under
             table[5, place, p] = (mean if mean > fold.highest else fold.highest) + fold.over
             table[6, place, p] = fold.leak
@@ -176,16 +135,18 @@ def _fill_intervals(
                 continue
 
             slopes[0, inputs] = slopes[1, inputs] = 1.0
-            slopes[2, inputs + 1], slopes[3, inputs + 1] = table[2, place, p], table[3, place, p]
+            slopes[2, inputs + 1], slopes[3, inputs + 1] = lower, upper
+            slopes[2, inputs] = -lower * fold.outward * fold.low_rate * down / (1 + down * down) ** 2 / growth_below
+            slopes[3, inputs] = upper * fold.outward * fold.high_rate * up / (1 + up * up) ** 2 / growth_above
             slopes[4, inputs], slopes[5, inputs] = mean < fold.lowest, mean > fold.highest
             for a in range(box.shape[1]):
-                change = box[2, a] * box[2, a] * (x[p, a] - clamped(x[p, a], box[0, a], box[1, a])) / growth
-                slopes[2, a], slopes[3, a] = change * table[2, place, p], change * table[3, place, p]
+                change = box[2, a] * box[2, a] * (x[p, a] - clamped(x[p, a], box[0, a], box[1, a]))
+                slopes[2, a], slopes[3, a] = change * lower / growth_below, change * upper / growth_above
             for c in range(used):
                 for square in range(squares):
                     change = 0.0
                     for j in range(marks):
                         change -= coefficients[place, square, j] * falls[j] * (z[c] - landmarks[place, c, j])
-                    change *= size * roots[square] * moving[c]
-                    slopes[2, columns[place, c]] += mixtures[place, 0, square] * change / sqrt(below)
-                    slopes[3, columns[place, c]] += mixtures[place, 1, square] * change / sqrt(above)
+                    change *= roots[square] * moving[c]
+                    slopes[2, columns[place, c]] += mixtures[place, 0, square] * change * lower / below
+                    slopes[3, columns[place, c]] += mixtures[place, 1, square] * change * upper / above

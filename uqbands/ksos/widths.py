@@ -1,34 +1,33 @@
-"""Lower and upper widths for standardised residuals, by soft-margin kSoS and cross-validation."""
+"""Lower and upper widths for standardised residuals, by a soft-margin kSoS that is drawn to a constant."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.numerics.scaling import snapped
-from uqbands.numerics.scoring import scaled_interval_scores
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.scaling import snapped, varies
 
-from .features import Expansion, Features
-from .influence import influence
-from .quantile import fit_squares
-from .solution import compressed
+from .features import Expansion
+from .influence import dependence
+from .quantile import RANK, fit_squares
+from .shrinkage import ShrunkFeatures
 
-LENGTHSCALES = (8.0, 4.0, 2.0, 1.0, 0.5)  # long to short, on standardised coordinates
-FLOORS = (0.03, 0.1, 0.3, 1.0)
-ASYMMETRIES = (0.0, 0.25, 0.5, 0.75, 1.0)
-FOLDS = 4
-SIGNIFICANCE = 0.02  # strict, since every coordinate is tested
-RANK = 30  # features of f: a few hundred residuals support no more. Past `LARGE` runs it has three times as many
-LARGE = 2000
+LENGTHSCALES = (1.0, 0.4)  # on standardised coordinates. The second is tried where the first has clear evidence
+_CLEAR_EVIDENCE = 2.0
+FLOOR = 0.05
+_LEAST_EVIDENCE = -0.5  # under it, f would be so nearly constant that it only costs time
+_OF_THE_MEAN = 0.25  # its squared weight, beside the inputs' 1
+_BY_CHANCE, _FOR_EACH_UNIT = 13.0, 0.15  # a χ² that one of dozens of coordinates seldom has, and the weight past it
+_SLIGHT = 0.01  # of the largest squared weight
+_SKEW_BY_CHANCE = 2.0  # standard errors
+_FEWEST_A_SIDE = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Widths:
-    """The squared widths below and above are `constants + mixture @ roots(z)²`, at `z = (c − low)·rates`.
+    """The squared widths below and above are `constants + mixture @ (offsets + roots(z))²`, at `z = (c − low)·rates`.
 
-    Here c is some `columns` of the coordinates, held within `[low, high]`: away from the runs a kernel expansion dies
-    out, and the band must not shrink there.
+    Here c is some `columns` of the coordinates, held within `[low, high]`: no residual says how the width goes on.
     """
 
     constants: Array
@@ -36,121 +35,85 @@ class Widths:
     low: Array
     high: Array
     rates: Array
+    offsets: Array
     roots: Expansion | None
     mixture: Array
     lengthscale: float | None
     asymmetry: float
 
 
-class _Shape(NamedTuple):
-    """An average of kSoS fits: its factor on the features, and each run's value from fits that left it out."""
-
-    factor: Array
-    held_out: Array
-
-
-class _Choice(NamedTuple):
-    score: float
-    lengthscale: float | None
-    features: Features | None
-    shape: _Shape
-    floor: float
-
-
 @dataclass(frozen=True, eq=False)
 class WidthSearch:
-    """`residuals` are standardised; `costs` turn each into the output's units, where the band is judged."""
+    """`residuals` are standardised. `relevance` says how much the mean bends along each input."""
 
     coordinates: Array
     residuals: Array
-    costs: Array
-    order: Indices  # each run's place in a random order of the groups
+    relevance: Array
     level: float
     b: float
     outside: float
 
     def run(self, lengthscale: float | None, floor: float | None, asymmetry: float | None) -> Widths:
         """Choose whatever is given as None."""
-        weights = influence(self.coordinates, np.abs(self.residuals), SIGNIFICANCE)
-        if lengthscale is not None and not weights.any():
-            weights = (np.ptp(self.coordinates, axis=0) > 0).astype(float)
+        weights, floor = self._weights(), floor or FLOOR
         columns = np.flatnonzero(weights)
         used = self.coordinates[:, columns]
-        low, high = used.min(axis=0), used.max(axis=0)
-        rates = weights[columns] / (np.linalg.norm(weights) * used.std(axis=0))
+        low, high, rates = used.min(axis=0), used.max(axis=0), weights[columns] / used.std(axis=0)
+        lengthscale, features = self._features(snapped((used - low) * rates), lengthscale)
 
-        choice = self._choose_shape(snapped((used - low) * rates), lengthscale, floor)
-        asymmetry, sides, gains = self._choose_sides(choice, asymmetry)
-        shares = np.column_stack([np.full(2, 1 - asymmetry), asymmetry * np.diag(gains)])
-        factors = [choice.shape.factor, *(side.factor if asymmetry else side.factor[:, :0] for side in sides)]
-        roots = None if choice.features is None else choice.features.expansion(np.hstack(factors))
-        mixture = np.repeat(shares, [factor.shape[1] for factor in factors], axis=1)
-        constants, rates = choice.floor * shares.sum(axis=1), rates / (choice.lengthscale or 1.0)
-        return Widths(constants, columns, low, high, rates, roots, mixture, choice.lengthscale, asymmetry)
-
-    def _choose_shape(self, z: Array, lengthscale: float | None, floor: float | None) -> _Choice:
-        """Choose the width that both sides share, with "no f" among the candidates."""
-        count = len(z)
-        flat = _Choice(
-            self._scores(np.ones((1, 1, count)))[0], None, None, _Shape(np.empty((0, 0)), np.zeros(count)), 1.0
-        )
-        if not z.shape[1]:
-            return flat
-        choices, previous = [] if lengthscale else [flat], np.inf
-        for scale in (lengthscale,) if lengthscale else LENGTHSCALES:
-            features = Features.build(z / scale, 1e-4, RANK if count < LARGE else 3 * RANK)
-            (shape,) = self._fit(features, np.ones((1, count), bool))
-            lifts = (floor,) if floor else FLOORS
-            score, lift = min(
-                zip(self._scores((shape.held_out + np.array(lifts)[:, None])[:, None]), lifts, strict=True)
-            )
-            if score > previous:
-                break  # shorter lengthscales would only memorise the residuals
-            choices.append(_Choice(score, scale, features, shape, lift))
-            previous = score
-        return min(choices, key=lambda choice: choice.score)
-
-    def _choose_sides(self, choice: _Choice, asymmetry: float | None) -> tuple[float, list[_Shape], Array]:
-        """Fit each side to its own residuals, and choose how far to go from the shared width toward those."""
         sides = np.array([self.residuals < 0, self.residuals > 0])
-        if asymmetry == 0 or sides.sum(axis=1).min() < 2 * FOLDS:
-            return 0.0, [choice.shape] * 2, np.ones(2)
-        shapes = [choice.shape] * 2 if choice.features is None else self._fit(choice.features, sides)
-        shared, own = choice.shape.held_out + choice.floor, np.array([s.held_out for s in shapes]) + choice.floor
-        squares = self.residuals**2
-        gains = np.array([self._gain((squares / widths)[side]) for widths, side in zip(own, sides, strict=True)])
-        gains /= self._gain(squares / shared)
-        if asymmetry is None:
-            shares = np.array(ASYMMETRIES)[:, None, None]
-            asymmetry = ASYMMETRIES[np.argmin(self._scores((1 - shares) * shared + shares * gains[:, None] * own))]
-        return asymmetry, shapes, gains
+        asymmetry = self._skew() if asymmetry is None else asymmetry
+        asymmetry *= bool(sides.sum(axis=1).min() >= _FEWEST_A_SIDE)
+        uses = np.vstack([np.ones(len(used), bool), *(sides if asymmetry else ())])  # the shared f, then each side's
+        if features is None:
+            offsets, roots, squares = np.empty(0), None, np.ones(uses.shape)
+        else:
+            factors = fit_squares(features.values, self.residuals, uses, self.b, self.outside)
+            offsets, roots = features.roots(np.vstack(factors).T)
+            squares = ((factors @ features.values.T) ** 2).sum(axis=1) + floor
+        shares = np.ones((2, 1))
+        if asymmetry:
+            gains = np.array([self._gain(own[use]) for own, use in zip(self.residuals**2 / squares, uses, strict=True)])
+            shares = np.column_stack([np.full(2, 1 - asymmetry), asymmetry * np.diag(gains[1:] / gains[0])])
+        return Widths(
+            constants=shares.sum(axis=1) * (floor if roots else 1.0),
+            columns=columns,
+            low=low,
+            high=high,
+            rates=rates / (lengthscale or 1.0),
+            offsets=offsets,
+            roots=roots,
+            mixture=np.repeat(shares, RANK if roots else 0, axis=1),
+            lengthscale=lengthscale,
+            asymmetry=asymmetry,
+        )
 
-    def _fit(self, features: Features, subsets: Mask) -> list[_Shape]:
-        """Fit f to each subset of the runs, (subsets, runs), once without each fold."""
-        folds, runs = self.order % FOLDS, np.arange(len(self.order))
-        uses = subsets[:, None] & (folds != np.arange(FOLDS)[:, None])
-        factors = fit_squares(features.values, self.residuals, uses.reshape(-1, len(runs)), self.b, self.outside)
-        shapes = []
-        for own in np.split(factors, len(subsets)):
-            held_out = ((own @ features.values.T) ** 2).sum(axis=1)[folds, runs]
-            shapes.append(_Shape(compressed(own.reshape(-1, own.shape[-1]).T / np.sqrt(FOLDS), 1e-3), held_out))
-        return shapes
+    def _weights(self) -> Array:
+        """Errors change where the mean does, and along any coordinate that a test singles out."""
+        squares = np.append(self.relevance**2 / (self.relevance @ self.relevance or 1.0), [_OF_THE_MEAN, 0.0])
+        squares += _FOR_EACH_UNIT * np.maximum(dependence(self.coordinates, np.abs(self.residuals)) - _BY_CHANCE, 0)
+        squares *= varies(self.coordinates)
+        squares *= squares > _SLIGHT * squares.max()
+        return np.sqrt(squares / (squares.sum() or 1.0))
+
+    def _features(self, z: Array, lengthscale: float | None) -> tuple[float | None, ShrunkFeatures | None]:
+        if not z.shape[1] or not self.residuals.any():
+            return None, None
+        usual, short = LENGTHSCALES
+        features = ShrunkFeatures.build(z / (lengthscale or usual), self.residuals)
+        if lengthscale:
+            return lengthscale, features
+        if features.evidence < _CLEAR_EVIDENCE:
+            return (usual, features) if features.evidence > _LEAST_EVIDENCE else (None, None)
+        finer = ShrunkFeatures.build(z / short, self.residuals)
+        return (short, finer) if finer.evidence > features.evidence else (usual, features)
+
+    def _skew(self) -> float:
+        """Return the share of the difference between the two tails that chance does not explain (James and Stein)."""
+        tails = np.sign(self.residuals) * np.clip(np.abs(self.residuals) - 0.7, 0, 2)
+        return float(max(1 - _SKEW_BY_CHANCE**2 * (tails @ tails + 1e-30) / (tails.sum() ** 2 + 1e-30), 0.0))
 
     def _gain(self, squared_scores: Array) -> float:
         """Return the factor on the squared widths that holds the level's share of these runs, smoothed."""
-        tail = 1 - np.minimum((1 - self.level) * np.linspace(0.5, 1.5, 5), 1)
-        return (
-            float(
-                np.interp(
-                    tail * (len(squared_scores) - 1), np.arange(len(squared_scores)), np.sort(squared_scores)
-                ).mean()
-            )
-            + 1e-6
-        )
-
-    def _scores(self, squared_widths: Array) -> Array:
-        """Return the interval score of each band, (bands, 1 or 2 sides, runs), once scaled to cover the level."""
-        widths = np.sqrt(squared_widths)
-        return scaled_interval_scores(
-            self.costs * self.residuals, self.costs * widths[:, 0], self.costs * widths[:, -1], self.level
-        )
+        levels = 1 - np.minimum((1 - self.level) * np.linspace(0.5, 1.5, 5), 1)
+        return float(np.quantile(squared_scores, levels).mean()) + 1e-6

@@ -6,7 +6,7 @@ from typing import Any
 import openturns as ot
 
 from uqbands.conformal.calibrate import announce_duration, calibrate, check_memory
-from uqbands.conformal.plans import CVPlus, Split, make_plan
+from uqbands.conformal.plans import Calibration, Split, make_plan
 from uqbands.conformal.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
@@ -78,7 +78,7 @@ class BandAlgorithm:
         level: float = 0.9,
         method: Method | None = None,
         mean: Any = None,
-        calibration: Split | CVPlus | None = None,
+        calibration: Calibration | None = None,
         side: str = "both",
         confidence: float | None = None,
         simultaneous: bool = False,
@@ -97,7 +97,7 @@ class BandAlgorithm:
             raise ValueError(
                 f"method= must be a method such as uqbands.ResidualKSoS(), with its brackets; got {method!r}"
             )
-        if not isinstance(calibration, Split | CVPlus | None):
+        if not isinstance(calibration, Calibration | None):
             raise ValueError(f"calibration= must be uqbands.Split() or uqbands.CVPlus(); got {calibration!r}")
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)

@@ -51,7 +51,10 @@ class BandFunction(SavedAsBand):
 
     def _with_a_value(self, point: Sequence[float]) -> Array:
         x = np.array([point], float)
-        self._values(x)
+        if self.predictor.promise.service is None:  # no other bound can be infinite
+            Table(x, None, "the sample of points").finite()
+        else:
+            self._values(x)
         return x[0]
 
     def _gradient(self, point: Sequence[float]) -> list[Any]:

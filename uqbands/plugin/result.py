@@ -14,14 +14,15 @@ from uqbands.conformal.predictor import ExtrapolationWarning, Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
 from uqbands.data.options import check_count, check_probability
 from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
+from uqbands.reporting.graphs import search_graph
 from uqbands.reporting.summary import html_summary, plain_summary
 from uqbands.storage.atomic import PathLike
 from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
 from uqbands.studies.proposals import propose
 
-from . import extras
 from .functions import BandFunction, SmoothBound, bound_names
 from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_points, input_law, position, to_sample
@@ -183,7 +184,12 @@ class BandResult(ot.MetaModelResult):
     def computeRawQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
         """Return the method's own quantiles, if it has any. They are not conformalised, and carry no guarantee."""
         x, place, levels = self.predictor.points(X).values, self._output(output), _probabilities(probabilities, True)
-        return self._quantile_sample(extras.raw_quantiles(self._band, place, x, levels), place, levels, "raw_q")
+        if not hasattr(model := self._band.outputs[place].final, "quantiles_at"):
+            raise ValueError(
+                "this method has no raw quantiles, as CaliPSo has; computeQuantiles gives conformalised ones"
+            )
+        with one_blas_thread():
+            return self._quantile_sample(model.quantiles_at(x, levels), place, levels, "raw_q")
 
     def _quantile_sample(self, values: Array, output: int, levels: Array, prefix: str) -> ot.Sample:
         return to_sample(values.T, [f"{self._band.design.output_names[output]}_{prefix}{level:g}" for level in levels])
@@ -271,11 +277,13 @@ class BandResult(ot.MetaModelResult):
 
     def getSearch(self, output: int | str = 0) -> Any:
         """Return the settings that the method tried, if it made a search, with their HSIC and width."""
-        return extras.search_of(self._band, self._output(output))
+        if (search := getattr(self._band.outputs[self._output(output)].final, "search", None)) is None:
+            raise ValueError("there was no search: KSoS makes one, when band_scale is left out or b has several values")
+        return search
 
     def drawSearch(self, output: int | str = 0) -> ot.Graph:
         """Draw that search's criterion against the band's lengthscale, one curve for each b."""
-        return extras.draw_search(self._band, self._output(output))
+        return search_graph(self.getSearch(output), getattr(self._band.recipe.method, "criterion", "width"))
 
     def draw(
         self, level: float | None = None, *, output: int | str | None = None, point: Any = None

@@ -1,5 +1,6 @@
 """A weighted average of Gaussian processes: the fitted mean."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,8 +11,8 @@ from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Facts, Prediction
 
 from .covariance import AXIS, Axes
+from .links import AnyStack, Link, stacked
 from .posterior import Posterior, Warp
-from .stack import ProcessStack
 from .structure import Candidate, Structure
 
 
@@ -19,18 +20,20 @@ class Training(NamedTuple):
     """What a method may ask of a fresh fit. It is not saved."""
 
     left_out: Prediction  # of each run, from the other groups
+    leader_left_out: Array  # the likeliest member's means alone
     candidates: list[Candidate]
 
 
 @dataclass(frozen=True, eq=False)
 class Average:
-    """Its members, heaviest first, read the `columns` of the inputs. Their disagreement adds to the deviation."""
+    """Its members, likeliest first, read the `columns` of the inputs. Their disagreement adds to the deviation."""
 
     columns: Indices
     members: tuple[Posterior, ...]
     weights: Array
     variance_weights: Array
-    noise_deviation: float  # the heaviest member's, at a typical output
+    noise_deviation: float  # the likeliest member's, at a typical output
+    link: Link | None = None
     training: Training | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -53,15 +56,19 @@ class Average:
             sizes=None,
             sparse_whitening=np.empty((0, 0)),
         )
-        return cls(np.empty(0, np.intp), (member,), np.ones(1), np.ones(1), 0.0)
+        return cls.alone(member, np.empty(0, np.intp))
+
+    @classmethod
+    def alone(cls, member: Posterior, columns: Indices) -> Self:
+        return cls(columns, (member,), np.ones(1), np.ones(1), 0.0)
 
     @property
     def is_constant(self) -> bool:
         return not len(self.columns)
 
     @cached_property
-    def _stack(self) -> ProcessStack:
-        return ProcessStack([self])
+    def _stack(self) -> AnyStack:
+        return stacked([self])
 
     def predict(self, x: Array) -> Array:
         return self._stack.predict(x)[0]
@@ -74,19 +81,28 @@ class Average:
         return self._stack.mean_gradient(point, 0)
 
     def lengthscales(self) -> Array:
-        """Return the heaviest member's, for the inputs that vary: in the user's units, or in their logarithm."""
+        """Return the likeliest member's, for the inputs that vary: in the user's units, or in their logarithm."""
         return self.members[0].axes.scale / self.members[0].axes.rate
+
+    def relevance(self, inputs: int) -> Array:
+        """Return how quickly the likeliest member bends along each input, relative to its range."""
+        axes, rates = self.members[0].axes, np.zeros(inputs)
+        rates[self.columns] = np.sqrt(axes.rate**2 + axes.ridge**2 + axes.own_rate**2 * np.minimum(axes.own_weight, 1))
+        return rates
 
     def describe(self) -> Facts:
         leader = self.members[0]
         if self.is_constant:
             return {"mean": f"the constant {leader.warp.centre:g}"}
-        models = [
-            f"{member.structure} ({weight:.0%})" for member, weight in zip(self.members, self.weights, strict=True)
-        ]
+        shares: defaultdict[str, float] = defaultdict(float)
+        for member, weight in zip(self.members, self.weights, strict=True):
+            shares[str(member.structure)] += weight
+        models = [f"{name} ({shares[name]:.0%})" for name in sorted(shares, key=shares.__getitem__, reverse=True)]
         facts: Facts = {"mean": "Gaussian process", "kernels": "; ".join(models)}
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
+        if self.link is not None:
+            facts["share that reads other outputs"] = self.link.share
         facts["noise deviation"] = self.noise_deviation
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)

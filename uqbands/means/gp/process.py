@@ -1,5 +1,6 @@
 """The default mean."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,10 +11,12 @@ from numpy.typing import ArrayLike
 from uqbands.data.options import check_choice, check_size
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.kernels import KERNELS, lengthscale_vector
+from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scaling import varies
 from uqbands.protocols import Mean, Prediction, Runs
 
 from .average import Average
+from .fitting.linking import linked
 from .fitting.search import choose, refine
 from .fitting.views import Views
 from .structure import NOISE, RATE, ROWS, Structure
@@ -44,12 +47,15 @@ class GaussianProcess(Mean):
         true logarithms of the columns that span decades.
     form : {"auto", "radial", "oblique", "additive", "anova"}, optional
         How the kernel combines the inputs. By default "auto" if the kernel is, and "radial" if it is named. The
-        additive terms and the ANOVA product cover the ten most influential inputs.
+        additive terms and the ANOVA product cover the 10 to 20 most influential inputs.
     lengthscales : float or array_like of shape (d,), optional
         Fixed lengthscales, in the inputs' units. They need ``warp=False`` or ``"output"``, and a named kernel.
     noise : float, optional
         A fixed ratio of the noise's variance to the kernel's. By default it is estimated. Either way, 1e-11
         is added to it.
+    share : bool, optional
+        Let each output also read the predictions of up to four others, where that helps. By default it does if the
+        kernel is "auto". Without it, an output's band does not depend on which others are fitted, and is quicker.
     """
 
     kernel: Any = "auto"
@@ -58,6 +64,7 @@ class GaussianProcess(Mean):
     form: str | None = None
     lengthscales: ArrayLike | None = None
     noise: float | None = None
+    share: bool | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.kernel, "getScale"):
@@ -67,6 +74,11 @@ class GaussianProcess(Mean):
         check_choice("form", self.form, [None, "auto", *_FORMS])
         if self.noise is not None:
             check_size("noise", self.noise, zero=True)
+        check_choice("share", self.share, [None, False, True])
+        if self.lengthscales is not None and self.shares:
+            raise ValueError(
+                "fixed lengthscales need a named kernel and share=False: they are those of the inputs alone"
+            )
         if self.lengthscales is not None and (self._form != "radial" or self.warp in ("inputs", True)):
             raise ValueError("fixed lengthscales need a named kernel, the radial form, and inputs that are not warped")
 
@@ -75,12 +87,25 @@ class GaussianProcess(Mean):
         return True
 
     @property
+    def _chooses_kernel(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "auto"
+
+    @property
     def _form(self) -> str:
-        return self.form or ("auto" if isinstance(self.kernel, str) and self.kernel == "auto" else "radial")
+        return self.form or ("auto" if self._chooses_kernel else "radial")
+
+    @property
+    def shares(self) -> bool:
+        return self._chooses_kernel and self.lengthscales is None if self.share is None else self.share
 
     @property
     def is_plain(self) -> bool:
-        return (self.kernel, self.trend, self.warp, self._form) == ("matern52", "constant", False, "radial")
+        return (self.kernel, self.trend, self.warp, self._form) == (
+            "matern52",
+            "constant",
+            False,
+            "radial",
+        ) and not self.shares
 
     def _constrain(self, structure: Structure, has_plateau: bool) -> Structure:
         fixed: dict[str, Any] = {}
@@ -101,9 +126,7 @@ class GaussianProcess(Mean):
             fixed |= {"oblique": False, "additive": False, "product": False} | _FORMS[self._form]
         return replace(structure, **fixed)
 
-    def _fixed_parameters(self, x: Array) -> Array | None:
-        if self.lengthscales is None and self.noise is None:
-            return None
+    def _fixed_parameters(self, x: Array) -> Array:
         used = varies(x)
         fixed = np.full((len(ROWS), np.count_nonzero(used)), np.nan)
         if self.lengthscales is not None:
@@ -123,13 +146,35 @@ class GaussianProcess(Mean):
         return fitted.with_deviation(runs.x) if fitted.training is None else fitted.training.left_out
 
     def reweighted(self, fitted: Average, runs: Runs, noise: Array, seed: int) -> Average | None:
-        if fitted.training is None or self.noise is not None:
+        if fitted.training is None or fitted.link is not None or self.noise is not None:
             return None
         if fitted.noise_deviation < 0.5 * np.median(fitted.training.left_out.deviation):
             return None  # the errors come from the gaps between runs
-        return refine(
-            fitted.training.candidates, Views(runs, seed, noise.mean() / noise), self._fixed_parameters(runs.x)
-        )
+        return refine(fitted.training.candidates, Views(runs, seed, noise.mean() / noise))
+
+    def together(self, outputs: Sequence[Runs], seed: int) -> list[Mean]:
+        """The links' search is short, since the outputs' own has found the forms."""
+        kernel, trend = "matern52" if self._chooses_kernel else self.kernel, self.trend.replace("auto", "linear")
+        second = partial(replace(self, kernel=kernel, trend=trend, form="radial").fit, seed=seed)
+        fits = map_tasks(partial(self.fit, seed=seed), outputs, "Fitting outputs")
+        return [_Fitted(self, own) for own in linked(fits, outputs, second)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted(Mean):
+    """A process whose fit on the runs to come is already made."""
+
+    process: GaussianProcess
+    average: Average
+
+    def fit(self, runs: Runs, seed: int) -> Average:
+        return self.average
+
+    def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
+        return self.process.held_out(fitted, runs, seed)
+
+    def reweighted(self, fitted: Average, runs: Runs, noise: Array, seed: int) -> Average | None:
+        return self.process.reweighted(fitted, runs, noise, seed)
 
 
 PLAIN = GaussianProcess(kernel="matern52", trend="constant", warp=False)

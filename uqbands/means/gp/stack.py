@@ -86,6 +86,7 @@ class ProcessStack:
         )
 
     @cached_property
+    @one_blas_thread()  # or their rounding would depend on who asks first
     def _factors(self) -> _Factors:
         """Built on first use, since a mean needs none."""
         size, height = self._size, self._height
@@ -94,8 +95,7 @@ class ProcessStack:
         factors = _Factors(np.empty((len(kept), np.count_nonzero(in_panels))), np.zeros((len(kept), size + 1)))
         for posterior, triangle, constants in zip(kept, *factors, strict=True):
             count, padded = len(posterior.weights), np.zeros((size, size))
-            with one_blas_thread():  # or its rounding would depend on who asks first
-                padded[:count, :count] = whitening = posterior.whitening()
+            padded[:count, :count] = whitening = posterior.whitening()
             triangle[:] = padded[in_panels]
             if posterior.sizes is not None:
                 ones = whitening.sum(axis=1)

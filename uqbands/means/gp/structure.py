@@ -57,9 +57,8 @@ class Structure:
 class Candidate:
     structure: Structure
     parameters: Array  # a table
-    size: int  # of the parameters' vector
-    runs: int
-    loss: float  # minus the log posterior, up to a constant that all structures share
+    limits: Array  # two tables: the lowest and highest values, where they are not the prior's
+    loss: float  # minus the log evidence, up to a constant that all structures share
 
 
 class Prior(NamedTuple):
@@ -77,7 +76,7 @@ class Prior(NamedTuple):
 _NOISE = Prior(centre=-10, spread=8, low=-30, high=6, unit=3)
 # At the lowest rate an input is inert to rounding; at the highest, a lengthscale is a 200th of its range.
 _RATE = Prior(centre=0, spread=2.5, low=-11, high=4.5, unit=1)
-_RIDGE = Prior(centre=0, spread=1, low=-50, high=50, unit=0.3)
+_RIDGE = Prior(centre=0, spread=0.3, low=-50, high=50, unit=0.3)
 # An input's own kernel bends within its range, and its weight is what switches it off.
 _PRODUCT_RATE = Prior(centre=-0.5, spread=1.2, low=-4, high=4.5, unit=1)
 _PRODUCT_SHARE = Prior(centre=-1, spread=2.5, low=-16, high=8, unit=1)
@@ -86,7 +85,7 @@ _ADDITIVE_WEIGHT = Prior(centre=-2, spread=3, low=-20, high=12, unit=2)
 # After the right warps, the trend may be all that there is.
 _TREND = Prior(centre=0, spread=6, low=-12, high=20, unit=3)
 # The bounds are the logarithm of 2.6 decades for an input and 3 for the output. More is left to true logarithms.
-_BEND = Prior(centre=0, spread=0.7, low=-3, high=3, unit=0.3)
+_BEND = Prior(centre=0, spread=0.5, low=-3, high=3, unit=0.3)
 _CURVATURE = Prior(centre=0, spread=1.5, low=-3.5, high=3.5, unit=0.3)
 # From the reciprocal to the square, around the logarithm.
 _POWER = Prior(centre=0, spread=0.7, low=-1, high=2, unit=0.5)

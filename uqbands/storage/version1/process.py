@@ -63,7 +63,7 @@ def _average(old: Record) -> Record:
     leader, warp = members[0], members[0]["warp"]
     step = np.clip(warp["curvature"] * np.median(old["left_out"][0]), *_curved_part(warp["curvature"]))
     noise = old["scale"] * (leader["amplitude"] * leader["noise"]) ** 0.5 * (1 + step) ** (1 - warp["power"])
-    weights = {"weights": old["weights"], "variance_weights": old["weights"]}
+    weights = {"weights": old["weights"], "variance_weights": old["weights"], "link": None}
     return Record(
         "gp-average", {"columns": old["scaling"]["columns"], "members": members, "noise_deviation": noise} | weights
     )
@@ -80,12 +80,19 @@ def _flat(old: Record) -> Record:
         "weights": np.empty(0),
         "sparse_whitening": np.empty((0, 0)),
     } | {"trend": 0.0, "constant": 0.0, "amplitude": 1.0, "noise": 0.0, "sizes": None}
-    weights = {"weights": np.ones(1), "variance_weights": np.ones(1)}
+    weights = {"weights": np.ones(1), "variance_weights": np.ones(1), "link": None}
     members = [Record("gp-posterior", member)]
     return Record("gp-average", {"columns": np.empty(0, int), "members": members, "noise_deviation": 0.0} | weights)
 
 
 _NO_LIMITS = {"lowest": 0.0, "highest": 0.0, "under": np.inf, "over": np.inf, "leak": 1.0}
-_NO_ENVELOPE = Record("envelope", _NO_LIMITS | {"box": np.empty((3, 0))})
+_NO_TAILS = dict.fromkeys(["outward", "low_quartile", "low_rate", "high_quartile", "high_rate"], 0.0)
+_NO_ENVELOPE = Record("envelope", _NO_LIMITS | _NO_TAILS | {"box": np.empty((3, 0))})
 
-MIGRATIONS = {"gp-average": _average, "gp-flat": _flat, "residual-ksos": lambda old: old.changed(envelope=_NO_ENVELOPE)}
+MIGRATIONS = {
+    "GaussianProcess": lambda old: old.changed(share=None),
+    "gp-average": _average,
+    "gp-flat": _flat,
+    "ksos-widths": lambda old: old.changed(offsets=np.zeros(old["mixture"].shape[1])),
+    "residual-ksos": lambda old: old.changed(envelope=_NO_ENVELOPE),
+}

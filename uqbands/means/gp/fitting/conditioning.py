@@ -42,7 +42,7 @@ class Conditioned(NamedTuple):
     noise_deviation: float  # in the user's units, at the median output
 
 
-def condition(candidate: Candidate, data: Observations, seed: int, noise_is_fixed: bool = False) -> Conditioned:
+def condition(candidate: Candidate, data: Observations, seed: int) -> Conditioned:
     process, parameters = Likelihood(candidate.structure, data), candidate.parameters.copy()
     while True:
         process.place(parameters[process.layout.present])
@@ -51,7 +51,7 @@ def condition(candidate: Candidate, data: Observations, seed: int, noise_is_fixe
             found = _exact(process) if data.site_count <= EXACT_SITES else _sparse(process, seed)
             break
         except np.linalg.LinAlgError:  # more runs than the search saw can need a larger nugget
-            if noise_is_fixed:
+            if not np.isnan(candidate.limits[0, NOISE, 0]):
                 raise ValueError(
                     f"with noise={state['own_noise']:.3g} the covariance of these runs cannot be factorised: "
                     "give a larger one, or leave it to be estimated"

@@ -11,15 +11,17 @@ from uqbands.numerics.arrays import Array, clamp
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.warps import clamped
 
+from .evidence import occam_charge
 from .likelihood import Likelihood
 
-_ENOUGH, _ENOUGH_A_SITE = 0.05, 7e-4  # a gain in log-likelihood that no prediction would show
+_ENOUGH, _ENOUGH_A_SITE = 0.2, 2e-3  # a gain in log-likelihood that an average's predictions would not show
 _SECANTS = 4  # older steps describe another part of the surface
 _CALM = 15.0  # across a larger gain the curvature has changed too much for a secant to describe it
 _LONGEST = 2.0  # in the priors' units: the likelihood is far from quadratic beyond
 _OWN_DAMPING = 1e-4  # of a parameter's curvature, which reaches 1e12 for a warp that is nearly exact
 # After two steps, a candidate seldom gains more than four times its last or next step, plus three units.
 _TRIAL_STEPS, _HOPE_FACTOR, _HOPE = 2, 4.0, 3.0
+_PRIOR_FORGIVEN = 0.5  # the priors steady a fit, but are too rough a guess to count in full between structures
 
 
 @compiled
@@ -97,31 +99,34 @@ def _advance(priors: Any, theta: Array, gradient: Array, curvature: Array, move:
     return whole, gain
 
 
-def _started(layout: Layout, start: Array, fixed: Array | None) -> tuple[np.ndarray, Array]:
-    """Return the priors, closed around the parameters that are fixed, and the first vector."""
+def _started(layout: Layout, start: Array, limits: Array) -> tuple[np.ndarray, Array]:
+    """Return the priors, held within the limits, and the first vector."""
     priors, theta = layout.priors, start[layout.present]
-    theta = clamp(np.where(np.isnan(theta), priors["centre"], theta), priors["low"], priors["high"])
-    if fixed is not None:
-        priors, given = priors.copy(), fixed[layout.present]
-        kept = ~np.isnan(given)
-        theta[kept] = priors["centre"][kept] = priors["low"][kept] = priors["high"][kept] = given[kept]
-    return priors, theta
+    low, high = limits[:, *layout.present]
+    if not np.isnan(low).all():
+        priors = priors.copy()
+        priors["low"], priors["high"] = np.where(np.isnan(low), [priors["low"], priors["high"]], [low, high])
+        priors["centre"] = clamp(priors["centre"], priors["low"], priors["high"])
+    return priors, clamp(np.where(np.isnan(theta), priors["centre"], theta), priors["low"], priors["high"])
 
 
-def maximise(
-    likelihood: Likelihood, start: Array, fixed: Array | None, steps: int, to_beat: float = np.inf
-) -> Candidate:
-    """Start from the table `start`, and from the prior's centre where that is NaN. Keep what the table `fixed` gives.
+def maximise(likelihood: Likelihood, start: Array, limits: Array, steps: int, to_beat: float = np.inf) -> Candidate:
+    """Start from the table `start`, and from the prior's centre where that is NaN.
 
-    It gives up as soon as the loss is unlikely to get under `to_beat`.
+    Two tables of `limits` replace the priors' bounds where they are not NaN. It gives up as soon as the candidate's loss
+    is unlikely to get under `to_beat`.
     """
-    priors, theta = _started(likelihood.layout, start, fixed)
+    priors, theta = _started(likelihood.layout, start, limits)
 
     def loss_at(trial: Array) -> float:
         try:
             return likelihood(trial) + _prior_loss(priors, trial)
         except np.linalg.LinAlgError:
             return np.inf
+
+    def charge() -> float:
+        occam = occam_charge(information, priors["spread"], len(likelihood.data.y))
+        return occam - _PRIOR_FORGIVEN * _prior_loss(priors, theta)
 
     enough = max(_ENOUGH, _ENOUGH_A_SITE * likelihood.data.site_count)
     path, system = np.empty((steps + 2, 2, len(theta))), np.empty((len(theta), len(theta)))
@@ -131,6 +136,9 @@ def maximise(
             step += 1
             first = max(step - _SECANTS, first) if last_gain < _CALM else step
             gradient, curvature = likelihood.derivatives()
+            information = curvature.copy()
+            if step == _TRIAL_STEPS and to_beat < np.inf:
+                to_beat -= charge()
             _quadratic_model(priors, theta, gradient, curvature, path, first, step)
         _damped_system(priors, theta, gradient, curvature, damping, system)
         _, trial, failed = lapack.dposv(system.T, gradient, 1, 1)
@@ -152,4 +160,6 @@ def maximise(
             damping *= 0.3 if gain > 0.6 * expected else 1 if gain > 0.25 * expected else 2
         else:
             damping = 4 * damping + 1
-    return Candidate(likelihood.structure, likelihood.layout.table(theta), len(theta), len(likelihood.data.y), loss)
+    if loss < np.inf:
+        loss += charge()
+    return Candidate(likelihood.structure, likelihood.layout.table(theta), limits, loss)

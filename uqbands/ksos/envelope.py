@@ -1,0 +1,72 @@
+"""What the extent of the runs says of the band, whatever the model believes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.scaling import varies
+from uqbands.protocols import Runs
+
+# A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
+_TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
+_GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
+_LONE = 20  # times the range of the other runs: no smooth output leaves such a gap
+# Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
+# and more would let large scores carry the limits away.
+_LEAK = 0.01
+_OUTWARD = 0.8  # it adds three points to the coverage of the extreme outputs, and 0.2% to the score
+
+
+def _without_lone_run(rising: list[float]) -> list[float]:
+    """One run far from all the others, such as a −999, says nothing of how far the band should reach elsewhere.
+
+    It is different if the others thin out toward it, as an output over many decades does.
+    """
+    for rest, gap in ((rising[1:], rising[1] - rising[0]), (rising[:-1], rising[-1] - rising[-2])):
+        span, middle = rest[-1] - rest[0], rest[len(rest) // 2]
+        if _LONE * span < gap and _LONE * min(middle - rest[0], rest[-1] - middle) > span:
+            return rest
+    return rising
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """Three corrections to the intervals.
+
+    They end `under` below the lowest run and `over` above the highest, or past the mean if that is farther: where the
+    deviation is too sure of itself the scores are large, and elsewhere they would make an absurd band.
+
+    Their squared widths grow by `Σ (rate·distance)²`, with each input's distance from its `box`, where no run has
+    tested the model.
+
+    A mean falls short of the extremes, so the outer side also grows by `outward·s²/(1 + s²)`, where s is the mean's
+    distance past a quartile of the runs, times a rate.
+    """
+
+    box: Array  # (3, inputs): each one's lowest and highest value, and the rate
+    lowest: float
+    highest: float
+    under: float = np.inf
+    over: float = np.inf
+    leak: float = 1.0
+    outward: float = 0.0
+    low_quartile: float = 0.0
+    low_rate: float = 0.0
+    high_quartile: float = 0.0
+    high_rate: float = 0.0
+
+    @classmethod
+    def of(cls, runs: Runs) -> Self:
+        low, high = runs.x.min(axis=0), runs.x.max(axis=0)
+        box = np.array([low, high, _GROWTH / np.where(varies(runs.x), high - low, np.inf)])
+        rising, inner = _without_lone_run(np.sort(runs.y).tolist()), int(_TAIL * len(runs.y) + 0.5)
+        lowest, highest = rising[0], rising[-1]
+        if lowest == highest:
+            return cls(box, lowest, highest)
+        span, tails = highest - lowest, (rising[inner] - lowest, highest - rising[-1 - inner])
+        under, over = (min(_LEAST_MARGIN * span + _TAIL_FACTOR * tail, _MOST_MARGIN * span) for tail in tails)
+        least, lower, upper, most = (rising[round(share * (len(rising) - 1))] for share in (0.05, 0.25, 0.75, 0.95))
+        low_rate, high_rate = (1 / (tail + _LEAST_MARGIN * span) for tail in (lower - least, most - upper))
+        return cls(box, lowest, highest, under, over, _LEAK * span, _OUTWARD, lower, low_rate, upper, high_rate)

@@ -1,0 +1,57 @@
+"""From ranked candidates to their average."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from uqbands.means.gp.average import Average, Training
+from uqbands.means.gp.structure import Candidate, Structure
+from uqbands.means.gp.thinning import thinned
+from uqbands.protocols import Prediction
+
+from .conditioning import Conditioned
+from .views import Views
+
+LEAST_WEIGHT = 0.03  # beside the heaviest candidate's
+MOST_MEMBERS, MOST_LARGE_MEMBERS, LARGE = 6, 4, 150  # with more sites, each member gains less and costs more
+
+
+def temperature(sites: int, views: Views) -> float:
+    """No candidate is the true law, so the plain posterior is far too sure: more so with more runs, or a plateau."""
+    return (3 + sites / 16) * (1 + 4 * views.plateau)
+
+
+def averaged(
+    ranked: Iterable[Candidate], fit_of: Callable[[Candidate], Conditioned], sites: int, views: Views
+) -> Average:
+    """Weigh candidates by their tempered evidence on this many sites.
+
+    The likeliest one's variance stands for the others': it scores within 1% of theirs, from one factor.
+    """
+    candidates: list[Candidate] = []
+    odds: list[float] = []
+    for candidate in ranked:
+        own = np.exp((candidates[0].loss - candidate.loss) / temperature(sites, views)) if candidates else 1.0
+        if not own > LEAST_WEIGHT:
+            break
+        candidates.append(candidate)
+        odds.append(own)
+    fits = [fit_of(candidate) for candidate in candidates]
+    means, deviation = np.array([fit.left_out[0] for fit in fits]), fits[0].left_out[1]
+    most = MOST_MEMBERS if sites <= LARGE else MOST_LARGE_MEMBERS
+    kept, weights = list(range(len(odds))), np.array(odds) / sum(odds)
+    if len(kept) > most:
+        kept, weights = thinned((means - weights @ means) / deviation, most)
+
+    mean = weights @ means[kept]
+    data = views.of(Structure(), len(mean))
+    deviation = np.sqrt(deviation**2 + weights @ (means[kept] - mean) ** 2)
+    left_out = Prediction(mean[data.sites], deviation[data.sites])
+    return Average(
+        columns=data.columns,
+        members=tuple(fits[place].posterior for place in kept),
+        weights=weights,
+        variance_weights=np.eye(len(kept))[0],
+        noise_deviation=fits[0].noise_deviation,
+        training=Training(left_out, means[0, data.sites], [candidates[place] for place in kept]),
+    )

@@ -1,0 +1,91 @@
+"""A second process, which reads other outputs' predictions beside the inputs, and the stack that mixes it in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.protocols import Prediction
+
+from .posterior import Posterior
+from .stack import Mixture, ProcessStack
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """Its members read the `columns` of: the companions' means, then the inputs. It has this `share` of the mean."""
+
+    companions: tuple[Mixture, ...]
+    columns: Indices
+    members: tuple[Posterior, ...]
+    weights: Array
+    variance_weights: Array
+    share: float
+
+
+class Linkable(Mixture, Protocol):
+    @property
+    def link(self) -> Link | None: ...
+
+
+def mixed(own: Prediction, linked: Prediction, share: Array | float) -> Prediction:
+    """Return the mean and the deviation of the mixture of two laws."""
+    gap = linked.mean - own.mean
+    variance = (1 - share) * (own.deviation**2 + share * gap**2) + share * linked.deviation**2
+    return Prediction(own.mean + share * gap, np.sqrt(variance))
+
+
+class LinkedStack:
+    """`ProcessStack` for averages of which some have a link. Links read one table: every companion's mean, then x."""
+
+    def __init__(self, averages: Sequence[Linkable]) -> None:
+        links = {model: own.link for model, own in enumerate(averages) if own.link is not None}
+        self._own, self._models = ProcessStack(averages), list(links)
+        self._shares = np.array([[link.share] for link in links.values()])
+        self._companions = ProcessStack([own for link in links.values() for own in link.companions])
+        self._starts = starts = np.cumsum([0, *(len(link.companions) for link in links.values())])
+        moved = []
+        for link, start, end in zip(links.values(), starts, starts[1:], strict=False):
+            shifts = np.where(link.columns < end - start, start, starts[-1] - (end - start))
+            moved.append(replace(link, columns=link.columns + shifts))
+        self._links = ProcessStack(moved)
+
+    def _table(self, x: Array) -> Array:
+        return np.hstack([self._companions.predict(x).T, x])
+
+    def predict(self, x: Array) -> Array:
+        means = self._own.predict(x)
+        means[self._models] += self._shares * (self._links.predict(self._table(x)) - means[self._models])
+        return means
+
+    def with_deviation(self, x: Array) -> Prediction:
+        (means, deviations), rows = self._own.with_deviation(x), self._models
+        linked = self._links.with_deviation(self._table(x))
+        means[rows], deviations[rows] = mixed(Prediction(means[rows], deviations[rows]), linked, self._shares)
+        return Prediction(means, deviations)
+
+    def mean_gradient(self, point: Array, model: int) -> Array:
+        return self.gradients(point, model)[1][0]
+
+    def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
+        own, own_slopes = self._own.gradients(point, model)
+        if model not in self._models:
+            return own, own_slopes
+        place = self._models.index(model)
+        linked, by_table = self._links.gradients(self._table(point[None])[0], place)
+        slopes, share = by_table[:, self._starts[-1] :], self._shares[place, 0]
+        for companion in range(*self._starts[place : place + 2]):
+            slopes = slopes + by_table[:, [companion]] * self._companions.mean_gradient(point, companion)
+        mean, deviation = mixed(Prediction(*own), Prediction(*linked), share)
+        gap, gap_slopes = linked[0] - own[0], slopes[0] - own_slopes[0]
+        halved = (1 - share) * (own[1] * own_slopes[1] + share * gap * gap_slopes) + share * linked[1] * slopes[1]
+        return np.array([mean, deviation]), np.array([own_slopes[0] + share * gap_slopes, halved / deviation])
+
+
+AnyStack = ProcessStack | LinkedStack
+
+
+def stacked(averages: Sequence[Linkable]) -> AnyStack:
+    return LinkedStack(averages) if any(own.link for own in averages) else ProcessStack(averages)

@@ -1,0 +1,41 @@
+"""The band's mean under CV+: a few of all the folds' processes, whose average follows the folds' median.
+
+Each fold's search ends at other parameters, so their median errs less than one fit on all runs does. The median itself
+has kinks, and would cost every fold at every prediction.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, clamp
+
+from .average import Average
+from .stack import ProcessStack
+from .thinning import thinned
+
+_PROBES = 400
+_MOST_MEMBERS = 12  # twice a fold's
+
+
+def _probes(x: Array) -> Array:
+    """Return points on the lines through pairs of runs, between and beyond them. At a run, every process is right."""
+    generator = np.random.default_rng(0)
+    first, second = x[generator.integers(len(x), size=(2, _PROBES))]
+    return clamp(first + generator.choice([-0.4, 0.4], (_PROBES, 1)) * (second - first), x.min(axis=0), x.max(axis=0))
+
+
+def pooled(final: Average, folds: Sequence[Average], x: Array) -> Average:
+    """`final` was fitted on all the runs `x`. It is kept as it is if one process carries it, as an exact law does."""
+    alike = [final, *(fold for fold in folds if np.array_equal(fold.columns, final.columns))]
+    if len(final.members) == 1 or len(alike) < 3:
+        return final
+    members, probes = [member for average in alike for member in average.members], _probes(x)
+    each = ProcessStack([Average.alone(member, final.columns) for member in members]).predict(probes)
+    parts = np.split(each, np.cumsum([len(average.members) for average in alike])[:-1])
+    gaps = each - np.median([own.weights @ part for own, part in zip(alike, parts, strict=True)], axis=0)
+    spread = np.median(np.abs(gaps), axis=0)
+    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), _MOST_MEMBERS)
+    members = [members[place] for place in kept]
+    return replace(final, members=tuple(members), weights=weights, variance_weights=np.eye(len(kept))[0], training=None)

@@ -1,0 +1,29 @@
+"""A few processes whose average stands for that of many, since each one costs time at every prediction."""
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array
+
+_RIDGE = 0.1  # it keeps near-copies from taking large weights of opposite signs
+
+
+def thinned(gaps: Array, most: int) -> tuple[list[int], Array]:
+    """Return the processes to keep, the first among them, and weights that bring their `gaps` from a target near zero.
+
+    `gaps` is (processes, points). Each step adds the process toward which the gap closes most steeply, and solves for
+    the weights again. Unlike the heaviest few, those kept then differ from each other.
+    """
+    gram, kept, shares = gaps @ gaps.T, [0], np.ones(1)
+    gram /= gram.trace() or 1.0
+    while len(kept) < most:
+        along = shares @ gram[kept]
+        left = along[kept] @ shares  # the squared gap that remains
+        slopes = (along - left) / np.sqrt(np.abs(gram.diagonal() - 2 * along + left) + 1e-30)
+        slopes[kept] = np.inf
+        if slopes.min() >= 0:
+            break
+        kept.append(int(slopes.argmin()))
+        own = gram[np.ix_(kept, kept)]
+        shares = np.linalg.solve(own + np.diag(_RIDGE * own.diagonal() + 1e-15), np.ones(len(kept))).clip(1e-9)
+        shares /= shares.sum()
+    return kept, shares

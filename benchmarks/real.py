@@ -1,8 +1,5 @@
 """The default band against every peer on real simulators, by interval score at level 0.9."""
 
-import time
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -10,12 +7,12 @@ import uqbands
 
 from . import peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
-from .simulators import FEWEST_TEST_RUNS, TABLES, draw_runs
+from .simulators import FEWEST_TEST_RUNS, TABLES, draw_runs, outputs_of
 
 LEVEL = 0.9
 DESIGNS = {40: 3, 80: 3, 200: 2}
 PEERS = ["scikit-learn", "scikit-learn, Gaussian", "y", "x", "x and y", "libKriging", "BoTorch", "sparse chaos"]
-OURS = {"uqbands": None, "σ alone": uqbands.GPScaled()}
+TOGETHER, ALONE, SIGMA = OURS = ["together", "alone", "sigma"]  # the last two fit each output by itself
 TAIL = 0.05
 
 
@@ -24,11 +21,13 @@ def peer_cell(name, output, runs, seed, peer, data):
     return (peers.gp_bands if peer in peers.GPS else peers.logarithmic_bands)(peer, draw, LEVEL, seed)
 
 
-def our_cell(name, output, runs, seed, band, data):
-    draw, start = draw_runs(name, output, runs, seed, data), time.process_time()
-    with warnings.catch_warnings(action="ignore"):  # a random part of a grid may be taken for one
-        result = fit(draw.x, draw.y, level=LEVEL, seed=seed, method=OURS[band])
-    return time.process_time() - start, {band: bounds_of(result, draw.x_test)}
+def our_cell(name, runs, seed, band, data):
+    """Return the bounds of each scored output."""
+    scored, method = TABLES[name].outputs, uqbands.GPScaled() if band == SIGMA else None
+    draw = draw_runs(name, outputs_of(name, data) if band == TOGETHER else list(scored), runs, seed, data)
+    mean = uqbands.GaussianProcess(share=band == TOGETHER)
+    result = fit(draw.x, draw.y, level=LEVEL, seed=seed, method=method, mean=mean)
+    return dict(zip(scored, np.atleast_3d(bounds_of(result, draw.x_test)).transpose(2, 0, 1), strict=False))
 
 
 def tail_coverages(y, lower, upper):
@@ -37,16 +36,22 @@ def tail_coverages(y, lower, upper):
     return {"lowest 5%": np.mean((y >= lower)[y <= low]), "highest 5%": np.mean((y <= upper)[y >= high])}
 
 
-def measure(cells, arguments, rivals=PEERS, ours=OURS):
-    """Return each band's figures on each design."""
+def measure(cells, arguments):
+    """Return each band's figures on each design and output."""
+    data, found = arguments.data, []
+    tasks = [
+        (name, output, *rest, peer, data) for name, *rest in cells for output in TABLES[name].outputs for peer in PEERS
+    ]
+    for task, (_, bands) in zip(tasks, run_cells(peer_cell, tasks, "real-peers", arguments.jobs), strict=True):
+        found += [(*task[:4], band, bounds) for band, bounds in bands.items()]
+    tasks = [(*cell, band, data) for cell in cells for band in OURS]
+    for task, outputs in zip(tasks, run_cells(our_cell, tasks, f"real-{LIBRARY}", arguments.jobs), strict=True):
+        found += [(task[0], output, *task[1:4], bounds) for output, bounds in outputs.items()]
     rows = []
-    for function, bands, cache in ((peer_cell, rivals, "real-peers"), (our_cell, ours, f"real-{LIBRARY}")):
-        tasks = [(*cell, band, arguments.data) for cell in cells for band in bands]
-        for task, (seconds, found) in zip(tasks, run_cells(function, tasks, cache, arguments.jobs), strict=True):
-            y = draw_runs(*task[:4], arguments.data).y_test
-            key = dict(zip(("simulator", "output", "runs", "design"), task, strict=False)) | {"seconds": seconds}
-            for band, bounds in found.items():
-                rows.append(key | {"band": band} | band_figures(y, *bounds, LEVEL) | tail_coverages(y, *bounds))
+    for *key, bounds in found:
+        y = draw_runs(*key[:4], data).y_test
+        row = dict(zip(("simulator", "output", "runs", "design", "band"), key, strict=True))
+        rows.append(row | band_figures(y, *bounds, LEVEL) | tail_coverages(y, *bounds))
     return pd.DataFrame(rows)
 
 
@@ -55,44 +60,45 @@ def compare(designs):
     rows = []
     for (simulator, output, runs), table in designs.groupby(["simulator", "output", "runs"], sort=False):
         means = table.groupby("band").mean(numeric_only=True)
-        ours, others = means.loc["uqbands"], means.drop(list(OURS))
+        (ours, alone, sigma), others = (means.loc[band] for band in OURS), means.drop(OURS)
         best = others.loc[others["score"].idxmin()]
         rows.append(
             {"simulator": simulator, "output": output, "runs": runs}
             | {"score ratio": ours["score"] / best["score"], "width ratio": ours["width"] / best["width"]}
-            | {"over σ alone": ours["score"] / means.loc["σ alone", "score"]}
             | ours[["coverage", "lowest 5%", "highest 5%"]].to_dict()
-            | {"peer's coverage": best["coverage"], "best peer": best.name}
-            | {"each design": ", ".join(f"{own:.2f}" for own in table.loc[table["band"] == "uqbands", "coverage"])}
+            | {"peer's coverage": best["coverage"], "alone: score ratio": alone["score"] / best["score"]}
+            | {"alone: coverage": alone["coverage"], "kSoS over σ": alone["score"] / sigma["score"]}
+            | {
+                "each design's coverage": ", ".join(
+                    f"{own:.2f}" for own in table[table["band"] == TOGETHER]["coverage"]
+                )
+            }
+            | {"best peer": best.name}
         )
     return pd.DataFrame(rows)
 
 
 def summary(label, table):
     """Each simulator weighs the same, however many outputs and sizes it has."""
-    ratios = ["score ratio", "width ratio", "over σ alone"]
-    coverages = ["coverage", "peer's coverage", "lowest 5%", "highest 5%"]
-    by_simulator = table.groupby("simulator")
     by_output = table.groupby(["simulator", "output"])["score ratio"].agg(geometric_mean)
-    return (
-        {"simulators": f"{label} ({by_simulator.ngroups})"}
-        | by_simulator[ratios].agg(geometric_mean).agg(geometric_mean).to_dict()
-        | by_simulator[coverages].mean().mean().to_dict()
-        | {"worst output": by_output.max(), "outputs above 1": f"{np.sum(by_output > 1)} of {len(by_output)}"}
-    )
+    row = {"simulators": f"{label} ({table['simulator'].nunique()})"}
+    for column in table.select_dtypes(float):
+        average = geometric_mean if "ratio" in column or "σ" in column else "mean"
+        row[column] = table.groupby("simulator")[column].agg(average).agg(average)
+    return row | {"worst output": by_output.max(), "outputs above 1": f"{np.sum(by_output > 1)} of {len(by_output)}"}
 
 
 def against_each_peer(designs):
     """On the outputs and sizes that a peer applies to, under the better of its two scores on each."""
     scores = designs.groupby(["simulator", "output", "runs", "band"])["score"].mean().unstack()
-    theirs = scores.drop(columns=list(OURS))
+    theirs = scores.drop(columns=OURS)
     theirs = theirs.T.groupby(theirs.columns.str.replace(", (absolute|scaled)", "", regex=True)).min().T
-    logs = np.log(theirs.rdiv(scores["uqbands"], axis=0))
+    logs = np.log(theirs.rdiv(scores[TOGETHER], axis=0))
     return np.exp(logs.groupby("simulator").mean().mean()).rename_axis("peer").reset_index(name="score ratio")
 
 
 def lowest_coverages(designs):
-    ours = designs[(designs["band"] == "uqbands") & (designs["runs"] >= 80)]["coverage"]
+    ours = designs[(designs["band"] == TOGETHER) & (designs["runs"] >= 80)]["coverage"]
     counts = f"Of {len(ours)} designs of 80 runs or more, {np.sum(ours < 0.75)} cover under 0.75."
     return f"{counts} The lowest covers {ours.min():.2f}."
 
@@ -100,10 +106,9 @@ def lowest_coverages(designs):
 def main():
     arguments = options(__doc__, tuning={"action": "store_true", "help": "leave out the simulators set aside"})
     cells = [
-        (name, output, runs, seed)
+        (name, runs, seed)
         for name, table in TABLES.items()
-        if not ((arguments.tuning or arguments.quick) and table.set_aside)
-        for output in table.outputs[: 1 if arguments.quick else None]
+        if not (arguments.tuning and table.set_aside) and not (arguments.quick and name != "rod_ejection")
         for runs, count in ({40: 1} if arguments.quick else DESIGNS).items()
         if table.runs - runs >= FEWEST_TEST_RUNS
         for seed in range(count)

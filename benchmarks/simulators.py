@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from uqbands.numerics.arrays import evenly_spaced
+
 from .problems import Draw
 
 MOST_TEST_RUNS, FEWEST_TEST_RUNS = 1000, 20
+MOST_OUTPUTS = 8
 
 
 class RunTable(NamedTuple):
@@ -42,6 +45,13 @@ def read_runs(data, name):
     if not files:
         raise SystemExit(f"{name}.csv is not in {data / TABLES[name].folder}: give the data folder with --data")
     return pd.read_csv(files[0]).dropna()
+
+
+def outputs_of(name, data):
+    """Return the scored outputs, then others that vary, spread evenly over the table."""
+    table, scored = read_runs(data, name).iloc[:, TABLES[name].inputs :], TABLES[name].outputs
+    others = [column for column in table if column not in scored and table[column].nunique() > 10]
+    return [*scored, *(others[place] for place in evenly_spaced(len(others), MOST_OUTPUTS - len(scored)))]
 
 
 def draw_runs(name, outputs, runs, seed, data):

@@ -69,7 +69,7 @@ class WidthSearch:
             offsets, roots, squares = np.empty(0), None, np.ones(uses.shape)
         else:
             factors = fit_squares(features.values, self.residuals, uses, self.b, self.outside)
-            offsets, roots = features.roots(np.vstack(factors).T)
+            offsets, roots = features.roots(factors.reshape(-1, factors.shape[-1]).T)
             squares = ((factors @ features.values.T) ** 2).sum(axis=1) + floor
         shares = np.ones((2, 1))
         if asymmetry:

@@ -35,20 +35,18 @@ class Verdict:
     headline, explanation : str
     approximate : bool
         Whether it rests on cross-validation, not on test runs.
-    warnings : tuple of str
-        Where the metamodel is poor, or the band as wide as the output's own spread. The headline begins with them, and
-        `useless` tells whether there are any.
+    useless : bool
+        Whether the metamodel is poor, or the band as wide as the output's own spread. The headline then says so first.
+    warning : str or None
+        That sentence, for this verdict's own output.
     """
 
     status: str
     headline: str
     explanation: str
     approximate: bool
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def useless(self) -> bool:
-        return bool(self.warnings)
+    useless: bool = False
+    warning: str | None = None
 
     def __bool__(self) -> bool:
         return self.status == "holds"
@@ -160,7 +158,7 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
         found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
         explanation = " ".join([f"{found}{percent(guarantee.level)}.", reason, *notes])
         headline = headline if warning is None else f"{warning} {headline}"
-        return Verdict(status, headline, explanation, held_out.outer_folds > 0, (warning,) if warning else ())
+        return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
 
     verdicts = []
     for (subject, inside), warning in zip(subjects, [*warnings, None], strict=False):
@@ -172,5 +170,5 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
 def worst_of(verdicts: list[Verdict]) -> Verdict:
     """Return the first of the worst status, led by any other output's uselessness."""
     worst = max(verdicts, key=lambda verdict: (_rank(verdict), verdict.useless))
-    others = leading_lines([own for verdict in verdicts if verdict is not worst for own in verdict.warnings])
-    return replace(worst, headline=" ".join([*others, worst.headline]), warnings=(*others, *worst.warnings))
+    others = leading_lines([verdict.warning for verdict in verdicts if verdict is not worst])
+    return replace(worst, headline=" ".join([*others, worst.headline]), useless=worst.useless or bool(others))

@@ -102,7 +102,7 @@ def _advance(priors: Any, theta: Array, gradient: Array, curvature: Array, move:
 def _started(layout: Layout, start: Array, limits: Array) -> tuple[np.ndarray, Array]:
     """Return the priors, held within the limits, and the first vector."""
     priors, theta = layout.priors, start[layout.present]
-    low, high = limits[:, *layout.present]
+    low, high = (limit[layout.present] for limit in limits)
     if not np.isnan(low).all():
         priors = priors.copy()
         priors["low"], priors["high"] = np.where(np.isnan(low), [priors["low"], priors["high"]], [low, high])
@@ -113,8 +113,8 @@ def _started(layout: Layout, start: Array, limits: Array) -> tuple[np.ndarray, A
 def maximise(likelihood: Likelihood, start: Array, limits: Array, steps: int, to_beat: float = np.inf) -> Candidate:
     """Start from the table `start`, and from the prior's centre where that is NaN.
 
-    Two tables of `limits` replace the priors' bounds where they are not NaN. It gives up as soon as the candidate's loss
-    is unlikely to get under `to_beat`.
+    Two tables of `limits` replace the priors' bounds where they are not NaN. It gives up as soon as the loss is
+    unlikely to get under `to_beat`.
     """
     priors, theta = _started(likelihood.layout, start, limits)
 

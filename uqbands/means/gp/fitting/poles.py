@@ -24,7 +24,9 @@ def false_poles(bent: Posterior, plain: Posterior, columns: Indices, x: Array) -
     beyond = np.where(bent.axes.bend[strong] > 0, 2 * rising[0] - rising[few], 2 * rising[-1] - rising[-1 - few])
     points = np.repeat(x[None, evenly_spaced(len(x), _PROBES)], len(inputs), axis=0)  # (inputs, probes, d)
     points[np.arange(len(inputs)), :, inputs] = beyond[:, None]
-    own, usual = (Average.alone(process, columns).with_deviation(np.vstack(points)) for process in (bent, plain))
+    own, usual = (
+        Average.alone(process, columns).with_deviation(points.reshape(-1, x.shape[1])) for process in (bent, plain)
+    )
     is_lost = own.deviation > np.maximum(_DEVIATIONS * usual.deviation, np.abs(own.mean - usual.mean))
     strong[strong] = is_lost.reshape(len(inputs), -1).mean(axis=1) > _SHARE
     return strong

@@ -82,3 +82,25 @@ def test_the_other_solvers_give_the_same_band(solver):
         fit(*runs, method=uqbands.KSoS(1.5, a=10, solver=s), calibration=SPLIT) for s in ("newton", solver)
     )
     np.testing.assert_allclose(bounds(second, new), bounds(first, new), atol=0.02)
+
+
+def test_the_layer_costs_little_where_there_is_nothing_to_learn():
+    ratios = []
+    for seed in range(10):
+        generator = np.random.default_rng(seed)
+        x = generator.uniform(size=(2060, 5))
+        y = x[:, 0] + np.sin(3 * x[:, 1]) + 0.2 * generator.normal(size=len(x))
+        choices = {"mean": PLAIN, "calibration": uqbands.CVPlus(5)}
+        layer, bare = (fit(x[:60], y[:60], method=method, **choices) for method in (None, uqbands.GPScaled()))
+        ratios.append(score(layer, x[60:], y[60:]) / score(bare, x[60:], y[60:]))
+    assert np.mean(ratios) < 1.02
+    assert max(ratios) < 1.08
+
+
+def test_the_outer_side_is_longer_toward_the_extreme_outputs():
+    generator = np.random.default_rng(1)
+    x, new = generator.uniform(size=(200, 1)), np.array([[0.02], [0.5], [0.98]])
+    result = fit(x, x[:, 0] + 0.02 * generator.normal(size=200), mean=PLAIN, calibration=SPLIT)
+    below, above = np.abs(bounds(result, new) - np.ravel(result.getMetaModel()(new)))
+    assert below[0] > 1.1 * above[0] and above[2] > 1.1 * below[2]
+    assert above[1] == pytest.approx(below[1])

@@ -6,29 +6,16 @@ from typing import Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array
-from uqbands.numerics.scaling import varies
+from uqbands.numerics.scaling import varies, without_lone_run
 from uqbands.protocols import Runs
 
 # A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
 _TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
 _GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
-_LONE = 20  # times the range of the other runs: no smooth output leaves such a gap
 # Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
 # and more would let large scores carry the limits away.
 _LEAK = 0.01
 _OUTWARD = 0.8  # it adds three points to the coverage of the extreme outputs, and 0.2% to the score
-
-
-def _without_lone_run(rising: list[float]) -> list[float]:
-    """One run far from all the others, such as a −999, says nothing of how far the band should reach elsewhere.
-
-    It is different if the others thin out toward it, as an output over many decades does.
-    """
-    for rest, gap in ((rising[1:], rising[1] - rising[0]), (rising[:-1], rising[-1] - rising[-2])):
-        span, middle = rest[-1] - rest[0], rest[len(rest) // 2]
-        if _LONE * span < gap and _LONE * min(middle - rest[0], rest[-1] - middle) > span:
-            return rest
-    return rising
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +48,7 @@ class Envelope:
     def of(cls, runs: Runs) -> Self:
         low, high = runs.x.min(axis=0), runs.x.max(axis=0)
         box = np.array([low, high, _GROWTH / np.where(varies(runs.x), high - low, np.inf)])
-        rising, inner = _without_lone_run(np.sort(runs.y).tolist()), int(_TAIL * len(runs.y) + 0.5)
+        rising, inner = without_lone_run(np.sort(runs.y).tolist()), int(_TAIL * len(runs.y) + 0.5)
         lowest, highest = rising[0], rising[-1]
         if lowest == highest:
             return cls(box, lowest, highest)

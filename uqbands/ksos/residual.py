@@ -60,7 +60,7 @@ class ResidualKSoS(Method):
     lengthscale : float, optional
         That of f, on standardised coordinates. By default the residuals choose it, or no f at all.
     floor : float, optional
-        Added to f, whose typical value is 1. By default 0.05.
+        Added to f, whose typical value is 1. By default 0.03.
     asymmetry : float, optional
         From 0, one width for both sides, to 1, separate lower and upper widths. Chosen by default.
     b : float

@@ -15,7 +15,7 @@ _VARIANCES = np.array([0.02, 0.06, 0.2, 0.6, 2.0])[:, None]  # of the sizes' tre
 _LARGEST_SIZE = 3.0  # in typical residuals: one wild run is no evidence
 _TEMPERATURE = 1.5  # sizes are not Gaussian, and neighbours' residuals are not independent
 _CONSTANT = 3.0  # large enough that the penalty leaves the width's level free
-_FREEDOM = 0.085  # a feature's scale for each root of a run, at which the soft margin shrinks as the linear model does
+_FREEDOM = 0.11  # a feature's scale for each root of a run, at which the soft margin shrinks as the linear model does
 
 
 @dataclass(frozen=True, eq=False)

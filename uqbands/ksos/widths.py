@@ -14,7 +14,7 @@ from .shrinkage import ShrunkFeatures
 
 LENGTHSCALES = (1.0, 0.4)  # on standardised coordinates. The second is tried where the first has clear evidence
 _CLEAR_EVIDENCE = 2.0
-FLOOR = 0.05
+FLOOR = 0.03
 _LEAST_EVIDENCE = -0.5  # under it, f would be so nearly constant that it only costs time
 _OF_THE_MEAN = 0.25  # its squared weight, beside the inputs' 1
 _BY_CHANCE, _FOR_EACH_UNIT = 13.0, 0.15  # a χ² that one of dozens of coordinates seldom has, and the weight past it

@@ -16,7 +16,7 @@ from .stack import ProcessStack
 from .thinning import thinned
 
 _PROBES = 400
-_MOST_MEMBERS = 12  # twice a fold's
+_BUDGET = 24.0  # a few folds' worth
 
 
 def _probes(x: Array) -> Array:
@@ -36,6 +36,7 @@ def pooled(final: Average, folds: Sequence[Average], x: Array) -> Average:
     parts = np.split(each, np.cumsum([len(average.members) for average in alike])[:-1])
     gaps = each - np.median([own.weights @ part for own, part in zip(alike, parts, strict=True)], axis=0)
     spread = np.median(np.abs(gaps), axis=0)
-    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), _MOST_MEMBERS)
+    costs = np.array([member.structure.cost for member in members])
+    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), costs, _BUDGET)
     members = [members[place] for place in kept]
     return replace(final, members=tuple(members), weights=weights, variance_weights=np.eye(len(kept))[0], training=None)

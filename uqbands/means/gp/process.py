@@ -107,7 +107,7 @@ class GaussianProcess(Mean):
             "radial",
         ) and not self.shares
 
-    def _constrain(self, structure: Structure, has_plateau: bool) -> Structure:
+    def _constrain(self, structure: Structure, views: Views) -> Structure:
         fixed: dict[str, Any] = {}
         if self.kernel != "auto":
             fixed["kernel"] = self.kernel
@@ -115,13 +115,15 @@ class GaussianProcess(Mean):
             fixed["linear"] = self.trend == "linear"
         if self.warp != "auto":
             fixed["bends_inputs"], fixed["warps_output"] = _WARPS[self.warp]
-        elif has_plateau:  # no warp makes a plateau Gaussian, and each fold would find another that nearly does
+        elif views.plateau:  # no warp makes a plateau Gaussian, and each fold would find another that nearly does
             fixed["warps_output"] = False
         if self.lengthscales is not None:
             fixed["bends_inputs"] = False
         for warp, logarithm in (("bends_inputs", "log_inputs"), ("warps_output", "log_output")):
             if fixed.get(warp) is False:
                 fixed[logarithm] = False
+        if self.warp == "auto" and views.has_lone_run:  # a fitted warp would bend to that run alone
+            fixed["warps_output"] = False
         if self._form != "auto":
             fixed |= {"oblique": False, "additive": False, "product": False} | _FORMS[self._form]
         return replace(structure, **fixed)
@@ -140,7 +142,7 @@ class GaussianProcess(Mean):
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
         views = Views(runs, seed)
-        return choose(views, partial(self._constrain, has_plateau=views.plateau > 0), self._fixed_parameters(runs.x))
+        return choose(views, partial(self._constrain, views=views), self._fixed_parameters(runs.x))
 
     def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
         return fitted.with_deviation(runs.x) if fitted.training is None else fitted.training.left_out

@@ -39,6 +39,11 @@ class Structure:
     def is_warped(self) -> bool:
         return self.bends_inputs or self.warps_output or self.log_inputs or self.log_output
 
+    @property
+    def cost(self) -> float:
+        """The time of a prediction, beside the plain process's. An input's own kernel takes another exponential."""
+        return 1 + len(self.active) / 4 if self.additive or self.product else 1.0
+
     def __str__(self) -> str:
         parts = {
             "as an ANOVA product": self.product,

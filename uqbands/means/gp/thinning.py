@@ -7,19 +7,20 @@ from uqbands.numerics.arrays import Array
 _RIDGE = 0.1  # it keeps near-copies from taking large weights of opposite signs
 
 
-def thinned(gaps: Array, most: int) -> tuple[list[int], Array]:
+def thinned(gaps: Array, costs: Array, budget: float) -> tuple[list[int], Array]:
     """Return the processes to keep, the first among them, and weights that bring their `gaps` from a target near zero.
 
-    `gaps` is (processes, points). Each step adds the process toward which the gap closes most steeply, and solves for
-    the weights again. Unlike the heaviest few, those kept then differ from each other.
+    `gaps` is (processes, points). Each step adds the process toward which the gap closes most steeply for its cost,
+    and solves for the weights again, until the `budget` is spent. Unlike the heaviest few, those kept differ.
     """
     gram, kept, shares = gaps @ gaps.T, [0], np.ones(1)
     gram /= gram.trace() or 1.0
-    while len(kept) < most:
+    while True:
         along = shares @ gram[kept]
         left = along[kept] @ shares  # the squared gap that remains
         slopes = (along - left) / np.sqrt(np.abs(gram.diagonal() - 2 * along + left) + 1e-30)
-        slopes[kept] = np.inf
+        slopes /= costs**0.25  # a dear process is usually worth more than its first step shows
+        slopes[kept] = slopes[costs > budget - costs[kept].sum()] = np.inf
         if slopes.min() >= 0:
             break
         kept.append(int(slopes.argmin()))

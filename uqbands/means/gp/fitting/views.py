@@ -7,6 +7,7 @@ import numpy as np
 
 from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array
+from uqbands.numerics.scaling import without_lone_run
 from uqbands.protocols import Runs
 
 from .observations import Observations
@@ -61,6 +62,10 @@ class Views:
         window = 0.0 if self.output_spans_decades else _TIED * (rising[-1] - rising[0])
         most = int((rising.searchsorted(rising + window, "right") - np.arange(len(rising))).max())
         return most / len(rising) if most >= max(_PLATEAU * len(rising), 4) else 0.0
+
+    @cached_property
+    def has_lone_run(self) -> bool:
+        return len(without_lone_run(np.sort(self.runs.y).tolist())) < len(self.runs.y)
 
     def of(self, structure: Structure, most_sites: int | None = None) -> Observations:
         key = structure.log_inputs, structure.log_output, most_sites

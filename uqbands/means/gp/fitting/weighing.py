@@ -13,7 +13,7 @@ from .conditioning import Conditioned
 from .views import Views
 
 LEAST_WEIGHT = 0.03  # beside the heaviest candidate's
-MOST_MEMBERS, MOST_LARGE_MEMBERS, LARGE = 6, 4, 150  # with more sites, each member gains less and costs more
+BUDGET, LARGE_BUDGET, LARGE = 12.0, 8.0, 150  # of a prediction: with more sites, each member gains less and costs more
 
 
 def temperature(sites: int, views: Views) -> float:
@@ -38,10 +38,10 @@ def averaged(
         odds.append(own)
     fits = [fit_of(candidate) for candidate in candidates]
     means, deviation = np.array([fit.left_out[0] for fit in fits]), fits[0].left_out[1]
-    most = MOST_MEMBERS if sites <= LARGE else MOST_LARGE_MEMBERS
+    costs, budget = np.array([own.structure.cost for own in candidates]), BUDGET if sites <= LARGE else LARGE_BUDGET
     kept, weights = list(range(len(odds))), np.array(odds) / sum(odds)
-    if len(kept) > most:
-        kept, weights = thinned((means - weights @ means) / deviation, most)
+    if costs.sum() > budget:
+        kept, weights = thinned((means - weights @ means) / deviation, costs, budget)
 
     mean = weights @ means[kept]
     data = views.of(Structure(), len(mean))

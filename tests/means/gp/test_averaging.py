@@ -1,0 +1,68 @@
+"""The evidence, the thinning of an average, the pooled mean, and false poles."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import uqbands
+from tests.helpers import fit, runs_of
+from uqbands.means.gp.fitting.conditioning import condition
+from uqbands.means.gp.fitting.evidence import occam_charge
+from uqbands.means.gp.fitting.likelihood import Likelihood
+from uqbands.means.gp.fitting.observations import Observations
+from uqbands.means.gp.fitting.optimiser import maximise
+from uqbands.means.gp.fitting.poles import false_poles
+from uqbands.means.gp.structure import BEND, ROWS, Structure
+from uqbands.means.gp.thinning import thinned
+
+
+def test_the_charge_is_laplaces_for_a_saturated_linear_model_and_half_its_parameters_with_runs_to_spare():
+    design, spreads = 1e3 * np.random.default_rng(0).normal(size=(6, 9)), np.linspace(0.5, 2, 9)
+    # At y = 0 the mode is 0, so the evidence over the mode's likelihood is the whole of Occam's factor.
+    evidence = stats.multivariate_normal(cov=np.eye(6) + (design * spreads**2) @ design.T).logpdf(np.zeros(6))
+    expected = stats.norm.logpdf(np.zeros(6)).sum() - evidence
+    assert occam_charge(design.T @ design, spreads, 6) == pytest.approx(expected, rel=0.01)
+    assert occam_charge(design.T @ design, spreads, 10**6) == pytest.approx(3, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_thinned_average_keeps_its_budget_and_is_closer_than_the_heaviest_few(seed):
+    generator = np.random.default_rng(seed)
+    predictions = np.repeat(generator.normal(size=(4, 200)), 3, axis=0) + 0.1 * generator.normal(size=(12, 200))
+    weights, costs = 0.9 ** np.arange(12), generator.uniform(1, 1.2, 12)
+    gaps = predictions - np.average(predictions, 0, weights)
+    kept, shares = thinned(gaps, costs, 5.0)
+    assert kept[0] == 0 and costs[kept].sum() <= 5
+    assert shares.min() > 0 and shares.sum() == pytest.approx(1)
+    assert np.linalg.norm(shares @ gaps[kept]) < 0.3 * np.linalg.norm(np.average(gaps[:4], 0, weights[:4]))
+
+
+def rough(x):
+    return (
+        np.abs(x[:, 0] - 0.4) + np.sin(4 * x[:, 1]) * x[:, 2] + (x[:, 3] > 0.6) * x[:, 4] + 0.3 * x[:, 5:].sum(axis=1)
+    )
+
+
+def test_the_bands_mean_follows_the_folds_median_more_closely_than_one_fit_does():
+    for seed in range(3):
+        x, new = np.split(np.random.default_rng(seed).uniform(size=(1050, 8)), [50])
+        *folds, final = fit(x, rough(x), calibration=uqbands.CVPlus(20)).predictor.band.outputs[0].models
+        median = np.median([fold.predict(new) for fold in folds], axis=0)
+        pooled, single = final.predict(new), uqbands.GaussianProcess().fit(runs_of(x, rough(x)), 0).predict(new)
+        assert np.std(pooled - median) < np.std(single - median)
+
+
+@pytest.mark.parametrize(("law", "is_false"), [(lambda a: np.sin(2 * a), True), (lambda a: np.log(1.02 - a), False)])
+def test_a_pole_just_past_the_runs_is_false_unless_the_law_has_it(law, is_false):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    x /= x.max(axis=0)
+    data = Observations.of(runs_of(x, law(x[:, 0]) + x[:, 1]))
+
+    def fitted(structure, bend):
+        start, limits = np.full((len(ROWS), 2), np.nan), np.full((2, len(ROWS), 2), np.nan)
+        limits[:, BEND, 0] = bend
+        return condition(maximise(Likelihood(structure, data), start, limits, 50), data, 0).posterior
+
+    pole = 1 + 2 * 0.02 / np.ptp(x[:, 0])
+    bent, plain = fitted(Structure(bends_inputs=True, linear=True), np.arctanh(-1 / pole)), fitted(Structure(), np.nan)
+    assert false_poles(bent, plain, data.columns, x).tolist() == [is_false, False]

@@ -34,6 +34,7 @@ _PROOF_OF_A_POLE = 0.5  # of evidence for each site: without the pole, errors ar
 _SITES_A_SLANT = 3  # for each input: with fewer, an oblique direction is slow to fit and never wins
 _SLOPE_POINTS = 100  # enough to rank the inputs
 _LEAST_FIRST_NOISE = -21.0  # under it the noise has no gradient, and the likelihood is too rough to leave a poor start
+_SAFE_BENDS = np.arctanh([[-SAFE_BEND], [SAFE_BEND]])
 _BY_LOSS = attrgetter("loss")
 
 
@@ -42,6 +43,8 @@ class StructureSearch:
 
     def __init__(self, views: Views, constrain: Callable[[Structure], Structure], fixed: Array) -> None:
         self.views, self.constrain, self._limits = views, constrain, np.array([fixed, fixed])
+        if views.plateau:  # a strong bend would squeeze it into a point, and be wild on the other side
+            self._limits[:, BEND] = _SAFE_BENDS
         self.data = views.of(Structure(), SEARCH_SITES)
         self.temperature = temperature(self.data.site_count, views)
         self.found: dict[Structure, Candidate] = {}
@@ -98,7 +101,7 @@ class StructureSearch:
         if not (wild := false_poles(bent, plain, self.data.columns, self.views.runs.x)).any():
             return candidate
         limits = limits.copy()
-        limits[:, BEND, wild] = np.arctanh([[-SAFE_BEND], [SAFE_BEND]])
+        limits[:, BEND, wild] = _SAFE_BENDS
         tamed = self._maximise(structure, candidate.parameters, limits)
         return tamed if tamed.loss < candidate.loss + _PROOF_OF_A_POLE * self.data.site_count else candidate
 

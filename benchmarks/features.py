@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import resource
 import tempfile
 import warnings
@@ -14,7 +15,6 @@ import pandas as pd
 
 import uqbands
 from uqbands.cli.app import app
-from uqbands.means.gp.process import PLAIN
 from uqbands.sklearn import BandRegressor
 
 from .baseline import BASELINE, CURRENT, SOURCE, released, run_python, simulator_runs, warm_up
@@ -22,6 +22,9 @@ from .harness import bounds_of, fit, in_own_process, options, publish, run_cells
 from .problems import cube, untuned
 
 POINTS = 10_000
+# Only public names are used here, since `measure` also runs on the baseline's package.
+PLAIN = uqbands.GaussianProcess(kernel="matern52", trend="constant", warp=False)
+COMPARED = [(30, 2), (300, 20), (3000, 20)]
 
 
 def command(*arguments):
@@ -77,6 +80,25 @@ def own_column(runs, inputs):
     return in_own_process(measure, runs, inputs)
 
 
+def baseline_column(runs, inputs):
+    script = f"import json, benchmarks.features as own; print(json.dumps(own.measure({runs}, {inputs})))"
+    with released() as tree:
+        (tree / "benchmarks").symlink_to(CURRENT / "benchmarks")
+        return json.loads(run_python(tree, "-c", script)[1].splitlines()[-1])
+
+
+def columns(sizes):
+    """Return the figures at each size, and the baseline's over them where it is run, just afterwards."""
+    now, gains = {}, {}
+    for size in sizes:
+        label = "{:,} × {}".format(*size)
+        now[label] = pd.Series(run_cells(own_column, [size], f"features-{SOURCE}", 1)[0])
+        if size in COMPARED:
+            gains[label] = pd.Series(run_cells(baseline_column, [size], f"features-before-{SOURCE}", 1)[0]) / now[label]
+    order = max(now.values(), key=len).index
+    return (pd.DataFrame(table, order).rename_axis("feature").reset_index() for table in (now, gains))
+
+
 def whole_command(label, runs, data):
     """Time a command from the shell, imports included."""
     x, y, _ = simulator_runs(data, "rod_ejection", runs)
@@ -123,13 +145,14 @@ def main():
     arguments = options(__doc__)
     sizes = [(30, 2)] if arguments.quick else [(runs, inputs) for runs in (30, 300, 3000) for inputs in (2, 20)]
     commands = [("fit --report", 12)] if arguments.quick else [("fit --report", 40), ("compare", 40)]
-    columns = run_cells(own_column, sizes, f"features-{SOURCE}", 1)
-    table = pd.DataFrame({f"{runs:,} × {inputs}": own for (runs, inputs), own in zip(sizes, columns, strict=True)})
+    seconds, gains = columns(sizes)
     publish(
         "features",
         arguments,
         "CPU seconds, by runs × inputs:",
-        table.rename_axis("feature").reset_index(),
+        seconds,
+        f"The same at {BASELINE}, over these:",
+        gains,
         pd.DataFrame(run_cells(whole_command, [(*cell, arguments.data) for cell in commands], f"commands-{SOURCE}", 1)),
         pd.DataFrame(run_cells(growth, [(2000 if arguments.quick else 100_000,)], f"growth-{SOURCE}", 1)[0]),
     )

@@ -18,6 +18,7 @@ from . import peers
 from .baseline import BASELINE, CURRENT, SIMULATORS, SOURCE, released, run_python, simulator_runs, warm_up
 from .harness import bounds_of, fit, geometric_mean, options, publish, run_cells, timed
 from .problems import untuned
+from .simulators import draw_runs, outputs_of
 
 SAME_MODEL = {"mean": PLAIN, "method": uqbands.GPScaled(), "calibration": uqbands.CVPlus(10)}
 CELLS = [(name, runs) for runs in (40, 80) for name in SIMULATORS]
@@ -141,6 +142,20 @@ def memory(runs, count, data):
     )
 
 
+def sharing(runs, count, data):
+    x, y, points, _ = draw_runs("bwr", outputs_of("bwr", data), runs, 0, data)
+    warm_up()
+    seconds = []
+    for share in (True, False):
+        fitting, result = timed(partial(fit, x, y, mean=uqbands.GaussianProcess(share=share)))
+        calls = partial(bounds_of, result, np.resize(points, (count, x.shape[1]))), result.getUpperBound()
+        seconds.append([fitting, timed(calls[0])[0], a_call(calls[1], [ot.Point(point) for point in points[:200]])])
+    return (
+        "With the five outputs of bwr at {} runs, sharing takes {:.2f} times as long to fit as `share=False`, {:.2f} "
+        "times for bounds, and {:.2f} times for one point."
+    ).format(runs, *np.divide(*seconds))
+
+
 def in_parallel(runs, least_seconds, data):
     """Repeat the output in other units until the job is long enough."""
     from distributed import Client, LocalCluster
@@ -184,6 +199,7 @@ def main():
         ratios(cells, measured, {"default, s": (("bounds", "default"),)} | bounds).dropna(),
         "One point:",
         ratios(cells, measured, {"default, s": (("one point", "default"),)} | point | gradient),
+        once(sharing, *((20, 2000) if arguments.quick else (80, 20_000)), arguments.data),
         once(memory, *((40, 2000) if arguments.quick else (1000, 20_000)), arguments.data),
         once(in_parallel, *((20, 1) if arguments.quick else (300, 10)), arguments.data),
         once(start_up),

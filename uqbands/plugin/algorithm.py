@@ -99,6 +99,8 @@ class BandAlgorithm:
             )
         if not isinstance(calibration, Calibration | None):
             raise ValueError(f"calibration= must be uqbands.Split() or uqbands.CVPlus(); got {calibration!r}")
+        if isinstance(mean, GaussianProcess) and mean.share and not method.is_centred:
+            raise ValueError(f"{type(method).__name__} fits each output alone: leave share=True out")
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)
 

@@ -102,6 +102,8 @@ def test_replicates_that_differ_in_one_output_alone():
     ).all()
 
 
-def test_fixed_lengthscales_cannot_share():
-    with pytest.raises(ValueError, match="share=False"):
+def test_sharing_is_refused_where_it_cannot_happen():
+    with pytest.raises(ValueError, match="CaliPSo fits each output alone"):
+        uqbands.BandAlgorithm(*driven(80), method=uqbands.CaliPSo(), mean=uqbands.GaussianProcess(share=True))
+    with pytest.raises(ValueError, match="share=True"):
         uqbands.GaussianProcess("matern52", warp=False, lengthscales=1.0, share=True)

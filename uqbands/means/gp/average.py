@@ -15,6 +15,8 @@ from .links import AnyStack, Link, stacked
 from .posterior import Posterior, Warp
 from .structure import Candidate, Structure
 
+_MOST_NAMED = 3
+
 
 class Training(NamedTuple):
     """What a method may ask of a fresh fit. It is not saved."""
@@ -97,7 +99,9 @@ class Average:
         shares: defaultdict[str, float] = defaultdict(float)
         for member, weight in zip(self.members, self.weights, strict=True):
             shares[str(member.structure)] += weight
-        models = [f"{name} ({shares[name]:.0%})" for name in sorted(shares, key=shares.__getitem__, reverse=True)]
+        models = [f"{name} ({share:.0%})" for name, share in sorted(shares.items(), key=lambda item: -item[1])]
+        if len(models) > _MOST_NAMED + 1:
+            models[_MOST_NAMED:] = [f"{len(models) - _MOST_NAMED} others"]
         facts: Facts = {"mean": "Gaussian process", "kernels": "; ".join(models)}
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()

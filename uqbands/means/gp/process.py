@@ -32,7 +32,7 @@ _WARPS = {False: (False, False), "inputs": (True, False), "output": (False, True
 
 @dataclass(frozen=True, eq=False)
 class GaussianProcess(Mean):
-    """A Gaussian process that compares kernels, trends and warps, and averages the best.
+    """A Gaussian process that compares kernels, trends and warps, and averages them by their evidence.
 
     ``GaussianProcess(kernel="matern52", trend="constant", warp=False)`` is the plain one, with nothing to choose.
 
@@ -75,10 +75,8 @@ class GaussianProcess(Mean):
         if self.noise is not None:
             check_size("noise", self.noise, zero=True)
         check_choice("share", self.share, [None, False, True])
-        if self.lengthscales is not None and self.shares:
-            raise ValueError(
-                "fixed lengthscales need a named kernel and share=False: they are those of the inputs alone"
-            )
+        if self.lengthscales is not None and self.share:
+            raise ValueError("fixed lengthscales are those of the inputs alone, so they cannot go with share=True")
         if self.lengthscales is not None and (self._form != "radial" or self.warp in ("inputs", True)):
             raise ValueError("fixed lengthscales need a named kernel, the radial form, and inputs that are not warped")
 
@@ -96,16 +94,12 @@ class GaussianProcess(Mean):
 
     @property
     def shares(self) -> bool:
-        return self._chooses_kernel and self.lengthscales is None if self.share is None else self.share
+        return self._chooses_kernel if self.share is None else self.share
 
     @property
     def is_plain(self) -> bool:
-        return (self.kernel, self.trend, self.warp, self._form) == (
-            "matern52",
-            "constant",
-            False,
-            "radial",
-        ) and not self.shares
+        choices = self.kernel, self.trend, self.warp, self._form, self.shares
+        return choices == ("matern52", "constant", False, "radial", False)
 
     def _constrain(self, structure: Structure, views: Views) -> Structure:
         fixed: dict[str, Any] = {}

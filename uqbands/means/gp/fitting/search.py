@@ -23,10 +23,8 @@ from .weighing import LARGE, averaged, temperature
 # A step's cost is cubic in the sites. Structures are compared on a subsample, and the winners refined on a larger one.
 SEARCH_SITES, SEARCH_STEPS = 300, 100
 REFINE_SITES, REFINE_STEPS = 1200, 8
-MOST_ACTIVE, MOST_LARGE_ACTIVE = (
-    20,
-    10,
-)  # each input with a kernel of its own costs an exponential for every pair of runs
+# Each input with a kernel of its own costs an exponential for every pair of runs.
+MOST_ACTIVE, MOST_LARGE_ACTIVE = 20, 10
 # On runs left out, a candidate's interval score and root mean squared error may be this many times the first one's.
 # Less would reject sound candidates by chance.
 TOLERATED = np.array([1.2, 1.5])
@@ -109,9 +107,8 @@ class StructureSearch:
         if structure not in self.found:
             start = np.full((len(ROWS), self.data.dimension), np.nan)
             start[NOISE], start[RATE] = -6.0, -np.log(np.sqrt(self.data.dimension))  # where the likelihood is smooth
-            radial = self._maximise(
-                replace(structure, oblique=False, additive=False, product=False), start, self._limits
-            )
+            simplest = replace(structure, oblique=False, additive=False, product=False)
+            radial = self._maximise(simplest, start, self._limits)
             self.found[structure] = radial if radial.structure == structure else self._grow(radial, structure)
         return self.found[structure]
 

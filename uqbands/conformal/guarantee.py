@@ -67,11 +67,11 @@ class Guarantee:
     design: str
 
     def __repr__(self) -> str:
-        return "\n".join([*self.statements, "It assumes that:", *(f"- {text}" for text in self.assumptions)])
+        return "\n".join([*self.statements, "The band assumes that:", *(f"- {text}" for text in self.assumptions)])
 
     def _repr_html_(self) -> str:
         items = "".join(f"<li>{escape(text)}</li>" for text in self.assumptions)
-        return f"<p>{escape(' '.join(self.statements))} It assumes that:</p><ul>{items}</ul>"
+        return f"<p>{escape(' '.join(self.statements))} The band assumes that:</p><ul>{items}</ul>"
 
 
 def why_unproven(predictor: Predictor) -> str | None:

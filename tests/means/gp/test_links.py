@@ -12,7 +12,7 @@ from uqbands import metrics
 
 ALONE = uqbands.GaussianProcess(share=False)
 FOLDS = uqbands.CVPlus(5)
-SHARE = "share that reads other outputs"
+SHARE = "other outputs"
 
 
 def driven(count, seed=0):
@@ -32,7 +32,7 @@ def test_an_easy_output_narrows_the_band_of_one_that_it_drives(result):
     shared, own = (metrics.interval_score(y[:, 1], *bounds(band, new)[:, :, 1], 0.9) for band in (result, alone))
     assert shared < 0.7 * own
     assert (coverage(result, new, y) > 0.85).all()
-    assert result.getChoices(1)[SHARE] > 0.7
+    assert result.getChoices(1)[SHARE] == "read by 80% of the mean"
     assert SHARE not in alone.getChoices(1)
 
 

@@ -106,7 +106,7 @@ class Average:
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
-            facts["share that reads other outputs"] = self.link.share
+            facts["other outputs"] = f"read by {self.link.share:.0%} of the mean"
         facts["noise deviation"] = self.noise_deviation
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)

@@ -91,6 +91,9 @@ class Predictor:
 
     def intervals(self, x: Array, output: int) -> Intervals:
         """Return the nested intervals of the model that gives the mean. No calibration score is in them."""
+        if self.band.plan.calibration.holds_runs_out:  # its stack holds the factor already
+            stack = self.band.stacks[output]
+            return Intervals._make(self._blockwise(lambda block: stack.intervals(block).table()[:, 0], x))
         model = self.band.outputs[output].final
         return Intervals._make(self._blockwise(lambda block: model.intervals(block).table(), x))
 

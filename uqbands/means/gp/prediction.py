@@ -25,7 +25,9 @@ MEMBER = np.dtype(
     [*((name, float) for name in _NUMBERS), *((name, np.intp) for name in _PLACES), ("product", bool)], align=True
 )
 
-_BLOCK = 64  # points at a time: their covariances with 80 anchors stay in the first cache
+# Points at a time. The covariances of 64 with 80 anchors stay in the first cache. A large triangle fits in none, and is
+# read once a block.
+_BLOCK, _LARGE_BLOCK, _LARGE = 64, 256, 1000
 
 
 @compiled
@@ -47,11 +49,12 @@ def fill_predictions(
     A triangle is stored as panels of `height` rows, each as wide as its last row.
     """
     size, last = weights.shape[1], axes.shape[1]
-    most = len(x) if len(x) < _BLOCK else _BLOCK
+    block = _LARGE_BLOCK if size > _LARGE and len(triangles) else _BLOCK
+    most = len(x) if len(x) < block else block
     room, spare, places = np.empty(size * most), np.empty(size * most), np.empty((last + 1) * most)
     means, unknowns, explained, leaders = np.empty(most), np.empty(most), np.empty(most), np.empty(most)
-    for start in range(0, len(x), _BLOCK):
-        count = len(x) - start if len(x) - start < _BLOCK else _BLOCK
+    for start in range(0, len(x), block):
+        count = len(x) - start if len(x) - start < block else block
         points, cross = places[: (last + 1) * count].reshape(last + 1, count), room[: size * count].reshape(size, count)
         whitened = spare[: height * count].reshape(height, count)
         for place in range(len(members)):

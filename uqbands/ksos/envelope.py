@@ -15,6 +15,7 @@ _GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth
 # Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
 # and more would let large scores carry the limits away.
 _LEAK = 0.01
+_PLATEAU_LEAK = 0.001  # where a fifth of the runs tie, the typical error is tiny, and others score in the hundreds
 _OUTWARD = 0.8  # it adds three points to the coverage of the extreme outputs, and 0.2% to the score
 
 
@@ -56,4 +57,5 @@ class Envelope:
         under, over = (min(_LEAST_MARGIN * span + _TAIL_FACTOR * tail, _MOST_MARGIN * span) for tail in tails)
         least, lower, upper, most = (rising[round(share * (len(rising) - 1))] for share in (0.05, 0.25, 0.75, 0.95))
         low_rate, high_rate = (1 / (tail + _LEAST_MARGIN * span) for tail in (lower - least, most - upper))
-        return cls(box, lowest, highest, under, over, _LEAK * span, _OUTWARD, lower, low_rate, upper, high_rate)
+        leak = span * (_LEAK if min(tails) else _PLATEAU_LEAK)
+        return cls(box, lowest, highest, under, over, leak, _OUTWARD, lower, low_rate, upper, high_rate)

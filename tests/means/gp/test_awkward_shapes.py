@@ -6,6 +6,7 @@ import pytest
 
 import uqbands
 from benchmarks import awkward
+from benchmarks.awkward import problem
 from tests.helpers import QUICK, bounds, coverage, fit, runs_of
 from uqbands.means.gp.fitting.views import knees
 from uqbands.metrics import interval_score
@@ -119,3 +120,12 @@ def test_a_threshold_beyond_the_envelope_still_tells_points_apart(seed):
     result = fit(x, knee(x), calibration=uqbands.Split(0.7))
     assert 0.015 < result.computeFailureProbability(1.8, ot.Normal(2), size=20_000).bound < 0.1
     assert np.median(np.abs(result.proposeRuns(6, ot.Normal(2), threshold=1.8))[:, 0]) > 1.5
+
+
+@pytest.mark.parametrize("seed", [40061, 40175])
+def test_huge_scores_off_a_plateau_do_not_carry_the_band_away(seed):
+    """Two problems of the sweep, with few runs off the plateau: held out, those score in the hundreds."""
+    draw = problem(seed)[1]
+    lower, upper = bounds(fit(draw.x, draw.y, seed=seed), draw.x_test)
+    assert draw.y.min() - 5 * np.ptp(draw.y) < lower.min()
+    assert upper.max() < draw.y.max() + 5 * np.ptp(draw.y)

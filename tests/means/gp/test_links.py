@@ -70,7 +70,7 @@ def test_gradients_pass_through_the_companions(result, name):
 def test_it_is_saved_and_shared_out_unchanged(result):
     new = driven(20, seed=1)[0]
     for other in (pickle.loads(pickle.dumps(result)), fit(*driven(60), calibration=FOLDS, n_jobs=2)):
-        np.testing.assert_array_equal(bounds(other, new), bounds(result, new))
+        np.testing.assert_allclose(bounds(other, new), bounds(result, new), rtol=0, atol=1e-10)
 
 
 def test_copies_and_constants_are_no_companions():

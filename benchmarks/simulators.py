@@ -3,12 +3,11 @@
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from uqbands.numerics.arrays import evenly_spaced
 
-from .problems import Draw
+from .problems import random_split
 
 MOST_TEST_RUNS, FEWEST_TEST_RUNS = 1000, 20
 MOST_OUTPUTS = 8
@@ -58,6 +57,5 @@ def draw_runs(name, outputs, runs, seed, data):
     """Split a table at random, alike for all its outputs. `outputs` is one name, or a list of them."""
     table = read_runs(data, name)
     x, y = table.iloc[:, : TABLES[name].inputs].to_numpy(float), table[outputs].to_numpy(float)
-    order = np.random.default_rng([seed, runs]).permutation(len(x))
-    train, test = order[:runs], order[runs : runs + MOST_TEST_RUNS]
-    return Draw(x[train], y[train], x[test], y[test])
+    draw = random_split(x, y, runs, seed)
+    return draw._replace(x_test=draw.x_test[:MOST_TEST_RUNS], y_test=draw.y_test[:MOST_TEST_RUNS])

@@ -109,9 +109,8 @@ def _blocks(recipe: Recipe) -> list[list[int]]:
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     """Fit each output's model without each fold, and score that fold."""
     fits, refits, blocks = _fits_of(design, recipe), _level_refits(design, recipe), _blocks(recipe)
-    folds = range(plan.calibration.fits(plan.fold_count))[
-        ::-1
-    ]  # the fit on all runs is the longest, so it starts first
+    # The fit on all runs is the longest, so it starts first.
+    folds = range(plan.calibration.fits(plan.fold_count))[::-1]
     tasks: list[Callable[[], Any]] = [partial(fits.fold, block, plan, fold) for block in blocks for fold in folds]
     tasks += [partial(fits.level, output, held) for output in range(len(recipe.means)) for _, held in refits]
     done = iter(map_tasks(operator.call, tasks, "Fitting"))

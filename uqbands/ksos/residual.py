@@ -62,7 +62,8 @@ class ResidualKSoS(Method):
     floor : float, optional
         Added to f, whose typical value is 1. By default 0.03.
     asymmetry : float, optional
-        From 0, one width for both sides, to 1, separate lower and upper widths. Chosen by default.
+        From 0, one f for both sides, to 1, a lower and an upper one. Chosen by default. Whatever it is, the outer side
+        is longer toward the extreme outputs.
     b : float
         The weight of the mean width against the smoothness of f.
     outside : float

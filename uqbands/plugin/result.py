@@ -17,7 +17,6 @@ from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
-from uqbands.reporting.graphs import search_graph
 from uqbands.reporting.summary import html_summary, plain_summary
 from uqbands.storage.atomic import PathLike
 from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
@@ -283,7 +282,8 @@ class BandResult(ot.MetaModelResult):
 
     def drawSearch(self, output: int | str = 0) -> ot.Graph:
         """Draw that search's criterion against the band's lengthscale, one curve for each b."""
-        return search_graph(self.getSearch(output), getattr(self._band.recipe.method, "criterion", "width"))
+        criterion = getattr(self._band.recipe.method, "criterion", "width")
+        return graphs.search_graph(self.getSearch(output), criterion)
 
     def draw(
         self, level: float | None = None, *, output: int | str | None = None, point: Any = None

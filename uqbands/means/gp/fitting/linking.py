@@ -63,9 +63,7 @@ def linked(fits: list[Average], outputs: Sequence[Runs], fit: Callable[[Runs], A
     trained: dict[int, Training] = {
         place: own.training
         for place, own in enumerate(fits)
-        if own.training is not None
-        and len(outputs[place].y) == len(rows.y)
-        and np.array_equal(outputs[place].x, rows.x)
+        if own.training is not None and np.array_equal(outputs[place].x, rows.x)
     }
     if len(trained) < 2 or rows.group_count > REFINE_SITES:
         return fits

@@ -29,7 +29,7 @@ MOST_ACTIVE, MOST_LARGE_ACTIVE = 20, 10
 # Less would reject sound candidates by chance.
 TOLERATED = np.array([1.2, 1.5])
 _PROOF_OF_A_POLE = 0.5  # of evidence for each site: without the pole, errors are two thirds larger
-_SITES_A_SLANT = 3  # for each input: with fewer, an oblique direction is slow to fit and never wins
+_SITES_A_SLANT = 3  # for each input: with fewer, an oblique direction is slow to fit and gains nothing
 _SLOPE_POINTS = 100  # enough to rank the inputs
 _LEAST_FIRST_NOISE = -21.0  # under it the noise has no gradient, and the likelihood is too rough to leave a poor start
 _SAFE_BENDS = np.arctanh([[-SAFE_BEND], [SAFE_BEND]])

@@ -28,7 +28,9 @@ def our_cell(name, seed, data):
 
 
 def peer_tasks(names, designs, data):
-    return [(name, seed, kernel, data) for seed in range(designs) for name in names for kernel in smt_peers.CATEGORY_KERNELS]
+    return [
+        (name, seed, kernel, data) for seed in range(designs) for name in names for kernel in smt_peers.CATEGORY_KERNELS
+    ]
 
 
 def compare(name, table):

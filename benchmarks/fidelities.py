@@ -34,7 +34,10 @@ def matter_cell(held, data):
     """There are only 13 fine runs, so each in turn tests a band on the other 12."""
     fine, coarse = (pd.read_csv(data / "simulators" / f"matter_{name}.csv") for name in ("high", "low"))
     train, test, found = fine.drop(index=held), fine.iloc[[held]], {}
-    for band, mean in {"ours": uqbands.MultiFidelity(coarse.iloc[:, :5], coarse[WAVENUMBERS]), "fine only": None}.items():
+    for band, mean in {
+        "ours": uqbands.MultiFidelity(coarse.iloc[:, :5], coarse[WAVENUMBERS]),
+        "fine only": None,
+    }.items():
         lower, upper = bounds_of(fit(train.iloc[:, :5], train[WAVENUMBERS], mean=mean), test.iloc[:, :5])
         found[band] = band_figures(test[WAVENUMBERS].to_numpy()[0], lower[0], upper[0], LEVEL)
     return found
@@ -60,7 +63,7 @@ def matter_summary(arguments):
     found = run_cells(matter_cell, tasks, f"fidelities-matter-{LIBRARY}", arguments.jobs)
     ours, alone = (pd.DataFrame([own[band] for own in found]).mean() for band in OURS[:2])
     return (
-        f"On `matter`, at three wavenumbers, the score is {ours['score'] / alone['score']:.2f} of the fine runs' alone. "
+        f"On `matter`, at three wavenumbers, the score is {ours['score'] / alone['score']:.2f} of fine only's. "
         f"The coverages are {ours['coverage']:.2f} and {alone['coverage']:.2f}."
     )
 

@@ -6,7 +6,7 @@ inputs in the user's units. Both need a record in `storage/schema`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -21,18 +21,29 @@ class Runs:
     """The runs that one fit may learn from: `x` (n, d), one output `y` (n,), and their `groups`, 0 to G−1.
 
     A group's runs are held out together. They may have equal inputs, or be time steps or near-copies of one run.
+    `x` has the features of `data.encoding`, and a fit must ignore those that are constant in it.
     """
 
     x: Array
     y: Array
     groups: Indices
+    inputs: Array | None = None  # the user's own columns, where they are not `x`
+    errors: Array | None = None  # each run's standard error
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    indicators: tuple[Indices, ...] = ()  # for each input of three categories or more, the columns that mark them
+
+    @property
+    def users_x(self) -> Array:
+        return self.x if self.inputs is None else self.inputs
 
     @property
     def group_count(self) -> int:
         return int(self.groups.max(initial=-1)) + 1
 
     def subset(self, rows: Mask | Indices) -> Self:
-        return type(self)(self.x[rows], self.y[rows], np.unique(self.groups[rows], return_inverse=True)[1])
+        inputs, errors = (None if own is None else own[rows] for own in (self.inputs, self.errors))
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return replace(self, x=self.x[rows], y=self.y[rows], groups=groups, inputs=inputs, errors=errors)
 
     def shuffled_groups(self, seed: int) -> Indices:
         """Return each row's place in a random order of the groups: `% k` makes folds, `< m` a subsample."""
@@ -61,8 +72,18 @@ class FittedMean(Protocol):
     def describe(self) -> Facts: ...
 
 
+class Lesson(NamedTuple):
+    """The runs that a method should learn from, and the mean to fit on those very runs."""
+
+    runs: Runs
+    mean: "Mean"
+    suspects: Mask | None = None  # the runs that were left out as bad, if the mean looks for such
+
+
 class Mean(ABC):
-    learns: ClassVar[bool] = True
+    @property
+    def learns(self) -> bool:
+        return True
 
     @property
     def has_deviation(self) -> bool:
@@ -81,12 +102,15 @@ class Mean(ABC):
 
     @property
     def shares(self) -> bool:
-        """Whether it gains from `together`."""
+        """Whether it gains from several outputs in `prepare`."""
         return False
 
-    def together(self, outputs: Sequence[Runs], seed: int) -> "list[Mean]":
-        """Learn from several outputs of one fold's runs, and return a mean for each, to fit on those very runs."""
-        return [self] * len(outputs)
+    def before_folds(self, seed: int) -> None:  # noqa: B027  most means have nothing of the kind
+        """Learn, once, what depends on none of the runs."""
+
+    def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:
+        """Look at one fold's runs, for one output or several, before the method does."""
+        return [Lesson(runs, self) for runs in outputs]
 
 
 class Intervals(NamedTuple):
@@ -172,6 +196,16 @@ class Method(ABC):
     differentiable: ClassVar[bool] = True
     is_centred: ClassVar[bool] = False  # it fits the mean once, on all its runs, and that is its `low` and `high`
     cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
+    scores_have_units: ClassVar[bool] = False  # the output's, so that two outputs' scores cannot be compared
+
+    @property
+    def uses_mean(self) -> bool:
+        return True
+
+    @property
+    def follows_deviation(self) -> bool:
+        """Whether its widths are multiples of the mean's deviation."""
+        return False
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         """Return the mean to fit with, given the user's choice or None; raise ValueError if it makes no sense here."""

@@ -101,6 +101,10 @@ class CQR(Method):
         if self.depth is not None:
             check_count("depth", self.depth, 1, 16)
 
+    @property
+    def uses_mean(self) -> bool:
+        return False
+
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None:
             raise ValueError("CQR learns its own median: leave mean= out, or use ResidualKSoS() around this mean")

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from uqbands.means.errors import NoisyMean, NoisyStack, without_errors
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.links import AnyStack, stacked
 from uqbands.means.gp.pooling import pooled
@@ -20,18 +21,27 @@ class AroundMean:
     def predict(self, x: Array) -> Array:
         return self.mean.predict(x)
 
+    @property
+    def process(self) -> Average | None:
+        """None if the mean is the user's own."""
+        return own if isinstance(own := without_errors(self.mean), Average) else None
+
     def mean_gradient(self, point: Array) -> Array | None:
-        return self.mean.gradient(point) if isinstance(self.mean, Average) else None
+        return None if self.process is None else self.process.gradient(point)
 
     def pooled(self, folds: Sequence["AroundMean"], x: Array) -> Self:
-        processes = [fold.mean for fold in folds if isinstance(fold.mean, Average)]
-        return replace(self, mean=pooled(self.mean, processes, x)) if isinstance(self.mean, Average) else self
+        if self.process is None:
+            return self
+        process = pooled(self.process, [fold.process for fold in folds if fold.process], x)
+        return replace(self, mean=replace(self.mean, mean=process) if isinstance(self.mean, NoisyMean) else process)
 
 
-def stack_of_processes(models: Sequence[AroundMean]) -> AnyStack | None:
+def stack_of_processes(models: Sequence[AroundMean]) -> AnyStack | NoisyStack | None:
     """Return None if the means are the user's own."""
-    processes = [model.mean for model in models if isinstance(model.mean, Average)]
-    return stacked(processes) if processes else None
+    if not (processes := [model.process for model in models if model.process]):
+        return None
+    scales = [model.mean.scale for model in models if isinstance(model.mean, NoisyMean)]
+    return NoisyStack(stacked(processes), np.array(scales)) if scales else stacked(processes)
 
 
 class ConstantModel(AroundMean):
@@ -54,7 +64,7 @@ class ScaledModel(AroundMean):
 
 @dataclass(frozen=True, eq=False)
 class _ConstantStack:
-    processes: AnyStack
+    processes: AnyStack | NoisyStack
 
     def intervals(self, x: Array) -> Intervals:
         mean = self.processes.predict(x)
@@ -67,7 +77,7 @@ class _ConstantStack:
 
 @dataclass(frozen=True, eq=False)
 class _ScaledStack:
-    processes: AnyStack
+    processes: AnyStack | NoisyStack
 
     def intervals(self, x: Array) -> Intervals:
         return Intervals.unlimited(*self.processes.with_deviation(x))
@@ -82,6 +92,7 @@ class ConstantWidth(Method):
     """The band ``μ ± t``."""
 
     is_centred = True
+    scores_have_units = True
 
     def fewest_runs(self, mean: Mean) -> int:
         return 2 if mean.learns else 0
@@ -99,6 +110,10 @@ class GPScaled(Method):
     """The band ``μ ± t·σ``, where σ is the Gaussian process's deviation."""
 
     is_centred = True
+
+    @property
+    def follows_deviation(self) -> bool:
+        return True
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None and not mean.has_deviation:

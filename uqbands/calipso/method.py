@@ -188,6 +188,14 @@ class CaliPSo(Method):
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size, 2)
 
+    @property
+    def uses_mean(self) -> bool:
+        return not self.stand_alone
+
+    @property
+    def follows_deviation(self) -> bool:
+        return not self.stand_alone
+
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if self.stand_alone and mean is not None:
             raise ValueError("CaliPSo(stand_alone=True) models the output itself: leave mean= or stand_alone= out")

@@ -35,6 +35,16 @@ Inputs = Annotated[list[str] | None, Option("--inputs", "-i", help="Input column
 Group = Annotated[
     str | None, Option(help="A column of labels, numbers or text: rows with the same one are held out together.")
 ]
+Categorical = Annotated[
+    list[str] | None, Option(help="Inputs whose numbers are categories, with commas. Text needs no mention.")
+]
+Errors = Annotated[
+    list[str] | None, Option(help="The column of the runs' standard errors, or one for each output, with commas.")
+]
+Limits = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]LOW:HIGH", help="What an output can never pass. Either end may be left out."),
+]
 Level = Annotated[float, Option(help="The coverage, between 0 and 1.")]
 OtherLevel = Annotated[float | None, Option("--level", help="The coverage. [default: the band's]")]
 Report = Annotated[Path | None, Option(help="Write an HTML validation report here.")]
@@ -67,12 +77,17 @@ def fit(
     outputs: Outputs = None,
     inputs: Inputs = None,
     group: Group = None,
+    categorical: Categorical = None,
+    standard_errors: Errors = None,
+    limits: Limits = None,
     level: Level = 0.9,
     method: Annotated[str, Option(parser=_method_name, metavar="NAME", help=f"{', '.join(METHODS)}.")] = "ResidualKSoS",
     report: Report = None,
     side: Annotated[str, Option(help="both, lower or upper.")] = "both",
     confidence: Annotated[float | None, Option(help="As in 95/95: the chance that this band covers its level.")] = None,
     simultaneous: Annotated[bool, Option("--simultaneous", help="Cover all outputs at once.")] = False,
+    by: Annotated[str | None, Option(help="A categorical input: the level holds within each category.")] = None,
+    coarse: Annotated[Path | None, Option(help="A table of a coarser code's runs, with the same columns.")] = None,
     drop_failed: DropFailed = False,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -81,23 +96,39 @@ def fit(
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
     from . import work
+    from .runs import Source, limits_in
 
-    work.check_files([runs], [save, report])
-    x, y = work.read_runs(runs, inputs or [], outputs or [], group, decimal, sheet)
+    work.check_files([runs, *filter(None, [coarse])], [save, report])
+    x, y, errors, categories = Source(runs, decimal, sheet, group, standard_errors).runs(inputs, outputs, categorical)
+    names, mean = (x.names_or("X"), y.names_or("Y")), None
+    if coarse is not None:
+        labels = [x.words[place].labels if place in x.words else None for place in range(len(names[0]))]
+        mean = uqbands.MultiFidelity(*Source(coarse, decimal).matching(*names, labels)[:2])
+    by = (
+        by
+        if by is None or by in names[0]
+        else next((name for name in names[0] if name.casefold() == by.casefold()), by)
+    )
     algorithm = uqbands.BandAlgorithm(
         x,
         y,
         level=level,
         method=getattr(uqbands, method)(),
+        mean=mean,
         side=side,
         confidence=confidence,
         simultaneous=simultaneous,
         groups=x.groups,
+        categorical=categories,
+        by=by,
+        standard_errors=errors,
+        limits=limits_in(limits, names[1]),
         drop_failed=drop_failed,
         seed=seed,
         n_jobs=jobs,
     )
-    algorithm.run()
+    with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
+        algorithm.run()
     algorithm.getResult().save(save)
     typer.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
     if report is not None:
@@ -112,14 +143,16 @@ def predict(
     points: Annotated[Path, Argument(help="A table of inputs, or - for standard input.", show_default=False)],
     to: Annotated[Path | None, Option(help="Write the table here. [default: standard output]")] = None,
     level: OtherLevel = None,
+    standard_errors: Errors = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
 ) -> None:
     """Write each output's mean and bounds at new points, as comma-separated values."""
     from . import work
+    from .runs import Source
 
     work.check_files([band, points], [to])
-    work.predict(uqbands.load(band).recalibrate(level=level), points, to, decimal, sheet)
+    work.predict(uqbands.load(band).recalibrate(level=level), Source(points, decimal, sheet, None, standard_errors), to)
 
 
 @app.command()
@@ -130,6 +163,7 @@ def validate(
     report: Report = None,
     as_json: Annotated[bool, Option("--json", help="Print all the figures as JSON.")] = False,
     level: OtherLevel = None,
+    standard_errors: Errors = None,
     drop_failed: DropFailed = False,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -140,11 +174,15 @@ def validate(
     the runs are too few to tell.
     """
     from . import work
+    from .runs import Source
 
     work.check_files([band, runs], [report])
     result = uqbands.load(band)
-    x, y = work.read_test_runs(result, runs, group, decimal, sheet)
-    check = uqbands.BandValidation(result, x, y, level=level, groups=x.groups, drop_failed=drop_failed)
+    x, y, errors, _ = Source(runs, decimal, sheet, group, standard_errors).like(result.predictor.design)
+    work.watch_domain(result, x)
+    check = uqbands.BandValidation(
+        result, x, y, level=level, groups=x.groups, standard_errors=errors, drop_failed=drop_failed
+    )
     if report is not None:
         check.writeReport(report)
     typer.echo(json.dumps(check.getFigures(), indent=2) if as_json else work.validation_text(result, check))
@@ -157,6 +195,9 @@ def compare(
     outputs: Outputs = None,
     inputs: Inputs = None,
     group: Group = None,
+    categorical: Categorical = None,
+    standard_errors: Errors = None,
+    limits: Limits = None,
     level: Level = 0.9,
     methods: Annotated[
         list[str] | None,
@@ -169,11 +210,15 @@ def compare(
     jobs: Jobs = 1,
 ) -> None:
     """Show the methods side by side, by cross-validation on the same folds."""
-    from . import work
+    from uqbands.data.design import Design
 
-    x, y = work.read_runs(runs, inputs or [], outputs or [], group, decimal, sheet)
+    from . import work
+    from .runs import Source, limits_in
+
+    x, y, errors, categories = Source(runs, decimal, sheet, group, standard_errors).runs(inputs, outputs, categorical)
+    design = Design.build(x, y, drop_failed, None, x.groups, errors, categories, limits_in(limits, y.names_or("Y")))
     chosen = {name: getattr(uqbands, name)() for name in methods or METHODS}
-    typer.echo(work.comparison_text(x, y, chosen, level, drop_failed, seed, jobs))
+    typer.echo(work.comparison_text(design, chosen, level, seed, jobs))
 
 
 def main() -> None:

@@ -9,13 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import typer
 
+from uqbands.conformal.domain import DomainWatch
 from uqbands.conformal.guarantee import FLAWS
-from uqbands.conformal.predictor import DomainWatch
 from uqbands.data.design import Design
-from uqbands.data.runs import LIMITS
-from uqbands.data.table import Table, listed
+from uqbands.data.table import Table
 from uqbands.numerics.parallel import track, workers
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.validation import BandValidation
@@ -25,15 +23,9 @@ from uqbands.validation.comparison import compare_methods
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.usefulness import calibration_warnings, leading_lines, why_useless
 
-from .tables.columns import choose_columns, match_columns
-from .tables.reader import TableFile, as_text_cell, open_table
-
-MOST_TEST_RUNS = 2_000_000
-
-
-def remark(*lines: str) -> None:
-    for line in lines:
-        typer.echo(line, err=True)
+from .runs import Source, labelled, places_of, remark, split_columns
+from .tables.columns import match_columns
+from .tables.reader import as_text_cell, open_table
 
 
 def check_files(sources: Sequence[Path], destinations: Sequence[Path | None]) -> None:
@@ -47,69 +39,39 @@ def check_files(sources: Sequence[Path], destinations: Sequence[Path | None]) ->
         taken.append(target)
 
 
-def _halves(table: Table, label: str, inputs: int) -> tuple[Table, Table]:
-    names = table.names or ()
-    parts = (slice(inputs), slice(inputs, None))
-    x, y = (replace(table, values=table.values[:, part], names=names[part], label=label) for part in parts)
-    return x, y
-
-
-def _split_names(table: TableFile, typed: Sequence[str]) -> list[str]:
-    return [name for text in typed for name in ([text] if table.find(text) is not None else text.split(","))]
-
-
-def _group_column(table: TableFile, group: str | None) -> int | None:
-    return None if group is None else table.require([group])[0]
-
-
-def read_runs(
-    path: Path, inputs: Sequence[str], outputs: Sequence[str], group: str | None, decimal: str | None, sheet: str | None
-) -> tuple[Table, Table]:
-    with open_table(path, decimal, sheet) as table:
-        labels = _group_column(table, group)
-        columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs), labels)
-        runs = table.read(columns.inputs + columns.outputs, LIMITS["runs"], labels)
-    x, y = _halves(runs, table.label, len(columns.inputs))
-    typer.echo(f"Read {len(x):,} runs.\nInputs: {listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 30)}")
-    for note in columns.notes:
-        typer.echo(note)
-    return x, y
-
-
-def read_test_runs(
-    result: BandResult, path: Path, group: str | None, decimal: str | None, sheet: str | None
-) -> tuple[Table, Table]:
-    design = result.predictor.design
-    with open_table(path, decimal, sheet) as table:
-        names, labels = design.input_names + design.output_names, _group_column(table, group)
-        columns = match_columns(table, names, labels)
-        runs = replace(table.read(columns.inputs, MOST_TEST_RUNS, labels), names=names)
-    remark(*columns.notes)
-    x, y = _halves(runs, table.label, len(design.input_names))
-    watch = DomainWatch(result.predictor)
-    watch.check(x)
+def watch_domain(result: BandResult, x: Table) -> None:
+    watch, points = DomainWatch(result.predictor), result.predictor.design.matched(x)
+    watch.check(replace(points, values=points.values[~points.failed()], lines=points.row_numbers()[~points.failed()]))
     watch.warn()
-    return x, y
 
 
-def predict(result: BandResult, path: Path, to: Path | None, decimal: str | None, sheet: str | None) -> None:
+def predict(result: BandResult, source: Source, to: Path | None) -> None:
     predictor, header, watch = result.predictor, io.StringIO(), DomainWatch(result.predictor)
-    names = [f"{name}{ending}" for name in predictor.design.output_names for ending in ("", "_lower", "_upper")]
+    design, has_crashes = predictor.design, predictor.band.crashes is not None
+    names = [f"{name}{ending}" for name in design.output_names for ending in ("", "_lower", "_upper")]
+    names += ["crash_probability"] if has_crashes else []
     csv.writer(header, lineterminator="\n").writerow(map(as_text_cell, names))
     pending, template = header.getvalue(), ",".join(["%r"] * len(names)) + "\n"
     with (
-        open_table(path, decimal, sheet) as table,
+        open_table(source.path, source.decimal, source.sheet) as table,
         nullcontext(sys.stdout.buffer) if to is None else replacing(to) as stream,
         workers(1, False if to is None and sys.stdout.isatty() else None),
     ):
-        columns = match_columns(table, predictor.design.input_names)
+        errors = places_of(table, source.standard_errors)
+        columns = match_columns(table, design.input_names, errors)
         remark(*leading_lines(calibration_warnings(predictor)), *columns.notes)
-        for chunk in track(table.chunks(columns.inputs), "Predicting"):
-            x = chunk.finite().values
-            values = np.stack([predictor.mean(x), *predictor.bounds(x)], axis=-1)
+        if design.has_errors and not errors:
+            remark("Without --standard-errors, the bounds are for the noise-free values.")
+        text = labelled(columns.inputs, [column.labels for column in design.inputs])
+        for chunk in track(table.chunks(columns.inputs + errors, text=text), "Predicting"):
+            inputs, _, standard_errors = split_columns(chunk, len(design.inputs), 0)
+            points = predictor.points(replace(inputs, names=design.input_names), standard_errors)
+            x = points.values
+            values = np.stack([predictor.mean(x), *predictor.bounds(x)], axis=-1).reshape(len(x), -1)
+            values = np.column_stack([values, predictor.crash_chance(x)]) if has_crashes else values
             stream.write((pending + template * len(x) % tuple(values.ravel().tolist())).encode())
             pending = ""
-            watch.check(chunk)
+            watch.check(points)
         stream.flush()
     watch.warn()
 
@@ -129,10 +91,7 @@ def validation_text(result: BandResult, check: BandValidation) -> str:
     return f"{check.getVerdict()}\n\n{table}"
 
 
-def comparison_text(
-    x: Table, y: Table, methods: Mapping[str, Method], level: float, drop_failed: bool, seed: int, jobs: int
-) -> str:
-    design = Design.build(x, y, drop_failed, groups=x.groups)
+def comparison_text(design: Design, methods: Mapping[str, Method], level: float, seed: int, jobs: int) -> str:
     outcomes = dict(compare_methods(design, methods, level, seed, jobs))
     done = {name: metrics for name, metrics in outcomes.items() if isinstance(metrics, list)}
     skipped = [f"{name} was not run: {reason}" for name, reason in outcomes.items() if name not in done]

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from uqbands.data.design import Design
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, clamp
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals, Model, Recipe, Stack
 
 from .plans import TRAINS_ONLY, Plan
+from .reading import read_model, read_stack
 from .rules import ScoredRuns
+
+ALWAYS_HELD = -1e30  # the score of a run on one limit, for the bound on its other side
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,17 +23,25 @@ class OutputBand:
     """One model a fold and, under CV+, a last one fitted on all runs.
 
     `scores` is (2 sides, the plan's scored runs). `level_errors` is (gridded inputs, runs): each run's absolute error
-    when its level of that input was left out, and NaN if it never was.
+    when its level of that input was left out, and NaN if it never was. `resisted` are the runs that the last model
+    left out as bad, if it looked for such.
     """
 
     models: tuple[Model, ...]
     scores: Array
     level_errors: Array | None = None
+    resisted: Indices | None = None
 
     @property
     def final(self) -> Model:
         """The model whose prediction is the band's mean."""
         return self.models[-1]
+
+
+class Crashes(Protocol):
+    def chance(self, features: Array) -> Array: ...
+
+    def relevance(self, features: int) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +50,7 @@ class Band:
     plan: Plan
     recipe: Recipe
     outputs: tuple[OutputBand, ...]
+    crashes: Crashes | None = None
 
     @cached_property
     def scored(self) -> ScoredRuns:
@@ -45,35 +58,38 @@ class Band:
         shares = (plan.folds != TRAINS_ONLY) / np.bincount(groups)[groups]
         return ScoredRuns(
             x=self.design.x[plan.scored],
+            groups=groups[plan.scored],
+            folds=plan.scoring_folds,
             shares=shares[plan.scored],
             is_representative=np.isin(plan.scored, np.intersect1d(plan.representatives, plan.calibrating)),
             frequencies=None if plan.frequencies is None else plan.frequencies[plan.scored],
-            group_count=int(self.fold_sizes.sum()),
+            group_count=len(np.unique(groups[plan.calibrating])),
             one_model=plan.calibration.holds_runs_out,
+            have_units=self.recipe.method.scores_have_units,
         )
-
-    @cached_property
-    def fold_sizes(self) -> Indices:
-        """In groups."""
-        folds = self.plan.folds[self.plan.representatives]
-        return np.bincount(folds[folds != TRAINS_ONLY])
 
     @cached_property
     def stacks(self) -> list[Stack]:
         """Each output's fold models, which all promises share."""
-        return [self.recipe.method.stack(self.plan.fold_models(output.models)) for output in self.outputs]
+        stacks = (self.recipe.method.stack(self.plan.fold_models(output.models)) for output in self.outputs)
+        return [read_stack(self.design, output, stack) for output, stack in enumerate(stacks)]
+
+    @cached_property
+    def models(self) -> list[list[Model]]:
+        """Each output's models, as they take the user's points."""
+        return [
+            [read_model(self.design, place, own) for own in output.models] for place, output in enumerate(self.outputs)
+        ]
 
     @cached_property
     def held_out(self) -> list[tuple[Array, Intervals]]:
         """Each output's mean and intervals at the calibration runs, by the model that never saw each."""
-        x, folds = self.design.x[self.plan.calibrating], self.plan.folds[self.plan.calibrating]
-        values = np.empty((len(self.outputs), 1 + len(Intervals._fields), len(x)))
+        points, folds = self.design.runs.points[self.plan.calibrating], self.plan.folds[self.plan.calibrating]
+        values = np.empty((len(self.outputs), 1 + len(Intervals._fields), len(points)))
         with one_blas_thread():
-            for own, output in zip(values, self.outputs, strict=True):
+            for place, (own, output) in enumerate(zip(values, self.outputs, strict=True)):
                 for fold, model in enumerate(self.plan.fold_models(output.models)):
-                    held = folds == fold
-                    own[0, held], own[1:, held] = (
-                        model.predict(x[held]),
-                        self.recipe.method.once(model, x[held]).table(),
-                    )
+                    x = self.design.features(points[folds == fold], place)
+                    own[0, folds == fold] = clamp(model.predict(x), *self.design.limits[:, place])
+                    own[1:, folds == fold] = self.recipe.method.once(model, x).table()
         return [(own[0], Intervals._make(own[1:])) for own in values]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from uqbands.data.design import Design
 from uqbands.data.repeats import copies_of_first, spans
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.parallel import map_tasks
-from uqbands.protocols import Intervals, Model, Recipe, Runs
+from uqbands.protocols import Intervals, Lesson, Model, Recipe, Runs
 
-from .band import Band, OutputBand
+from .band import ALWAYS_HELD, Band, OutputBand
 from .gaps import left_out_levels
 from .plans import Plan
 
@@ -32,65 +32,88 @@ _TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
 _LONG_JOB = 600  # seconds
 
 
+class _Fold(NamedTuple):
+    model: Model
+    scores: Array
+    resisted: Indices | None
+
+
 @dataclass(frozen=True, eq=False)
 class _Fits:
     """What all the fits share. Each task is some outputs, and a fold or a grid's level to leave out."""
 
-    x: Array
-    y: Array
-    groups: Indices
-    points: Indices
-    counts: Indices
+    design: Design
     recipe: Recipe
 
-    def _runs(self, output: int, train: Mask | Indices) -> Runs:
+    def _runs(self, output: int, train: Mask | Indices) -> tuple[Runs, Indices]:
         """Which runs are mere copies is decided on the training runs alone, like all else that depends on y."""
-        runs = Runs(self.x, self.y[:, output], self.groups).subset(train)
-        if not len(runs.y):
-            return runs
-        points = np.unique(self.points[train], return_inverse=True)[1]
-        return runs.subset(~copies_of_first(points, runs.y[:, None], SAME * spans(runs.y[:, None])))
+        design, rows = self.design, np.arange(len(self.design.x))[train]
+        if len(rows):
+            y, points = design.y[rows, output, None], np.unique(design.points[rows], return_inverse=True)[1]
+            rows = rows[~copies_of_first(points, y, SAME * spans(y))]
+        runs = Runs(
+            x=design.encoding.for_fitting(design.x),
+            y=design.y[:, output],
+            groups=design.groups,
+            inputs=design.x,
+            errors=design.runs.errors[:, output] if design.has_errors else None,
+            limits=(design.limits[0, output], design.limits[1, output]),
+            indicators=design.encoding.indicators,
+        )
+        return runs.subset(rows), rows
 
-    def fit(self, outputs: Sequence[int], train: Mask | Indices) -> list[Model]:
-        recipe, runs = self.recipe, [self._runs(output, train) for output in outputs]
+    def fit(self, outputs: Sequence[int], train: Mask | Indices) -> list[tuple[Model, Indices | None]]:
+        """Return each output's model, and the runs that it left out as bad."""
+        (runs, rows), recipe = zip(*(self._runs(output, train) for output in outputs), strict=True), self.recipe
         mean = recipe.means[outputs[0]]
-        means = mean.together(runs, recipe.seed) if len(outputs) > 1 else [mean]
-        return [recipe.method.fit(*own, recipe.level, recipe.seed) for own in zip(runs, means, strict=True)]
+        lessons = mean.prepare(runs, recipe.seed) if recipe.method.uses_mean else [Lesson(own, mean) for own in runs]
+        return [
+            (
+                recipe.method.fit(own.runs, own.mean, recipe.level, recipe.seed),
+                None if own.suspects is None else kept[own.suspects],
+            )
+            for own, kept in zip(lessons, rows, strict=True)
+        ]
 
     def margins(self, output: int, rows: Indices, intervals: Intervals) -> Array:
         """A run that sets the bound lies on it. If it is likely to come again exactly, rounding must not miss it."""
-        copies = copies_of_first(self.points, self.y[:, [output]], 0.0)
-        repeats = np.bincount(self.points, copies + self.counts - 1)[self.points[rows]] > 0
-        errors = np.abs(self.y[rows, output] - (intervals.low + intervals.high) / 2)
-        return np.where(repeats, _MEAN_ROUNDING * np.ptp(self.y[:, output]) + _WIDTH_ROUNDING * errors, 0.0)
+        design, y = self.design, self.design.y[:, output]
+        copies = copies_of_first(design.points, y[:, None], 0.0)
+        repeats = np.bincount(design.points, copies + design.runs.counts - 1)[design.points[rows]] > 0
+        errors = np.abs(y[rows] - (intervals.low + intervals.high) / 2)
+        return np.where(repeats, _MEAN_ROUNDING * np.ptp(y) + _WIDTH_ROUNDING * errors, 0.0)
 
-    def fold(self, outputs: Sequence[int], plan: Plan, fold: int) -> list[tuple[Model, Array]]:
+    def fold(self, outputs: Sequence[int], plan: Plan, fold: int) -> list[_Fold]:
         """Return each output's model that never saw a fold, and that fold's scores."""
-        models, rows = self.fit(outputs, plan.folds != fold), plan.scored[plan.scoring_folds == fold]
-        return [(model, self._scores(model, own, plan, rows)) for model, own in zip(models, outputs, strict=True)]
+        fits, rows = self.fit(outputs, plan.folds != fold), plan.scored[plan.scoring_folds == fold]
+        return [
+            _Fold(model, self._scores(model, output, plan, rows), resisted)
+            for (model, resisted), output in zip(fits, outputs, strict=True)
+        ]
+
+    def _features(self, output: int, rows: Mask | Indices) -> Array:
+        return self.design.features(self.design.runs[rows].points, output)
 
     def _scores(self, model: Model, output: int, plan: Plan, rows: Indices) -> Array:
         if not len(rows):
             return np.empty((2, 0))
-        intervals, y = self.recipe.method.once(model, self.x[rows]), self.y[rows, output]
-        if plan.frequencies is None:
-            return intervals.scores(y)
-        margin = self.margins(output, rows, intervals)
-        return np.maximum(intervals.scores(y - margin), intervals.scores(y + margin))
+        intervals, y = self.recipe.method.once(model, self._features(output, rows)), self.design.y[rows, output]
+        scores = intervals.scores(y)
+        if plan.frequencies is not None:
+            margin = self.margins(output, rows, intervals)
+            scores = np.maximum(intervals.scores(y - margin), intervals.scores(y + margin))
+        # Bounds are cut to the limits, so no upper bound misses a run on the lower limit.
+        return np.where(y == self.design.limits[::-1, [output]], ALWAYS_HELD, scores)
 
     def level(self, output: int, held: Mask) -> Array:
         """Return the errors at a grid's levels, when they are left out."""
-        y = self.y[:, output]
+        y, limits = self.design.y[:, output], self.design.limits[:, output]
         try:
-            return np.abs(y[held] - self.fit([output], ~held)[0].predict(self.x[held]))
+            return np.abs(y[held] - self.fit([output], ~held)[0][0].predict(self._features(output, held)).clip(*limits))
         except Exception:
             # A learner that encodes categories knows nothing of a level that it lacks, and may say so in any way.
             # Any other fault shows in the folds' own fits.
             return np.abs(y[held] - y[~held].mean())
-
-
-def _fits_of(design: Design, recipe: Recipe) -> _Fits:
-    return _Fits(design.x, design.y, design.groups, design.points, design.runs.counts, recipe)
 
 
 def _level_refits(design: Design, recipe: Recipe) -> list[tuple[int, Mask]]:
@@ -108,7 +131,9 @@ def _blocks(recipe: Recipe) -> list[list[int]]:
 
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     """Fit each output's model without each fold, and score that fold."""
-    fits, refits, blocks = _fits_of(design, recipe), _level_refits(design, recipe), _blocks(recipe)
+    fits, refits, blocks = _Fits(design, recipe), _level_refits(design, recipe), _blocks(recipe)
+    for mean in recipe.means:
+        mean.before_folds(recipe.seed)
     # The fit on all runs is the longest, so it starts first.
     folds = range(plan.calibration.fits(plan.fold_count))[::-1]
     tasks: list[Callable[[], Any]] = [partial(fits.fold, block, plan, fold) for block in blocks for fold in folds]
@@ -118,17 +143,17 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
 
     outputs = []
     for name, fitted in zip(design.output_names, by_output, strict=True):
-        models, scores = [model for model, _ in reversed(fitted)], np.empty((2, len(plan.scored)))
-        for fold, (_, own) in zip(folds, fitted, strict=True):
-            scores[:, plan.scoring_folds == fold] = own
+        models, scores = [own.model for own in reversed(fitted)], np.empty((2, len(plan.scored)))
+        for fold, own in zip(folds, fitted, strict=True):
+            scores[:, plan.scoring_folds == fold] = own.scores
         if not np.isfinite(scores).all():
             raise ValueError(f"the model of {name!r} gives NaN or infinite values at some calibration runs")
         errors = np.full((len(design.pattern.gridded), len(design.x)), np.nan)
         for number, held in refits:
             errors[number, held] = next(done)
         if len(models) > 1 and hasattr(final := models[-1], "pooled"):
-            models[-1] = final.pooled(models[:-1], design.x)
-        outputs.append(OutputBand(tuple(models), scores, errors if refits else None))
+            models[-1] = final.pooled(models[:-1], design.encoding.for_fitting(design.x))
+        outputs.append(OutputBand(tuple(models), scores, errors if refits else None, fitted[0].resisted))
     return Band(design, plan, recipe, tuple(outputs))
 
 
@@ -157,7 +182,7 @@ def announce_duration(design: Design, plan: Plan, recipe: Recipe) -> None:
     trained, models = np.flatnonzero(plan.folds != 0), _model_count(plan, recipe)
     if models * len(trained) < _TRIAL_FROM:
         return
-    few, fits = trained[evenly_spaced(len(trained), _TRIAL_RUNS)], _fits_of(design, recipe)
+    few, fits = trained[evenly_spaced(len(trained), _TRIAL_RUNS)], _Fits(design, recipe)
     fits.fit([0], few)  # the first call also loads libraries and compiles
     start = time.perf_counter()
     fits.fit([0], few)

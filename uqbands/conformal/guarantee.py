@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from math import floor
 
@@ -95,7 +96,10 @@ def why_unproven(predictor: Predictor) -> str | None:
 def guarantee_of(predictor: Predictor) -> Guarantee:
     band, promise, reason = predictor.band, predictor.promise, why_unproven(predictor)
     calibration, runs = band.plan.calibration, band.scored
-    worst = predictor.rule.worst_case(runs, lambda level: calibration.worst_case(level, band.fold_sizes))
+    worst = min(
+        predictor.rule.worst_case(own.runs, partial(calibration.worst_case, fold_sizes=own.runs.fold_sizes))
+        for own in predictor.strata
+    )
     weights = np.bincount(band.design.groups[band.plan.scored], predictor.rule.weightings(runs)[0])
     effective = float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
@@ -136,6 +140,8 @@ def _claims(predictor: Predictor, worst: float) -> list[str]:
     outputs = ""
     if len(band.outputs) > 1:
         outputs = ", on all outputs at once" if promise.simultaneous else ", on each output"
+    if promise.by is not None:
+        outputs += f", within each category of {band.design.input_names[promise.by]}"
     place, level, count = _PLACES[promise.side], percent(promise.level), band.scored.group_count
 
     if not band.plan.calibration.holds_runs_out:
@@ -170,6 +176,12 @@ def _remarks(predictor: Predictor) -> Iterator[str]:
         )
         if pairs := [place for place in design.pattern.gridded if design.inputs[place].level_count == 2]:
             yield f"Two levels of {_names(design, pairs)} cannot show a curve between them, which the band may miss."
+    if design.has_errors:
+        yield (
+            "That is for a run's noisy output, with its own standard error given. With an error of zero, the default, "
+            "the band is for the noise-free value: it aims at the same level, but no run shows that value, so nothing "
+            "is proven of it."
+        )
     if known := len(design.rows_of(Outcome.KNOWN)):
         yield f"{known:,} run(s) were left out, since the model was fitted at their inputs."
 
@@ -190,6 +202,8 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
         discrete = {place for place, column in enumerate(design.inputs) if column.levels is not None}
         if places := sorted(discrete - set(design.pattern.run_inputs)):
             yield f"The values of {_names(design, places)} are discrete, for the new run as for the design."
+        if design.has_errors:
+            yield "The new run's standard error is drawn as those of the calibration runs were."
     yield "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs."
     if failed := len(design.rows_of(Outcome.FAILED)):
         yield f"The band is for runs that succeed: {failed} failed run(s) were left out."

@@ -35,14 +35,15 @@ class Split:
         2,500, and no fewer than the level needs.
     inputs, outputs : ot.Sample, array or DataFrame, optional
         Separate calibration runs, in place of a fraction.
-    groups : sequence, optional
-        The labels of those runs, as in `BandAlgorithm`.
+    groups, standard_errors : optional
+        Those of the separate runs, as in `BandAlgorithm`.
     """
 
     fraction: float | None = None
     inputs: Any = None
     outputs: Any = None
     groups: Any = None
+    standard_errors: Any = None
 
     name: ClassVar[str] = "split"
     holds_runs_out: ClassVar[bool] = True  # the model that predicts has never seen the calibration runs
@@ -50,20 +51,22 @@ class Split:
     def __post_init__(self) -> None:
         if (self.inputs is None) != (self.outputs is None):
             raise ValueError("Split needs both inputs= and outputs=, or neither")
-        if self.groups is not None and self.inputs is None:
-            raise ValueError("Split's groups= label its own inputs=: give those of X to BandAlgorithm")
+        if (self.groups is not None or self.standard_errors is not None) and self.inputs is None:
+            raise ValueError(
+                "Split's groups= and standard_errors= are for its own inputs=: give those of X to BandAlgorithm"
+            )
         if self.fraction is not None:
             check_probability("fraction", self.fraction)
             if self.inputs is not None:
                 raise ValueError("Split takes fraction= or its own inputs= and outputs=, not both")
 
-    def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
-        """Return the folds of `count` shuffled groups."""
+    def deal(self, count: int, needed: int, recipe: Recipe) -> Indices:
+        """Return the folds of `count` shuffled groups, of which the promise wants `needed` to calibrate."""
         mean = recipe.means[0]
         if self.fraction is not None:
             held = round(self.fraction * count)
         elif recipe.method.fewest_runs(mean):
-            held = max(min(count // (4 if mean.learns else 2), _MOST_SET_ASIDE), promise.fewest_runs(len(recipe.means)))
+            held = max(min(count // (4 if mean.learns else 2), _MOST_SET_ASIDE), needed)
         else:
             held = count
         return np.where(np.arange(count) < held, 0, TRAINS_ONLY)
@@ -84,7 +87,7 @@ class Split:
         if plan is None:
             return self
         share = len(np.unique(design.groups[plan.calibrating])) / len(np.unique(design.groups[~design.adaptive]))
-        return Split(share) if share < 1 and share * groups > promise.fewest_runs(design.y.shape[1]) else Split()
+        return Split(share) if share < 1 and share * groups > _wanted(design, promise) else Split()
 
     def describe(self, plan: "Plan") -> str:
         return f"split, {len(plan.calibrating):,} runs set aside"
@@ -109,7 +112,7 @@ class CVPlus:
         if self.folds is not None:
             check_count("folds", self.folds, 2, MOST_FOLDS)
 
-    def deal(self, count: int, promise: Promise, recipe: Recipe) -> Indices:
+    def deal(self, count: int, needed: int, recipe: Recipe) -> Indices:
         folds = self.folds or min(usual_folds(count), count)
         if not 2 <= folds <= count:
             raise ValueError(f"CV+ with {max(folds, 2)} folds needs as many distinct runs, and there are {count}")
@@ -183,7 +186,7 @@ class Plan:
 
 def make_plan(design: Design, calibration: Calibration | None, promise: Promise, recipe: Recipe) -> Plan:
     """Give whole groups their folds, by the seed alone, and check that each fit and the promise have enough runs."""
-    folds, outputs = np.full(design.group_count, TRAINS_ONLY), len(recipe.means)
+    folds = np.full(design.group_count, TRAINS_ONLY)
     if design.has_runs_set_aside:
         calibration = Split()
         folds[design.groups[design.set_aside]] = 0
@@ -192,9 +195,10 @@ def make_plan(design: Design, calibration: Calibration | None, promise: Promise,
         calibration = calibration or usual_calibration(len(eligible), promise, recipe)
         if promise.needs_split and not calibration.holds_runs_out:
             raise ValueError(f"{promise.needs_split} is exact for a split only: use calibration=Split(), not CVPlus")
-        promise.require(len(eligible), outputs, design.why_fewer())
-        folds[eligible] = calibration.deal(len(eligible), promise, recipe)
-    promise.require(int(np.count_nonzero(folds != TRAINS_ONLY)), outputs, design.why_fewer())
+        promise.require(len(eligible), design.why_fewer())
+        promise.require_in_each(design, np.flatnonzero(~design.adaptive))
+        folds[eligible] = calibration.deal(len(eligible), _wanted(design, promise), recipe)
+    promise.require(int(np.count_nonzero(folds != TRAINS_ONLY)), design.why_fewer())
 
     held = np.count_nonzero(folds == 0)  # no fold is larger
     if (left := len(folds) - held) < (needed := recipe.method.fewest_runs(recipe.means[0])):
@@ -203,8 +207,18 @@ def make_plan(design: Design, calibration: Calibration | None, promise: Promise,
             f"once {held} are set aside to calibrate: add runs{design.why_fewer()}"
         )
     folds = folds[design.groups]
+    promise.require_in_each(design, np.flatnonzero(folds != TRAINS_ONLY))
     recipe.method.check_fit(int(np.count_nonzero(folds != calibration.fits(folds.max() + 1) - 1)))
     return Plan(calibration, folds, _representatives(design.groups, folds, recipe.seed), _frequencies(design, folds))
+
+
+def _wanted(design: Design, promise: Promise) -> int:
+    """Return how many random runs the promise needs: with `by`, as many as hold enough of the rarest category."""
+    needed = promise.fewest_runs()
+    if promise.by is None:
+        return needed
+    rarest = np.unique(design.x[:, promise.by], return_counts=True)[1].min() / len(design.x)
+    return max(min(int((needed + 2 * needed**0.5) / rarest), 3 * design.group_count // 4), needed)
 
 
 def _representatives(groups: Indices, folds: Indices, seed: int) -> Indices:

@@ -1,6 +1,5 @@
 """The one predictor: every front end, study and plot asks it for means, bounds, quantiles and derivatives."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,51 +7,55 @@ from typing import Any
 
 import numpy as np
 
+from uqbands.data.outputs import errors_of
+from uqbands.data.runs import Outcome
 from uqbands.data.table import Table
 from uqbands.numerics import derivatives
-from uqbands.numerics.arrays import Array, Mask, in_blocks
+from uqbands.numerics.arrays import Array, Mask, clamp, in_blocks
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals, OneByOne
 
 from .band import Band
-from .bounds import Active, edge, edge_gradient
+from .bounds import Active, Bounds, edge, edge_gradient
 from .gaps import Gaps
-from .promise import LOWER, SIDES, UPPER, Promise
-from .ranks import first_reaching
+from .promise import LOWER, SIDES, Promise
+from .strata import StratifiedBounds, Stratum, parts, sorter_of
 
 Curve = Callable[[Array], Array]
 Formula = Callable[[Curve, Array, Array], Array]  # of a derivative, from a curve, a point and the inputs' ranges
 
 _POINTS_AT_ONCE = 8192
-_ATOMS_AT_ONCE = 2**20
-
-
-class ExtrapolationWarning(UserWarning):
-    """Some points lie far outside the design, or have an infinite bound."""
+ATOMS_AT_ONCE = 2**20
 
 
 class Predictor:
-    """A band under one promise, which it refuses if the band cannot keep it. Points are (points, inputs) arrays."""
+    """A band under one promise, which it refuses if the band cannot keep it.
+
+    Points are (points, inputs) arrays. If the runs have standard errors, each output's may follow as further columns.
+    """
 
     def __init__(self, band: Band, promise: Promise) -> None:
         self.band, self.promise, self.design = band, promise, band.design
         plan, self.rule = band.plan, promise.rule(len(band.outputs))
         if promise.needs_split and not plan.calibration.holds_runs_out:
             raise ValueError(f"{promise.needs_split} is exact for a split only: fit again with calibration=Split()")
-        promise.require(band.scored.group_count, len(band.outputs), band.design.why_fewer())
-        self.sides = SIDES[promise.side]
-        scores = np.array([output.scores[list(self.sides)].max(axis=0) for output in band.outputs])
-        self.rankings = self.rule.rankings(band.scored, scores)
-        self._bounds = [
-            plan.calibration.bounds(stack, plan.scoring_folds, own, self.rankings)
-            for stack, own in zip(band.stacks, scores, strict=True)
+        promise.require(band.scored.group_count, band.design.why_fewer())
+        promise.require_in_each(band.design, plan.calibrating)
+        self.sides, self.sorter = SIDES[promise.side], sorter_of(band, promise)
+        self.strata = [Stratum.of(band, promise, kept) for _, kept in parts(self.sorter(band.scored.x))]
+        self._bounds: list[Bounds] = [
+            own[0] if promise.by is None else StratifiedBounds(self.sorter, own)
+            for own in zip(*(stratum.bounds for stratum in self.strata), strict=True)
         ]
         each = 1 - (1 - promise.level) / (len(band.outputs) if promise.simultaneous else 1)
-        self.gaps = [self._gaps_of(output, np.array([each])) for output in range(len(band.outputs))]
-        self._ranges = np.ptp(band.design.x, axis=0)
+        self.gaps = [self.gaps_of(output, np.array([each])) for output in range(len(band.outputs))]
+        self._finals = [models[-1] for models in band.models]
+        self._has_limits = [bool(np.isfinite(ends).any()) for ends in band.design.limits.T]
+        self._is_real = np.array([not column.is_category for column in band.design.inputs])
+        self._ranges = np.ptp(band.design.x, axis=0) * self._is_real
         self._other: Predictor | None = None
         self._stack_has_mean = plan.calibration.holds_runs_out and band.recipe.method.is_centred
-        self._is_compiled = not any(isinstance(stack, OneByOne) for stack in band.stacks)
+        self._is_compiled = not any(isinstance(getattr(own, "stack", own), OneByOne) for own in band.stacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.band, self.promise)
@@ -66,7 +69,7 @@ class Predictor:
             other = self._other = Predictor(self.band, promise)
         return other
 
-    def _gaps_of(self, output: int, coverages: Array) -> Gaps | None:
+    def gaps_of(self, output: int, coverages: Array) -> Gaps | None:
         if (errors := self.band.outputs[output].level_errors) is None:
             return None
         y = self.design.y[:, output]
@@ -80,21 +83,29 @@ class Predictor:
         with one_blas_thread():
             return in_blocks(function, x, rows)
 
-    def points(self, data: Any) -> Table:
+    def points(self, data: Any, standard_errors: Any = None) -> Table:
         """Return the user's points, checked and with the design's columns."""
-        return self.design.matched(data, "the sample of points").finite()
+        points = self.design.matched(data, "the sample of points").finite()
+        if standard_errors is None:
+            return points
+        self.design.check_errors_given(standard_errors, "new")
+        errors = errors_of(standard_errors, points, self.design.output_names)
+        return replace(points, values=np.hstack([points.values, errors]), names=None)
+
+    def limited(self, values: Array, output: int) -> Array:
+        return clamp(values, *self.design.limits[:, output]) if self._has_limits[output] else values
 
     def mean(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """Return (points, outputs)."""
-        chosen = self.band.outputs if outputs is None else [self.band.outputs[output] for output in outputs]
-        return self._blockwise(lambda block: np.array([own.final.predict(block) for own in chosen]), x).T
+        chosen = self._finals if outputs is None else [self._finals[output] for output in outputs]
+        return self._blockwise(lambda block: np.array([own.predict(block) for own in chosen]), x).T
 
     def intervals(self, x: Array, output: int) -> Intervals:
         """Return the nested intervals of the model that gives the mean. No calibration score is in them."""
         if self.band.plan.calibration.holds_runs_out:  # its stack holds the factor already
             stack = self.band.stacks[output]
             return Intervals._make(self._blockwise(lambda block: stack.intervals(block).table()[:, 0], x))
-        model = self.band.outputs[output].final
+        model = self._finals[output]
         return Intervals._make(self._blockwise(lambda block: model.intervals(block).table(), x))
 
     def bound(self, x: Array, side: int) -> Array:
@@ -106,10 +117,10 @@ class Predictor:
         """Return one side of one output, with the kinks of CV+ rounded."""
 
         def rounded(block: Array) -> Array:
-            mean = self.band.outputs[output].final.predict(block)
+            mean = self._finals[output].predict(block)
             return self._around(mean, block, output, side, self._bounds[output].smooth_edge(block, side))
 
-        return self._blockwise(rounded, x, max(_ATOMS_AT_ONCE // len(self.band.plan.scored), 1))
+        return self._blockwise(rounded, x, max(ATOMS_AT_ONCE // len(self.band.plan.scored), 1))
 
     def smooth_derivatives(self, formula: Formula, point: Array, side: int) -> Array:
         """Apply `derivatives.gradient` or `derivatives.hessian`. The outputs lie along the last axis."""
@@ -118,17 +129,17 @@ class Predictor:
         return np.stack([formula(curve, point, self._ranges) for curve in curves], axis=-1)
 
     def bounds(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
-        """Return (2 sides, points, outputs). The side that a one-sided promise leaves open is infinite."""
+        """Return (2 sides, points, outputs). The side that a one-sided promise leaves open is at its limit."""
         chosen = range(len(self._bounds)) if outputs is None else outputs
         values = np.empty((2, len(x), len(chosen)))
-        values[LOWER], values[UPPER] = -np.inf, np.inf
+        values[:] = self.design.limits[:, None, list(chosen)]
         found = self._blockwise(lambda block: np.array([self._edges(block, own, self.sides) for own in chosen]), x)
         values[list(self.sides)] = found.transpose(1, 2, 0)
         return values
 
     def _edges(self, x: Array, output: int, sides: tuple[int, ...]) -> list[Array]:
         intervals = self.band.stacks[output].intervals(x)
-        mean = intervals.low[0] if self._stack_has_mean else self.band.outputs[output].final.predict(x)
+        mean = intervals.low[0] if self._stack_has_mean else self._finals[output].predict(x)
         edges = self._bounds[output].edges(x, intervals, sides)
         return [self._around(mean, x, output, side, own) for side, own in zip(sides, edges, strict=True)]
 
@@ -137,21 +148,30 @@ class Predictor:
         return None if gaps is None or (len(x) == 1 and gaps.is_on_levels(x[0])) else gaps
 
     def _around(self, mean: Array, x: Array, output: int, side: int, bound: Array) -> Array:
-        """Widen a bound that would leave the mean outside, and any between a grid's levels."""
+        """Widen a bound that would leave the mean outside or is between a grid's levels, then cut it to the limits."""
         bound = np.minimum(bound, mean) if side == LOWER else np.maximum(bound, mean)
-        if (gaps := self._gaps_at(x, output)) is None:
-            return bound
-        between, (reach,) = gaps.widened(x, np.abs(bound - mean))
-        return np.where(between & np.isfinite(bound), mean - reach if side == LOWER else mean + reach, bound)
+        if (gaps := self._gaps_at(x, output)) is not None:
+            bound, mean = self.limited(bound, output), self.limited(mean, output)
+            between, (reach,) = gaps.widened(x, np.abs(bound - mean))
+            bound = np.where(between & np.isfinite(bound), mean - reach if side == LOWER else mean + reach, bound)
+        return self.limited(bound, output)
 
     def gradient(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, outputs), for one side's bound or else for the mean."""
-        return np.array([self._gradient(point, output, side) for output in range(len(self._bounds))]).T
+        each = np.array([self._gradient(point, output, side) for output in range(len(self._bounds))])
+        return (each * self._is_real).T * self._is_free(point, side)
 
     def hessian(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, inputs, outputs)."""
         each = [self._differences(derivatives.hessian, point, output, side) for output in range(len(self._bounds))]
-        return np.stack(each, axis=-1)
+        return np.stack(each, axis=-1) * np.outer(self._is_real, self._is_real)[..., None] * self._is_free(point, side)
+
+    def _is_free(self, point: Array, side: int | None) -> Mask | bool:
+        """Tell for each output whether the function is off its limits, on which it is flat."""
+        if not any(self._has_limits):
+            return True
+        values = self.mean(point[None]) if side is None else self.bound(point[None], side)
+        return (values != self.design.limits).all(axis=0)
 
     def _require_derivatives(self) -> None:
         if not (method := self.band.recipe.method).differentiable:
@@ -162,12 +182,12 @@ class Predictor:
         if side is None:
             return None
         active = self._bounds[output].active(point[None], side)
-        mean = self.band.outputs[output].final.predict(point[None])
+        mean = self._finals[output].predict(point[None])
         return None if (edge(active.intervals, side, active.t) > mean[0]) == (side == LOWER) else active
 
     def _gradient(self, point: Array, output: int, side: int | None) -> Array:
         """Use the method's own formulas where it has them."""
-        final, gradient = self.band.outputs[output].final, None
+        final, gradient = self._finals[output], None
         if hasattr(final, "mean_gradient") and (side is None or self._gaps_at(point[None], output) is None):
             if side is None or (active := self._active(point, output, side)) is None:
                 gradient = final.mean_gradient(point)
@@ -178,86 +198,24 @@ class Predictor:
     def _differences(self, formula: Formula, point: Array, output: int, side: int | None) -> Array:
         """Apply a formula to the smooth function that a bound follows at a point, between switches of fold or score."""
         self._require_derivatives()
-        own, active = self.band.outputs[output], self._active(point, output, side)
+        models, active = self.band.models[output], self._active(point, output, side)
 
         def piece(x: Array) -> Array:
             if side is None:
-                return own.final.predict(x)
-            values = (
-                own.final.predict(x) if active is None else edge(own.models[active.fold].intervals(x), side, active.t)
-            )
-            return values if self.gaps[output] is None else self._around(own.final.predict(x), x, output, side, values)
+                return models[-1].predict(x)
+            values = models[-1].predict(x) if active is None else edge(models[active.fold].intervals(x), side, active.t)
+            return values if self.gaps[output] is None else self._around(models[-1].predict(x), x, output, side, values)
 
         with one_blas_thread():
             return formula(piece, point, self._ranges)
 
-    def _atoms(self, x: Array, output: int) -> Array:
-        """Return (points, scored runs): the values that put each run's own error at each point."""
-        (below, above), folds = self.band.outputs[output].scores, self.band.plan.scoring_folds
-        intervals = Intervals._make(own.T.take(folds, axis=1) for own in self.band.stacks[output].intervals(x))
-        return np.where(below > above, intervals.lower(below), intervals.upper(above))
+    def crash_chance(self, x: Array) -> Array:
+        if (crashes := self.band.crashes) is None:
+            return np.full(len(x), np.mean(self.design.table.outcomes == Outcome.FAILED))
+        return self._blockwise(lambda block: crashes.chance(self.design.features(block, 0)), x)
 
-    def distribution(self, point: Array, output: int) -> tuple[Array, Array]:
-        """Return the rising atoms of the conformal predictive distribution at one point, and their probabilities."""
-        x, weights = point[None, :], self.rule.weightings(self.band.scored)[0]
-        atoms = self._atoms(x, output)[0]
-        order = np.argsort(atoms)
-        order = order[weights[order] > 0]
-        weights = weights[order] / weights.sum()
-        return self._spread(atoms[order, None], np.cumsum(weights) - weights / 2, x, output)[:, 0], weights
-
-    def quantiles(self, x: Array, output: int, levels: Array) -> Array:
-        """Return (levels, points): each the atom of rank `level·(n + 1)`, rounded away from the median."""
-        weightings, count = self.rule.weightings(self.band.scored), self.band.scored.group_count
-        tails = np.minimum(np.maximum(levels, 1 - levels) * (count + 1) / count, 1)
-
-        def block_quantiles(block: Array) -> Array:
-            atoms = self._atoms(block, output)
-            found = [_weighted_quantiles(atoms, weights / weights.sum(), levels, tails) for weights in weightings]
-            return np.where(levels[:, None] >= 0.5, np.max(found, axis=0), np.min(found, axis=0))
-
-        values = self._blockwise(block_quantiles, x, max(_ATOMS_AT_ONCE // len(weightings[0]), 1))
-        return self._spread(values, levels, x, output)
-
-    def _spread(self, quantiles: Array, levels: Array, x: Array, output: int) -> Array:
-        """Move (levels, points) apart between a grid's levels, as the band of each central coverage is."""
-        if (gaps := self._gaps_of(output, np.abs(2 * levels - 1))) is None:
-            return quantiles
-        mean, signs = self.mean(x, [output])[:, 0], np.sign(levels - 0.5)[:, None]
-        distances = np.maximum(signs * (quantiles - mean), 0)
-        between, reaches = gaps.widened(x, distances)
-        moved = quantiles + signs * (reaches - distances) * between
-        moved[np.argsort(levels)] = np.sort(moved, axis=0)
-        return moved
+    def likely_to_crash(self, x: Array) -> Mask:
+        return np.zeros(len(x), bool) if self.band.crashes is None else self.crash_chance(x) > 0.5
 
     def outside(self, x: Array) -> Mask:
-        return self.design.outside(x)
-
-
-def _weighted_quantiles(atoms: Array, weights: Array, levels: Array, tails: Array) -> Array:
-    rows, last = np.arange(len(atoms)), len(weights) - 1
-    ordered = weights[np.argsort(atoms, axis=1)] if np.ptp(weights) else weights
-    atoms, rising, falling = np.sort(atoms, axis=1), np.cumsum(ordered, -1), np.cumsum(ordered[..., ::-1], -1)
-    places = [
-        first_reaching(rising, tail) if level >= 0.5 else last - first_reaching(falling, tail)
-        for level, tail in zip(levels, tails, strict=True)
-    ]
-    return np.array([atoms[rows, np.clip(place, 0, last)] for place in places])
-
-
-class DomainWatch:
-    """Counts the points outside a band's domain, over one table or many, and warns of them once."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._count, self._first, self._has_warned = predictor, 0, "", False
-
-    def check(self, points: Table) -> None:
-        if not self._has_warned and (outside := self._predictor.outside(points.values)).any():
-            self._count += int(outside.sum())
-            self._first = self._first or points.name_rows(outside)
-
-    def warn(self) -> None:
-        if self._count and not self._has_warned:
-            self._has_warned = True
-            message = f"{self._count:,} point(s) lie far outside the design, where the band promises nothing"
-            warnings.warn(f"{message}: {self._first}", ExtrapolationWarning, stacklevel=3)
+        return self.design.outside(x) | self.likely_to_crash(x)

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from uqbands.data.design import Design
 from uqbands.data.options import check_choice, check_count, check_probability
+from uqbands.data.table import listed
+from uqbands.numerics.arrays import Indices
 
 from .ranks import exact
 from .rules import DensityRatio, Marginal, Rule, Simultaneous, Weighted, WithConfidence
@@ -18,6 +23,7 @@ class Promise:
     confidence: float | None = None
     simultaneous: bool = False
     service: DensityRatio | None = None
+    by: int | None = None  # the input within each of whose categories the level holds
 
     def __post_init__(self) -> None:
         check_probability("level", self.level)
@@ -43,19 +49,35 @@ class Promise:
         """Name the option that is exact for a split only."""
         return self.rule(1).split_only
 
-    def fewest_runs(self, outputs: int) -> int:
-        return self.rule(outputs).fewest_runs()
+    def fewest_runs(self) -> int:
+        return self.rule(1).fewest_runs()
 
-    def require(self, runs: int, outputs: int, explanation: str = "") -> None:
-        if runs < (needed := self.fewest_runs(outputs)):
+    def require(self, runs: int, explanation: str = "") -> None:
+        if runs < (needed := self.fewest_runs()):
             raise ValueError(
-                f"{self.name(outputs)} needs at least {needed} calibration runs with distinct inputs, and there are "
+                f"{self.name} needs at least {needed} calibration runs with distinct inputs, and there are "
                 f"{runs}: add runs or lower the level{explanation}"
             )
 
-    def name(self, outputs: int) -> str:
+    def require_in_each(self, design: Design, calibrating: Indices) -> None:
+        """Check that each category has enough of these runs, if the level must hold within each."""
+        if self.by is None:
+            return
+        column = design.inputs[self.by]
+        if not column.is_category:
+            raise ValueError(f"by= takes a categorical input, and {column.name!r} is none: name it in categorical= too")
+        numbers, groups = column.level_of(design.x[calibrating, self.by]), design.groups[calibrating]
+        counts = {label: len(np.unique(groups[numbers == number])) for number, label in enumerate(column.codes)}
+        if short := [f"{label!r} has {count}" for label, count in counts.items() if count < self.fewest_runs()]:
+            raise ValueError(
+                f"{self.name} needs at least {self.fewest_runs()} calibration runs in each category of "
+                f"{column.name!r}, but {listed(short)}: add runs there, lower the level, or leave by= out"
+            )
+
+    @property
+    def name(self) -> str:
         confidence = "" if self.confidence is None else f" with confidence {self.confidence}"
-        return f"level {self.level}{confidence}" + (f" on {outputs} outputs at once" if self.simultaneous else "")
+        return f"level {self.level}{confidence}"
 
 
 def computeRequiredRuns(level: float, confidence: float | None = None, *, outputs: int = 1) -> int:
@@ -68,7 +90,7 @@ def computeRequiredRuns(level: float, confidence: float | None = None, *, output
     confidence : float, optional
         The probability that the band fitted has that coverage, as in "95/95", which needs 59 runs.
     outputs : int
-        How many outputs must be covered at once.
+        How many outputs must be covered at once. They need no more runs than one does.
     """
     check_count("outputs", outputs)
-    return Promise(level, confidence=confidence, simultaneous=True).fewest_runs(outputs)
+    return Promise(level, confidence=confidence).fewest_runs()

@@ -6,7 +6,7 @@ from math import ceil, log
 import numpy as np
 from scipy.special import bdtr
 
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, Mask
 
 
 def exact(probability: float) -> Fraction:
@@ -54,6 +54,31 @@ def simultaneous_rank(scores: Array, level: Fraction, one_model: bool = True) ->
         ranks = np.array([np.searchsorted(np.sort(own), own, "right") for own in scores])
     shared = max(int(np.sort(ranks.max(axis=0))[own_rank - 1]) + 1, own_rank)
     return min(shared, ceil(conformal_mass(1 - (1 - level) / outputs, count)))
+
+
+def joint_scores(scores: Array, counted: Mask) -> Array:
+    """Return each run's largest score over the outputs, which are the rows, in each output's own unit.
+
+    An output's unit is an order statistic of the `counted` scores and the new run's, so all runs are treated alike.
+    Without the new run it is known to lie between two neighbours: we divide by the lower and multiply by the higher.
+    """
+    sizes = np.maximum(scores, 0)
+    rising = np.sort(sizes[:, counted], axis=1) + 1e-150
+    rank = int(0.7 * rising.shape[1])
+    lower, higher = rising[:, [max(rank - 1, 0)]], rising[:, [rank]]
+    return np.minimum((sizes / lower).max(axis=0), 1e100) * higher
+
+
+def weighted_quantiles(atoms: Array, weights: Array, levels: Array, tails: Array) -> Array:
+    """Return (levels, points) from (points, atoms): the atom with a weight of `tail` on the median's side of it."""
+    rows, last = np.arange(len(atoms)), len(weights) - 1
+    ordered = weights[np.argsort(atoms, axis=1)] if np.ptp(weights) else weights
+    atoms, rising, falling = np.sort(atoms, axis=1), np.cumsum(ordered, -1), np.cumsum(ordered[..., ::-1], -1)
+    places = [
+        first_reaching(rising, tail) if level >= 0.5 else last - first_reaching(falling, tail)
+        for level, tail in zip(levels, tails, strict=True)
+    ]
+    return np.array([atoms[rows, np.clip(place, 0, last)] for place in places])
 
 
 def cv_plus_worst_case(level: float, fold_sizes: Indices) -> float:

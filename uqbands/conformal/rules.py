@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import ClassVar, NamedTuple, Protocol, Self
 
-from uqbands.numerics.arrays import Array, Mask
+import numpy as np
 
-from .ranks import conformal_mass, fewest_scores, simultaneous_rank
+from uqbands.numerics.arrays import Array, Indices, Mask
+
+from .ranks import conformal_mass, fewest_scores, joint_scores, simultaneous_rank
 
 
 class DensityRatio(Protocol):
@@ -24,16 +26,41 @@ class ScoredRuns(NamedTuple):
     """Each array has one entry for each run that has a score."""
 
     x: Array
+    groups: Indices
+    folds: Indices  # whose model gave the score
     shares: Array  # of its group, so that each calibration group weighs 1
     is_representative: Mask
     frequencies: Array | None  # its weight if the rows are independent, where that differs
     group_count: int
     one_model: bool  # whether all scores come from the same model
+    have_units: bool  # whether scores are in their outputs' units
 
     @property
     def weightings(self) -> list[Array]:
         """Inputs alone cannot tell planned repeats from chance ones, so a band must hold under both readings."""
         return [self.shares] if self.frequencies is None else [self.shares, self.frequencies]
+
+    @property
+    def fold_sizes(self) -> Indices:
+        """In groups."""
+        sizes = np.bincount(self.folds[self.is_representative])
+        return sizes[sizes > 0]
+
+    def among(self, kept: Mask) -> "ScoredRuns":
+        """Return some of them, with each calibration group that has any weighing 1 again."""
+        groups, calibrates = self.groups[kept], self.shares[kept] > 0
+        # Rows in an order that is drawn at random, but for the representatives, which come first.
+        order = np.lexsort((np.random.default_rng(0).random(len(groups)), ~self.is_representative[kept]))
+        first = order[np.unique(groups[order], return_index=True)[1]]
+        return self._replace(
+            x=self.x[kept],
+            groups=groups,
+            folds=self.folds[kept],
+            shares=calibrates / np.bincount(groups)[groups],
+            is_representative=np.isin(np.arange(len(groups)), first) & calibrates,
+            frequencies=None if self.frequencies is None else self.frequencies[kept],
+            group_count=len(np.unique(groups[calibrates])),
+        )
 
 
 class Ranking(NamedTuple):
@@ -56,6 +83,10 @@ class Rule(ABC):
     @abstractmethod
     def rankings(self, runs: ScoredRuns, scores: Array) -> list[Ranking]:
         """Return the rankings whose outermost bound keeps the promise. `scores` is (outputs, runs)."""
+
+    def ranked(self, runs: ScoredRuns, scores: Array) -> Array:
+        """Return the scores that each output's bounds are to rank."""
+        return scores
 
     def fewest_runs(self) -> int:
         return fewest_scores(self.level)
@@ -124,28 +155,48 @@ class Weighted(Rule):
 
 @dataclass(frozen=True)
 class Simultaneous(Rule):
-    """All outputs at once: by a shared rank, which uses their dependence, or else by Bonferroni's rule."""
+    """All outputs at once: by a shared rank, which uses their dependence, or else by Bonferroni's rule.
+
+    With too few runs for those, a run's score is its largest over the outputs.
+    """
 
     each: Rule
     outputs: int
 
+    def _is_joint(self, runs: ScoredRuns) -> bool:
+        return runs.group_count < self.each.shared_by(self.outputs).fewest_runs()
+
     def _shares_a_rank(self, runs: ScoredRuns) -> bool:
         return isinstance(self.each, Marginal) and runs.frequencies is None and runs.group_count == len(runs.x)
 
+    def ranked(self, runs: ScoredRuns, scores: Array) -> Array:
+        if not self._is_joint(runs):
+            return scores
+        if not runs.have_units:
+            return np.broadcast_to(scores.max(axis=0), scores.shape)
+        if isinstance(self.each, WithConfidence):
+            raise ValueError(
+                f"with a confidence, ConstantWidth needs {self.each.shared_by(self.outputs).fewest_runs()} calibration "
+                f"runs to cover {self.outputs} outputs at once, and there are {runs.group_count}: use another method"
+            )
+        return joint_scores(scores, runs.is_representative)
+
     def rankings(self, runs: ScoredRuns, scores: Array) -> list[Ranking]:
+        if self._is_joint(runs):
+            return self.each.rankings(runs, scores)
         if self._shares_a_rank(runs):
             return [Ranking(runs.shares, simultaneous_rank(scores, self.level, runs.one_model))]
         return self.each.shared_by(self.outputs).rankings(runs, scores)
 
     def fewest_runs(self) -> int:
-        return self.each.shared_by(self.outputs).fewest_runs()
+        return self.each.fewest_runs()
 
     def weightings(self, runs: ScoredRuns) -> list[Array]:
         return self.each.weightings(runs)
 
     def worst_case(self, runs: ScoredRuns, proven: Callable[[float], float]) -> float:
-        if runs.one_model:
+        if runs.one_model or (self._is_joint(runs) and not runs.have_units):
             return proven(float(self.level))
         # A shared rank is no lower than each output's own; the union of their worst cases is what can be proved.
-        each = self.each if self._shares_a_rank(runs) else self.each.shared_by(self.outputs)
+        each = self.each if self._shares_a_rank(runs) or self._is_joint(runs) else self.each.shared_by(self.outputs)
         return max(1 - self.outputs * (1 - each.worst_case(runs, proven)), 0.0)

@@ -1,11 +1,13 @@
 """What kind of values an input takes."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, Mask
+
+from .table import listed
 
 SAME = 1e-9  # values this close, as a share of their range, are equal
 _ROUNDING_JUMP = 200  # more than the step of any logarithmic grid
@@ -40,11 +42,15 @@ def values_of_levels(values: Array, numbers: Indices) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`kind` is "real" or "whole". `levels` are the rising values of an input that takes only a few."""
+    """`kind` is "real", "whole" or "category". `levels` are the rising values of an input that takes only a few.
+
+    A category's levels are its codes, and its `labels` their text if it has any.
+    """
 
     name: str
     kind: str = "real"
     levels: Array | None = None
+    labels: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, name: str, values: Array, numbers: Indices) -> Self:
@@ -58,6 +64,32 @@ class Column:
         return 0 if self.levels is None else len(self.levels)
 
     @property
+    def is_category(self) -> bool:
+        return self.kind == "category"
+
+    @property
+    def codes(self) -> dict[Any, float]:
+        """Each category's code, by its label or its number."""
+        levels = [] if self.levels is None else self.levels.tolist()
+        return dict(zip(self.labels or levels, levels, strict=True))
+
+    def label_of(self, code: float) -> str:
+        return f"{code:g}" if self.labels is None else self.labels[round(code)]
+
+    def listed_codes(self) -> str:
+        return listed((f"{code:g} {label}" for label, code in self.codes.items()), 20)
+
+    def describe_codes(self) -> str:
+        if self.labels is None:
+            return f"Its categories are {listed(map(self.label_of, self.codes), 20)}"
+        return f"Its codes and categories are {self.listed_codes()}"
+
+    def has(self, values: Array) -> Mask:
+        """Mark the values that are among its levels, but for rounding."""
+        assert self.levels is not None
+        return np.abs(values - self.levels[self.level_of(values)]) <= SAME * np.ptp(self.levels)
+
+    @property
     def is_count(self) -> bool:
         """Whether its levels are consecutive whole numbers, as are those of a flag or a count."""
         return self.kind == "whole" and self.levels is not None and bool((np.diff(self.levels) == 1).all())
@@ -69,7 +101,7 @@ class Column:
 
     def narrowed_to(self, values: Array) -> Self:
         """Keep the levels that these values have."""
-        if self.levels is None:
+        if self.levels is None or self.is_category:
             return self
         levels = self.levels[np.unique(self.level_of(values))]
         return replace(self, levels=levels if len(levels) > 1 else None)

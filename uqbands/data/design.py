@@ -1,5 +1,6 @@
 """A design: the user's runs, checked, named and grouped."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,11 +9,14 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask
 
+from .categories import with_codes, with_known_codes
 from .columns import SAME, Column
+from .encoding import Encoding
+from .outputs import check_limits, errors_of, limits_of
 from .patterns import Pattern, recognise
 from .repeats import copies_of_first, first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, spans
 from .runs import Outcome, Role, RunTable, adaptive_runs, check_sizes, label_numbers, succeeded_runs
-from .table import Names, Table, as_table
+from .table import Names, Table, as_table, with_text
 
 DOMAIN_MARGIN = 0.25  # of each input's range
 _AXIS_MARGIN = 0.05  # of each input's range: a point this near to a one-at-a-time sweep is on it
@@ -30,19 +34,86 @@ class Design:
     output_names: Names
     table: RunTable
     pattern: Pattern
+    encoding: Encoding
+    limits: Array  # (2, outputs)
     mean_inputs: Array | None = None
 
     @classmethod
     def build(
-        cls, inputs: Table, outputs: Table, drop_failed: bool = False, train_only: Any = None, groups: Any = None
+        cls,
+        inputs: Table,
+        outputs: Table,
+        drop_failed: bool = False,
+        train_only: Any = None,
+        groups: Any = None,
+        standard_errors: Any = None,
+        categorical: Any = None,
+        limits: Any = None,
     ) -> Self:
         check_sizes(inputs, outputs)
-        succeeded = succeeded_runs(inputs, outputs, drop_failed)
+        inputs, categories = with_codes(inputs, categorical)
+        limits = limits_of(limits, outputs.names_or("Y"))
+        return cls._of(inputs, outputs, categories, limits, drop_failed, train_only, groups, standard_errors)
+
+    def further(
+        self, inputs: Any, outputs: Any, purpose: str, drop_failed: bool, groups: Any, standard_errors: Any
+    ) -> Self:
+        """Return the design of further runs, with these columns and limits."""
+        self.check_errors_given(standard_errors, purpose)
+        tables = self.like(inputs, outputs, purpose)
+        check_sizes(*tables)
+        return self._of(*tables, self.categories, self.limits, drop_failed, None, groups, standard_errors)
+
+    def added_runs(self, inputs: Any, outputs: Any, drop_failed: bool, groups: Any, standard_errors: Any) -> RunTable:
+        """Return a further batch of runs, which may all have failed."""
+        points, values = self.like(inputs, outputs, "new")
+        if not (drop_failed and len(points) == len(values) > 0 and values.failed().all()):
+            return self.further(points, values, "new", drop_failed, groups, standard_errors).table
+        errors = np.full((len(points), self.table.errors.shape[1]), np.nan)
+        return RunTable.of(points, values, errors, np.arange(len(points)), ~values.failed())
+
+    @classmethod
+    def _of(
+        cls,
+        inputs: Table,
+        outputs: Table,
+        categories: Mapping[int, Column],
+        limits: Array,
+        drop_failed: bool,
+        train_only: Any,
+        groups: Any,
+        standard_errors: Any,
+    ) -> Self:
+        succeeded, names = succeeded_runs(inputs, outputs, drop_failed), outputs.names_or("Y")
+        check_limits(outputs, names, limits, succeeded)
+        errors = errors_of(standard_errors, inputs, names, succeeded)
         adaptive, labels = adaptive_runs(train_only, len(inputs)), label_numbers(groups, inputs)
         found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels)
         roles = np.where(np.bincount(found.groups, adaptive)[found.groups] > 0, Role.ADAPTIVE, Role.FREE)
-        table = replace(RunTable.of(inputs, outputs, found.groups, succeeded), roles=roles)
-        return cls(found.columns, outputs.names_or("Y"), _without_duplicates(table), found.pattern)
+        table = _without_duplicates(replace(RunTable.of(inputs, outputs, errors, found.groups, succeeded), roles=roles))
+        columns = tuple(categories.get(place, column) for place, column in enumerate(found.columns))
+        # Nothing lies between two categories.
+        pattern = replace(found.pattern, gridded=tuple(own for own in found.pattern.gridded if own not in categories))
+        return cls(columns, names, table, pattern, Encoding.of(columns, standard_errors is not None), limits)
+
+    @cached_property
+    def categories(self) -> dict[int, Column]:
+        return {place: column for place, column in enumerate(self.inputs) if column.is_category}
+
+    @property
+    def has_errors(self) -> bool:
+        return self.table.errors.shape[1] > 0
+
+    def check_errors_given(self, standard_errors: Any, purpose: str) -> None:
+        if self.has_errors and standard_errors is None:
+            raise ValueError(f"the band's runs have standard errors, so the {purpose} runs need theirs too")
+        if standard_errors is not None and not self.has_errors:
+            raise ValueError(f"the band's runs have no standard errors, so the {purpose} runs cannot have any")
+
+    def features(self, points: Array, output: int) -> Array:
+        """Return what an output's models read. `points` may have standard errors after the inputs: they are else 0."""
+        count = len(self.inputs)
+        return self.encoding.features(points[:, :count], points[:, count + output] if points.shape[1] > count else 0.0)
 
     @cached_property
     def runs(self) -> RunTable:
@@ -109,12 +180,13 @@ class Design:
         count = len(self.inputs)
         if hasattr(data, "iloc") and set(self.input_names) < set(data.keys()):
             data = data.filter(self.input_names)  # the other columns need not be numbers
-        return as_table(data, label, count, copy=False).matched(self.input_names, count)
+        table = with_text(data, label, count, copy=False).matched(self.input_names, count)
+        return with_known_codes(table, self.inputs) if self.categories or table.words else table
 
     def like(self, inputs: Any, outputs: Any, purpose: str) -> tuple[Table, Table]:
         """Return further runs with this design's columns."""
         count = len(self.output_names)
-        points = self.matched(as_table(inputs, f"the {purpose} inputs"))
+        points = self.matched(with_text(inputs, f"the {purpose} inputs"))
         return points, as_table(outputs, f"the {purpose} outputs").matched(self.output_names, count)
 
     def is_random_sample(self, rows: Mask) -> bool:
@@ -152,11 +224,11 @@ class Design:
         """Record why the runs are no random sample, unless a reason is known already."""
         return replace(self, pattern=replace(self.pattern, flaw=self.pattern.flaw or flaw))
 
-    def with_adaptive_runs(self, added: Self) -> Self:
+    def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""
-        known = self.set_aside
-        known[known] = reused_rows(np.repeat(added.x, added.runs.counts, axis=0), self.x[known])
-        renumbered = replace(added.table, rows=self.table.rows.max() + 1 + np.arange(len(added.table)))
+        known, used = self.set_aside, added.having(Outcome.USED)
+        known[known] = reused_rows(np.repeat(used.x, used.counts, axis=0), self.x[known]) if len(used) else False
+        renumbered = replace(added, rows=self.table.rows.max() + 1 + np.arange(len(added)))
         return self._leaving_out(known)._extended(renumbered, Role.ADAPTIVE)
 
     def around_fitted_mean(self, mean_inputs: Array) -> Self:
@@ -188,8 +260,8 @@ class Design:
         margin = DOMAIN_MARGIN * np.ptp(x, axis=0) + SAME * spans(x)
         return x.min(axis=0) - margin, x.max(axis=0) + margin
 
-    def outside(self, x: Array) -> Mask:
-        low, high = self.domain
+    def outside(self, points: Array) -> Mask:
+        (low, high), x = self.domain, points[:, : len(self.inputs)]
         outside = np.asarray(((x < low) | (x > high)).any(axis=1))
         if self.pattern.base_point is not None:
             moved = np.abs(x - self.pattern.base_point) > _AXIS_MARGIN * spans(self.x)

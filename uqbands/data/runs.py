@@ -8,11 +8,12 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask
 
+from .outputs import LARGEST_VALUE
 from .repeats import in_order_seen
 from .table import Table, check_same_order, index_of
 
 LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
-LARGEST_VALUE, SMALLEST_RANGE = 1e100, 1e-100  # squares must stay finite, and above zero
+SMALLEST_RANGE = 1e-100  # squares must stay above zero
 
 
 class Role(IntEnum):
@@ -35,6 +36,7 @@ class RunTable:
 
     x: Array
     y: Array
+    errors: Array  # the standard errors of y, or no column
     rows: Indices  # the user's numbers
     groups: Indices  # equal numbers are held out together
     counts: Indices  # the rows that a run stands for, its duplicates included
@@ -42,10 +44,11 @@ class RunTable:
     outcomes: Indices
 
     @classmethod
-    def of(cls, inputs: Table, outputs: Table, groups: Indices, succeeded: Mask) -> Self:
+    def of(cls, inputs: Table, outputs: Table, errors: Array, groups: Indices, succeeded: Mask) -> Self:
         return cls(
             x=inputs.values,
             y=outputs.values,
+            errors=errors,
             rows=inputs.row_numbers(),
             groups=groups,
             counts=np.ones(len(inputs), np.intp),
@@ -62,6 +65,11 @@ class RunTable:
     def __add__(self, other: Self) -> Self:
         names = [field.name for field in fields(self)]
         return type(self)(**{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+
+    @property
+    def points(self) -> Array:
+        """The runs as a predictor takes them: their inputs, then any standard errors."""
+        return np.hstack([self.x, self.errors])
 
     def having(self, outcome: Outcome) -> Self:
         return self[self.outcomes == outcome]

@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask
+
+from .words import Words
 
 Names = tuple[str, ...]
 
@@ -16,6 +19,21 @@ Names = tuple[str, ...]
 def listed(items: Iterable[Any], most: int = 10) -> str:
     shown = [str(item) for item in items]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def position(choice: int | str, names: Names, what: str = "output") -> int:
+    """Return the place of a column given by number or by name."""
+    if isinstance(choice, str) and choice in names:
+        return names.index(choice)
+    if isinstance(choice, int | np.integer) and not isinstance(choice, bool) and 0 <= choice < len(names):
+        return int(choice)
+    raise ValueError(f"there is no {what} {choice!r}: give a number below {len(names)}, or one of {listed(names)}")
+
+
+def meant_output(choice: int | str | None, names: Names) -> int:
+    if choice is None and len(names) > 1:
+        raise ValueError(f"this band has several outputs ({listed(names)}): say which is meant, with output=")
+    return position(choice or 0, names)
 
 
 def are_generated(names: Names) -> bool:
@@ -28,6 +46,7 @@ class Table:
     """`label` is what messages call it; `lines` number its rows as in the file that it came from, if any.
 
     `index` is that of the pandas object that it came from, if any, and `groups` a file's column of group labels.
+    `words` has the columns of text, whose `values` are NaN where they are no numbers.
     """
 
     values: Array
@@ -36,6 +55,7 @@ class Table:
     lines: Indices | None = None
     index: Any = None
     groups: Any = None
+    words: Mapping[int, Words] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -66,7 +86,27 @@ class Table:
             raise ValueError(f"{self.label} has several columns named {listed(map(repr, repeated))}")
         if names == present:
             return self
-        return replace(self, values=self.values[:, [present.index(name) for name in names]], names=names)
+        return self.columns([present.index(name) for name in names])
+
+    def columns(self, places: list[int]) -> Self:
+        words = {new: self.words[old] for new, old in enumerate(places) if old in self.words}
+        names = None if self.names is None else tuple(self.names[place] for place in places)
+        return replace(self, values=self.values[:, places], names=names, words=words)
+
+    def name_column(self, place: int) -> str:
+        return f"column {self.names[place]!r}" if self.names else f"column {place}"
+
+    def numeric(self, remedy: str = "") -> Self:
+        """Refuse any text that is left."""
+        for place, words in self.words.items():
+            if (text := (words.places >= 0) & np.isnan(self.values[:, place])).any():
+                row = int(text.argmax())
+                where = f"{'row' if self.lines is None else 'line'} {self.row_numbers()[row]}"
+                raise ValueError(
+                    f"{self.label} must hold numbers, but has the text '{words.labels[words.places[row]]}' in {where}, "
+                    f"{self.name_column(place)}{remedy}"
+                )
+        return replace(self, words={}) if self.words else self
 
     def matched(self, names: Names | None, count: int) -> Self:
         """Return the columns that a model expects: by name where both sides have names, or else by position."""
@@ -89,6 +129,11 @@ class Table:
 
 def as_table(data: Any, label: str, point_size: int = 1, copy: bool = True) -> Table:
     """Read a 2-d table of numbers. A 1-d one is a column or, if it has `point_size` > 1 values, a single point."""
+    return with_text(data, label, point_size, copy).numeric()
+
+
+def with_text(data: Any, label: str, point_size: int = 1, copy: bool = True) -> Table:
+    """Likewise, but keep the columns of text, and pandas' categories."""
     if isinstance(data, Table):
         return data
     names = _names_of(data)
@@ -105,14 +150,22 @@ def as_table(data: Any, label: str, point_size: int = 1, copy: bool = True) -> T
         raise ValueError(f"{label} must be a table with one row a point (ot.Sample, array or DataFrame); got {found}")
     if raw.dtype.kind in "cmM":
         raise ValueError(f"{label} must hold real numbers; got {raw.dtype}")
-    if hasattr(data, "isna") and raw.dtype == object:
-        raw = np.where(np.asarray(data.isna()).reshape(raw.shape), np.nan, raw)
-    try:
+    declared = _declared_categories(data) if len(raw) == len(data) else {}
+    if raw.dtype.kind not in "OUS" and not declared:
         return Table(raw.astype(float, order="C", copy=copy), names, label, index=index_of(data))
-    except (TypeError, ValueError) as error:
-        row, column = next(place for place, cell in np.ndenumerate(raw) if not _is_number(cell))
-        where = f"row {row}, column {names[column]!r}" if names else f"row {row}, column {column}"
-        raise ValueError(f"{label} must hold numbers, but has the text '{raw[row, column]}' in {where}") from error
+    if hasattr(data, "isna"):
+        raw = np.where(np.asarray(data.isna()).reshape(raw.shape), np.nan, raw)
+    values, words = np.empty(raw.shape), {}
+    for place, cells in enumerate(raw.T):
+        if place in declared or not all(issubclass(kind, Real) for kind in set(map(type, cells))):
+            words[place] = Words.of(cells, declared.get(place))
+        values[:, place] = words[place].numbers() if place in words else cells
+    return Table(values, names, label, index=index_of(data), words=words)
+
+
+def _declared_categories(data: Any) -> dict[int, Any]:
+    kinds = [] if not hasattr(data, "iloc") else [data.dtype] if data.ndim == 1 else data.dtypes
+    return {place: kind.categories for place, kind in enumerate(kinds) if hasattr(kind, "categories")}
 
 
 def index_of(data: Any) -> Any:
@@ -136,11 +189,3 @@ def _names_of(data: Any) -> Names | None:
     if hasattr(data, "columns"):
         return tuple(map(str, data.columns)) if list(data.columns) != list(range(len(data.columns))) else None
     return (data.name,) if isinstance(getattr(data, "name", None), str) else None
-
-
-def _is_number(cell: Any) -> bool:
-    try:
-        np.array([cell], object).astype(float)
-    except (TypeError, ValueError):
-        return False
-    return True

@@ -1,15 +1,16 @@
 """The default method: the mean's own deviation, corrected by a kSoS fitted to its out-of-sample residuals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from uqbands.baselines.scaled import AroundMean, stack_of_processes
 from uqbands.data.options import check_probability, check_size
-from uqbands.means.gp.average import Average
+from uqbands.means.errors import NoisyStack
 from uqbands.means.gp.links import AnyStack
 from uqbands.numerics.arrays import Array
+from uqbands.numerics.scaling import varies
 from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Prediction, Runs, Stack, coordinates
 
 from .envelope import Envelope
@@ -40,7 +41,7 @@ class ResidualModel(AroundMean):
 
 @dataclass(frozen=True, eq=False)
 class _ResidualStack:
-    processes: AnyStack
+    processes: AnyStack | NoisyStack
     widths: WidthStack
 
     def intervals(self, x: Array) -> Intervals:
@@ -62,8 +63,8 @@ class ResidualKSoS(Method):
     floor : float, optional
         Added to f, whose typical value is 1. By default 0.03.
     asymmetry : float, optional
-        From 0, one f for both sides, to 1, a lower and an upper one. Chosen by default. Whatever it is, the outer side
-        is longer toward the extreme outputs.
+        From 0, one f for both sides, to 1, a lower and an upper one. By default it is chosen, and the outer side is
+        longer toward the extreme outputs.
     b : float
         The weight of the mean width against the smoothness of f.
     outside : float
@@ -86,15 +87,22 @@ class ResidualKSoS(Method):
         if self.asymmetry not in (None, 0, 1):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
+    @property
+    def follows_deviation(self) -> bool:
+        return True
+
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
         envelope = Envelope.of(runs)
+        if self.asymmetry == 0:
+            envelope = replace(envelope, outward=0.0)
 
         def around(fitted: FittedMean) -> tuple[ResidualModel, Prediction]:
             held_out = mean.held_out(fitted, runs, seed)
             residuals, z = (runs.y - held_out.mean) / held_out.deviation, coordinates(runs.x, held_out)
             typical, largest = np.quantile(np.abs(residuals), [1 - self.outside, 1], method="lower")
             unit = float(typical or largest or 1.0)
-            relevance = fitted.relevance(runs.x.shape[1]) if isinstance(fitted, Average) else np.ones(runs.x.shape[1])
+            process = AroundMean(fitted).process
+            relevance = varies(runs.x).astype(float) if process is None else process.relevance(runs.x.shape[1])
             search = WidthSearch(z, residuals / unit, relevance, level, self.b, self.outside)
             widths = search.run(self.lengthscale, self.floor, self.asymmetry)
             return ResidualModel(fitted, unit, widths, envelope), held_out

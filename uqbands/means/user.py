@@ -1,7 +1,7 @@
 """The user's own surrogate as a mean: already fitted, or a learner to refit in each fold."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -52,6 +52,7 @@ class Surrogate:
         return _reunited, ({own.name: getattr(self, own.name) for own in fields(self) if own.init},)
 
     def __call__(self, x: Array, what: str = "mean") -> Array:
+        x = x[:, : self.probes.shape[1]]  # further features are for the method
         points, values = self._last_call.get(what, (None, x))
         if points is None or not np.array_equal(points, x):
             values = self.model(x, what) if len(x) else self.model(self.probes[:1], what)[:0]
@@ -100,7 +101,9 @@ class FixedMean(Mean):
     surrogate: Surrogate
     column: int
 
-    learns: ClassVar[bool] = False
+    @property
+    def learns(self) -> bool:
+        return False
 
     @property
     def has_deviation(self) -> bool:
@@ -113,7 +116,7 @@ class FixedMean(Mean):
         return UserMean(self.surrogate, self.column, _LEAST_DEVIATION * typical or 1.0)
 
     def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
-        return fitted.with_deviation(runs.x)
+        return fitted.with_deviation(runs.users_x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +125,15 @@ class Learner(Mean):
     output: int
 
     def fit(self, runs: Runs, seed: int) -> UserMean:
-        model = self.train(self.output, runs.x, runs.y)
-        probes = np.vstack([runs.x[:PROBES], (runs.x[:PROBES] + runs.x[::-1][:PROBES]) / 2])
-        return UserMean(Surrogate(model, probes, training=(self.output, runs.x, runs.y)), 0, 0.0)
+        x = runs.users_x
+        mixed = np.where(np.arange(x.shape[1]) % 2, x[:PROBES], x[::-1][:PROBES])  # a category has no midpoint
+        probes = np.vstack([x[:PROBES], mixed])
+        return UserMean(
+            Surrogate(self.train(self.output, x, runs.y), probes, training=(self.output, x, runs.y)), 0, 0.0
+        )
 
     def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
         folds, means = runs.shuffled_groups(seed) % _INNER_FOLDS, np.empty(len(runs.y))
         for fold in np.unique(folds):
-            means[folds == fold] = self.fit(runs.subset(folds != fold), seed).predict(runs.x[folds == fold])
+            means[folds == fold] = self.fit(runs.subset(folds != fold), seed).predict(runs.users_x[folds == fold])
         return Prediction(means, np.ones(len(means)))

@@ -5,13 +5,16 @@ from typing import Any
 
 import openturns as ot
 
-from uqbands.conformal.calibrate import announce_duration, calibrate, check_memory
+from uqbands.conformal.calibrate import announce_duration, check_memory
 from uqbands.conformal.plans import Calibration, Split, make_plan
 from uqbands.conformal.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
-from uqbands.data.table import as_table
+from uqbands.data.table import as_table, position, with_text
 from uqbands.ksos.residual import ResidualKSoS
+from uqbands.means.choice import resolved_mean
+from uqbands.means.errors import WithErrors
+from uqbands.means.fidelity import TwoFidelities
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.means.user import FixedMean
 from uqbands.numerics.arrays import Array
@@ -19,6 +22,7 @@ from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.protocols import Method, Recipe
 
 from .adapters import means_of
+from .fitting import fitted_band
 from .result import BandResult
 from .samples import WITH_ADAPTIVE_RUNS
 from .service import ServiceRatio
@@ -26,7 +30,7 @@ from .service import ServiceRatio
 
 def with_seen_inputs(design: Design, recipe: Recipe, x: Array) -> Design:
     """Ask the user's metamodel about further inputs: a Pipeline may recognise its own, yet be unable to list them."""
-    mean = recipe.means[0]
+    mean = recipe.means[0].mean if isinstance(recipe.means[0], WithErrors) else recipe.means[0]
     seen = mean.surrogate.trained_on(x) if isinstance(mean, FixedMean) else None
     return design if seen is None else design.knowing(x[seen])
 
@@ -37,7 +41,7 @@ class BandAlgorithm:
     Parameters
     ----------
     X, Y : ot.Sample, array or DataFrame, of shapes (n, d) and (n, outputs)
-        The runs. They are copied, and their names are carried to every result.
+        The runs. They are copied, and their names are carried to every result. Inputs may be text.
     level : float
         The coverage. Any other can be asked of the result.
     method : ResidualKSoS, KSoS, CaliPSo, ConstantWidth, GPScaled or CQR, optional
@@ -45,7 +49,7 @@ class BandAlgorithm:
     mean : optional
         ``GaussianProcess()`` by default. It may be your fitted metamodel (an `ot.Function`, an OpenTURNS result or a
         scikit-learn regressor), or a learner to refit in each fold (an unfitted regressor, or a callable from two
-        Samples to a metamodel).
+        Samples to a metamodel). `MultiFidelity` adds the runs of a coarser code.
     calibration : Split or CVPlus, optional
         By default CV+ on a small design and a split on a large one.
     side : {"both", "lower", "upper"}
@@ -59,10 +63,18 @@ class BandAlgorithm:
     groups : sequence, optional
         A label for each run, a number or text. Runs with equal labels, such as the time steps of one simulation, train
         or calibrate together. By default such groups are found from X.
+    categorical : sequence of str or int, optional
+        The inputs whose numbers are categories. Text and pandas categories need no mention.
+    by : str or int, optional
+        A categorical input. The level then holds within each of its categories.
+    standard_errors : array_like of shape (n,) or (n, outputs), optional
+        Each run's known error, in the outputs' units, as a Monte Carlo code reports it.
+    limits : (low, high), or a dict of these by output, optional
+        What the outputs can never pass. Either may be None.
     train_only : sequence of bool or of int, optional
         The runs that were chosen adaptively, and so cannot calibrate.
     drop_failed : bool
-        Leave out runs with NaN or infinite values, which are otherwise an error.
+        Leave out runs with NaN or infinite values, which are otherwise an error, and learn where runs fail.
     seed : int
     n_jobs : int, optional
         Worker processes, as in joblib. The band does not depend on it.
@@ -85,6 +97,10 @@ class BandAlgorithm:
         design_distribution: Any = None,
         service_distribution: Any = None,
         groups: Any = None,
+        categorical: Any = None,
+        by: int | str | None = None,
+        standard_errors: Any = None,
+        limits: Any = None,
         train_only: Any = None,
         drop_failed: bool = False,
         seed: int = 0,
@@ -104,21 +120,29 @@ class BandAlgorithm:
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)
 
-        design = Design.build(as_table(X, "X"), as_table(Y, "Y"), drop_failed, train_only, groups)
+        tables = with_text(X, "X"), as_table(Y, "Y")
+        design = Design.build(*tables, drop_failed, train_only, groups, standard_errors, categorical, limits)
         if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:
             design = design.flawed("adaptive")
-        means, mean_inputs = ((None,) * design.y.shape[1], None) if mean is None else means_of(mean, design, seed)
-        self._recipe = Recipe(method, tuple(method.resolve_mean(own, GaussianProcess()) for own in means), level, seed)
+        given = None
         if isinstance(calibration, Split) and calibration.inputs is not None:
-            separate = design.like(calibration.inputs, calibration.outputs, "calibration")
-            given = Design.build(*separate, drop_failed, groups=calibration.groups)
+            runs = calibration.inputs, calibration.outputs
+            given = design.further(*runs, "calibration", drop_failed, calibration.groups, calibration.standard_errors)
+        means, mean_inputs = means_of(mean, design, seed, drop_failed, design.x[:0] if given is None else given.x)
+        self._recipe = Recipe(method, tuple(resolved_mean(method, own, design) for own in means), level, seed)
+        if given is not None:
             design = with_seen_inputs(replace(design, mean_inputs=mean_inputs), self._recipe, given.x)
             design = design.with_calibration_runs(given)
         elif mean_inputs is not None:
             design = design.around_fitted_mean(mean_inputs)
-        promise.require(design.group_count, design.y.shape[1], design.why_fewer())
+        if isinstance(means[0], TwoFidelities):  # a test run at a coarse run's inputs would flatter the band
+            design = design.knowing(means[0].inputs)
+        promise.require(design.group_count, design.why_fewer())
 
-        self._promise = replace(promise, service=ServiceRatio.of(design, design_distribution, service_distribution))
+        service = ServiceRatio.of(design, design_distribution, service_distribution)
+        self._promise = replace(
+            promise, service=service, by=None if by is None else position(by, design.input_names, "input")
+        )
         self._design, self._plan = design, make_plan(design, calibration, self._promise, self._recipe)
         check_memory(self._plan, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress
@@ -128,7 +152,7 @@ class BandAlgorithm:
         """Fit and calibrate."""
         with workers(self._n_jobs, self._progress):
             announce_duration(self._design, self._plan, self._recipe)
-            self._result = BandResult(calibrate(self._design, self._plan, self._recipe), self._promise)
+            self._result = BandResult(fitted_band(self._design, self._plan, self._recipe), self._promise)
 
     def getResult(self) -> BandResult:
         """Return the band that `run` fitted."""

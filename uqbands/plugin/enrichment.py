@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import openturns as ot
 
-from uqbands.conformal.calibrate import calibrate
 from uqbands.conformal.plans import Split, make_plan
-from uqbands.data.design import Design
+from uqbands.data.table import meant_output, position
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.studies.trials import trials_of
 
 from .algorithm import BandAlgorithm
+from .fitting import fitted_band
 from .result import BandResult
-from .samples import LAW_POINTS, draw_points, input_law, position
+from .samples import LAW_POINTS, draw_inputs
 
 
 class Enrichment:
@@ -29,6 +29,7 @@ class Enrichment:
     threshold : float, optional
         Narrow the band where the output may cross this value, not overall.
     output : int or str, optional
+        Needed with a threshold, if there are several.
     **options
         Those of `BandAlgorithm`. The calibration must be a `Split`.
     """
@@ -84,6 +85,8 @@ class Enrichment:
         progress: bool | None = None,
     ) -> None:
         check_jobs(n_jobs)
+        if threshold is not None:
+            meant_output(output, result.predictor.design.output_names)
         self._result, self._distribution, self._threshold, self._output = result, distribution, threshold, output
         self._drop_failed, self._n_jobs, self._progress = drop_failed, n_jobs, progress
 
@@ -99,20 +102,20 @@ class Enrichment:
             count, self._distribution, threshold=self._threshold, output=self._output, seed=seed
         )
 
-    def addRuns(self, X: Any, Y: Any, groups: Any = None) -> BandResult:
+    def addRuns(self, X: Any, Y: Any, groups: Any = None, standard_errors: Any = None) -> BandResult:
         """Train on these runs too, and return the new band. If that fails, nothing changes."""
         band, promise = self._result.predictor.band, self._result.predictor.promise
-        added = Design.build(*band.design.like(X, Y, "new"), self._drop_failed, groups=groups)
+        added = band.design.added_runs(X, Y, self._drop_failed, groups, standard_errors)
         design = band.design.reserving(band.plan.calibrating).with_adaptive_runs(added)
         plan = make_plan(design, None, promise, band.recipe)
         with workers(self._n_jobs, self._progress):
-            self._result = BandResult(calibrate(design, plan, band.recipe), promise)
+            self._result = BandResult(fitted_band(design, plan, band.recipe), promise)
         return self._result
 
 
 def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:
     predictor, design = result.predictor, result.predictor.design
-    points = draw_points(input_law(law, design.input_names, "distribution"), LAW_POINTS, 0)
+    points = draw_inputs(design, law, LAW_POINTS, 0)
     if trials_of(predictor, position(output or 0, design.output_names), points).readings:
         return result
     return BandResult(replace(predictor.band, design=design.flawed("law")), predictor.promise)

@@ -7,6 +7,7 @@ import numpy as np
 
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER
+from uqbands.data.categories import with_known_codes
 from uqbands.data.design import Design
 from uqbands.data.table import Table
 from uqbands.numerics import derivatives
@@ -31,8 +32,13 @@ class BandFunction(SavedAsBand):
     def _bound(self, x: Array, side: int) -> Array:
         return self.predictor.bound(x, side)
 
+    def _check(self, x: Array) -> None:
+        points = Table(x, None, "the sample of points").finite()
+        if self.predictor.design.categories:
+            with_known_codes(points, self.predictor.design.inputs)
+
     def _values(self, x: Array) -> Array:
-        Table(x, None, "the sample of points").finite()
+        self._check(x)
         if self.side is None:
             return self.predictor.mean(x)
         values = self._bound(x, self.side)
@@ -52,7 +58,7 @@ class BandFunction(SavedAsBand):
     def _with_a_value(self, point: Sequence[float]) -> Array:
         x = np.array([point], float)
         if self.predictor.promise.service is None:  # no other bound can be infinite
-            Table(x, None, "the sample of points").finite()
+            self._check(x)
         else:
             self._values(x)
         return x[0]

@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 
 import openturns as ot
 
-from uqbands.conformal.predictor import DomainWatch, Predictor
+from uqbands.conformal.domain import DomainWatch
+from uqbands.conformal.predictor import Predictor
 
 from .saving import band_bytes, band_from_bytes
 

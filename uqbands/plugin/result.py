@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
+from uqbands.conformal import predictive
 from uqbands.conformal.band import Band
+from uqbands.conformal.domain import ExtrapolationWarning
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
-from uqbands.conformal.predictor import ExtrapolationWarning, Predictor
+from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
+from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.options import check_count, check_probability
+from uqbands.data.table import meant_output, position
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
@@ -22,9 +26,10 @@ from uqbands.storage.atomic import PathLike
 from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
 from uqbands.studies.proposals import propose
 
+from .adapters.fitted import framed
 from .functions import BandFunction, SmoothBound, bound_names
 from .pickling import mean_of
-from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_points, input_law, position, to_sample
+from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, to_sample
 from .saving import band_bytes, band_from_bytes, read_band, write_band
 from .service import ServiceRatio
 
@@ -118,13 +123,16 @@ class BandResult(ot.MetaModelResult):
             raise ValueError(f"this band has only its {self._promise.side} bound: use recalibrate(side='both')")
         return (SmoothBound if smooth else BandFunction)(self.predictor.at(level), side).wrapped()
 
-    def computeBounds(self, X: Any, level: float | None = None) -> tuple[ot.Sample, ot.Sample]:
+    def computeBounds(
+        self, X: Any, level: float | None = None, standard_errors: Any = None
+    ) -> tuple[ot.Sample, ot.Sample]:
         """Return the lower and the upper bounds at the points `X`, at any level and with no refit.
 
-        It warns, once, of points far outside the design, and counts the infinite bounds of a weighted band.
+        If the runs had `standard_errors`, give the new runs' too: without them the band is for the noise-free value.
+        It warns, once, of points far outside the design or where runs crash, and counts any infinite bounds.
         """
         mean = mean_of(self)
-        points, predictor = mean.predictor.points(X), mean.predictor.at(level)
+        points, predictor = mean.predictor.points(X, standard_errors), mean.predictor.at(level)
         values = predictor.bounds(points.values)
         mean.watch.check(points)
         mean.watch.warn()
@@ -135,8 +143,26 @@ class BandResult(ot.MetaModelResult):
         return lower, upper
 
     def isOutsideDomain(self, X: Any) -> Mask:
-        """Mark the points with an input more than a quarter of its range beyond the runs, or off a sweep's axes."""
+        """Mark the points a quarter of an input's range beyond the runs, off a sweep's axes, or likely to crash."""
         return self.predictor.outside(self.predictor.points(X).values)
+
+    def computeCrashProbability(self, X: Any) -> ot.Sample:
+        """Return the chance that a run fails at each point, as learned from those that `drop_failed` left out."""
+        return to_sample(self.predictor.crash_chance(self.predictor.points(X).values)[:, None], ["crash_probability"])
+
+    def getSuspectRuns(self, output: int | str | None = None) -> ot.Indices:
+        """Return the row numbers of the runs that look bad, on one output or on any. They still calibrate."""
+        outputs = range(len(self._band.outputs)) if output is None else [self._output(output)]
+        return ot.Indices(sorted({int(row) for own in outputs for row in suspect_rows(self._band, own)}))
+
+    def getCategories(self) -> dict[str, dict[Any, float]]:
+        """Return the codes that Samples and the `ot.Function`s use, by input and then by category."""
+        return {column.name: column.codes for column in self._band.design.categories.values()}
+
+    def decode(self, X: Any) -> Any:
+        """Return points, such as proposed runs, as a DataFrame with the categories' own text."""
+        design = self._band.design
+        return framed(self.predictor.points(X).values, design.input_names, [own.labels for own in design.inputs])
 
     def recalibrate(
         self,
@@ -145,6 +171,7 @@ class BandResult(ot.MetaModelResult):
         side: str | None = None,
         confidence: float | None = _KEEP,
         simultaneous: bool | None = None,
+        by: int | str | None = _KEEP,
         design_distribution: Any = _KEEP,
         service_distribution: Any = _KEEP,
     ) -> "BandResult":
@@ -153,6 +180,8 @@ class BandResult(ot.MetaModelResult):
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         if confidence is not _KEEP:
             changes["confidence"] = confidence
+        if by is not _KEEP:
+            changes["by"] = None if by is None else position(by, self._band.design.input_names, "input")
         if design_distribution is not _KEEP or service_distribution is not _KEEP:
             changes["service"] = self._service(design_distribution, service_distribution)
         return BandResult(self._band, replace(self._promise, **changes))
@@ -166,29 +195,38 @@ class BandResult(ot.MetaModelResult):
             self._band.design, None if drawn is _KEEP else drawn, None if served is _KEEP else served
         )
 
-    def getPredictiveDistribution(self, point: Any, output: int | str = 0) -> ot.Distribution:
+    def getPredictiveDistribution(
+        self, point: Any, output: int | str = 0, standard_errors: Any = None
+    ) -> ot.Distribution:
         """Return the conformal predictive distribution at one point: each calibration run's error, moved there."""
-        x = self.predictor.points(np.atleast_1d(point) if np.isscalar(point) else point).values
+        x = self.predictor.points(np.atleast_1d(point) if np.isscalar(point) else point, standard_errors).values
         if len(x) != 1:
             raise ValueError(f"a predictive distribution is for one point; got {len(x)}")
-        distribution = discrete_law(*self.predictor.distribution(x[0], self._output(output)))
+        distribution = discrete_law(*predictive.distribution(self.predictor, x[0], self._output(output)))
         distribution.setDescription([self._band.design.output_names[self._output(output)]])
         return distribution
 
-    def computeQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
+    def computeQuantiles(
+        self, X: Any, probabilities: Any, output: int | str = 0, standard_errors: Any = None
+    ) -> ot.Sample:
         """Return conformalised quantiles, one column a probability. They stop at the extreme calibration errors."""
-        x, place, levels = self.predictor.points(X).values, self._output(output), _probabilities(probabilities)
-        return self._quantile_sample(self.predictor.quantiles(x, place, levels), place, levels, "q")
+        x = self.predictor.points(X, standard_errors).values
+        place, levels = self._output(output), _probabilities(probabilities)
+        return self._quantile_sample(predictive.quantiles(self.predictor, x, place, levels), place, levels, "q")
 
-    def computeRawQuantiles(self, X: Any, probabilities: Any, output: int | str = 0) -> ot.Sample:
+    def computeRawQuantiles(
+        self, X: Any, probabilities: Any, output: int | str = 0, standard_errors: Any = None
+    ) -> ot.Sample:
         """Return the method's own quantiles, if it has any. They are not conformalised, and carry no guarantee."""
-        x, place, levels = self.predictor.points(X).values, self._output(output), _probabilities(probabilities, True)
+        x = self.predictor.points(X, standard_errors).values
+        place, levels = self._output(output), _probabilities(probabilities, True)
         if not hasattr(model := self._band.outputs[place].final, "quantiles_at"):
             raise ValueError(
                 "this method has no raw quantiles, as CaliPSo has; computeQuantiles gives conformalised ones"
             )
         with one_blas_thread():
-            return self._quantile_sample(model.quantiles_at(x, levels), place, levels, "raw_q")
+            values = model.quantiles_at(self._band.design.features(x, place), levels)
+        return self._quantile_sample(self.predictor.limited(values, place), place, levels, "raw_q")
 
     def _quantile_sample(self, values: Array, output: int, levels: Array, prefix: str) -> ot.Sample:
         return to_sample(values.T, [f"{self._band.design.output_names[output]}_{prefix}{level:g}" for level in levels])
@@ -199,7 +237,7 @@ class BandResult(ot.MetaModelResult):
         distribution: ot.Distribution,
         *,
         fails: str = "above",
-        output: int | str = 0,
+        output: int | str | None = None,
         confidence: float = 0.95,
         size: int = 100_000,
         seed: int = 0,
@@ -212,7 +250,8 @@ class BandResult(ot.MetaModelResult):
         distribution : ot.Distribution
             The law of the inputs. The rigorous bounds need runs drawn from it.
         fails : {"above", "below"}
-        output : int or str
+        output : int or str, optional
+            Needed if there are several.
         confidence : float
             That of the rigorous bounds.
         size : int
@@ -226,7 +265,7 @@ class BandResult(ot.MetaModelResult):
         probability: float,
         distribution: ot.Distribution,
         *,
-        output: int | str = 0,
+        output: int | str | None = None,
         confidence: float = 0.95,
         size: int = 100_000,
         seed: int = 0,
@@ -237,10 +276,11 @@ class BandResult(ot.MetaModelResult):
         """
         return self._study(output, distribution, confidence, size, seed).quantile(probability)
 
-    def _study(self, output: int | str, distribution: Any, confidence: float, size: int, seed: int) -> Study:
+    def _study(self, output: int | str | None, distribution: Any, confidence: float, size: int, seed: int) -> Study:
         check_count("size", size, 100, MOST_POINTS)
-        law = input_law(distribution, self._band.design.input_names, "distribution")
-        return Study(self.predictor, self._output(output), confidence, draw_points(law, size, seed))
+        design = self._band.design
+        place = meant_output(output, design.output_names)
+        return Study(self.predictor, place, confidence, draw_inputs(design, distribution, size, seed))
 
     def proposeRuns(
         self,
@@ -257,11 +297,11 @@ class BandResult(ot.MetaModelResult):
         ----------
         count : int
         distribution : ot.Distribution, optional
-            Where the band matters. By default, uniform over the runs' ranges.
+            Where the band matters. By default, uniform over the runs' ranges, whole numbers and categories.
         threshold : float, optional
             Narrow the band where the output may cross this value, not overall.
         output : int or str, optional
-            By default all outputs, or the first with a threshold.
+            By default all outputs. A threshold is that of one.
         seed : int
         """
         if not self._band.plan.calibration.holds_runs_out:
@@ -270,9 +310,10 @@ class BandResult(ot.MetaModelResult):
                 "use uqbands.Enrichment",
                 stacklevel=2,
             )
-        names, place = self._band.design.input_names, None if output is None else self._output(output)
-        sampler = None if distribution is None else partial(draw_points, input_law(distribution, names, "distribution"))
-        return to_sample(propose(self.predictor, count, sampler, threshold, place, seed), names)
+        design = self._band.design
+        place = None if output is None and threshold is None else meant_output(output, design.output_names)
+        sampler = None if distribution is None else partial(draw_inputs, design, distribution)
+        return to_sample(propose(self.predictor, count, sampler, threshold, place, seed), design.input_names)
 
     def getSearch(self, output: int | str = 0) -> Any:
         """Return the settings that the method tried, if it made a search, with their HSIC and width."""
@@ -292,6 +333,10 @@ class BandResult(ot.MetaModelResult):
         through = None if point is None else self.predictor.points(point).values[0]
         outputs = range(len(self._band.outputs)) if output is None else [self._output(output)]
         return graphs.band_graph(self.predictor.at(level), outputs, through)
+
+    def drawCrashes(self) -> ot.Graph | ot.GridLayout:
+        """Draw the runs that crashed and those that succeeded, along the inputs that tell them apart."""
+        return graphs.grid(graphs.crash_graphs(self.predictor))
 
     def save(self, path: PathLike) -> None:
         """Write the band to one file, without pickle. A failed write leaves any earlier file whole."""

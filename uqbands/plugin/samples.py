@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import openturns as ot
 
-from uqbands.data.table import Names, are_generated, listed
+from uqbands.data.design import Design
+from uqbands.data.table import Names, are_generated
 from uqbands.numerics.arrays import Array
 
 _ATOM_DISTANCE = "Distribution-SupportEpsilon"
@@ -31,15 +33,6 @@ def seeded(seed: int) -> Iterator[None]:
         ot.RandomGenerator.SetState(state)
 
 
-def position(choice: int | str, names: Names, what: str = "output") -> int:
-    """Return the place of a column given by number or by name."""
-    if isinstance(choice, str) and choice in names:
-        return names.index(choice)
-    if isinstance(choice, int | np.integer) and 0 <= choice < len(names):
-        return int(choice)
-    raise ValueError(f"there is no {what} {choice!r}: give a number below {len(names)}, or one of {listed(names)}")
-
-
 def order_of(theirs: Sequence[str], ours: Names) -> list[int]:
     """Return where each of an OpenTURNS object's columns is among ours: by name if it has the same names."""
     by_name = sorted(theirs) == sorted(ours) and not are_generated(tuple(theirs))
@@ -59,6 +52,12 @@ def input_law(distribution: ot.Distribution, names: Names, argument: str) -> ot.
 def draw_points(distribution: ot.Distribution, size: int, seed: int) -> Array:
     with seeded(seed):
         return np.array(distribution.getSample(size))
+
+
+def draw_inputs(design: Design, distribution: Any, size: int, seed: int) -> Array:
+    """Draw from the user's law of a design's inputs, whose categories must be the design's."""
+    points = draw_points(input_law(distribution, design.input_names, "distribution"), size, seed)
+    return design.matched(points, "the sample of the distribution").values
 
 
 def discrete_law(atoms: Array, weights: Array) -> ot.Distribution:

@@ -71,7 +71,8 @@ class _Supplier:
             if self.given.mean is None:
                 raise ValueError(f"it was built around your {record['name']}: give that to uqbands.load as mean=")
             if record["output"] is None:
-                self.fixed = self.fixed or _recognised(record, adapted(self.given.mean, inputs, outputs))
+                labels = [column["labels"] for column in design["inputs"]]
+                self.fixed = self.fixed or _recognised(record, adapted(self.given.mean, inputs, outputs, labels=labels))
                 return self.fixed
             refitter, output = Refitter.of(self.given.mean, inputs, outputs, seed), record["output"]
             if record.kind == "user-learner":

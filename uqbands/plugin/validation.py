@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
+from uqbands.data.table import position
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.reporting import validation_graphs as drawing
 from uqbands.reporting.graphs import grid
@@ -18,7 +19,7 @@ from uqbands.validation.verdict import Verdict, verdicts_on, worst_of
 
 from .algorithm import with_seen_inputs
 from .result import BandResult
-from .samples import position, to_sample
+from .samples import to_sample
 
 
 class BandValidation:
@@ -34,8 +35,8 @@ class BandValidation:
         the whole fit is repeated in an outer cross-validation, and the figures are marked approximate.
     level : float, optional
         By default the result's.
-    groups, drop_failed, n_jobs, progress
-        As in `BandAlgorithm`. The groups are those of the test runs.
+    groups, standard_errors, drop_failed, n_jobs, progress
+        As in `BandAlgorithm`. The groups and errors are those of the test runs.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class BandValidation:
         *,
         level: float | None = None,
         groups: Any = None,
+        standard_errors: Any = None,
         drop_failed: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -56,15 +58,20 @@ class BandValidation:
             )
         if (X is None) != (Y is None):
             raise ValueError("give both the test inputs and the test outputs, or neither")
-        if X is None and groups is not None:
-            raise ValueError("groups= label the test runs: a cross-validation keeps the groups of the fit")
+        if X is None and (groups is not None or standard_errors is not None):
+            raise ValueError(
+                "groups= and standard_errors= are the test runs': a cross-validation keeps those of the fit"
+            )
         check_jobs(n_jobs)
         self._predictor, self._guarantee = result.predictor.at(level), result.getGuarantee(level)
         band, self._design, self._promise = self._predictor.band, self._predictor.design, self._predictor.promise
         if X is not None:
+            band.design.check_errors_given(standard_errors, "test")
             inputs, outputs = band.design.like(X, Y, "test")
             design = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
-            self.held_out = HeldOut.from_test_runs(self._predictor, design, inputs, outputs, groups, drop_failed)
+            self.held_out = HeldOut.from_test_runs(
+                self._predictor, design, inputs, outputs, groups, standard_errors, drop_failed
+            )
         else:
             with workers(n_jobs, progress):
                 self.held_out = HeldOut.from_outer_folds(band.design, band.recipe, self._promise, band.plan)
@@ -133,8 +140,9 @@ class BandValidation:
         return self._each(OutputMetrics.hsic)
 
     def computeCoverageAlongInput(self, column: int | str, output: int | str = 0) -> ot.Sample:
-        """Return the coverage, with its 95% interval, in bins of one input."""
-        return _bins_sample(self._of(output)[0].along_input(position(column, self._design.input_names, "input")))
+        """Return the coverage, with its 95% interval, in bins of one input or in its categories."""
+        place = position(column, self._design.input_names, "input")
+        return _bins_sample(self._of(output)[0].along_input(place, place in self._design.categories))
 
     def computeTailCoverage(self, output: int | str = 0) -> ot.Sample:
         """Return the coverage in bins of the observed output, from its lowest tenth to its highest."""
@@ -169,11 +177,10 @@ class BandValidation:
         return drawing.dependence(*self._of(output))
 
     def drawCoverageAlongInput(self, column: int | str = 0, output: int | str = 0) -> ot.Graph:
-        """Draw the coverage in bins of one input."""
+        """Draw the coverage in bins of one input or in its categories."""
         place = position(column, self._design.input_names, "input")
-        return drawing.binned(
-            self._of(output)[0].along_input(place), self._design.input_names[place], self._promise.level
-        )
+        bins = self._of(output)[0].along_input(place, place in self._design.categories)
+        return drawing.along_input(bins, self._design.inputs[place], self._promise.level)
 
     def drawTailCoverage(self, output: int | str = 0) -> ot.Graph:
         """Draw the coverage in bins of the observed output."""
@@ -199,7 +206,7 @@ class BandValidation:
         """Write one self-contained HTML page, which opens with the verdict and the guarantee."""
         from uqbands.reporting.report import write_report
 
-        write_report(path, self.getFigures(), self.metrics, title)
+        write_report(path, self.getFigures(), self._predictor, self.metrics, title)
 
 
 def _bins_sample(bins: list[dict[str, Any]]) -> ot.Sample:

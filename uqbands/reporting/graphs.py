@@ -8,6 +8,9 @@ import openturns as ot
 
 from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
+from uqbands.data.columns import Column
+from uqbands.data.design import Design
+from uqbands.data.runs import Outcome
 from uqbands.ksos.tuning import Search
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.scaling import varies
@@ -79,25 +82,74 @@ def grid(graphs: Sequence[ot.Graph], title: str = "", columns: int = _COLUMNS) -
     return layout
 
 
+def named_categories(made: ot.Graph, column: Column) -> ot.Graph:
+    """OpenTURNS' axes take no text, so a category's title lists what its codes stand for."""
+    if column.is_category and column.labels is not None:
+        made.setXTitle(f"{column.name} ({column.listed_codes()})")
+    made.setIntegerXTick(column.kind == "whole" or column.labels is not None)
+    return made
+
+
+def _typical_run(design: Design) -> Array:
+    """Return each input's median, or its commonest category."""
+    point = np.median(design.x, axis=0)
+    for place, column in enumerate(design.inputs):
+        values, counts = np.unique(design.x[:, place], return_counts=True)
+        point[place] = {"category": values[counts.argmax()], "whole": np.floor(point[place])}.get(
+            column.kind, point[place]
+        )
+    return point
+
+
 def band_graph(predictor: Predictor, outputs: Sequence[int], point: Array | None) -> ot.Graph | ot.GridLayout:
     x = predictor.design.x
-    through, columns = np.median(x, axis=0) if point is None else point, np.flatnonzero(varies(x)).tolist() or [0]
+    through, columns = (
+        _typical_run(predictor.design) if point is None else point,
+        np.flatnonzero(varies(x)).tolist() or [0],
+    )
     cuts = [_cross_cut(predictor, output, column, through) for output in outputs for column in columns]
     title = f"Cross-cuts through {'the median run' if point is None else 'the given point'}" if x.shape[1] > 1 else ""
     return grid(cuts, title, len(columns) if len(outputs) > 1 and len(columns) > 1 else _COLUMNS)
 
 
 def _cross_cut(predictor: Predictor, output: int, column: int, point: Array) -> ot.Graph:
-    design, x = predictor.design, np.tile(point, (200, 1))
-    x[:, column] = axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), len(x))
+    design, own = predictor.design, predictor.design.inputs[column]
+    axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), 200)
+    if own.kind != "real":
+        axis = np.unique(design.x[:, column] if own.is_category else axis.round())
+    x = np.tile(point, (len(axis), 1))
+    x[:, column] = axis
     values = np.array([predictor.mean(x, [output])[:, 0], *predictor.bounds(x, [output])[:, :, 0]])
     shown = np.append(values[np.isfinite(values)], design.y[:, output] if len(point) == 1 else [])
     margin = 0.1 * np.ptp(shown)
     mean, lower, upper = values.clip(shown.min() - margin, shown.max() + margin)  # an infinite bound runs off the plot
     runs = cloud(design.x[:, 0], design.y[:, output], GREY, "runs") if len(point) == 1 else None
-    area = ribbon(axis, lower, upper, f"{percent(predictor.promise.level)} band")
-    drawables = area, curve(axis, mean, legend="mean"), runs
-    return graph("", design.input_names[column], design.output_names[output], *drawables)
+    legend = f"{percent(predictor.promise.level)} band"
+    drawables = [ribbon(axis, lower, upper, legend), curve(axis, mean, legend="mean")] if len(axis) > 1 else []
+    if own.is_category:
+        half = 0.2 * np.diff(axis).min(initial=1.0)
+        bars = zip(axis[:, None] + [-half, half], lower, upper, strict=True)
+        drawables = [ribbon(ends, np.full(2, low), np.full(2, high), "") for ends, low, high in bars]
+        drawables.append(cloud(axis, mean, legend=f"mean, in its {legend}", style="fcircle"))
+    return named_categories(graph("", own.name, design.output_names[output], *drawables, runs), own)
+
+
+def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
+    """Return the chance of a crash along the input that matters most, and the runs in the plane of the first two."""
+    design, crashes = predictor.design, predictor.band.crashes
+    if crashes is None:
+        raise ValueError("no run of this band crashed at known inputs, so there is nothing to draw")
+    sources = design.encoding.sources
+    relevance = np.bincount(sources, crashes.relevance(len(sources)))[: len(design.inputs)]
+    first, *others = np.argsort(-relevance, kind="stable")[:2].tolist()
+    failed = design.table.having(Outcome.FAILED).x
+    kinds = (design.x, BLUE, "succeeded", "bullet"), (failed[np.isfinite(failed).all(axis=1)], RED, "crashed", "times")
+    chances = (cloud(x[:, first], predictor.crash_chance(x), *style) for x, *style in kinds)
+    made = [graph("", design.input_names[first], "chance of a crash", *chances)]
+    for second in others:
+        clouds = (cloud(x[:, first], x[:, second], *style) for x, *style in kinds)
+        made.append(graph("", design.input_names[first], design.input_names[second], *clouds))
+    return [named_categories(own, design.inputs[first]) for own in made]
 
 
 def search_graph(search: Search, criterion: str) -> ot.Graph:

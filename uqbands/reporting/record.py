@@ -13,6 +13,7 @@ from uqbands import __version__
 from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.suspects import suspect_lines, suspect_rows
 from uqbands.data.runs import Outcome
 from uqbands.numerics.arrays import Array
 from uqbands.validation.output_metrics import OutputMetrics
@@ -44,6 +45,9 @@ def _output_record(band: Band, metrics: OutputMetrics, verdict: Verdict) -> dict
     return {
         "name": design.output_names[place],
         "range": [design.y[:, place].min(), design.y[:, place].max()],
+        "limits": design.limits[:, place],
+        "runs_on_limits": np.count_nonzero(design.y[:, place] == design.limits[:, [place]]),
+        "suspect_rows": suspect_rows(band, place),
         "verdict": asdict(verdict),
         "model": band.outputs[place].final.describe(),
         "coverage": metrics.coverage(),
@@ -54,7 +58,9 @@ def _output_record(band: Band, metrics: OutputMetrics, verdict: Verdict) -> dict
         "ece": metrics.ece(),
         "worst_set_coverage": metrics.worst_set_coverage(),
         "hsic": metrics.hsic(),
-        "coverage_along_inputs": {name: metrics.along_input(column) for column, name in enumerate(design.input_names)},
+        "coverage_along_inputs": {
+            own.name: metrics.along_input(column, own.is_category) for column, own in enumerate(design.inputs)
+        },
         "coverage_along_output": metrics.along_output(),
         "runs_outside": np.count_nonzero(~metrics.inside),
         "worst_runs_outside": [
@@ -80,6 +86,8 @@ def validation_record(
         "verdict": asdict(verdict),
         "level": promise.level,
         "side": promise.side,
+        "by": None if promise.by is None else design.input_names[promise.by],
+        "warnings": suspect_lines(band),
         "guarantee": asdict(guarantee),
         "design": {
             **{key: overview(band)[key] for key in ("method", "calibration")},
@@ -89,6 +97,7 @@ def validation_record(
             "failed_rows": design.rows_of(Outcome.FAILED),
             "repeated_rows": design.rows_of(Outcome.DUPLICATE),
             "known_rows": design.rows_of(Outcome.KNOWN),
+            "standard_errors": [design.runs.errors.min(), design.runs.errors.max()] if design.has_errors else None,
             "pattern": design.pattern.name,
             "groups": design.pattern.describe_groups(design.input_names),
             "inputs": [asdict(column) | {"range": ends[:2], "domain": ends[2:]} for column, *ends in ranges],

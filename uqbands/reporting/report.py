@@ -15,12 +15,15 @@ from matplotlib.figure import Figure
 from openturns.viewer import View
 
 from uqbands.conformal.guarantee import percent
+from uqbands.conformal.predictor import Predictor
+from uqbands.data.columns import Column
 from uqbands.data.table import listed
 from uqbands.storage.atomic import PathLike, replacing
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import STATUSES
 
 from . import validation_graphs as drawing
+from .graphs import crash_graphs
 from .summary import as_text
 
 MOST_DETAILED = 10  # outputs with a section of their own, the worst first
@@ -54,13 +57,13 @@ def _picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _section(record: dict[str, Any], metrics: OutputMetrics) -> dict[str, Any]:
+def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputMetrics) -> dict[str, Any]:
     name, level = record["name"], metrics.promise.level
     views = (drawing.predictions, drawing.widths, drawing.dependence, drawing.calibration, drawing.neighbourhoods)
     tails = drawing.binned(record["coverage_along_output"], f"{name}, observed", level)
     along = record["coverage_along_inputs"]
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:MOST_INPUT_PLOTS]
-    inputs = [drawing.binned(bins, column, level) for column, bins in along.items() if column in weakest]
+    inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
     return record | {
         "plots": _picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
         "input_plots": _picture(inputs, 4, 1.8),
@@ -71,7 +74,9 @@ def _number(value: float | None, digits: int = 4) -> str:
     return "–" if value is None else f"{value:.{digits}g}"
 
 
-def write_report(path: PathLike, record: dict[str, Any], outputs: Sequence[OutputMetrics], title: str | None) -> None:
+def write_report(
+    path: PathLike, record: dict[str, Any], predictor: Predictor, outputs: Sequence[OutputMetrics], title: str | None
+) -> None:
     pairs = list(zip(record["outputs"], outputs, strict=True))
     pairs.sort(key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
     loader = jinja2.PackageLoader("uqbands.reporting", ".")
@@ -86,7 +91,8 @@ def write_report(path: PathLike, record: dict[str, Any], outputs: Sequence[Outpu
     page = environment.get_template("report.html").render(
         record,
         title=title or f"Validation of the band for {listed((output['name'] for output in record['outputs']), 4)}",
-        sections=[_section(*pair) for pair in pairs[:MOST_DETAILED]],
+        sections=[_section(own, predictor.design.inputs, metrics) for own, metrics in pairs[:MOST_DETAILED]],
+        crash_plots=predictor.band.crashes and _picture(crash_graphs(predictor), 2, 2.8),
         most_input_plots=MOST_INPUT_PLOTS,
     )
     with replacing(path) as stream:

@@ -6,6 +6,7 @@ from typing import Any
 from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import guarantee_of
 from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.suspects import suspect_lines
 from uqbands.data.table import listed
 from uqbands.protocols import Facts
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
@@ -27,7 +28,7 @@ def overview(band: Band) -> Facts:
         "runs": f"{len(design.x):,}",
         "inputs": listed(design.input_names, 25),
         "outputs": listed(design.output_names, 25),
-    }
+    } | {f"codes of {own.name}": own.listed_codes() for own in design.categories.values() if own.labels}
 
 
 def _sections(band: Band) -> list[tuple[str, Facts]]:
@@ -38,10 +39,14 @@ def _sections(band: Band) -> list[tuple[str, Facts]]:
     ]
 
 
+def _leading(predictor: Predictor) -> list[str]:
+    return [*leading_lines(calibration_warnings(predictor)), *suspect_lines(predictor.band)]
+
+
 def plain_summary(predictor: Predictor) -> str:
-    lines = leading_lines(calibration_warnings(predictor))
+    lines = _leading(predictor)
     for title, facts in _sections(predictor.band):
-        lines += [title, *(f"  {label:<18}{as_text(value)}" for label, value in facts.items())]
+        lines += [title, *(f"  {label:<17} {as_text(value)}" for label, value in facts.items())]
     return "\n".join([*lines, *guarantee_of(predictor).statements])
 
 
@@ -49,7 +54,7 @@ def html_summary(predictor: Predictor) -> str:
     rows = []
     for title, facts in _sections(predictor.band):
         rows.append(f'<tr><th colspan="2" style="text-align:left">{escape(title)}</th></tr>')
-        cells = ((label, escape(as_text(value))) for label, value in facts.items())
+        cells = ((escape(label), escape(as_text(value))) for label, value in facts.items())
         rows += [f'<tr><td>{label}</td><td style="text-align:left">{text}</td></tr>' for label, text in cells]
-    lead = "".join(f"<p><b>{escape(line)}</b></p>" for line in leading_lines(calibration_warnings(predictor)))
+    lead = "".join(f"<p><b>{escape(line)}</b></p>" for line in _leading(predictor))
     return f"{lead}<table>{''.join(rows)}</table>{guarantee_of(predictor)._repr_html_()}"

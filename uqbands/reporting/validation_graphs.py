@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
+from uqbands.data.columns import Column
 from uqbands.metrics.scores import ECE_LEVELS
 from uqbands.numerics.arrays import Array, evenly_spaced
 from uqbands.validation.output_metrics import OutputMetrics
 
-from .graphs import BLUE, GREY, RED, cloud, curve, graph, ribbon
+from .graphs import BLUE, GREY, RED, cloud, curve, graph, named_categories, ribbon
 
 _MOST_RUNS = 1000
 
@@ -47,6 +48,10 @@ def coverage(outputs: Sequence[OutputMetrics]) -> ot.Graph:
 def binned(bins: list[dict[str, Any]], name: str, level: float) -> ot.Graph:
     x, values, intervals = ([row[key] for row in bins] for key in ("median", "coverage", "interval"))
     return _against_level(name, x, values, intervals, level)
+
+
+def along_input(bins: list[dict[str, Any]], column: Column, level: float) -> ot.Graph:
+    return named_categories(binned(bins, column.name, level), column)
 
 
 def neighbourhoods(metrics: OutputMetrics, name: str) -> ot.Graph:

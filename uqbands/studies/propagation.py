@@ -60,6 +60,7 @@ class Propagation:
     _subject: str
     _direction: str
     _remark: str  # why there is no bound, or why it is that of the runs alone
+    _is_noisy: bool
 
     def __repr__(self) -> str:
         low, high = self.bracket
@@ -82,6 +83,8 @@ class Propagation:
             lines.append(f"No finite bound has {percent(self.confidence)} confidence, {source}.")
         if self.crashed:
             lines.append("The rigorous bounds count each crashed run as a failure, beyond any value.")
+        if self._is_noisy:
+            lines.append("They are for runs as noisy as the design's, and the estimate for the noise-free value.")
         if self.bound < low if self._direction == "at most" else self.bound > high:
             lines.append(
                 "That bound contradicts the band's own bracket, so trust neither: the runs may not follow this "
@@ -147,6 +150,7 @@ class Study:
             _subject=subject,
             _direction="at most" if sign > 0 else "at least",
             _remark=self._trials.remark,
+            _is_noisy=self.predictor.design.has_errors,
         )
 
     def failure_probability(self, threshold: float, fails: str) -> Propagation:
@@ -206,12 +210,15 @@ class Study:
         if len(trials.held_out):
             held = self.predictor.intervals(design.x[trials.held_out], self.output)
             t = held.scores(design.y[trials.held_out, self.output])[side].max()
-            edges = sign * edge(self.predictor.intervals(self.points, self.output), side, t)
+            edges = edge(self.predictor.intervals(self.points, self.output), side, t)
+            edges = sign * self.predictor.limited(edges, self.output)
             unseen = self._unseen(np.ones(len(trials.crashed_x), bool))
             bounds.append(sign * _wilks(edges, level + unseen, self._risks()[0]))
         estimate = sign * float(np.quantile(sign * self._mean, level))
         subject = f"The {percent(probability)} quantile of {design.output_names[self.output]}"
-        return self._result(estimate, [lowest(lower), highest(upper)], bounds, (1 - level) / 2, subject, sign)
+        bracket = self.predictor.limited(np.array([lowest(lower), highest(upper)]), self.output).tolist()
+        bounds = [own if own is None else float(self.predictor.limited(np.array(own), self.output)) for own in bounds]
+        return self._result(estimate, bracket, bounds, (1 - level) / 2, subject, sign)
 
 
 def _wilks(values: Array, level: float, confidence: float) -> float:

@@ -7,6 +7,7 @@ from scipy.special import ndtr
 from threadpoolctl import threadpool_limits
 
 from uqbands.conformal.predictor import Predictor
+from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_finite
 from uqbands.data.repeats import first_rows, group_equal_rows, seen_rows
 from uqbands.numerics.arrays import Array, Indices
@@ -16,6 +17,7 @@ from uqbands.numerics.scaling import InputScaling
 MOST_PROPOSALS = 1000
 _CANDIDATES = 50_000
 _POOL_PER_RUN = 100
+_CRASH_RISK = 0.1  # above that of the safest points: a band is widest where runs crash, so a weight would not do
 _WIDTH_BUDGET = 1e10  # candidates × runs²: a width costs a triangular solve, where a mean costs a product
 
 Sampler = Callable[[int, int], Array]  # from a size and a seed to points
@@ -23,20 +25,44 @@ Sampler = Callable[[int, int], Array]  # from a size and a seed to points
 
 def _width_need(predictor: Predictor, x: Array, output: int) -> Array:
     intervals = predictor.intervals(x, output)
-    widths = intervals.upper(1.0) - intervals.lower(1.0)
-    return widths / widths.mean()
+    widths = predictor.limited(intervals.upper(1.0), output) - predictor.limited(intervals.lower(1.0), output)
+    return widths / (widths.mean() or 1.0) + 1e-6
 
 
 def _crossing_chance(predictor: Predictor, x: Array, output: int, threshold: float, count: int) -> Array:
     """Return about the chance that each point is on the other side of the threshold than predicted."""
     reach = np.abs(predictor.intervals(x, output).uncut().scores(np.full(len(x), threshold)).max(axis=0))
     # Even where the band leaves no doubt, there must be enough candidates to spread out.
-    return ndtr(-reach / max(1.0, np.partition(reach, 5 * count)[5 * count]))
+    return ndtr(-reach / max(1.0, np.sort(reach)[: 5 * count + 1][-1]))
 
 
 def _nearest_or_first(distances: Array, size: int) -> Indices:
     """Choose `size` candidates: half are predicted nearest to the threshold, and half are a random sample."""
     return np.union1d(np.argsort(distances)[: size // 2], np.arange(min(size // 2, len(distances))))
+
+
+def _not_run(design: Design, x: Array) -> Array:
+    x = x[first_rows(group_equal_rows(x))]
+    return x[~seen_rows(design.table.x[np.isfinite(design.table.x).all(axis=1)], x)]
+
+
+def _uniform(design: Design, size: int, count: int, generator: np.random.Generator) -> Array:
+    """Draw over the runs' ranges. An input that was always whole stays so, unless all such points have been run."""
+    low, high = design.x.min(axis=0), design.x.max(axis=0)
+    shares = generator.uniform(size=(size, len(low)))
+    x = low + (high - low) * shares
+    for place in design.categories:
+        levels = np.unique(design.x[:, place])
+        x[:, place] = levels[(len(levels) * shares[:, place]).astype(int)]
+    is_whole = [column.kind == "whole" for column in design.inputs]
+    rounded = _not_run(design, np.where(is_whole, np.floor(low + (high - low + 1) * shares), x))
+    return rounded if len(rounded) >= count else _not_run(design, x)
+
+
+def _spaced(design: Design, x: Array) -> Array:
+    """Return coordinates in which to spread points out. All of an input's categories are equally far apart."""
+    features = design.encoding.for_fitting(x)
+    return InputScaling.standard(features)(features) if len(x) > 1 else x
 
 
 def propose(
@@ -48,13 +74,15 @@ def propose(
     affordable = int(np.clip(_WIDTH_BUDGET / len(design.x) ** 2, 2000 + 20 * count, _CANDIDATES))
     size = affordable if threshold is None else min(8 * affordable, _CANDIDATES)
     if sampler is None:
-        x = generator.uniform(design.x.min(axis=0), design.x.max(axis=0), (size, design.x.shape[1]))
+        x = _uniform(design, size, count, generator)
     else:  # a stream of its own: the runs may have been drawn with this very seed
-        x = sampler(size, int(generator.integers(2**31)))
-    x = x[first_rows(group_equal_rows(x))]
-    x = x[~seen_rows(design.table.x[np.isfinite(design.table.x).all(axis=1)], x)]
-    if len(x) <= 5 * count:
+        x = _not_run(design, sampler(size, int(generator.integers(2**31))))
+    if len(x) < count:
         raise ValueError(f"the distribution has only {len(x)} points that were not run yet: ask for fewer")
+    if predictor.band.crashes is not None:
+        x = x[: 2 * affordable]
+        chance = predictor.crash_chance(x)
+        x = x[chance <= max(np.quantile(chance, 0.1) + _CRASH_RISK, np.sort(chance)[: 5 * count][-1])]
 
     if threshold is None:
         outputs = range(len(design.output_names)) if output is None else [output]
@@ -66,7 +94,7 @@ def propose(
         need = _crossing_chance(predictor, x, output or 0, threshold, count)
     # A weighted sample without replacement, by exponential clocks.
     pool = np.argsort(generator.exponential(size=len(x)) / (need + 1e-300))[: max(_POOL_PER_RUN * count, 1000)]
-    z, need = InputScaling.standard(x)(x[pool]), need[pool] + 1e-6 * need.max()
+    z, need = _spaced(design, x)[pool], need[pool] + 1e-6 * need.max()
     k_means = imported("sklearn.cluster").KMeans(count, n_init=1, random_state=seed)
     with threadpool_limits(1):
         clusters = k_means.fit(z, sample_weight=need)

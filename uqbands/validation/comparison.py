@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from uqbands.conformal.promise import Promise
 from uqbands.data.design import Design
-from uqbands.means.gp.process import GaussianProcess
+from uqbands.means.choice import resolved_mean
 from uqbands.numerics.parallel import workers
 from uqbands.protocols import Method, Recipe
 
@@ -18,8 +18,8 @@ def compare_methods(
     """Yield each method's metrics, one for each output, or the reason why it cannot run here."""
     promise = Promise(level)
     for name, method in methods.items():
-        recipe = Recipe(method, (method.resolve_mean(None, GaussianProcess()),) * design.y.shape[1], level, seed)
         try:
+            recipe = Recipe(method, (resolved_mean(method, None, design),) * design.y.shape[1], level, seed)
             with workers(n_jobs, None):
                 held_out = HeldOut.from_outer_folds(design, recipe, promise, None)
         except (ValueError, ModuleNotFoundError) as error:

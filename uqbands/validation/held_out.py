@@ -9,9 +9,11 @@ import numpy as np
 from uqbands.conformal.calibrate import calibrate
 from uqbands.conformal.gaps import left_out_levels
 from uqbands.conformal.plans import Plan, make_plan, usual_calibration
+from uqbands.conformal.predictive import quantiles
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import Promise
 from uqbands.data.design import Design
+from uqbands.data.outputs import errors_of
 from uqbands.data.patterns import recognise
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers, succeeded_runs
 from uqbands.data.table import Table
@@ -46,20 +48,32 @@ class HeldOut:
     @classmethod
     def at(cls, predictor: Predictor, runs: RunTable) -> Self:
         few, ranks = evenly_spaced(len(runs), _RANKED_RUNS), np.full(runs.y.shape, -1)
+        points = runs.points
         for output, y in enumerate(runs.y[few].T):
-            ranks[few, output] = np.sum(predictor.quantiles(runs.x[few], output, ECE_LEVELS) < y, axis=0)
-        lower, upper = predictor.bounds(runs.x)
+            values = quantiles(predictor, points[few], output, ECE_LEVELS)
+            # A run on a limit ties with several quantiles, and could rank with any of them.
+            ties = np.sum(values == y, axis=0) * np.isin(y, predictor.design.limits[:, output])
+            ranks[few, output] = np.sum(values < y, axis=0) + np.random.default_rng(0).integers(ties + 1)
+        lower, upper = predictor.bounds(points)
         return cls(runs, predictor.mean(runs.x), lower, upper, ranks)
 
     @classmethod
     def from_test_runs(
-        cls, predictor: Predictor, design: Design, inputs: Table, outputs: Table, groups: Any, drop_failed: bool
+        cls,
+        predictor: Predictor,
+        design: Design,
+        inputs: Table,
+        outputs: Table,
+        groups: Any,
+        standard_errors: Any,
+        drop_failed: bool,
     ) -> Self:
         """`design` tells which inputs the model has seen."""
         succeeded = succeeded_runs(inputs, outputs, drop_failed)
         labels = label_numbers(groups, inputs)
         found = recognise(inputs.values, design.input_names, succeeded, succeeded, labels, design.pattern.run_inputs)
-        runs = RunTable.of(inputs, outputs, found.groups, succeeded).having(Outcome.USED)
+        errors = errors_of(standard_errors, inputs, design.output_names, succeeded)
+        runs = RunTable.of(inputs, outputs, errors, found.groups, succeeded).having(Outcome.USED)
         known = design.is_known(runs.x)
         return replace(
             cls.at(predictor, runs if known.all() else runs[~known]),

@@ -89,7 +89,8 @@ class OutputMetrics:
         return metrics.hsic(np.abs(y - mean)[finite], self.widths[finite])
 
     def _binned(self, values: Array, cuts: Any) -> list[dict[str, Any]]:
-        bins = np.searchsorted(np.unique(np.quantile(values, cuts, method="lower")), values)
+        """Without `cuts`, each value has a bin."""
+        bins = np.searchsorted(np.unique(values if cuts is None else np.quantile(values, cuts, method="lower")), values)
         rows = []
         for members in (bins == place for place in np.unique(bins)):
             hits, trials = self.held_out.hits(self.inside, members)
@@ -98,9 +99,9 @@ class OutputMetrics:
             rows.append({name: float(value) for name, value in span.items()} | counts)
         return rows
 
-    def along_input(self, column: int) -> list[dict[str, Any]]:
+    def along_input(self, column: int, is_category: bool) -> list[dict[str, Any]]:
         count = int(np.clip(len(self.inside) // 20, 2, 6))
-        return self._binned(self.held_out.runs.x[:, column], np.arange(1, count) / count)
+        return self._binned(self.held_out.runs.x[:, column], None if is_category else np.arange(1, count) / count)
 
     def along_output(self) -> list[dict[str, Any]]:
         """The first and last bins are the lowest and highest tenth of the runs."""

@@ -30,11 +30,13 @@ def why_useless(name: str, y: Array, mean: Array, widths: Array, promise: Promis
 def calibration_warnings(predictor: Predictor) -> list[str | None]:
     """Judge each output on the calibration runs, each under the model that never saw it."""
     band, promise, warnings = predictor.band, predictor.promise, []
-    share = min(max(own.mass / (1 if own.service else own.weights.sum()) for own in predictor.rankings), 1)
+    rankings = [own for stratum in predictor.strata for own in stratum.rankings]
+    share = min(max(own.mass / (1 if own.service else own.weights.sum()) for own in rankings), 1)
     for place, name in enumerate(band.design.output_names):
         y, (mean, intervals) = band.design.y[band.plan.calibrating, place], band.held_out[place]
         t = np.quantile(intervals.scores(y)[list(predictor.sides)].max(axis=0), share, method="inverted_cdf")
-        reaches = {LOWER: np.maximum(mean - intervals.lower(t), 0), UPPER: np.maximum(intervals.upper(t), mean) - mean}
+        lower, upper = predictor.limited(np.array([intervals.lower(t), intervals.upper(t)]), place)
+        reaches = {LOWER: np.maximum(mean - lower, 0), UPPER: np.maximum(upper - mean, 0)}
         between = _between_levels(predictor, place)
         widths = np.sum([np.hypot(reaches[side], between) for side in predictor.sides], axis=0)
         warnings.append(why_useless(name, y, mean, widths, promise))

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
+import numpy as np
 from scipy.special import bdtr
 
 from uqbands.conformal.guarantee import Guarantee, percent
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranks import conformal_mass, exact
+from uqbands.conformal.strata import parts
 from uqbands.data.table import listed
 from uqbands.metrics.hits import binomial_upper_bound
+from uqbands.numerics.arrays import Mask
 
 from .held_out import HeldOut
 from .output_metrics import OutputMetrics
@@ -129,6 +132,10 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
             yield f"It says nothing between the levels of {names}."
     if held_out.known and not held_out.known_only:
         yield f"{held_out.known:,} test run(s) were left out, since the model was fitted at their inputs."
+    if (by := predictor.promise.by) is not None:
+        untested = np.delete(list(design.inputs[by].codes), predictor.sorter(held_out.runs.x))
+        if len(untested):
+            yield f"No test run has {design.input_names[by]} {listed(untested)}, so nothing is confirmed there."
     if held_out.failed:
         yield f"It is for runs that succeed: {held_out.failed:,} failed test run(s) were left out."
     if guarantee.lost:
@@ -136,7 +143,10 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
 
 
 def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
-    """Return one for each output and, for a simultaneous band, a last one for all at once."""
+    """Return one for each output and, for a simultaneous band, a last one for all at once.
+
+    If the level must hold within each category, each is that of its worst category.
+    """
     held_out, names, promise = outputs[0].held_out, predictor.design.output_names, predictor.promise
     if held_out.known_only or held_out.by_levels:
         warnings = calibration_warnings(predictor)
@@ -151,8 +161,8 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     units = "runs" if are_alone else "groups of runs"
     units = units if held_out.known_only else f"unseen {units}"
 
-    def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None) -> Verdict:
-        status, headline, reason = _status(hits, trials, guarantee, len(subjects), objection)
+    def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, own: Guarantee) -> Verdict:
+        status, headline, reason = _status(hits, trials, own, len(subjects) * len(predictor.strata), objection)
         if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
             status, headline = "inconclusive", _UNCONFIRMED
         found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
@@ -163,8 +173,22 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     verdicts = []
     for (subject, inside), warning in zip(subjects, [*warnings, None], strict=False):
         readings = zip(held_out.readings(inside), ("", ", each weighing its size"), strict=False)
-        verdicts.append(max((judge(subject, *tally, weighed, warning) for tally, weighed in readings), key=_rank))
+        found = [judge(subject, *tally, weighed, warning, guarantee) for tally, weighed in readings]
+        for where, rows, own in _categories(predictor, guarantee, held_out):
+            found.append(judge(subject, *held_out.hits(inside, rows), where, warning, own))
+        verdicts.append(max(found, key=_rank))
     return verdicts
+
+
+def _categories(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[tuple[str, Mask, Guarantee]]:
+    """Yield each one within which the level must hold: its name, its test runs, and its own guarantee."""
+    if predictor.promise.by is None:
+        return
+    column = predictor.design.inputs[predictor.promise.by]
+    for number, rows in parts(predictor.sorter(held_out.runs.x)):
+        runs = predictor.strata[number].runs.group_count
+        own = replace(guarantee, runs=runs, effective_runs=guarantee.effective_runs * runs / guarantee.runs)
+        yield f" whose {column.name} is {list(column.codes)[number]}", rows, own
 
 
 def worst_of(verdicts: list[Verdict]) -> Verdict:

@@ -4,9 +4,9 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,9 +14,10 @@ import numpy as np
 
 from uqbands.data.options import check_choice
 from uqbands.data.table import Names, Table, listed
+from uqbands.data.words import Words
 
 from .header import HeaderSearch, counts_from_zero, filled
-from .numbers import decimal_mark, is_number, read_column
+from .numbers import decimal_mark, is_missing, is_number, read_column
 from .rows import SAMPLE_ROWS, Row, open_rows
 
 CHUNK_CELLS = 200_000
@@ -37,6 +38,9 @@ class TableFile:
     def sample(self, column: int) -> list[str]:
         return [row.cells[column].strip() for row in self.head]
 
+    def holds_text(self, column: int) -> bool:
+        return not all(is_number(cell) or is_missing(cell) for cell in self.sample(column))
+
     def find(self, name: str) -> int | None:
         """Return the place of a column, whatever its letter case if that leaves no doubt."""
         name = clean_name(name)
@@ -54,15 +58,21 @@ class TableFile:
             )
         return [place for place in places if place is not None]
 
-    def chunks(self, columns: Sequence[int], group: int | None = None) -> Iterator[Table]:
-        """Stream these columns as numbers, with the text of the column `group` as each row's group."""
+    def chunks(self, columns: Sequence[int], group: int | None = None, text: Collection[int] = ()) -> Iterator[Table]:
+        """Stream these columns as numbers, with the text of the column `group` as each row's group.
+
+        The columns in `text` may hold categories.
+        """
         rows, names = chain(self.head, self.rest), tuple(self.names[column] for column in columns)
         labels = [column for column in range(len(self.names)) if column not in columns][:1]
         while chunk := list(islice(rows, max(CHUNK_CELLS // len(self.names), 1))):
             cells = list(zip(*(row.cells for row in chunk), strict=True))
-            values = np.empty((len(chunk), len(columns)))
+            values, words = np.empty((len(chunk), len(columns))), {}
             for place, column in enumerate(columns):
                 read = read_column(cells[column], self.decimal)
+                if column in text:
+                    words[place] = Words.of(unicodedata.normalize("NFC", cell) for cell in cells[column])
+                    read = words[place].numbers()
                 if isinstance(read, int):
                     raise ValueError(
                         f"line {chunk[read].line}, column {self.names[column]!r}, holds "
@@ -70,20 +80,25 @@ class TableFile:
                     )
                 values[:, place] = read
             for row in chunk[-5:]:
-                if labels and _SUMMARY.fullmatch(text := row.cells[labels[0]].strip()):
-                    raise ValueError(f"line {row.line} ({text!r}) looks like a summary, not a run: remove it")
+                if labels and _SUMMARY.fullmatch(word := row.cells[labels[0]].strip()):
+                    raise ValueError(f"line {row.line} ({word!r}) looks like a summary, not a run: remove it")
             groups = None if group is None else np.array([cell.strip() for cell in cells[group]])
-            yield Table(values, names, "the table", np.array([row.line for row in chunk]), groups=groups)
+            yield Table(values, names, "the table", np.array([row.line for row in chunk]), groups=groups, words=words)
 
-    def read(self, columns: Sequence[int], most_rows: int, group: int | None = None) -> Table:
+    def read(
+        self, columns: Sequence[int], most_rows: int, group: int | None = None, text: Collection[int] = ()
+    ) -> Table:
         parts, count = [], 0
-        for part in self.chunks(columns, group):
+        for part in self.chunks(columns, group, text):
             parts.append(part)
             if (count := count + len(part)) > most_rows:
                 raise ValueError(f"it has more than {most_rows:,} rows, the most that uqbands takes")
         lines = np.concatenate([part.row_numbers() for part in parts])
         groups = None if group is None else np.concatenate([part.groups for part in parts])
-        return Table(np.vstack([part.values for part in parts]), parts[0].names, "the table", lines, groups=groups)
+        words = {place: Words.of(chain(*(part.words[place].cells() for part in parts))) for place in parts[0].words}
+        return replace(
+            parts[0], values=np.vstack([part.values for part in parts]), lines=lines, groups=groups, words=words
+        )
 
 
 def clean_name(cell: str) -> str:

@@ -106,7 +106,9 @@ class Average:
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
-            facts["other outputs"] = f"read by {self.link.share:.0%} of the mean"
+            facts["linked"] = (
+                f"{self.link.share:.0%} of the mean reads other outputs, a coarse code or categories' places"
+            )
         facts["noise deviation"] = self.noise_deviation
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)

@@ -1,4 +1,4 @@
-"""A second process, which reads other outputs' predictions beside the inputs, and the stack that mixes it in."""
+"""A second process, which reads its companions' predictions beside the inputs, and the stack that mixes it in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +37,11 @@ def mixed(own: Prediction, linked: Prediction, share: Array | float) -> Predicti
     return Prediction(own.mean + share * gap, np.sqrt(variance))
 
 
+def _identity(mixture: Mixture) -> tuple[int, ...]:
+    """A band file shares equal arrays, and not the objects that hold them."""
+    return tuple(id(array) for member in mixture.members for array in (member.weights, member.anchors))
+
+
 class LinkedStack:
     """`ProcessStack` for averages of which some have a link. Links read one table: every companion's mean, then x."""
 
@@ -44,12 +49,15 @@ class LinkedStack:
         links = {model: own.link for model, own in enumerate(averages) if own.link is not None}
         self._own, self._models = ProcessStack(averages), list(links)
         self._shares = np.array([[link.share] for link in links.values()])
-        self._companions = ProcessStack([own for link in links.values() for own in link.companions])
-        self._starts = starts = np.cumsum([0, *(len(link.companions) for link in links.values())])
+        # Folds that share a coarse code's process evaluate it once.
+        distinct = {_identity(own): own for link in links.values() for own in link.companions}
+        places = {identity: place for place, identity in enumerate(distinct)}
+        self._companions, self._count = ProcessStack(list(distinct.values())), len(distinct)
+        self._read = [[places[_identity(own)] for own in link.companions] for link in links.values()]
         moved = []
-        for link, start, end in zip(links.values(), starts, starts[1:], strict=False):
-            shifts = np.where(link.columns < end - start, start, starts[-1] - (end - start))
-            moved.append(replace(link, columns=link.columns + shifts))
+        for link, read in zip(links.values(), self._read, strict=True):
+            columns = np.append(read, self._count + np.arange(link.columns.max() + 1))
+            moved.append(replace(link, columns=columns[link.columns]))
         self._links = ProcessStack(moved)
 
     def _table(self, x: Array) -> Array:
@@ -75,8 +83,8 @@ class LinkedStack:
             return own, own_slopes
         place = self._models.index(model)
         linked, by_table = self._links.gradients(self._table(point[None])[0], place)
-        slopes, share = by_table[:, self._starts[-1] :], self._shares[place, 0]
-        for companion in range(*self._starts[place : place + 2]):
+        slopes, share = by_table[:, self._count :], self._shares[place, 0]
+        for companion in set(self._read[place]):
             slopes = slopes + by_table[:, [companion]] * self._companions.mean_gradient(point, companion)
         mean, deviation = mixed(Prediction(*own), Prediction(*linked), share)
         gap, gap_slopes = linked[0] - own[0], slopes[0] - own_slopes[0]

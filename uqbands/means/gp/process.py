@@ -1,6 +1,6 @@
 """The default mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uqbands.data.options import check_choice, check_size
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.kernels import KERNELS, lengthscale_vector
 from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scaling import varies
-from uqbands.protocols import Mean, Prediction, Runs
+from uqbands.protocols import Lesson, Mean, Prediction, Runs
 
 from .average import Average
-from .fitting.linking import linked
+from .fitting.censoring import censored_runs, imputed
+from .fitting.likeness import hidden_axes
+from .fitting.linking import Companion, linked_runs, other_outputs, with_link
+from .fitting.resisting import resisting
 from .fitting.search import choose, refine
 from .fitting.views import Views
 from .structure import NOISE, RATE, ROWS, Structure
@@ -56,6 +59,8 @@ class GaussianProcess(Mean):
     share : bool, optional
         Let each output also read the predictions of up to four others, where that helps. By default it does if the
         kernel is "auto". Without it, an output's band does not depend on which others are fitted, and is quicker.
+    robust : bool, optional
+        Train without the runs that look bad, and name them. By default it does if the kernel is "auto".
     """
 
     kernel: Any = "auto"
@@ -65,6 +70,7 @@ class GaussianProcess(Mean):
     lengthscales: ArrayLike | None = None
     noise: float | None = None
     share: bool | None = None
+    robust: bool | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.kernel, "getScale"):
@@ -74,7 +80,8 @@ class GaussianProcess(Mean):
         check_choice("form", self.form, [None, "auto", *_FORMS])
         if self.noise is not None:
             check_size("noise", self.noise, zero=True)
-        check_choice("share", self.share, [None, False, True])
+        for name in ("share", "robust"):
+            check_choice(name, getattr(self, name), [None, False, True])
         if self.lengthscales is not None and self.share:
             raise ValueError("fixed lengthscales are those of the inputs alone, so they cannot go with share=True")
         if self.lengthscales is not None and (self._form != "radial" or self.warp in ("inputs", True)):
@@ -136,7 +143,21 @@ class GaussianProcess(Mean):
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
         views = Views(runs, seed)
-        return choose(views, partial(self._constrain, views=views), self._fixed_parameters(runs.x))
+        fitted = choose(views, partial(self._constrain, views=views), self._fixed_parameters(runs.x))
+        if runs.errors is None or fitted.training is None or not np.ptp(runs.errors):
+            return fitted
+        # Noise beyond the standard errors was taken for a multiple of them. More likely, all runs have it alike.
+        if fitted.noise_deviation < runs.errors.min():
+            return fitted
+        common = refine(fitted.training.candidates, Views(runs, seed, common_noise=fitted.noise_deviation))
+        assert common.training is not None
+        return common if common.training.candidates[0].loss < fitted.training.candidates[0].loss else fitted
+
+    def adjusted(self, fitted: Average, runs: Runs, seed: int, members: int | None = None) -> Average:
+        """Fit runs that are nearly those of a fresh fit, from its likeliest `members` and with no search."""
+        if fitted.training is None or not np.ptp(runs.y) or np.count_nonzero(varies(runs.x)) != len(fitted.columns):
+            return self.fit(runs, seed)
+        return refine(fitted.training.candidates[:members], Views(runs, seed))
 
     def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
         return fitted.with_deviation(runs.x) if fitted.training is None else fitted.training.left_out
@@ -148,12 +169,47 @@ class GaussianProcess(Mean):
             return None  # the errors come from the gaps between runs
         return refine(fitted.training.candidates, Views(runs, seed, noise.mean() / noise))
 
-    def together(self, outputs: Sequence[Runs], seed: int) -> list[Mean]:
-        """The links' search is short, since the outputs' own has found the forms."""
-        kernel, trend = "matern52" if self._chooses_kernel else self.kernel, self.trend.replace("auto", "linear")
-        second = partial(replace(self, kernel=kernel, trend=trend, form="radial").fit, seed=seed)
-        fits = map_tasks(partial(self.fit, seed=seed), outputs, "Fitting outputs")
-        return [_Fitted(self, own) for own in linked(fits, outputs, second)]
+    def _sound_fit(self, runs: Runs, seed: int) -> tuple[Average, Mask]:
+        if not self._resists:
+            return self.fit(runs, seed), np.zeros(len(runs.y), bool)
+        return resisting(runs, partial(self.fit, seed=seed), partial(self.adjusted, seed=seed, members=1))
+
+    @property
+    def _resists(self) -> bool:
+        return self._chooses_kernel if self.robust is None else self.robust
+
+    def alone(self, runs: Runs, seed: int) -> tuple[Runs, Average, Mask]:
+        """Return the sound runs with their censored values filled in, the fit on those, and the bad runs."""
+        bad, censored = np.zeros(len(runs.y), bool), censored_runs(runs)
+        fitted, bad[~censored] = self._sound_fit(runs.subset(~censored) if censored.any() else runs, seed)
+        if censored.any():
+            runs, sound = imputed(runs, censored, fitted), ~bad
+            fitted, bad[sound] = self._sound_fit(runs.subset(sound), seed)
+        return runs.subset(~bad) if bad.any() else runs, fitted, bad
+
+    def _linked(self, task: tuple[Runs, Average, list[Companion], list[Companion]], seed: int) -> Average:
+        """With other outputs alone the search is short, since the output's own has found the forms."""
+        runs, own, outputs, coarse = task
+        companions, process = [*coarse, *outputs, *hidden_axes(own, runs)], self
+        if not companions:
+            return own
+        if len(companions) == len(outputs):
+            kernel, trend = "matern52" if self._chooses_kernel else self.kernel, self.trend.replace("auto", "linear")
+            process = replace(self, kernel=kernel, trend=trend, form="radial")
+        return with_link(own, process.fit(linked_runs(runs, companions), seed), companions, is_flattered=not coarse)
+
+    def prepare(
+        self, outputs: Sequence[Runs], seed: int, coarse: Callable[[Runs], tuple[Average, Array]] | None = None
+    ) -> list[Lesson]:
+        """`coarse` gives a coarse code's process, and its values at some runs."""
+        kept, fits, bad = zip(*map_tasks(partial(self.alone, seed=seed), outputs, "Fitting outputs"), strict=True)
+        coarse_codes = [[] if coarse is None else [Companion(*coarse(runs))] for runs in kept]
+        tasks = list(zip(kept, fits, other_outputs(fits, kept), coarse_codes, strict=True))
+        linked = map_tasks(partial(self._linked, seed=seed), tasks, "Linking outputs")
+        return [
+            Lesson(runs, _Fitted(self, own), suspects if self._resists else None)
+            for runs, own, suspects in zip(kept, linked, bad, strict=True)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +218,10 @@ class _Fitted(Mean):
 
     process: GaussianProcess
     average: Average
+
+    @property
+    def has_deviation(self) -> bool:
+        return True
 
     def fit(self, runs: Runs, seed: int) -> Average:
         return self.average

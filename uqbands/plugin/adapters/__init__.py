@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import openturns as ot
 
 from uqbands.data.design import Design
+from uqbands.means.fidelity import MultiFidelity
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.means.user import PROBES, FixedMean, Learner, Surrogate
 from uqbands.numerics.arrays import Array
@@ -19,20 +21,25 @@ _FAMILIES = {"SquaredExponential": "gaussian", "ExponentialModel": "matern12"}
 _UNSET_NUGGET = 1e-12  # what OpenTURNS gives every covariance model
 
 
-def means_of(mean: Any, design: Design, seed: int) -> tuple[tuple[Mean, ...], Array | None]:
+def means_of(
+    mean: Any, design: Design, seed: int, drop_failed: bool, calibration_x: Array
+) -> tuple[tuple[Mean | None, ...], Array | None]:
     """Return the means and, if known, the inputs that a fitted one was trained on.
 
     A Pipeline may keep those only in a form that cannot be undone. Then these are the design's inputs among them, and
     `Surrogate.trained_on` tells of any others.
     """
     outputs, probes = range(len(design.output_names)), design.x[:PROBES]
-    if isinstance(mean, Mean):
+    if isinstance(mean, MultiFidelity):
+        process = _with_named_kernel(mean.process or GaussianProcess(), len(design.input_names))
+        return mean.means(design, np.vstack([design.x, calibration_x]), process, drop_failed), None
+    if isinstance(mean, Mean | None):
         mean = _with_named_kernel(mean, len(design.input_names)) if isinstance(mean, GaussianProcess) else mean
         return (mean,) * len(outputs), None
     if not is_fitted(mean, probes):
         refitter = Refitter.of(mean, design.input_names, design.output_names, seed)
         return tuple(Learner(refitter, output) for output in outputs), None
-    model = adapted(mean, design.input_names, design.output_names)
+    model = adapted(mean, design.input_names, design.output_names, labels=[column.labels for column in design.inputs])
     surrogate = Surrogate(model, probes, model.has_deviation)
     if (count := surrogate(probes).shape[1]) != len(outputs):
         raise ValueError(f"the metamodel given as mean= has {count} output(s), but Y has {len(outputs)}")

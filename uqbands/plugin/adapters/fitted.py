@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from inspect import signature
@@ -29,6 +30,7 @@ class Adapter(ABC):
     inputs: list[int]
     outputs: list[int] | slice
     columns: Names = ()  # if a regressor was fitted on named columns, it gets a DataFrame
+    labels: Sequence[Names | None] = ()  # of its columns that hold text
     settings: Settings = field(default_factory=Settings)
 
     has_deviation: ClassVar[bool] = False
@@ -94,11 +96,11 @@ class Regressor(Adapter):
     """Anything with `predict`."""
 
     def _mean(self, x: Array) -> Any:
-        return self.model.predict(framed(x, self.columns))
+        return self.model.predict(framed(x, self.columns, self.labels))
 
     def _transformed(self, x: Array) -> Array:
         """Return the points as the last estimator sees them."""
-        points = framed(x[:, self.inputs], self.columns)
+        points = framed(x[:, self.inputs], self.columns, self.labels)
         for transformer in _stages(self.model)[:-1]:
             points = transformer.transform(points)
         return np.asarray(points, float)
@@ -123,7 +125,9 @@ class Regressor(Adapter):
         if (kept := self._kept()) is None:
             return None
         # An inverse may be there and yet lose something, as that of a truncated PCA does.
-        if all(hasattr(transformer, "inverse_transform") for transformer in _stages(self.model)[:-1]):
+        if not any(self.labels) and all(
+            hasattr(transformer, "inverse_transform") for transformer in _stages(self.model)[:-1]
+        ):
             back = self._restored(self._transformed(x))
             if back.shape == x.shape and np.allclose(back, x, rtol=0, atol=1e-12 * np.abs(x).max(axis=0)):
                 return self._restored(kept)
@@ -135,15 +139,16 @@ class ProcessRegressor(Regressor):
     has_deviation = True
 
     def _deviation(self, x: Array) -> Any:
-        return _searched(self.model).predict(framed(x, self.columns), return_std=True)[1]
+        return _searched(self.model).predict(framed(x, self.columns, self.labels), return_std=True)[1]
 
 
-def framed(x: Array, columns: Names) -> Any:
+def framed(x: Array, columns: Names, labels: Sequence[Names | None] = ()) -> Any:
     if not columns:
         return x
     import pandas as pd
 
-    return pd.DataFrame(x, columns=list(columns))
+    texts = {place: np.take(own, np.rint(x[:, place]).astype(int)) for place, own in enumerate(labels) if own}
+    return pd.DataFrame({name: texts.get(place, x[:, place]) for place, name in enumerate(columns)})
 
 
 def _searched(model: Any) -> Any:
@@ -189,14 +194,19 @@ def is_fitted(model: Any, probes: Array) -> bool:
     return True
 
 
-def adapted(model: Any, input_names: Names, output_names: Names, columns: Names = ()) -> Adapter:
+def adapted(
+    model: Any, input_names: Names, output_names: Names, columns: Names = (), labels: Sequence[Names | None] = ()
+) -> Adapter:
     """Find a fitted model's kind, and match its columns to the design's."""
     name = type(model).__name__
     if hasattr(model, "predict"):
         columns = tuple(getattr(model, "feature_names_in_", columns))
         inputs = _places(getattr(model, "n_features_in_", len(input_names)), columns, input_names)
         lends = "return_std" in signature(_stages(model, through_target=False)[-1].predict).parameters
-        return (ProcessRegressor if lends else Regressor)(deepcopy(model), name, inputs, slice(None), columns)
+        own_labels = [labels[place] for place in inputs] if labels else ()
+        return (ProcessRegressor if lends else Regressor)(
+            deepcopy(model), name, inputs, slice(None), columns, own_labels
+        )
     if not (_is_function(model) or hasattr(model, "getMetaModel")):
         raise ValueError(f"expected an ot.Function, a metamodel result or a fitted regressor; got {model!r:.80}")
     function = ot.Function(model if _is_function(model) else model.getMetaModel())

@@ -55,6 +55,7 @@ def _table(design: Record, roles: Indices, is_given: bool) -> Record:
     fields = {
         "x": padded(design["x"]),
         "y": padded(design["y"]),
+        "errors": np.empty((len(outcomes), 0)),
         "rows": np.concatenate([design["rows"], design["failed"], design["repeated"]]),
         "groups": np.append(design["groups"], design["groups"].max() + 1 + np.arange(left_out)),
         "counts": (outcomes != _DUPLICATE).astype(np.intp),
@@ -71,13 +72,17 @@ def _design(old: Record, plan: Record) -> Record:
     found = recognise(x, old["input_names"], np.ones(len(x), bool), given if plan["given"] else roles == _FREE, None)
     flaw = found.pattern.flaw or (None if found.pattern.grouping == "inputs" else "ungrouped")
     pattern = {"grouping": "inputs", "flaw": flaw, "run_inputs": (), "gridded": ()}
+    unset = np.full(x.shape[1], np.nan)
     fields = {
         "inputs": [
-            Record("column", {"name": own.name, "kind": own.kind, "levels": own.levels}) for own in found.columns
+            Record("column", {"name": own.name, "kind": own.kind, "levels": own.levels, "labels": None})
+            for own in found.columns
         ],
         "output_names": old["output_names"],
         "table": _table(old, roles, plan["given"]),
         "pattern": Record("pattern", pattern | {"base_point": found.pattern.base_point}),
+        "encoding": Record("encoding", {"sources": np.arange(x.shape[1]), "lows": unset, "highs": unset}),
+        "limits": np.tile([[-np.inf], [np.inf]], len(old["output_names"])),
         "mean_inputs": None if old["mean_runs"] is None else old["mean_runs"][:, : x.shape[1]],
     }
     return Record("design", fields)
@@ -85,10 +90,13 @@ def _design(old: Record, plan: Record) -> Record:
 
 def _band(old: Record) -> Record:
     plan = _plan(old["plan"]["folds"], old["design"]["groups"], old["recipe"]["seed"])
-    return old.changed(design=_design(old["design"], old["plan"]), plan=plan)
+    return old.changed(design=_design(old["design"], old["plan"]), plan=plan, crashes=None)
 
 
 MIGRATIONS = {
     "band": _band,
-    "output-band": lambda old: old.changed(without=["families"], models=old["families"], level_errors=None),
+    "output-band": lambda old: old.changed(
+        without=["families"], models=old["families"], level_errors=None, resisted=None
+    ),
+    "promise": lambda old: old.changed(by=None),
 }

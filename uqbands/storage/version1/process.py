@@ -90,7 +90,7 @@ _NO_TAILS = dict.fromkeys(["outward", "low_quartile", "low_rate", "high_quartile
 _NO_ENVELOPE = Record("envelope", _NO_LIMITS | _NO_TAILS | {"box": np.empty((3, 0))})
 
 MIGRATIONS = {
-    "GaussianProcess": lambda old: old.changed(share=None),
+    "GaussianProcess": lambda old: old.changed(share=None, robust=None),
     "gp-average": _average,
     "gp-flat": _flat,
     "ksos-widths": lambda old: old.changed(offsets=np.zeros(old["mixture"].shape[1])),

@@ -21,6 +21,7 @@ from .observations import Observations
 EXACT_SITES = 3000  # a factor of this size takes a second and 72 MB
 INDUCING_POINTS = 1500
 _ROWS_AT_ONCE = 1000
+_LEAST_UNSTATED = 1e-3  # of the noise, so that a deviation is never zero
 
 
 class _Solution(NamedTuple):
@@ -61,10 +62,12 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
     knee, centre, scale = (float(field[0]) for field in data.output)
     warp = Warp.of(knee, centre, scale, float(state["curvature"]), float(state["power"]))
     residuals, variances = _without_own_group(found, data.groups)
-    of_new_run = np.maximum(variances - state["noise"] / data.sizes, 0) + state["noise"]
+    # A new run brings its own standard error.
+    noise = max(state["noise"] - data.stated_noise / found.amplitude, _LEAST_UNSTATED * state["noise"])
+    of_new_run = np.maximum(variances - state["noise"] / data.sizes, 0) + noise
     moments = np.empty((2, data.site_count + 1))
     moments[:, :-1] = data.averages(process.z) - residuals, np.sqrt(found.amplitude * of_new_run)
-    moments[:, -1] = np.sort(process.z)[len(process.z) // 2], np.sqrt(found.amplitude * state["noise"])
+    moments[:, -1] = np.sort(process.z)[len(process.z) // 2], np.sqrt(found.amplitude * noise)
     _unwarp(warp_records([warp]), moments)
     errors = data.averages(data.unscaled) - moments[0, :-1]
     posterior = Posterior(
@@ -76,8 +79,8 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
         weights=found.weights,
         constant=found.constant,
         amplitude=found.amplitude,
-        noise=float(state["noise"]),
-        sizes=data.sizes if found.sparse_whitening is None else None,
+        noise=float(noise),
+        sizes=data.sizes * (noise / state["noise"]) if found.sparse_whitening is None else None,
         sparse_whitening=found.sparse_whitening,
     )
     return Conditioned(posterior, moments[:, :-1], float(moments[1, -1]))

@@ -150,7 +150,7 @@ def differentiate_output(
     """
     state, count, runs = states[0], len(sizes), len(y)
     averages, alpha, by_constant = solved[0], solved[1], solved[2]
-    by_noise = (runs - count - state.scatter / state.amplitude) / state.noise / 2
+    by_noise = (runs - count + state.slack - state.scatter / state.amplitude) / state.noise / 2
     for i in range(count):
         by_noise += w[i, i] / sizes[i] / 2
         rows[slots[NOISE, 0], i] = state.own_noise * alpha[i] / sizes[i]
@@ -189,6 +189,8 @@ def differentiate_output(
             along_z += rows[slot, i] * alpha[i]
             along_one += rows[slot, i] * by_constant[i]
         along_z /= (runs - 1) * state.amplitude
+        if state.slack:  # the amplitude is not free, but follows the noise
+            along_z = within[slot]
         for i in range(count):
             rows[slot, i] = length * (rows[slot, i] - along_z * (averages[i] - state.constant) - along_one / total)
         within[slot] = length * (within[slot] - along_z) * sqrt(state.scatter)

@@ -38,9 +38,9 @@ from .derivatives import differentiate_covariance, differentiate_output
 from .observations import Observations
 
 # The scalars of one evaluation. `noise` adds the floor to `own_noise`, and `scatter` is that of replicates, over it.
-STATE = record_type(
-    ["trend", "curvature", "power", "own_noise", "noise", "trend_floor", "constant", "amplitude", "scatter"]
-)
+# Known errors hold `amplitude · noise` at `least_noise` or more. `slack` is z'α/σ² − (n − 1): 0 unless that binds.
+_PARAMETERS = ["trend", "curvature", "power", "own_noise", "noise", "trend_floor"]
+STATE = record_type([*_PARAMETERS, "least_noise", "constant", "amplitude", "scatter", "slack"])
 
 
 @formula
@@ -130,8 +130,12 @@ def _regress(
         alpha[i], by_constant[i] = first, second / sqrt(precision)
     state.constant, state.scatter = moment / precision, scatter / state.noise
     state.amplitude = (squares + state.scatter + 1e-100) / (len(z) - 1)
+    state.slack = 0.0
+    if state.amplitude * state.noise < state.least_noise:
+        state.amplitude = state.least_noise / state.noise
+        state.slack = (squares + state.scatter) / state.amplitude - (len(z) - 1)
     replicates = (len(z) - count) * log(state.noise)
-    return ((len(z) - 1) * log(state.amplitude) + log_determinant + log(precision) + replicates) / 2
+    return ((len(z) - 1) * log(state.amplitude) + state.slack + log_determinant + log(precision) + replicates) / 2
 
 
 class Likelihood:
@@ -147,13 +151,14 @@ class Likelihood:
             np.empty(len(data.y)),
             np.empty((5, count)),
         )
-        self._matrices = matrices
+        self.states["least_noise"], self._matrices = data.least_noise, matrices
 
     def place(self, theta: Array) -> float:
         """Set the parameters, warp the runs, and return the warp's part of the loss."""
         data = self.data
         _unpack(theta, self.layout.slots, self.structure.product, data.u, self.axes, self.states, self.points)
-        return (1 - len(data.y)) * (data.log_slope + _warp(self.states, data.y, *data.steps, self.z))
+        log_slope = data.log_slope + _warp(self.states, data.y, *data.steps, self.z)
+        return (1 - len(data.y)) * log_slope + data.replicates_loss
 
     def regress(self) -> float:
         """Factorise K, and return the rest of the loss. It raises LinAlgError if K is not definite."""

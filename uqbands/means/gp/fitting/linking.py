@@ -1,10 +1,12 @@
-"""What the outputs of the same runs reveal of each other.
+"""A second process that reads companions beside the inputs: other outputs, a coarse code, or categories' places.
 
 A jump, a ridge or a hidden quantity that shows clearly in one output often drives others, where it is harder to see.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -12,7 +14,6 @@ from scipy.special import expit
 from uqbands.means.gp.average import Average, Training
 from uqbands.means.gp.links import Link, mixed
 from uqbands.numerics.arrays import Array, centred_ranks
-from uqbands.numerics.parallel import map_tasks
 from uqbands.protocols import Runs
 
 from .search import REFINE_SITES
@@ -22,6 +23,11 @@ _ALIKE = 0.9  # a companion whose errors follow the output's own this closely wo
 _MOST_SHARE, _LEAST_SHARE = 0.8, 0.25  # its evidence is flattered, since the companions were fitted on the same runs
 
 
+class Companion(NamedTuple):
+    process: Average
+    values: Array  # at the runs, where they must err as they will at a new point
+
+
 def _correlations(rows: list[Array]) -> Array:
     """Return the sizes of Spearman's."""
     ranks = np.array([centred_ranks(row) - len(row) / 2 for row in rows])
@@ -29,7 +35,7 @@ def _correlations(rows: list[Array]) -> Array:
     return np.abs(ranks @ ranks.T)
 
 
-def _companions(outputs: list[Array], errors: list[Array]) -> list[list[int]]:
+def _closest(outputs: list[Array], errors: list[Array]) -> list[list[int]]:
     """Return for each output the others that follow it most closely, without any that is like one already taken."""
     is_alike, chosen = _correlations(errors) > _ALIKE, []
     for output, closeness in enumerate(_correlations(outputs)):
@@ -41,42 +47,45 @@ def _companions(outputs: list[Array], errors: list[Array]) -> list[list[int]]:
     return chosen
 
 
-def _with_link(own: Average, second: Average, companions: list[Average]) -> Average:
+def other_outputs(fits: Sequence[Average], outputs: Sequence[Runs]) -> list[list[Companion]]:
+    """Return each output's companions, among the outputs that have kept the same runs."""
+    keys, found = [runs.x.tobytes() for runs in outputs], [list[Companion]() for _ in fits]
+    usual = Counter(keys).most_common(1)[0][0]
+    trained: dict[int, Training] = {
+        place: own.training for place, own in enumerate(fits) if own.training is not None and keys[place] == usual
+    }
+    if len(trained) < 2 or outputs[keys.index(usual)].group_count > REFINE_SITES:
+        return found
+    companions = [
+        Companion(Average.alone(fits[place].members[0], fits[place].columns), training.leader_left_out)
+        for place, training in trained.items()
+    ]
+    values = [outputs[place].y for place in trained]
+    errors = [y - own.values for y, own in zip(values, companions, strict=True)]
+    for place, others in zip(trained, _closest(values, errors), strict=True):
+        found[place] = [companions[other] for other in others]
+    return found
+
+
+def linked_runs(runs: Runs, companions: Sequence[Companion]) -> Runs:
+    """Put the companions' values before the inputs. They stand for the categories, whose own columns are blanked."""
+    x = runs.x.copy()
+    for indicators in runs.indicators:
+        x[:, indicators] = 0.0
+    return replace(runs, x=np.column_stack([*(own.values for own in companions), x]), indicators=())
+
+
+def with_link(own: Average, second: Average, companions: Sequence[Companion], is_flattered: bool) -> Average:
     """Both are fresh fits. The link's share is about a half when their evidence is equal."""
-    assert own.training is not None and second.training is not None
+    if own.training is None or second.training is None:
+        return own
     gain = own.training.candidates[0].loss - second.training.candidates[0].loss
-    share = _MOST_SHARE * float(expit(0.5 + gain / (4 + len(own.training.leader_left_out) / 8)))
+    share = (_MOST_SHARE if is_flattered else 1.0) * float(
+        expit(0.5 + gain / (4 + len(own.training.leader_left_out) / 8))
+    )
     if not share > _LEAST_SHARE:
         return own
-    leaders = tuple(Average.alone(other.members[0], other.columns) for other in companions)
-    link = Link(leaders, second.columns, second.members, second.weights, second.variance_weights, share)
+    processes = tuple(companion.process for companion in companions)
+    link = Link(processes, second.columns, second.members, second.weights, second.variance_weights, share)
     left_out = mixed(own.training.left_out, second.training.left_out, share)
     return replace(own, link=link, training=own.training._replace(left_out=left_out))
-
-
-def linked(fits: list[Average], outputs: Sequence[Runs], fit: Callable[[Runs], Average]) -> list[Average]:
-    """Fit each output again, with its companions as further inputs, and mix that in as far as the evidence goes.
-
-    At a run, a companion's value is its prediction from the other groups, which errs as it will at a new point.
-    """
-    rows = max(outputs, key=lambda runs: len(runs.y))
-    trained: dict[int, Training] = {
-        place: own.training
-        for place, own in enumerate(fits)
-        if own.training is not None and np.array_equal(outputs[place].x, rows.x)
-    }
-    if len(trained) < 2 or rows.group_count > REFINE_SITES:
-        return fits
-    places, values = list(trained), [outputs[place].y for place in trained]
-    errors = [y - training.leader_left_out for y, training in zip(values, trained.values(), strict=True)]
-    chosen = {
-        place: [places[k] for k in own] for place, own in zip(places, _companions(values, errors), strict=True) if own
-    }
-    tables = [
-        replace(outputs[place], x=np.column_stack([*(trained[other].leader_left_out for other in others), rows.x]))
-        for place, others in chosen.items()
-    ]
-    answer = list(fits)
-    for (place, others), second in zip(chosen.items(), map_tasks(fit, tables, "Linking outputs"), strict=True):
-        answer[place] = _with_link(fits[place], second, [fits[other] for other in others])
-    return answer

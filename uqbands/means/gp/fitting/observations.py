@@ -11,6 +11,8 @@ from uqbands.numerics.scaling import snapped, varies
 from uqbands.numerics.warps import logarithm
 from uqbands.protocols import Runs
 
+_MOST_UNEVEN = 1e5  # the ratio of two runs' noise variances: a larger one would only strain the factor
+
 
 class Scaling(NamedTuple):
     """`(logarithm(values, knee) − centre)/scale` lies in [−1, 1]. Each field has one value a column."""
@@ -44,6 +46,8 @@ class Observations:
     sites: Indices  # one a run
     groups: Indices  # one a site
     precisions: Array  # of each run's noise, relative to the others'
+    least_noise: float = 0.0  # the variance, in the units of y, that a run of precision 1 is known to have
+    stated_noise: float = 0.0  # the part of it that is the run's own standard error
 
     @classmethod
     def of(cls, runs: Runs, input_knees: Array | None = None, output_knee: float = 0.0) -> Self:
@@ -67,6 +71,16 @@ class Observations:
             groups=runs.groups[first],
             precisions=np.ones(len(y)),
         )
+
+    def with_errors(self, errors: Array, common: float) -> Self:
+        """Weigh the runs by their standard errors, and by a `common` deviation that all of them have besides."""
+        knee, _, scale = (float(field[0]) for field in self.output)
+        slopes = 1 / (scale * np.hypot(self.unscaled, knee)) if knee else 1 / scale
+        stated = snapped(errors * slopes) ** 2
+        variances = stated + snapped(np.full(len(errors), common) * slopes) ** 2 + stated.max() / _MOST_UNEVEN
+        if not (least := float(variances.min())):
+            return self
+        return replace(self, precisions=least / variances, least_noise=least, stated_noise=float(stated.min()))
 
     @property
     def dimension(self) -> int:
@@ -93,6 +107,11 @@ class Observations:
         if not knee:
             return -np.log(scale)
         return -np.log(scale * knee) - float(np.log(np.cosh(centre + scale * np.unique(self.y))).mean())
+
+    @cached_property
+    def replicates_loss(self) -> float:
+        """The part of the loss that depends on the replicates' precisions alone, which differ from view to view."""
+        return float(np.log(self.sizes).sum() - np.log(self.precisions).sum()) / 2 if self.least_noise else 0.0
 
     def averages(self, values: Array) -> Array:
         return np.bincount(self.sites, self.precisions * values) / self.sizes

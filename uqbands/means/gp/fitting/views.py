@@ -38,6 +38,7 @@ class Views:
     runs: Runs
     seed: int
     precisions: Array | None = None
+    common_noise: float = 0.0  # a deviation that all runs have, beside their standard errors
     _made: dict[tuple[bool, bool, int | None], Observations] = field(default_factory=dict)
 
     @cached_property
@@ -78,4 +79,6 @@ class Views:
     def _make(self, structure: Structure) -> Observations:
         input_knees = self._knees[:-1] if structure.log_inputs else None
         data = Observations.of(self.runs, input_knees, self._knees[-1] if structure.log_output else 0.0)
+        if self.runs.errors is not None:
+            return data.with_errors(self.runs.errors, self.common_noise)
         return data if self.precisions is None else replace(data, precisions=self.precisions)

@@ -1,0 +1,130 @@
+"""From a file and the options about its columns to runs. What was read is said on standard output."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import typer
+
+from uqbands.data.design import Design
+from uqbands.data.runs import LIMITS
+from uqbands.data.table import Names, Table, listed
+
+from .tables.columns import choose_columns, match_columns
+from .tables.numbers import is_number, read_number
+from .tables.reader import TableFile, open_table
+
+MOST_TEST_RUNS = 2_000_000
+
+
+def remark(*lines: str) -> None:
+    for line in lines:
+        typer.echo(line, err=True)
+
+
+class ReadRuns(NamedTuple):
+    x: Table
+    y: Table
+    standard_errors: Table | None
+    categorical: list[int]
+
+
+def places_of(table: TableFile, typed: Sequence[str] | None) -> list[int]:
+    return table.require(_split_names(table, typed))
+
+
+def _split_names(table: TableFile, typed: Sequence[str] | None) -> list[str]:
+    return [name for text in typed or () for name in ([text] if table.find(text) is not None else text.split(","))]
+
+
+def labelled(columns: Sequence[int], labels: Sequence[Names | None]) -> list[int]:
+    """Return the columns of a band's inputs that hold text."""
+    return [column for column, own in zip(columns, labels, strict=False) if own]
+
+
+def split_columns(runs: Table, inputs: int, outputs: int) -> tuple[Table, Table, Table | None]:
+    """Return the inputs, the outputs and the standard errors."""
+    places, end = list(range(runs.values.shape[1])), inputs + outputs
+    errors = replace(runs.columns(places[end:]), names=None) if places[end:] else None
+    return runs.columns(places[:inputs]), runs.columns(places[inputs:end]), errors
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table, and what the user said of its columns."""
+
+    path: Path
+    decimal: str | None = None
+    sheet: str | None = None
+    group: str | None = None
+    standard_errors: Sequence[str] | None = None
+
+    def _reserved(self, table: TableFile) -> tuple[int | None, list[int], list[int]]:
+        group, errors = (
+            table.require([] if self.group is None else [self.group]),
+            places_of(table, self.standard_errors),
+        )
+        return next(iter(group), None), errors, group + errors
+
+    def runs(
+        self, inputs: Sequence[str] | None, outputs: Sequence[str] | None, categorical: Sequence[str] | None
+    ) -> ReadRuns:
+        with open_table(self.path, self.decimal, self.sheet) as table:
+            (group, errors, reserved), named = self._reserved(table), places_of(table, categorical)
+            columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs), reserved, named)
+            if not set(named) <= set(columns.inputs):
+                raise ValueError("--categorical names a column that is no input")
+            text = [
+                own
+                for own in columns.inputs
+                if table.holds_text(own) and (own in named or not any(map(is_number, table.sample(own))))
+            ]
+            runs = table.read(columns.inputs + columns.outputs + errors, LIMITS["runs"], group, text)
+        x, y, standard_errors = split_columns(
+            replace(runs, label=table.label), len(columns.inputs), len(columns.outputs)
+        )
+        typer.echo(
+            f"Read {len(x):,} runs.\nInputs: {listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 30)}"
+        )
+        for note in columns.notes:
+            typer.echo(note)
+        return ReadRuns(x, y, standard_errors, [columns.inputs.index(place) for place in named])
+
+    def matching(self, inputs: Names, outputs: Names, labels: Sequence[Names | None]) -> ReadRuns:
+        """Read further runs, whose columns are known."""
+        with open_table(self.path, self.decimal, self.sheet) as table:
+            group, errors, reserved = self._reserved(table)
+            columns = match_columns(table, inputs + outputs, reserved)
+            runs = table.read(columns.inputs + errors, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
+        remark(*columns.notes)
+        named = replace(runs, names=inputs + outputs + ("",) * len(errors), label=table.label)
+        return ReadRuns(*split_columns(named, len(inputs), len(outputs)), [])
+
+    def like(self, design: Design) -> ReadRuns:
+        return self.matching(design.input_names, design.output_names, [column.labels for column in design.inputs])
+
+
+def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[str, Any]:
+    """Read `LOW:HIGH`, for every output, or `NAME=LOW:HIGH`. Either end may be left out."""
+    limits, spellings = dict[str, Any](), {name.casefold(): name for name in outputs}
+    for text in sorted(typed or (), key=lambda text: "=" in text):
+        match = re.fullmatch(r"(?:(.*)=)?([^:]*):([^:]*)", text)
+        ends = (
+            [
+                read_number(end, ".") if end.strip() else sign * float("inf")
+                for sign, end in zip((-1, 1), match.groups()[1:], strict=True)
+            ]
+            if match
+            else [None]
+        )
+        if match is None or None in ends:
+            raise ValueError(f"--limits takes LOW:HIGH or NAME=LOW:HIGH, such as 0:1, 0: or sag=:5; got {text!r}")
+        name = (
+            match[1]
+            if match[1] is None or match[1] in outputs
+            else spellings.get(match[1].strip().casefold(), match[1])
+        )
+        limits |= dict.fromkeys(outputs if name is None else [name], tuple(ends))
+    return limits

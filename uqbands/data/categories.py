@@ -1,0 +1,95 @@
+"""Categorical inputs: which they are, and their codes.
+
+A category that is a number is its own code. Text is numbered from 0, in sorted order or in that of a pandas category.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .columns import Column
+from .table import Table, listed, position
+from .words import Words, number_in
+
+MOST_CATEGORIES = 100  # of one input
+
+
+def _is_all_text(words: Words) -> bool:
+    """One word among numbers is more likely a typing error."""
+    return bool(words.labels) and bool(np.isnan(list(map(number_in, words.labels))).all())
+
+
+def _check_spelling(table: Table, place: int, labels: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(label.casefold(), label)) != label:
+            raise ValueError(
+                f"{table.name_column(place)} has both {other!r} and {label!r}: spell one category one way or, if they "
+                f"are two, name the column in {_option(table)}"
+            )
+
+
+def _option(table: Table) -> str:
+    return "categorical=" if table.lines is None else "--categorical"
+
+
+def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]]:
+    """Return a table of numbers, and its categorical columns by place."""
+    names, values, found = table.names_or("X"), table.values.copy(), {}
+    chosen = [] if categorical is None else [categorical] if np.ndim(categorical) == 0 else list(categorical)
+    named = {position(own, names, "input") for own in chosen}
+    evident = {place for place, words in table.words.items() if words.is_category or _is_all_text(words)}
+    for place in sorted(named | evident):
+        words, labels = table.words.get(place), None
+        if words is not None and np.isnan(list(map(number_in, words.labels))).any():
+            labels, values[:, place] = words.labels, words.read(range(len(words.labels)))
+            if place not in named and not words.is_category:
+                _check_spelling(table, place, labels)
+        codes = np.unique(values[np.isfinite(values[:, place]), place])
+        if len(codes) > min(MOST_CATEGORIES, max(len(table) / 2, 2)):
+            shown = listed(map(repr, labels or codes.tolist()), 3)
+            raise ValueError(
+                f"{table.label} has {len(codes):,} categories in {len(table):,} runs in {table.name_column(place)} "
+                f"({shown}). An input may have {MOST_CATEGORIES} at most, with two runs for each on average: leave the "
+                "column out if this text only names the runs"
+            )
+        found[place] = Column(names[place], "category", codes, labels)
+    others = {place: words for place, words in table.words.items() if place not in found}
+    remedy = f". If that column holds categories, name it in {_option(table)}"
+    return replace(table, values=values, words=others).numeric(remedy), found
+
+
+def _code(label: str, labels: Sequence[str]) -> float:
+    """Take another letter case, or a code, where that leaves no doubt."""
+    if label in labels:
+        return labels.index(label)
+    alike = [code for code, own in enumerate(labels) if own.casefold() == label.casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    return number_in(label) if np.isnan(list(map(number_in, labels))).all() else np.nan
+
+
+def with_known_codes(table: Table, columns: Sequence[Column]) -> Table:
+    """Return a table of numbers, whose categories are among those of these columns."""
+    for place, column in enumerate(columns):
+        if not column.is_category:
+            continue
+        assert column.levels is not None
+        words, values = table.words.get(place), table.values[:, place]
+        if words is not None and column.labels is not None:
+            values = words.read(_code(label, column.labels) for label in words.labels)
+        if (unseen := (np.isfinite(values) if words is None else words.places >= 0) & ~column.has(values)).any():
+            first = int(unseen.argmax())
+            shown = f"{values[first]:g}" if words is None else repr(words.labels[words.places[first]])
+            raise ValueError(
+                f"{table.label} has categories of {column.name!r} that no run had, such as {shown}, in "
+                f"{table.name_rows(unseen)}. {column.describe_codes()}"
+            )
+        if words is not None:
+            table = replace(
+                table, values=table.values.copy(), words={k: w for k, w in table.words.items() if k != place}
+            )
+            table.values[:, place] = values
+    return table.numeric()

@@ -1,0 +1,27 @@
+"""The mean that a method fits on a design, given the user's choice."""
+
+import numpy as np
+
+from uqbands.data.design import Design
+from uqbands.protocols import Mean, Method
+
+from .errors import WithErrors
+from .gp.process import GaussianProcess
+
+
+def resolved_mean(method: Method, mean: Mean | None, design: Design) -> Mean:
+    mean = method.resolve_mean(mean, GaussianProcess())
+    if design.encoding.indicators and (
+        getattr(mean, "lengthscales", None) is not None or np.ndim(getattr(method, "band_scale", 0))
+    ):
+        raise ValueError(
+            "a category has no lengthscale to fix: leave lengthscales= out, or give one band_scale for all"
+        )
+    if not design.has_errors:
+        return mean
+    if not method.follows_deviation:
+        raise ValueError(
+            f"the width of this {type(method).__name__} cannot follow a run's own standard error: use ResidualKSoS(), "
+            "GPScaled() or CaliPSo() over a mean, or leave standard_errors= out"
+        )
+    return WithErrors(mean)

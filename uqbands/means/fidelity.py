@@ -1,0 +1,110 @@
+"""Two fidelities: the fine runs' process also reads a process of the coarse code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from uqbands.data.design import Design
+from uqbands.data.repeats import group_equal_rows, seen_rows, spans
+from uqbands.data.runs import check_sizes, succeeded_runs
+from uqbands.numerics.arrays import Array, Mask
+from uqbands.protocols import FittedMean, Lesson, Mean, Prediction, Runs
+
+from .gp.average import Average
+from .gp.process import GaussianProcess
+
+_FEWEST_COARSE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class MultiFidelity:
+    """A mean that also learns from runs of a cheaper, coarser code. Only the fine runs calibrate.
+
+    The link from the coarse output to the fine one, and the discrepancy between them, are learned together.
+
+    Parameters
+    ----------
+    X_coarse, Y_coarse : ot.Sample, array or DataFrame
+        The coarse runs, with the fine runs' columns. Their inputs need not include the fine runs'.
+    process : GaussianProcess, optional
+        That of both codes.
+    """
+
+    X_coarse: Any
+    Y_coarse: Any
+    process: GaussianProcess | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.process, GaussianProcess | None):
+            raise ValueError(f"MultiFidelity's process= must be a GaussianProcess(); got {self.process!r:.80}")
+
+    def means(
+        self, design: Design, fine: Array, process: GaussianProcess, drop_failed: bool
+    ) -> tuple["TwoFidelities", ...]:
+        """Return one for each output. `fine` has the inputs of all fine runs."""
+        if process.lengthscales is not None or process.share:
+            raise ValueError("with two fidelities the process takes neither fixed lengthscales nor share=True")
+        inputs, outputs = design.like(self.X_coarse, self.Y_coarse, "coarse")
+        check_sizes(inputs, outputs)
+        succeeded = succeeded_runs(inputs, outputs, drop_failed)
+        if (count := np.count_nonzero(succeeded)) < _FEWEST_COARSE:
+            raise ValueError(f"MultiFidelity needs at least {_FEWEST_COARSE} coarse runs, and got {count}")
+        x = inputs.values[succeeded]
+        features, nested = design.encoding.for_fitting(x), seen_rows(fine, x)
+        return tuple(TwoFidelities(process, x, features, y, nested) for y in outputs.values[succeeded].T)
+
+
+@dataclass(frozen=True, eq=False)
+class TwoFidelities(Mean):
+    """One output's coarse runs. Those `nested` at a fine run's inputs are held out with it: a new point has none."""
+
+    process: GaussianProcess
+    inputs: Array
+    x: Array  # their features
+    y: Array
+    nested: Mask
+    _common: list[tuple[Runs, Average]] = field(default_factory=list, init=False)  # the fit on the others
+
+    @property
+    def has_deviation(self) -> bool:
+        return True
+
+    def _runs(self, kept: Mask) -> Runs:
+        return Runs(self.x[kept], self.y[kept], group_equal_rows(self.x[kept]))
+
+    def before_folds(self, seed: int) -> None:
+        if not self._common and self.nested.mean() <= 0.5:
+            self._common.append(self.process.alone(self._runs(~self.nested), seed)[:2])
+
+    def _coarse_fit(self, fine: Runs, seed: int) -> tuple[Runs, Average]:
+        self.before_folds(seed)
+        added = self.nested & seen_rows(fine.x, self.x)
+        if not self._common:
+            kept = added | ~self.nested
+            return self.process.alone(self._runs(kept), seed)[:2] if kept.any() else (fine, Average.constant(0.0))
+        common, fitted = self._common[0]
+        if not added.any():
+            return common, fitted
+        x = np.vstack([common.x, self.x[added]])
+        runs = Runs(x, np.append(common.y, self.y[added]), group_equal_rows(x))
+        return runs, self.process.adjusted(fitted, runs, seed)
+
+    def _coarse(self, fine: Runs, seed: int) -> tuple[Average, Array]:
+        runs, fitted = self._coarse_fit(fine, seed)
+        values, seen = fitted.predict(fine.x), seen_rows(runs.x, fine.x)
+        nearest = KDTree(runs.x / spans(runs.x)).query(fine.x[seen] / spans(runs.x))[1]
+        values[seen] = self.process.held_out(fitted, runs, seed).mean[nearest]
+        return fitted, values
+
+    def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:
+        return self.process.prepare(outputs, seed, partial(self._coarse, seed=seed))
+
+    def fit(self, runs: Runs, seed: int) -> FittedMean:
+        return self.process.fit(runs, seed)
+
+    def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
+        return self.process.held_out(fitted, runs, seed)

@@ -1,0 +1,59 @@
+"""Which runs stand out: by a value that only marks a failure, or by an error far beyond all the others'."""
+
+import re
+
+import numpy as np
+
+from .arrays import Array, Indices, Mask
+
+MOST_BAD = 0.1  # of the runs, and one more: a larger share is a regime of the simulator
+GAP = 4.0  # between the smallest bad error and the largest sound one. Real simulators' tails seldom leave as much
+_USUAL, _FAR = 0.8, 2.5  # a bad error is also this many gaps above that quantile of the others
+_NINES = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
+_FLANK = 2.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
+_NEIGHBOURS = 2
+
+
+def placeholders(y: Array) -> Mask:
+    """Mark the runs at −1, −9999, 1e30 or the like, if the others are far from that value or of the other sign."""
+    marked = np.zeros(len(y), bool)
+    for end in (np.min, np.max, np.min, np.max):  # a table may have two kinds of mark on a side
+        value = end(y[~marked])
+        if value != -1 and not _NINES.fullmatch(f"{value:.12g}"):
+            continue
+        others = y[~marked & (y != value)]
+        if len(np.unique(others)) < max(0.2 * len(y), 4):
+            continue
+        distances = np.abs(others - value)
+        is_apart = distances.min() > (0.5 if value == -1 else 1.0) * np.ptp(others)
+        marked |= (y == value) & (is_apart or value < 0 <= others.min())
+    return marked
+
+
+def most_bad(runs: int) -> int:
+    return 1 + int(MOST_BAD * runs)
+
+
+def standing_out(sizes: Array, gap: float = GAP) -> Mask:
+    """Mark the largest sizes, down to the last `gap` among them."""
+    falling, most = np.sort(sizes)[::-1], min(most_bad(len(sizes)), len(sizes) - 1)
+    least = np.maximum(
+        gap * falling[1 : most + 1], _FAR * gap * falling[most:][int((1 - _USUAL) * len(falling[most:]))]
+    )
+    counts = np.flatnonzero(falling[:most] > least)
+    return sizes >= falling[counts[-1]] if len(counts) else np.zeros(len(sizes), bool)
+
+
+def isolated(suspects: Mask, z: Array, errors: Array, means: Array, groups: Indices) -> Mask:
+    """Keep the suspects that no other run bears out. `errors` are signed and standardised, and `z` scaled inputs.
+
+    The highest prediction that is far too low may be where the output runs away, and likewise the lowest.
+    """
+    kept, usual = suspects.copy(), np.quantile(np.abs(errors[~suspects]), _USUAL)
+    for run in np.flatnonzero(suspects):
+        others, sign = np.flatnonzero(groups != groups[run]), np.sign(errors[run])
+        nearest = others[np.argsort(((z[others] - z[run]) ** 2).sum(axis=1), kind="stable")[:_NEIGHBOURS]]
+        # Two bad runs are sometimes near each other by chance, but seldom each other's nearest.
+        flanks = (sign * errors[nearest] > _FLANK * usual) & (~suspects[nearest] | (nearest == nearest[:1]))
+        kept[run] = not flanks.any() and (sign * means[others] > sign * means[run]).any()
+    return kept

@@ -86,7 +86,7 @@ def with_error(values):
 
 def _cached(function, cell, file):
     if not file.exists():
-        with threadpool_limits(1):
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
             joblib.dump(function(*cell), file.with_suffix(".part"))
         file.with_suffix(".part").replace(file)
     return joblib.load(file)

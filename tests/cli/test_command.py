@@ -188,3 +188,34 @@ def test_the_command_leads_with_a_useless_band(command):
     output = command("fit", "runs.csv", "--save", "b.uqb", "--method", "ConstantWidth")[1]
     assert output.index("The band of hum is of little use") < output.index("BandResult")
     assert command("predict", "b.uqb", "runs.csv")[2].startswith("The band of hum is of little use")
+
+
+def test_categories_errors_limits_crashes_and_a_coarse_code_reach_every_command(command):
+    def table(count, seed):
+        generator = np.random.default_rng(seed)
+        load, bolts = generator.uniform(size=count), generator.choice([4, 6, 9], count)
+        material, error = generator.choice(["steel", "=brass", "none"], count), generator.uniform(0.01, 0.1, count)
+        sag = (load + (material == "steel") + 1 / bolts - 0.5 + error * generator.normal(size=count)).clip(0)
+        columns = {"load": load, "Material": material, "bolts": bolts, "sag": np.where(load > 0.85, np.nan, sag)}
+        return pd.DataFrame(columns | {"error": error})
+
+    for seed, (name, count) in enumerate({"runs": 60, "coarse": 50, "test": 400}.items()):
+        table(count, seed).to_csv(f"{name}.csv", index=False, sep=";", decimal=",")
+    shared = "--standard-errors", "error", "--drop-failed"
+    options = "--categorical", "bolts", "--limits", "SAG=0:", *shared
+    status, output, remarks = command(
+        "fit", "runs.csv", "--save", "b.uqb", "--by", "material", "--coarse", "coarse.csv", *options
+    )
+    assert status == 0, remarks
+    assert "Inputs: load, Material, bolts" in output and "0 =brass, 1 none, 2 steel" in output
+    found, test = pd.read_csv(io.StringIO(command("predict", "b.uqb", "test.csv", *shared[:2])[1])), table(400, 2)
+    result = uqbands.load("b.uqb")
+    with pytest.warns(uqbands.ExtrapolationWarning):
+        np.testing.assert_allclose(found.sag_upper, np.ravel(result.computeBounds(test, None, test.error)[1]))
+    assert found.sag_lower.min() == 0 and np.mean((found.crash_probability > 0.5) == test.sag.isna()) > 0.9
+    assert command("validate", "b.uqb", "test.csv", "--report", "report.html", *shared)[0] in (0, 5)
+    assert "need theirs too" in command("validate", "b.uqb", "test.csv", "--drop-failed")[2]
+    assert "CQR was not run" in command("compare", "runs.csv", "--method", "CQR", "--method", "GPScaled", *options)[1]
+    test.replace("steel", "wood").to_csv("other.csv", index=False)
+    assert "such as 'wood', in lines" in command("predict", "b.uqb", "other.csv")[2]
+    assert "--limits takes" in command("fit", "runs.csv", "--save", "b.uqb", "--limits", "0")[2]

@@ -123,7 +123,7 @@ def test_failed_runs_are_read_as_nan_with_their_lines(tmp_path):
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 1 has 2 cell"),
         ("a;b\n1,234;2,500\n3,125;4,750\n", "thousands separator.*--decimal"),
         (FRENCH.replace("0,25", "0.25"), "mixes decimal"),
-        ("m,a,b\ntin,1.5,2\ntin,2.5,3\nlead,3.5,1\n", "column 'm' holds categories"),
+        ("a,b,m\n1.5,2,tin\n2.5,3,tin\n3.5,1,lead\n", "last column, 'm', holds categories"),
         ("k,a,b\nr1,1.5,2\nr2,2.5,3\nTotal,4,5\n", "line 4.*summary"),
         ("\0\1\2" * 50, "not a text table"),
     ],

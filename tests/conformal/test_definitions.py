@@ -7,6 +7,7 @@ import numpy as np
 import openturns as ot
 import pytest
 from scipy import stats
+from scipy.special import ndtr
 from sklearn.linear_model import LinearRegression
 
 import uqbands
@@ -137,3 +138,15 @@ def test_the_guarantee_states_the_promise_the_worst_case_and_the_assumptions():
     assert folded.worst_case == pytest.approx(0.8 - min(1.8 / 11, 0.9 / 11))
     for words in ("aims at 90%", "worst case is 71.8%", "Latin hypercube", "not trained on"):
         assert words in str(folded)
+
+
+@pytest.mark.parametrize("calibration", [None, uqbands.CVPlus(4)])
+def test_many_outputs_of_any_units_are_covered_at_once_from_the_runs_that_one_needs(calibration):
+    generator, units = np.random.default_rng(0), np.logspace(-6, 6, 20)
+    halves = [
+        bounds(around_zero(y * units, simultaneous=True, calibration=calibration), [0.5])[1, 0] / units
+        for y in generator.normal(size=(60, 24, 20))
+    ]
+    assert 0.9 < np.mean(np.prod(2 * ndtr(halves) - 1, axis=1)) < 0.995
+    assert np.max(halves) < 15
+    assert uqbands.computeRequiredRuns(0.9, outputs=20) == 9

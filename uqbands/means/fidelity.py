@@ -18,6 +18,7 @@ from .gp.average import Average
 from .gp.process import GaussianProcess
 
 _FEWEST_COARSE = 3
+_MOSTLY_NOISE = 0.8  # of the coarse output's variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +94,15 @@ class TwoFidelities(Mean):
         runs = Runs(x, np.append(common.y, self.y[added]), group_equal_rows(x))
         return runs, self.process.adjusted(fitted, runs, seed)
 
-    def _coarse(self, fine: Runs, seed: int) -> tuple[Average, Array]:
+    def _coarse(self, fine: Runs, seed: int) -> tuple[Average, Array] | None:
+        """Return None if the coarse runs cannot even predict each other."""
         runs, fitted = self._coarse_fit(fine, seed)
+        left_out = self.process.held_out(fitted, runs, seed).mean
+        if fitted.is_constant or np.mean((runs.y - left_out) ** 2) > _MOSTLY_NOISE * runs.y.var():
+            return None
         values, seen = fitted.predict(fine.x), seen_rows(runs.x, fine.x)
         nearest = KDTree(runs.x / spans(runs.x)).query(fine.x[seen] / spans(runs.x))[1]
-        values[seen] = self.process.held_out(fitted, runs, seed).mean[nearest]
+        values[seen] = left_out[nearest]
         return fitted, values
 
     def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:

@@ -7,17 +7,17 @@ import numpy as np
 from .arrays import Array, Indices, Mask
 
 MOST_BAD = 0.1  # of the runs, and one more: a larger share is a regime of the simulator
-GAP = 4.0  # between the smallest bad error and the largest sound one. Real simulators' tails seldom leave as much
-_USUAL, _FAR = 0.8, 2.5  # a bad error is also this many gaps above that quantile of the others
+GAP = 3.0  # between the smallest bad error and the largest sound one. Real simulators' tails seldom leave as much
+_USUAL, _FAR = 0.8, 2.3  # a bad error is also this many gaps above that quantile of the others
 _NINES = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
-_FLANK = 2.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
+_FLANK = 3.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
 _NEIGHBOURS = 2
 
 
 def placeholders(y: Array) -> Mask:
     """Mark the runs at −1, −9999, 1e30 or the like, if the others are far from that value or of the other sign."""
     marked = np.zeros(len(y), bool)
-    for end in (np.min, np.max, np.min, np.max):  # a table may have two kinds of mark on a side
+    for end in 3 * (np.min, np.max):  # one kind of mark can hide another
         value = end(y[~marked])
         if value != -1 and not _NINES.fullmatch(f"{value:.12g}"):
             continue
@@ -26,7 +26,8 @@ def placeholders(y: Array) -> Mask:
             continue
         distances = np.abs(others - value)
         is_apart = distances.min() > (0.5 if value == -1 else 1.0) * np.ptp(others)
-        marked |= (y == value) & (is_apart or value < 0 <= others.min())
+        is_next_count = others.min() == value + 1 and (others == others.round()).all()
+        marked |= (y == value) & (is_apart or (value < 0 <= others.min() and not is_next_count))
     return marked
 
 

@@ -17,7 +17,7 @@ from uqbands.numerics.scaling import InputScaling
 MOST_PROPOSALS = 1000
 _CANDIDATES = 50_000
 _POOL_PER_RUN = 100
-_CRASH_RISK = 0.1  # above that of the safest points: a band is widest where runs crash, so a weight would not do
+_CRASH_RISK = 0.02  # above that of the safest points: a band is widest where runs crash, so a weight would not do
 _WIDTH_BUDGET = 1e10  # candidates × runs²: a width costs a triangular solve, where a mean costs a product
 
 Sampler = Callable[[int, int], Array]  # from a size and a seed to points
@@ -82,7 +82,7 @@ def propose(
     if predictor.band.crashes is not None:
         x = x[: 2 * affordable]
         chance = predictor.crash_chance(x)
-        x = x[chance <= max(np.quantile(chance, 0.1) + _CRASH_RISK, np.sort(chance)[: 5 * count][-1])]
+        x = x[chance <= max(1.5 * np.quantile(chance, 0.2) + _CRASH_RISK, np.sort(chance)[: 5 * count][-1])]
 
     if threshold is None:
         outputs = range(len(design.output_names)) if output is None else [output]

@@ -176,7 +176,9 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
         found = [judge(subject, *tally, weighed, warning, guarantee) for tally, weighed in readings]
         for where, rows, own in _categories(predictor, guarantee, held_out):
             found.append(judge(subject, *held_out.hits(inside, rows), where, warning, own))
-        verdicts.append(max(found, key=_rank))
+        # A category that fails says more than the whole does.
+        is_by_category = predictor.promise.by is not None and max(map(_rank, found)) > 0
+        verdicts.append(max(found[::-1] if is_by_category else found, key=_rank))
     return verdicts
 
 

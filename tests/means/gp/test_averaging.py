@@ -6,6 +6,7 @@ from scipy import stats
 
 import uqbands
 from tests.helpers import fit, runs_of
+from uqbands.means.gp.average import Average
 from uqbands.means.gp.fitting.conditioning import condition
 from uqbands.means.gp.fitting.evidence import occam_charge
 from uqbands.means.gp.fitting.likelihood import Likelihood
@@ -65,4 +66,4 @@ def test_a_pole_just_past_the_runs_is_false_unless_the_law_has_it(law, is_false)
 
     pole = 1 + 2 * 0.02 / np.ptp(x[:, 0])
     bent, plain = fitted(Structure(bends_inputs=True, linear=True), np.arctanh(-1 / pole)), fitted(Structure(), np.nan)
-    assert false_poles(bent, plain, data.columns, x).tolist() == [is_false, False]
+    assert false_poles(bent, Average.alone(plain, data.columns), x).tolist() == [is_false, False]

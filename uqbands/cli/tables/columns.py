@@ -16,6 +16,7 @@ _INDEX_NAME = re.compile(
     r"[ _.-]?(id|idx|index|no\.?|nr|num|number|numéro|n°|#)?",
     re.IGNORECASE,
 )
+_GROUP_NAME = re.compile(rf"{_INDEX_NAME.pattern}|(batch|group|lot|series|trajectory)\W?(id)?", re.IGNORECASE)
 
 
 class Columns(NamedTuple):
@@ -32,7 +33,7 @@ def _not_data(table: TableFile, column: int, first: bool) -> str | None:
     if not any(map(is_number, cells)) and not all(map(is_missing, cells)):
         if len(set(cells)) in (1, len(cells)):
             return "text"
-        if not (table.has_header and _INDEX_NAME.fullmatch(name)):
+        if not (table.has_header and _GROUP_NAME.fullmatch(name)):
             return None
         raise ValueError(
             f"column {name!r} repeats its text ({listed(map(repr, dict.fromkeys(cells)), 3)}). If it tells which run "
@@ -52,7 +53,11 @@ def _note(table: TableFile, column: int, reason: str) -> str:
 
 
 def choose_columns(
-    table: TableFile, inputs: Sequence[str], outputs: Sequence[str], reserved: Sequence[int] = (), categories: Sequence[int] = ()
+    table: TableFile,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    reserved: Sequence[int] = (),
+    categories: Sequence[int] = (),
 ) -> Columns:
     """By default the last column is the output, and the others are the inputs.
 

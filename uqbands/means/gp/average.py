@@ -25,6 +25,10 @@ class Training(NamedTuple):
     leader_left_out: Array  # the likeliest member's means alone
     candidates: list[Candidate]
 
+    @property
+    def loss(self) -> float:
+        return self.candidates[0].loss
+
 
 @dataclass(frozen=True, eq=False)
 class Average:
@@ -106,9 +110,7 @@ class Average:
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
-            facts["linked"] = (
-                f"{self.link.share:.0%} of the mean reads other outputs, a coarse code or categories' places"
-            )
+            facts |= dict.fromkeys(self.link.sources, f"read by {self.link.share:.0%} of the mean")
         facts["noise deviation"] = self.noise_deviation
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)

@@ -15,7 +15,10 @@ from .stack import Mixture, ProcessStack
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Its members read the `columns` of: the companions' means, then the inputs. It has this `share` of the mean."""
+    """Its members read the `columns` of: the companions' means, then the inputs.
+
+    Its mean is theirs plus `slope` times the first companion's, and it has this `share` of the whole.
+    """
 
     companions: tuple[Mixture, ...]
     columns: Indices
@@ -23,6 +26,13 @@ class Link:
     weights: Array
     variance_weights: Array
     share: float
+    slope: float
+
+    @property
+    def sources(self) -> list[str]:
+        """Say what the companions are. Only a coarse code has a slope, and only a category's place a single anchor."""
+        kinds = ["category likeness" if len(own.members[0].weights) == 1 else "other outputs" for own in self.companions]
+        return ["coarse code", *kinds[1:]] if self.slope else kinds
 
 
 class Linkable(Mixture, Protocol):
@@ -54,6 +64,8 @@ class LinkedStack:
         places = {identity: place for place, identity in enumerate(distinct)}
         self._companions, self._count = ProcessStack(list(distinct.values())), len(distinct)
         self._read = [[places[_identity(own)] for own in link.companions] for link in links.values()]
+        self._slopes = np.array([[link.slope] for link in links.values()])
+        self._firsts = [read[0] for read in self._read]
         moved = []
         for link, read in zip(links.values(), self._read, strict=True):
             columns = np.append(read, self._count + np.arange(link.columns.max() + 1))
@@ -64,13 +76,15 @@ class LinkedStack:
         return np.hstack([self._companions.predict(x).T, x])
 
     def predict(self, x: Array) -> Array:
-        means = self._own.predict(x)
-        means[self._models] += self._shares * (self._links.predict(self._table(x)) - means[self._models])
+        means, table = self._own.predict(x), self._table(x)
+        linked = self._links.predict(table) + self._slopes * table.T[self._firsts]
+        means[self._models] += self._shares * (linked - means[self._models])
         return means
 
     def with_deviation(self, x: Array) -> Prediction:
         (means, deviations), rows = self._own.with_deviation(x), self._models
-        linked = self._links.with_deviation(self._table(x))
+        linked = self._links.with_deviation(table := self._table(x))
+        linked = linked._replace(mean=linked.mean + self._slopes * table.T[self._firsts])
         means[rows], deviations[rows] = mixed(Prediction(means[rows], deviations[rows]), linked, self._shares)
         return Prediction(means, deviations)
 
@@ -82,7 +96,9 @@ class LinkedStack:
         if model not in self._models:
             return own, own_slopes
         place = self._models.index(model)
-        linked, by_table = self._links.gradients(self._table(point[None])[0], place)
+        linked, by_table = self._links.gradients(table := self._table(point[None])[0], place)
+        linked[0] += self._slopes[place, 0] * table[self._firsts[place]]
+        by_table[0, self._firsts[place]] += self._slopes[place, 0]
         slopes, share = by_table[:, self._count :], self._shares[place, 0]
         for companion in set(self._read[place]):
             slopes = slopes + by_table[:, [companion]] * self._companions.mean_gradient(point, companion)

@@ -16,9 +16,9 @@ from uqbands.numerics.scaling import varies
 from uqbands.protocols import Lesson, Mean, Prediction, Runs
 
 from .average import Average
-from .fitting.censoring import censored_runs, imputed
+from .fitting.censoring import censored_runs, imputed, limited_error
 from .fitting.likeness import hidden_axes
-from .fitting.linking import Companion, linked_runs, other_outputs, with_link
+from .fitting.linking import Companion, other_outputs, with_link
 from .fitting.resisting import resisting
 from .fitting.search import choose, refine
 from .fitting.views import Views
@@ -30,7 +30,12 @@ _FORMS: dict[str, dict[str, Any]] = {
     "additive": {"additive": True},
     "anova": {"product": True},
 }
+_FEW_CENSORED = 0.15  # of the runs: so few may matter less than a warp does
 _WARPS = {False: (False, False), "inputs": (True, False), "output": (False, True), True: (True, True)}
+
+
+def _loss(fitted: Average) -> float:
+    return np.inf if fitted.training is None else fitted.training.loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +55,7 @@ class GaussianProcess(Mean):
         true logarithms of the columns that span decades.
     form : {"auto", "radial", "oblique", "additive", "anova"}, optional
         How the kernel combines the inputs. By default "auto" if the kernel is, and "radial" if it is named. The
-        additive terms and the ANOVA product cover the 10 to 20 most influential inputs.
+        additive terms and the ANOVA product cover the 10 to 16 most influential inputs.
     lengthscales : float or array_like of shape (d,), optional
         Fixed lengthscales, in the inputs' units. They need ``warp=False`` or ``"output"``, and a named kernel.
     noise : float, optional
@@ -108,7 +113,7 @@ class GaussianProcess(Mean):
         choices = self.kernel, self.trend, self.warp, self._form, self.shares
         return choices == ("matern52", "constant", False, "radial", False)
 
-    def _constrain(self, structure: Structure, views: Views) -> Structure:
+    def _constrain(self, structure: Structure, views: Views, warps_output: bool) -> Structure:
         fixed: dict[str, Any] = {}
         if self.kernel != "auto":
             fixed["kernel"] = self.kernel
@@ -116,7 +121,7 @@ class GaussianProcess(Mean):
             fixed["linear"] = self.trend == "linear"
         if self.warp != "auto":
             fixed["bends_inputs"], fixed["warps_output"] = _WARPS[self.warp]
-        elif views.plateau:  # no warp makes a plateau Gaussian, and each fold would find another that nearly does
+        elif views.plateau or not warps_output:  # no warp makes a plateau Gaussian, and each fold would find another
             fixed["warps_output"] = False
         if self.lengthscales is not None:
             fixed["bends_inputs"] = False
@@ -139,19 +144,20 @@ class GaussianProcess(Mean):
             fixed[NOISE, 0] = np.log(max(self.noise, 1e-30))
         return fixed
 
-    def fit(self, runs: Runs, seed: int) -> Average:
+    def fit(self, runs: Runs, seed: int, warps_output: bool = True) -> Average:
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
         views = Views(runs, seed)
-        fitted = choose(views, partial(self._constrain, views=views), self._fixed_parameters(runs.x))
+        fitted = choose(
+            views, partial(self._constrain, views=views, warps_output=warps_output), self._fixed_parameters(runs.x)
+        )
         if runs.errors is None or fitted.training is None or not np.ptp(runs.errors):
             return fitted
         # Noise beyond the standard errors was taken for a multiple of them. More likely, all runs have it alike.
         if fitted.noise_deviation < runs.errors.min():
             return fitted
         common = refine(fitted.training.candidates, Views(runs, seed, common_noise=fitted.noise_deviation))
-        assert common.training is not None
-        return common if common.training.candidates[0].loss < fitted.training.candidates[0].loss else fitted
+        return min(fitted, common, key=_loss)
 
     def adjusted(self, fitted: Average, runs: Runs, seed: int, members: int | None = None) -> Average:
         """Fit runs that are nearly those of a fresh fit, from its likeliest `members` and with no search."""
@@ -169,10 +175,14 @@ class GaussianProcess(Mean):
             return None  # the errors come from the gaps between runs
         return refine(fitted.training.candidates, Views(runs, seed, noise.mean() / noise))
 
-    def _sound_fit(self, runs: Runs, seed: int) -> tuple[Average, Mask]:
+    def _sound_fit(self, runs: Runs, seed: int, warps_output: bool = True) -> tuple[Runs, Average, Mask]:
+        fit = partial(self.fit, seed=seed, warps_output=warps_output)
         if not self._resists:
-            return self.fit(runs, seed), np.zeros(len(runs.y), bool)
-        return resisting(runs, partial(self.fit, seed=seed), partial(self.adjusted, seed=seed, members=1))
+            return runs, fit(runs), np.zeros(len(runs.y), bool)
+        fitted, bad = resisting(
+            runs, fit, partial(_SIMPLE.fit, seed=seed), partial(self.adjusted, seed=seed, members=1)
+        )
+        return runs.subset(~bad) if bad.any() else runs, fitted, bad
 
     @property
     def _resists(self) -> bool:
@@ -180,30 +190,38 @@ class GaussianProcess(Mean):
 
     def alone(self, runs: Runs, seed: int) -> tuple[Runs, Average, Mask]:
         """Return the sound runs with their censored values filled in, the fit on those, and the bad runs."""
-        bad, censored = np.zeros(len(runs.y), bool), censored_runs(runs)
-        fitted, bad[~censored] = self._sound_fit(runs.subset(~censored) if censored.any() else runs, seed)
-        if censored.any():
-            runs, sound = imputed(runs, censored, fitted), ~bad
-            fitted, bad[sound] = self._sound_fit(runs.subset(sound), seed)
-        return runs.subset(~bad) if bad.any() else runs, fitted, bad
+        censored = censored_runs(runs)
+        if not censored.any():
+            return self._sound_fit(runs, seed)
+        # A warp of the output could keep the hidden values from ever passing the limit.
+        unwarped, bad = partial(self._sound_fit, seed=seed, warps_output=False), np.zeros(len(runs.y), bool)
+        _, free_fit, bad[~censored] = unwarped(runs.subset(~censored))
+        kept, fitted, bad[~bad] = unwarped(imputed(runs, censored, free_fit).subset(~bad))
+        fits = [(kept, fitted, bad), *([self._sound_fit(runs, seed)] if censored.mean() < _FEW_CENSORED else [])]
+        return min(fits, key=lambda own: limited_error(own[0], self.held_out(own[1], own[0], seed).mean))
 
     def _linked(self, task: tuple[Runs, Average, list[Companion], list[Companion]], seed: int) -> Average:
         """With other outputs alone the search is short, since the output's own has found the forms."""
         runs, own, outputs, coarse = task
-        companions, process = [*coarse, *outputs, *hidden_axes(own, runs)], self
-        if not companions:
+        if not (companions := [*coarse, *outputs, *hidden_axes(own, runs)]):
             return own
+        linear, processes = replace(self, trend=self.trend.replace("auto", "linear")), [self]
         if len(companions) == len(outputs):
-            kernel, trend = "matern52" if self._chooses_kernel else self.kernel, self.trend.replace("auto", "linear")
-            process = replace(self, kernel=kernel, trend=trend, form="radial")
-        return with_link(own, process.fit(linked_runs(runs, companions), seed), companions, is_flattered=not coarse)
+            processes = [replace(linear, kernel="matern52" if self._chooses_kernel else self.kernel, form="radial")]
+        elif coarse and self.trend == "auto":  # the search tries a trend with warps only
+            processes.append(linear)
+
+        def likeliest(table: Runs) -> Average:
+            return min((process.fit(table, seed) for process in processes), key=_loss)
+
+        return with_link(own, runs, companions, likeliest, bool(coarse))
 
     def prepare(
-        self, outputs: Sequence[Runs], seed: int, coarse: Callable[[Runs], tuple[Average, Array]] | None = None
+        self, outputs: Sequence[Runs], seed: int, coarse: Callable[[Runs], tuple[Average, Array] | None] | None = None
     ) -> list[Lesson]:
         """`coarse` gives a coarse code's process, and its values at some runs."""
         kept, fits, bad = zip(*map_tasks(partial(self.alone, seed=seed), outputs, "Fitting outputs"), strict=True)
-        coarse_codes = [[] if coarse is None else [Companion(*coarse(runs))] for runs in kept]
+        coarse_codes = [[Companion(*found)] if coarse and (found := coarse(runs)) else [] for runs in kept]
         tasks = list(zip(kept, fits, other_outputs(fits, kept), coarse_codes, strict=True))
         linked = map_tasks(partial(self._linked, seed=seed), tasks, "Linking outputs")
         return [
@@ -234,3 +252,4 @@ class _Fitted(Mean):
 
 
 PLAIN = GaussianProcess(kernel="matern52", trend="constant", warp=False)
+_SIMPLE = replace(PLAIN, trend="linear")

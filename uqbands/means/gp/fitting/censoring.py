@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import erfcx
 
 from uqbands.means.gp.average import Average
-from uqbands.numerics.arrays import Mask
+from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import Runs
 
 _FEWEST_FREE = 6
@@ -25,3 +25,7 @@ def imputed(runs: Runs, censored: Mask, free_fit: Average) -> Runs:
     short = outward * (y[censored] - mean) / deviation
     y[censored] = mean + outward * deviation * np.sqrt(2 / np.pi) / erfcx(np.maximum(short, -30) / np.sqrt(2))
     return replace(runs, y=y)
+
+
+def limited_error(runs: Runs, left_out: Array) -> float:
+    return float(np.abs(left_out.clip(*runs.limits) - runs.y.clip(*runs.limits)).mean())

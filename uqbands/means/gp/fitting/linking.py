@@ -4,7 +4,7 @@ A jump, a ridge or a hidden quantity that shows clearly in one output often driv
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from scipy.special import expit
 from uqbands.means.gp.average import Average, Training
 from uqbands.means.gp.links import Link, mixed
 from uqbands.numerics.arrays import Array, centred_ranks
+from uqbands.numerics.scaling import varies
 from uqbands.protocols import Runs
 
 from .search import REFINE_SITES
@@ -21,6 +22,8 @@ from .search import REFINE_SITES
 MOST_COMPANIONS = 4
 _ALIKE = 0.9  # a companion whose errors follow the output's own this closely would only hand those errors back
 _MOST_SHARE, _LEAST_SHARE = 0.8, 0.25  # its evidence is flattered, since the companions were fitted on the same runs
+_BY_CHANCE = 4.0  # a gain in evidence that a slope and a further input can give on a few fine runs
+_DECISIVE = 0.85  # past it the plain fit is so much worse that any share of it would set the error
 
 
 class Companion(NamedTuple):
@@ -67,25 +70,31 @@ def other_outputs(fits: Sequence[Average], outputs: Sequence[Runs]) -> list[list
     return found
 
 
-def linked_runs(runs: Runs, companions: Sequence[Companion]) -> Runs:
-    """Put the companions' values before the inputs. They stand for the categories, whose own columns are blanked."""
-    x = runs.x.copy()
+def with_link(
+    own: Average, runs: Runs, companions: Sequence[Companion], fit: Callable[[Runs], Average], is_coarse: bool
+) -> Average:
+    """Fit the output again, with the companions' values before the inputs, and mix that in as far as the evidence goes.
+
+    The companions stand for the categories, whose own columns are blanked. If the first `is_coarse`, the fit is of what
+    a straight line in it leaves.
+    """
+    x, first = runs.x.copy(), companions[0].values
     for indicators in runs.indicators:
         x[:, indicators] = 0.0
-    return replace(runs, x=np.column_stack([*(own.values for own in companions), x]), indicators=())
-
-
-def with_link(own: Average, second: Average, companions: Sequence[Companion], is_flattered: bool) -> Average:
-    """Both are fresh fits. The link's share is about a half when their evidence is equal."""
+    slope = float(np.cov(first, runs.y)[0, 1] / first.var(ddof=1)) if is_coarse and varies(first) else 0.0
+    slope *= bool(np.ptp(runs.y - slope * first))  # a process needs something to fit
+    table = np.column_stack([*(companion.values for companion in companions), x])
+    second = fit(replace(runs, x=table, y=runs.y - slope * first, indicators=()))
     if own.training is None or second.training is None:
         return own
-    gain = own.training.candidates[0].loss - second.training.candidates[0].loss
-    share = (_MOST_SHARE if is_flattered else 1.0) * float(
-        expit(0.5 + gain / (4 + len(own.training.leader_left_out) / 8))
-    )
+    gain = own.training.loss - second.training.loss
+    if is_coarse:
+        share = min(float(expit((gain - _BY_CHANCE) / 3)) / _DECISIVE, 1.0)
+    else:
+        share = _MOST_SHARE * float(expit(0.5 + gain / (4 + len(runs.y) / 8)))
     if not share > _LEAST_SHARE:
         return own
     processes = tuple(companion.process for companion in companions)
-    link = Link(processes, second.columns, second.members, second.weights, second.variance_weights, share)
-    left_out = mixed(own.training.left_out, second.training.left_out, share)
-    return replace(own, link=link, training=own.training._replace(left_out=left_out))
+    link = Link(processes, second.columns, second.members, second.weights, second.variance_weights, share, slope)
+    linked = second.training.left_out._replace(mean=second.training.left_out.mean + slope * first)
+    return replace(own, link=link, training=own.training._replace(left_out=mixed(own.training.left_out, linked, share)))

@@ -14,7 +14,8 @@ from uqbands.numerics.warps import clamped
 from .evidence import occam_charge
 from .likelihood import Likelihood
 
-_ENOUGH, _ENOUGH_A_SITE = 0.2, 2e-3  # a gain in log-likelihood that an average's predictions would not show
+_ENOUGH, _ENOUGH_A_SITE = 0.6, 2e-3  # a gain in log-likelihood that an average's predictions would not show
+_EXACT, _IF_EXACT = 1e-8, 0.1  # with less noise than this, valleys are long and narrow: a share of that gain will do
 _SECANTS = 4  # older steps describe another part of the surface
 _CALM = 15.0  # across a larger gain the curvature has changed too much for a secant to describe it
 _LONGEST = 2.0  # in the priors' units: the likelihood is far from quadratic beyond
@@ -128,7 +129,7 @@ def maximise(likelihood: Likelihood, start: Array, limits: Array, steps: int, to
         occam = occam_charge(information, priors["spread"], len(likelihood.data.y))
         return occam - _PRIOR_FORGIVEN * _prior_loss(priors, theta)
 
-    enough = max(_ENOUGH, _ENOUGH_A_SITE * likelihood.data.site_count)
+    usually_enough = max(_ENOUGH, _ENOUGH_A_SITE * likelihood.data.site_count)
     path, system = np.empty((steps + 2, 2, len(theta))), np.empty((len(theta), len(theta)))
     loss, last_gain, damping, step, first, moved = loss_at(theta), np.inf, 1.0, -1, 0, True
     for _ in range(steps if loss < np.inf else 0):
@@ -146,6 +147,7 @@ def maximise(likelihood: Likelihood, start: Array, limits: Array, steps: int, to
             moved, damping = False, 10 * damping + 1
             continue
         promised, expected = _advance(priors, theta, gradient, curvature, trial)
+        enough = usually_enough * (_IF_EXACT if likelihood.states[0]["own_noise"] < _EXACT else 1.0)
         if promised < enough and (last_gain < 10 * enough or not moved):
             break
         if moved and step >= _TRIAL_STEPS and loss - _HOPE_FACTOR * max(promised, last_gain) - _HOPE > to_beat:

@@ -4,7 +4,7 @@ import numpy as np
 
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.posterior import Posterior
-from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
+from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 
 SAFE_BEND = 0.5  # its pole is half a range past the runs
 _OUTERMOST = 4  # new runs seldom fall farther past the last one than this many gaps span
@@ -12,12 +12,12 @@ _PROBES, _SHARE = 8, 0.3  # runs that are moved that far, and the share of them 
 _DEVIATIONS = 4.0  # of the plain process, which itself is unsure there
 
 
-def false_poles(bent: Posterior, plain: Posterior, columns: Indices, x: Array) -> Mask:
+def false_poles(bent: Posterior, plain: Average, x: Array) -> Mask:
     """Mark the columns that have one, by comparing two processes just past their runs `x`, on each bend's steep side.
 
     A law with a true pole may leave the plain process far behind, but is then sure of it. With a false one it is lost.
     """
-    strong = np.abs(bent.axes.bend) > 1.001 * SAFE_BEND
+    columns, strong = plain.columns, np.abs(bent.axes.bend) > 1.001 * SAFE_BEND
     if not strong.any():
         return strong
     inputs, rising, few = columns[strong], np.sort(x[:, columns[strong]], axis=0), min(_OUTERMOST, len(x) - 1)
@@ -25,7 +25,7 @@ def false_poles(bent: Posterior, plain: Posterior, columns: Indices, x: Array) -
     points = np.repeat(x[None, evenly_spaced(len(x), _PROBES)], len(inputs), axis=0)  # (inputs, probes, d)
     points[np.arange(len(inputs)), :, inputs] = beyond[:, None]
     own, usual = (
-        Average.alone(process, columns).with_deviation(points.reshape(-1, x.shape[1])) for process in (bent, plain)
+        process.with_deviation(points.reshape(-1, x.shape[1])) for process in (Average.alone(bent, columns), plain)
     )
     is_lost = own.deviation > np.maximum(_DEVIATIONS * usual.deviation, np.abs(own.mean - usual.mean))
     strong[strong] = is_lost.reshape(len(inputs), -1).mean(axis=1) > _SHARE

@@ -5,23 +5,30 @@ quick fit on the rest predicts them, and only those that then stand out are put 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from uqbands.means.gp.average import Average
-from uqbands.numerics.arrays import Array, Mask
-from uqbands.numerics.outliers import GAP, isolated, most_bad, placeholders, standing_out
-from uqbands.numerics.scaling import varies
+from uqbands.numerics.arrays import Array, Mask, evenly_spaced
+from uqbands.numerics.kernels import matern52
+from uqbands.numerics.linear import inverse_root
+from uqbands.numerics.outliers import isolated, most_bad, placeholders, standing_out
+from uqbands.numerics.scaling import snapped, varies
 from uqbands.protocols import Runs
 
 Fit = Callable[[Runs], Average]
 
 _FEWEST_RUNS = 12
-_RUNS_AN_INPUT = 1.5  # with fewer, a surprise is no evidence
-_ODD = 3.3  # times the usual error: without a run as odd, nothing is trimmed
-_TRIMS, _ROUNDS = 3, 3
-_LOOSE_GAP = 2.5  # a quick fit errs more than the full one will
-_PROGRESS = 1.8  # trimming must widen the gap by as much, or it is given up
+_ROUNDS = 3
+# Times the usual error, under a stiff process and under the fitted one: without a run as odd, nothing is trimmed.
+_ODD_IF_STIFF, _ODD_IF_FITTED = 5.5, 3.8
+_STIFF_SCALE, _STIFF_NOISE, _MOST_STIFF = 2.0, 0.02, 400  # on more runs, a search cannot bend to a few bad ones
+_LOOSE_GAP = 1.8  # a quick fit errs more than the full one will
+_STEEP, _PROBES = 3.0, 40  # times the mean slope, at this many runs
+_GROSS = 0.7  # of the other runs' range: a feature so large shows in more than a neighbour's error
+_FORESEEN = 0.6  # of the suspects' distance from the others' surface
+_MANY, _RAGGED = 0.055, 2.6  # a share of the runs, and a largest error over the usual one, that bad runs seldom give
 
 
 def _errors(fitted: Average, runs: Runs, left_out: Mask) -> tuple[Array, Array]:
@@ -36,48 +43,91 @@ def _errors(fitted: Average, runs: Runs, left_out: Mask) -> tuple[Array, Array]:
     return (runs.y - moments[0]) / deviations, moments[0]
 
 
-def _oddness(sizes: Array) -> float:
+def _scaled(fitted: Average, x: Array) -> Array:
+    """Return the inputs weighed by their relevance, at about unit distances."""
+    rates = fitted.relevance(x.shape[1])
+    rates = (rates + 0.3 * rates.max() + 1e-30) * varies(x)
+    return snapped((x - x.mean(axis=0)) / np.where(varies(x), x.std(axis=0), np.inf)) * rates / np.linalg.norm(rates)
+
+
+def _worst_if_stiff(z: Array, y: Array) -> Mask:
+    """Take out in turn the runs that a fixed, smooth process predicts worst. Mark none if the first is not odd."""
+    stiff = matern52(z / _STIFF_SCALE, z / _STIFF_SCALE) + z @ z.T + 10 + _STIFF_NOISE * np.eye(len(y))
+    root = inverse_root(stiff)
+    precision, worst, first = root.T @ root, np.zeros(len(y), bool), 0.0
+    alpha = precision @ ((y - np.median(y)) / np.ptp(y))
+    for _ in range(most_bad(len(y))):
+        sizes = np.abs(alpha) / np.sqrt(np.where(worst, np.inf, precision.diagonal()))
+        run, first = sizes.argmax(), first or sizes.max()
+        worst[run], pull = True, precision[run] / precision[run, run]
+        alpha, precision = alpha - alpha[run] * pull, precision - np.outer(pull, precision[run])
+    return worst & (first > _ODD_IF_STIFF * np.sort(sizes)[int(0.8 * len(y))])
+
+
+def _worst_if_fitted(fitted: Average, runs: Runs) -> Mask:
+    sizes = np.abs(_errors(fitted, runs, np.zeros(len(runs.y), bool))[0])
     rising = np.sort(sizes)
-    return float(rising[-1] / (rising[int(0.7 * len(rising))] + 1e-300))
+    return (sizes > rising[-1 - most_bad(len(sizes))]) & (rising[-1] > _ODD_IF_FITTED * rising[int(0.7 * len(sizes))])
 
 
-def _doubtful(fitted: Average, runs: Runs, quick: Callable[[Average, Runs], Average]) -> Mask:
-    trimmed = np.zeros(len(runs.y), bool)
-    sizes = np.abs(_errors(fitted, runs, trimmed)[0])
-    for trim in range(_TRIMS if _oddness(sizes) > _ODD else 0):
-        worst, before = sizes >= np.sort(sizes)[-most_bad(len(sizes))], _oddness(sizes)
-        if (worst == trimmed).all() or worst.mean() > 0.5:
-            break
-        trimmed = worst
-        sizes = np.abs(_errors(quick(fitted, runs.subset(~trimmed)), runs, trimmed)[0])
-        if standing_out(sizes, GAP).any() or (_oddness(sizes) < _PROGRESS * before and not trim):
-            break
-    return standing_out(sizes, _LOOSE_GAP)
+def _doubtful(fitted: Average, runs: Runs, simple: Fit, adjusted: Callable[[Average, Runs], Average]) -> Mask:
+    """Gross errors show under a simple process, and slight ones only under the kind that was fitted."""
+
+    def found(trimmed: Mask, quick: Fit) -> Mask:
+        if not trimmed.any():
+            return trimmed
+        return standing_out(np.abs(_errors(quick(runs.subset(~trimmed)), runs, trimmed)[0]), _LOOSE_GAP)
+
+    if len(runs.y) <= _MOST_STIFF and (gross := found(_worst_if_stiff(_scaled(fitted, runs.x), runs.y), simple)).any():
+        return gross
+    return found(_worst_if_fitted(fitted, runs), partial(adjusted, fitted))
 
 
-def _confirmed(cleaner: Average, runs: Runs, doubtful: Mask) -> Mask:
+def _is_steep(cleaner: Average, x: Array, suspects: Mask) -> Mask:
+    """Mark the suspects where the other runs already rise sharply, as they do at the foot of a peak or a step."""
+
+    def slopes(points: Array) -> Array:
+        return np.array([np.linalg.norm(cleaner.gradient(point) * x.std(axis=0)) for point in points])
+
+    steep = suspects.copy()
+    steep[suspects] = slopes(x[suspects]) > _STEEP * slopes(x[evenly_spaced(len(x), _PROBES)]).mean()
+    return steep
+
+
+def _confirmed(cleaner: Average, runs: Runs, doubtful: Mask, foreseen: Array) -> Mask:
+    """`foreseen` is each run's prediction from the others, doubtful ones included."""
     if cleaner.is_constant:  # the others say nothing of how the output varies
         return np.zeros(len(doubtful), bool)
     errors, means = _errors(cleaner, runs, doubtful)
-    rates = cleaner.relevance(runs.x.shape[1])
-    z = runs.x * (rates + 0.3 * rates.max()) / np.where(varies(runs.x), np.ptp(runs.x, axis=0), np.inf)
-    return isolated(standing_out(np.abs(errors)), z, errors, means, runs.groups)
+    suspects = standing_out(np.abs(errors))
+    alone = isolated(suspects, _scaled(cleaner, runs.x), errors, means, runs.groups)
+    is_gross = np.abs(runs.y - means) > _GROSS * np.ptp(runs.y[~suspects])
+    bad = suspects & (alone | is_gross) & ~_is_steep(cleaner, runs.x, suspects)
+    others = np.abs(errors[~suspects])
+    is_ragged = others.max() > _RAGGED * np.quantile(others, 0.8)
+    # The runs on a feature predict each other. A search can also tie a few bad runs together, so more is needed.
+    for side in (suspects & (errors > 0), suspects & (errors < 0)):
+        share = np.mean((foreseen - means)[side] / (runs.y - means)[side]) if side.any() else 0.0
+        if share > _FORESEEN and (side.mean() > _MANY or is_ragged or (alone & bad)[side].mean() <= 0.5):
+            bad &= ~side
+    return bad
 
 
-def resisting(runs: Runs, fit: Fit, quick: Callable[[Average, Runs], Average]) -> tuple[Average, Mask]:
-    """Return the fit on the sound runs, and mark the others. `quick` fits some runs, given a fit on more."""
+def resisting(runs: Runs, fit: Fit, simple: Fit, adjusted: Callable[[Average, Runs], Average]) -> tuple[Average, Mask]:
+    """Return the fit on the sound runs, and mark the others. `adjusted` fits runs from a fit on more."""
     marked = placeholders(runs.y)
     rest = runs.subset(~marked) if marked.any() else runs
     fitted, bad = fit(rest), np.zeros(len(rest.y), bool)
-    if fitted.is_constant or rest.group_count < max(_FEWEST_RUNS, _RUNS_AN_INPUT * len(fitted.columns)):
+    if fitted.is_constant or rest.group_count < _FEWEST_RUNS:
         return fitted, marked
+    foreseen = _errors(fitted, rest, bad)[1]
     for _ in range(_ROUNDS):
         doubtful = bad.copy()
-        doubtful[~bad] = _doubtful(fitted, rest.subset(~bad) if bad.any() else rest, quick)
+        doubtful[~bad] = _doubtful(fitted, rest.subset(~bad) if bad.any() else rest, simple, adjusted)
         if (doubtful == bad).all():
             break
         cleaner = fit(rest.subset(~doubtful))
-        if ((confirmed := _confirmed(cleaner, rest, doubtful)) <= bad).all():
+        if ((confirmed := _confirmed(cleaner, rest, doubtful, foreseen)) <= bad).all():
             break
         fitted, bad = cleaner if (confirmed == doubtful).all() else fit(rest.subset(~confirmed)), confirmed
     marked[~marked] = bad

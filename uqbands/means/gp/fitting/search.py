@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -24,7 +25,7 @@ from .weighing import LARGE, averaged, temperature
 SEARCH_SITES, SEARCH_STEPS = 300, 100
 REFINE_SITES, REFINE_STEPS = 1200, 8
 # Each input with a kernel of its own costs an exponential for every pair of runs.
-MOST_ACTIVE, MOST_LARGE_ACTIVE = 20, 10
+MOST_ACTIVE, MOST_LARGE_ACTIVE = 16, 10
 # On runs left out, a candidate's interval score and root mean squared error may be this many times the first one's.
 # Less would reject sound candidates by chance.
 TOLERATED = np.array([1.2, 1.5])
@@ -61,12 +62,14 @@ class StructureSearch:
         self._branch(self._best(), {"kernel": "gaussian"}, {"kernel": "matern32"})
         self._branch(root, {"kernel": "gaussian"})
         if self.data.dimension > 1:
-            for parent in dict.fromkeys([root, self._best()]):
+            is_outclassed = self._best().loss < root.loss - 3 * self.temperature
+            for parent in dict.fromkeys([self._best()] if is_outclassed else [root, self._best()]):
                 kernel = "gaussian" if parent is root else parent.structure.kernel
                 forms = {"additive": True, "kernel": kernel}, {"product": True, "kernel": kernel}
                 self._branch(parent, {"oblique": True}, *forms)
             self._branch(self._best(), {"additive": True}, {"oblique": True}, {"warps_output": True})
-        self._branch(self._best(), {"kernel": "gaussian"}, {"kernel": "matern32"}, {"kernel": "matern12"})
+        best = self._best()
+        self._branch(best, {"kernel": "matern12" if best.structure.kernel == "matern32" else "gaussian"})
 
     def fit_of(self, candidate: Candidate) -> tuple[Conditioned, Array]:
         """Also return its interval score and its error on runs left out, in the output's own units."""
@@ -86,6 +89,10 @@ class StructureSearch:
             ):
                 yield candidate
 
+    @cached_property
+    def _plain_process(self) -> Average:
+        return Average.alone(self.fit_of(self.plain)[0].posterior, self.data.columns)
+
     def _best(self) -> Candidate:
         return next(self.ranked())
 
@@ -95,8 +102,7 @@ class StructureSearch:
         candidate = maximise(likelihood, start, limits, SEARCH_STEPS, to_beat)
         if not (structure.bends_inputs and self.found and candidate.loss < to_beat + 3 * self.temperature):
             return candidate
-        bent, plain = (self.fit_of(own)[0].posterior for own in (candidate, self.plain))
-        if not (wild := false_poles(bent, plain, self.data.columns, self.views.runs.x)).any():
+        if not (wild := false_poles(self.fit_of(candidate)[0].posterior, self._plain_process, self.views.runs.x)).any():
             return candidate
         limits = limits.copy()
         limits[:, BEND, wild] = _SAFE_BENDS

@@ -1,0 +1,93 @@
+"""A fine code and a coarse one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import uqbands
+from tests.helpers import bounds, coverage, fit
+from uqbands.means.gp.process import PLAIN
+
+FOLDS = {"calibration": uqbands.CVPlus(5)}
+
+
+def coarse(x):
+    return np.sin(9 * x[:, 0]) * np.cos(5 * x[:, 1])
+
+
+def fine(x):
+    return 2 * coarse(x) + 0.2 * coarse(x) ** 2 + x[:, 0]
+
+
+def points(count, seed):
+    return np.random.default_rng(seed).uniform(size=(count, 2))
+
+
+X, CHEAP, NEW = points(20, 0), points(120, 1), points(1000, 2)
+
+
+def width(result):
+    return np.diff(bounds(result, NEW), axis=0).mean()
+
+
+def test_a_good_coarse_code_narrows_the_band_and_a_useless_one_costs_little(tmp_path):
+    alone = fit(X, fine(X), **FOLDS)
+    fit(X, fine(X), mean=uqbands.MultiFidelity(CHEAP, coarse(CHEAP)), **FOLDS).save(tmp_path / "band.uqb")
+    result = uqbands.load(tmp_path / "band.uqb")
+    assert width(result) < 0.1 * width(alone) and coverage(result, NEW, fine(NEW)) > 0.8
+    assert result.getGuarantee().runs == 20
+    noise = uqbands.MultiFidelity(CHEAP, np.random.default_rng(0).normal(size=120))
+    assert width(fit(X, fine(X), mean=noise, **FOLDS)) < 1.3 * width(alone)
+    for function in (result.getMetaModel(), result.getUpperBound()):
+        slopes = [(function(NEW[0] + step)[0] - function(NEW[0] - step)[0]) / 2e-5 for step in 1e-5 * np.eye(2)]
+        np.testing.assert_allclose(np.ravel(function.gradient(NEW[0])), slopes, rtol=1e-2)
+    assert "known inputs only" in uqbands.BandValidation(result, CHEAP, fine(CHEAP)).getVerdict().explanation
+
+
+@pytest.mark.parametrize("others", [0, 10, 60])
+def test_a_nested_coarse_run_is_held_out_with_its_fine_run(others):
+    x = np.vstack([X, CHEAP[:others]])
+    bands = []
+    for shift in (0, 1):
+        mean = uqbands.MultiFidelity(x, coarse(x) + shift * (np.arange(len(x)) == 4), PLAIN)
+        bands.append(fit(X, fine(X), mean=mean, method=uqbands.GPScaled(), **FOLDS).predictor.band)
+    fold = bands[0].plan.folds[4]
+    np.testing.assert_array_equal(*(band.outputs[0].models[fold].intervals(NEW).table() for band in bands))
+    assert not np.array_equal(*(band.outputs[0].models[fold - 1].predict(NEW) for band in bands))
+
+
+def test_every_option_at_once_in_workers_and_from_a_file(tmp_path):
+    def study(x, seed):
+        generator = np.random.default_rng(seed)
+        kind = generator.integers(3, size=len(x))
+        table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": np.array(["p", "q", "r"])[kind]})
+        y = np.column_stack([(fine(x) + kind).clip(0), x[:, 0] * kind + 0.01 * generator.normal(size=len(x))])
+        return table, np.where(x[:, [0]] > 0.9, np.nan, y)
+
+    (x, y), (new, truth) = study(points(75, 3), 0), study(NEW, 1)
+    options = {
+        "by": "kind",
+        "limits": {"Y0": (0, None)},
+        "standard_errors": np.tile([0, 0.01], (75, 1)),
+        "drop_failed": True,
+    }
+    options |= {"mean": uqbands.MultiFidelity(*study(CHEAP, 2)), "calibration": uqbands.CVPlus(3), "simultaneous": True}
+    result = fit(x, y, **options)
+    fit(x, y, n_jobs=2, **options).save(tmp_path / "band.uqb")
+    np.testing.assert_allclose(bounds(uqbands.load(tmp_path / "band.uqb"), new), bounds(result, new), atol=1e-6)
+    check = uqbands.BandValidation(result, new, truth, standard_errors=np.tile([0, 0.01], (1000, 1)), drop_failed=True)
+    assert check.computeSimultaneousCoverage() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "options", "message"),
+    [
+        (CHEAP[:, :1], coarse(CHEAP), {}, "the coarse inputs has 1 column"),
+        (CHEAP, coarse(CHEAP)[:9], {}, "120 rows but the coarse outputs has 9"),
+        (CHEAP[:2], [1, 2], {}, "at least 3 coarse runs"),
+        (CHEAP, coarse(CHEAP), {"method": uqbands.KSoS()}, "KSoS learns its own mean"),
+    ],
+)
+def test_bad_coarse_runs_name_their_cause(x, y, options, message):
+    with pytest.raises(ValueError, match=message):
+        uqbands.BandAlgorithm(X, fine(X), mean=uqbands.MultiFidelity(x, y), **options)

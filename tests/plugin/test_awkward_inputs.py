@@ -232,7 +232,7 @@ def test_a_grid_and_more_inputs_than_runs_fit(x, method):
         (np.zeros((10, 2)), np.zeros(9), "X has 10 rows but Y has 9"),
         ([], [], "X is empty"),
         (ot.Sample(0, 2), ot.Sample(0, 1), "X is empty"),
-        (pd.DataFrame({"a": [1, 2], "metal": ["tin", "lead"]}), [1, 2], "'tin' in row 0, column 'metal'"),
+        (pd.DataFrame({"a": [1, 2], "metal": ["tin", 3.5]}), [1, 2], "'tin' in row 0, column 'metal'"),
         ([[1, 2], [3]], [1, 2], "same length"),
         (np.zeros((2, 2, 2)), [1, 2], "3 dimensions"),
         ("runs.csv", [1], "got a str"),

@@ -39,7 +39,7 @@ def fingerprint(*patterns):
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
 
 
-_NUMERICAL = ("data", "numerics", "means", "ksos", "calipso", "baselines", "conformal")
+_NUMERICAL = ("data", "numerics", "means", "ksos", "calipso", "fields", "baselines", "conformal")
 LIBRARY = fingerprint("uqbands/protocols.py", *(f"uqbands/{package}/**/*.py" for package in _NUMERICAL))
 
 

@@ -15,9 +15,15 @@ from .ksos import ResidualKSoS as ResidualKSoS
 from .means.fidelity import MultiFidelity as MultiFidelity
 from .means.gp.process import GaussianProcess as GaussianProcess
 from .plugin.algorithm import BandAlgorithm as BandAlgorithm
-from .plugin.enrichment import Enrichment as Enrichment
+from .plugin.fields.algorithm import FieldBandAlgorithm as FieldBandAlgorithm
+from .plugin.fields.result import FieldBandResult as FieldBandResult
+from .plugin.fields.validation import FieldBandValidation as FieldBandValidation
+from .plugin.loading import load as load
 from .plugin.result import BandResult as BandResult
-from .plugin.result import load as load
+from .plugin.studies.enrichment import Enrichment as Enrichment
+from .plugin.studies.reliability import ReliabilityStudy as ReliabilityStudy
+from .plugin.studies.reliability_result import ReliabilityResult as ReliabilityResult
+from .plugin.studies.sensitivity import SobolIndices as SobolIndices
 from .plugin.validation import BandValidation as BandValidation
 from .studies.propagation import Propagation as Propagation
 from .validation.verdict import Verdict as Verdict

@@ -196,6 +196,7 @@ class Method(ABC):
     differentiable: ClassVar[bool] = True
     is_centred: ClassVar[bool] = False  # it fits the mean once, on all its runs, and that is its `low` and `high`
     cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
+    is_field: ClassVar[bool] = False  # its runs' y only number their curves, and it has `scores(model, x, y)`
     scores_have_units: ClassVar[bool] = False  # the output's, so that two outputs' scores cannot be compared
 
     @property

@@ -97,7 +97,11 @@ class _Fits:
     def _scores(self, model: Model, output: int, plan: Plan, rows: Indices) -> Array:
         if not len(rows):
             return np.empty((2, 0))
-        intervals, y = self.recipe.method.once(model, self._features(output, rows)), self.design.y[rows, output]
+        method: Any = self.recipe.method
+        x, y = self._features(output, rows), self.design.y[rows, output]
+        if method.is_field:
+            return method.scores(model, x, y)
+        intervals = method.once(model, x)
         scores = intervals.scores(y)
         if plan.frequencies is not None:
             margin = self.margins(output, rows, intervals)

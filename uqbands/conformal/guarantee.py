@@ -28,7 +28,7 @@ FLAWS = {
 
 
 def percent(share: float) -> str:
-    return f"{round(100 * share, 6):g}%"
+    return f"{round(100 * share, 8):.10g}%"
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,6 +140,8 @@ def _claims(predictor: Predictor, worst: float) -> list[str]:
     outputs = ""
     if len(band.outputs) > 1:
         outputs = ", on all outputs at once" if promise.simultaneous else ", on each output"
+    if band.recipe.method.is_field:
+        outputs = " at every node at once" if promise.simultaneous else " at any one node"
     if promise.by is not None:
         outputs += f", within each category of {band.design.input_names[promise.by]}"
     place, level, count = _PLACES[promise.side], percent(promise.level), band.scored.group_count

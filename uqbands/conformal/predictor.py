@@ -108,9 +108,9 @@ class Predictor:
         model = self._finals[output]
         return Intervals._make(self._blockwise(lambda block: model.intervals(block).table(), x))
 
-    def bound(self, x: Array, side: int) -> Array:
+    def bound(self, x: Array, side: int, outputs: Sequence[int] | None = None) -> Array:
         """Return one side: (points, outputs)."""
-        outputs = range(len(self._bounds))
+        outputs = range(len(self._bounds)) if outputs is None else outputs
         return self._blockwise(lambda block: np.array([self._edges(block, own, (side,))[0] for own in outputs]), x).T
 
     def smooth_bound(self, x: Array, side: int, output: int) -> Array:

@@ -30,10 +30,10 @@ def position(choice: int | str, names: Names, what: str = "output") -> int:
     raise ValueError(f"there is no {what} {choice!r}: give a number below {len(names)}, or one of {listed(names)}")
 
 
-def meant_output(choice: int | str | None, names: Names) -> int:
+def meant_output(choice: int | str | None, names: Names, what: str = "output") -> int:
     if choice is None and len(names) > 1:
-        raise ValueError(f"this band has several outputs ({listed(names)}): say which is meant, with output=")
-    return position(choice or 0, names)
+        raise ValueError(f"this band has several {what}s ({listed(names)}): say which is meant, with {what}=")
+    return position(choice or 0, names, what)
 
 
 def are_generated(names: Names) -> bool:

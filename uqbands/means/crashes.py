@@ -42,9 +42,12 @@ class CrashModel:
         slope, offset = weights if weights[0] > 0 else (0.0, logit(crashed.mean()))
         return cls(process, float(slope), float(offset + np.log(share_seen)))
 
-    def chance(self, features: Array) -> Array:
+    def log_odds(self, features: Array) -> Array:
         mean, deviation = self.process.with_deviation(features)
-        return expit(self.offset + self.slope * mean / deviation)
+        return self.offset + self.slope * mean / deviation
+
+    def chance(self, features: Array) -> Array:
+        return expit(self.log_odds(features))
 
     def relevance(self, features: int) -> Array:
         return self.process.relevance(features)

@@ -120,6 +120,8 @@ class BandAlgorithm:
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)
 
+        if isinstance(Y, ot.ProcessSample):
+            raise ValueError("Y is a ProcessSample: for curves and fields, use uqbands.FieldBandAlgorithm")
         tables = with_text(X, "X"), as_table(Y, "Y")
         design = Design.build(*tables, drop_failed, train_only, groups, standard_errors, categorical, limits)
         if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:

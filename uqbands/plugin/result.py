@@ -29,9 +29,11 @@ from uqbands.studies.proposals import propose
 from .adapters.fitted import framed
 from .functions import BandFunction, SmoothBound, bound_names
 from .pickling import mean_of
-from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, to_sample
-from .saving import band_bytes, band_from_bytes, read_band, write_band
+from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, input_law, to_sample
+from .saving import band_bytes, band_from_bytes, write_band
 from .service import ServiceRatio
+from .studies.laws import continuous_law
+from .studies.sensitivity import SobolIndices
 
 _KEEP: Any = object()
 
@@ -255,7 +257,7 @@ class BandResult(ot.MetaModelResult):
         confidence : float
             That of the rigorous bounds.
         size : int
-            Monte Carlo points.
+            Monte Carlo points. If fewer than 100 of them fail, a rare-event sampler takes over, down to 1e-10.
         seed : int
         """
         return self._study(output, distribution, confidence, size, seed).failure_probability(threshold, fails)
@@ -280,7 +282,25 @@ class BandResult(ot.MetaModelResult):
         check_count("size", size, 100, MOST_POINTS)
         design = self._band.design
         place = meant_output(output, design.output_names)
-        return Study(self.predictor, place, confidence, draw_inputs(design, distribution, size, seed))
+        points = draw_inputs(design, distribution, size, seed)
+        law = partial(continuous_law, input_law(distribution, design.input_names, "distribution"), design.input_names)
+        return Study(self.predictor, place, confidence, points, law, seed)
+
+    def computeSobolIndices(
+        self,
+        distribution: ot.Distribution,
+        *,
+        output: int | str | None = None,
+        confidence: float = 0.9,
+        size: int = 2**14,
+        seed: int = 0,
+    ) -> SobolIndices:
+        """Return first-order and total indices, with intervals that allow for the metamodel's error.
+
+        The inputs of the `distribution` must be independent. It costs `size` × (inputs + 2) values of the mean.
+        """
+        place = meant_output(output, self._band.design.output_names)
+        return SobolIndices(self.predictor, place, distribution, confidence, size, seed)
 
     def proposeRuns(
         self,
@@ -353,19 +373,3 @@ def _probabilities(given: Any, ends: bool = False) -> Array:
         if not (ends and level in (0, 1)):
             check_probability("each probability", level)
     return levels
-
-
-def load(
-    path: PathLike, *, mean: Any = None, design_distribution: Any = None, service_distribution: Any = None
-) -> BandResult:
-    """Open a saved band. No code in the file runs.
-
-    Parameters
-    ----------
-    path : str or path
-    mean : optional
-        Your metamodel or learner, if the band was built around one. It is checked to be the same.
-    design_distribution, service_distribution : ot.Distribution, optional
-        Those of a weighted band, checked likewise.
-    """
-    return BandResult(*read_band(path, mean, design_distribution, service_distribution))

@@ -17,11 +17,13 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.atomic import PathLike, replacing
 from uqbands.storage.records import Record
+from uqbands.studies.rare.campaign import Campaign
 
 from .adapters.fitted import adapted
 from .adapters.learners import Refitter
 from .samples import input_law
 from .service import ServiceRatio
+from .studies.laws import UsersCopula, probes
 
 
 @dataclass
@@ -31,6 +33,7 @@ class UsersObjects:
     mean: Any = None
     design_distribution: Any = None
     service_distribution: Any = None
+    distribution: Any = None
     refitted: list[tuple[Any, Names]] = field(default_factory=list)
 
     def stand_in(self, value: Any) -> Record:
@@ -38,6 +41,9 @@ class UsersObjects:
         if isinstance(value, ServiceRatio):
             self.design_distribution, self.service_distribution = value.design_law, value.service_law
             return Record("service-laws", {"probes": value.probes, "ratios": value(value.probes)})
+        if isinstance(value, UsersCopula):
+            u = probes(value.copula.getDimension())
+            return Record("user-copula", {"probes": u, "scores": value.scores(u)})
         if isinstance(value, Learner):
             self.mean = value.train.learner
             return Record("user-learner", {"name": value.train.name, "output": value.output})
@@ -62,6 +68,8 @@ class _Supplier:
     fixed: Surrogate | None = None
 
     def __call__(self, record: Record, root: Record) -> Any:
+        if record.kind == "user-copula":
+            return self._copula(record)
         self.used.add("service" if record.kind == "service-laws" else "mean")
         design, seed = root["band"]["design"], root["band"]["recipe"]["seed"]
         inputs, outputs = tuple(column["name"] for column in design["inputs"]), design["output_names"]
@@ -83,6 +91,20 @@ class _Supplier:
         except Exception as error:  # the user's own code runs here
             cause = error if isinstance(error, ValueError) else f"what you gave raised {error!r}"
             raise archive.CannotOpen(f"cannot open {self.name}: {cause}") from error
+
+    def _copula(self, record: Record) -> UsersCopula:
+        self.used.add("distribution")
+        given = self.given.distribution
+        if not hasattr(given, "getCopula"):
+            raise archive.CannotOpen(
+                f"cannot open {self.name}: no file can hold its copula, so give uqbands.load its distribution="
+            )
+        copula = UsersCopula(given.getCopula())
+        if given.getDimension() != record["probes"].shape[1] or not _same(
+            copula.scores(record["probes"]), record["scores"]
+        ):
+            raise archive.CannotOpen(f"cannot open {self.name}: this distribution's copula is not the study's")
+        return copula
 
     def _service(self, record: Record, names: Names) -> ServiceRatio:
         if self.given.design_distribution is None or self.given.service_distribution is None:
@@ -117,7 +139,7 @@ def _write(stream: IO[bytes], band: Band, promise: Promise) -> UsersObjects:
     return left_out
 
 
-def _read(stream: IO[bytes], name: str, given: UsersObjects) -> tuple[Band, Promise]:
+def _read(stream: IO[bytes], name: str, given: UsersObjects) -> dict[str, Any]:
     supplier = _Supplier(name, given, iter(given.refitted))
     with one_blas_thread():
         content = archive.read(stream, name, supplier)
@@ -125,7 +147,9 @@ def _read(stream: IO[bytes], name: str, given: UsersObjects) -> tuple[Band, Prom
         raise ValueError(f"{name} holds its own mean: leave mean= out")
     if (given.design_distribution, given.service_distribution) != (None, None) and "service" not in supplier.used:
         raise ValueError(f"{name} is not weighted: load it without distributions, then call recalibrate")
-    return content["band"], content["promise"]
+    if given.distribution is not None and "distribution" not in supplier.used:
+        raise ValueError(f"{name} needs no distribution: leave distribution= out")
+    return content
 
 
 def write_band(path: PathLike, band: Band, promise: Promise) -> None:
@@ -133,9 +157,15 @@ def write_band(path: PathLike, band: Band, promise: Promise) -> None:
         _write(stream, band, promise)
 
 
-def read_band(path: PathLike, mean: Any, design_distribution: Any, service_distribution: Any) -> tuple[Band, Promise]:
+def write_campaign(path: PathLike, campaign: Campaign) -> None:
+    with replacing(path) as stream:
+        archive.write(stream, {"campaign": campaign}, UsersObjects().stand_in)
+
+
+def read_file(path: PathLike, given: UsersObjects) -> dict[str, Any]:
+    """Return a band and its promise, or a campaign, by those names."""
     with Path(path).open("rb") as stream:
-        return _read(stream, str(path), UsersObjects(mean, design_distribution, service_distribution))
+        return _read(stream, str(path), given)
 
 
 def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:
@@ -145,4 +175,5 @@ def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:
 
 
 def band_from_bytes(content: bytes, users_objects: dict[str, Any]) -> tuple[Band, Promise]:
-    return _read(BytesIO(content), "the pickled band", UsersObjects(**users_objects))
+    found = _read(BytesIO(content), "the pickled band", UsersObjects(**users_objects))
+    return found["band"], found["promise"]

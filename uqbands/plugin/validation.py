@@ -11,13 +11,15 @@ from uqbands.data.table import position
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.reporting import validation_graphs as drawing
 from uqbands.reporting.graphs import grid
-from uqbands.reporting.record import validation_record
+from uqbands.reporting.record import About, validation_record
 from uqbands.storage.atomic import PathLike
 from uqbands.validation.held_out import HeldOut
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict, verdicts_on, worst_of
 
 from .algorithm import with_seen_inputs
+from .fields.result import FieldBandResult
+from .fields.validation import FieldBandValidation
 from .result import BandResult
 from .samples import to_sample
 
@@ -30,6 +32,7 @@ class BandValidation:
     Parameters
     ----------
     result : BandResult
+        A `FieldBandResult` gives a `FieldBandValidation`.
     X, Y : ot.Sample, array or DataFrame, optional
         Test runs. Those at inputs that the fit has seen are left out, beyond what chance explains. Without test runs
         the whole fit is repeated in an outer cross-validation, and the figures are marked approximate.
@@ -38,6 +41,13 @@ class BandValidation:
     groups, standard_errors, drop_failed, n_jobs, progress
         As in `BandAlgorithm`. The groups and errors are those of the test runs.
     """
+
+    def __new__(cls, result: Any = None, *runs: Any, **options: Any) -> Any:
+        return (
+            FieldBandValidation(result, *runs, **options)
+            if isinstance(result, FieldBandResult)
+            else super().__new__(cls)
+        )
 
     def __init__(
         self,
@@ -70,8 +80,8 @@ class BandValidation:
             inputs, outputs = band.design.like(X, Y, "test")
             design = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
             self.held_out = HeldOut.from_test_runs(
-                self._predictor, design, inputs, outputs, groups, standard_errors, drop_failed
-            )
+                design, inputs, outputs, groups, standard_errors, drop_failed
+            ).predicted_by(self._predictor)
         else:
             with workers(n_jobs, progress):
                 self.held_out = HeldOut.from_outer_folds(band.design, band.recipe, self._promise, band.plan)
@@ -202,11 +212,22 @@ class BandValidation:
 
         write_json(path, self.getFigures())
 
-    def writeReport(self, path: PathLike, title: str | None = None) -> None:
-        """Write one self-contained HTML page, which opens with the verdict and the guarantee."""
+    def writeReport(
+        self,
+        path: PathLike,
+        title: str | None = None,
+        *,
+        study: str | None = None,
+        data: Any = None,
+        simulator: str | None = None,
+    ) -> None:
+        """Write one self-contained HTML page, which opens with the verdict and the guarantee.
+
+        Its head names the `study`, the `data` file, and the `simulator` with its version.
+        """
         from uqbands.reporting.report import write_report
 
-        write_report(path, self.getFigures(), self._predictor, self.metrics, title)
+        write_report(path, self.getFigures(), self._predictor, self.metrics, About(title, study, data, simulator))
 
 
 def _bins_sample(bins: list[dict[str, Any]]) -> ot.Sample:

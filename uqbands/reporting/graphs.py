@@ -172,3 +172,37 @@ def search_graph(search: Search, criterion: str) -> ot.Graph:
         *drawables,
         mark,
     )
+
+
+def _labelled(places: Array, heights: Array, names: Sequence[str]) -> ot.Text:
+    labels = ot.Text(np.column_stack([places, heights]), list(names), "top")
+    labels.setColor(GREY)
+    return labels
+
+
+def _by_input(title: str, y_title: str, tops: Array, names: Sequence[str], *drawables: ot.Drawable | None) -> ot.Graph:
+    made = graph(
+        title, "input", y_title, *drawables, _labelled(np.linspace(1, len(names), len(names)), tops + 0.02, names)
+    )
+    made.setBoundingBox(ot.Interval([0.4, -0.02], [len(names) + 0.6, tops.max() * 1.15 + 0.1]))
+    made.setIntegerXTick(True)
+    return made
+
+
+def sobol_graph(output: str, names: Sequence[str], values: Array, lower: Array, upper: Array) -> ot.Graph:
+    drawables: list[ot.Drawable | None] = []
+    for kind, (legend, colour) in enumerate({"first order": BLUE, "total": RED}.items()):
+        places = np.arange(len(names)) + 0.88 + 0.24 * kind
+        drawables += [curve([at, at], ends, colour) for at, *ends in zip(places, lower[kind], upper[kind], strict=True)]
+        drawables.append(cloud(places, values[kind], colour, legend, "fcircle"))
+    return _by_input(f"Sobol' indices of {output}", "share of the variance", upper.max(axis=0), names, *drawables)
+
+
+def shares_graph(y_title: str, names: Sequence[str], shares: Array) -> ot.Graph:
+    """Draw the largest dozen."""
+    order = np.argsort(-shares, kind="stable")[:12]
+    bars = [
+        ribbon(place + np.array([0.65, 1.35]), np.zeros(2), np.full(2, shares[own] + 1e-6), "")
+        for place, own in enumerate(order)
+    ]
+    return _by_input("", y_title, shares[order], [names[own] for own in order], *bars)

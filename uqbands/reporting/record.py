@@ -5,7 +5,7 @@ import platform
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,25 +16,41 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.suspects import suspect_lines, suspect_rows
 from uqbands.data.runs import Outcome
 from uqbands.numerics.arrays import Array
+from uqbands.validation.fields import HeldOutFields
+from uqbands.validation.held_out import HeldOut
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict
 
+from .fields import suspect_fields
 from .summary import overview
 
 MOST_MISSES = 25
 
 
-def _plain(value: Any) -> Any:
+class About(NamedTuple):
+    """What only the user can say of a report."""
+
+    title: str | None = None
+    study: str | None = None
+    data: Any = None
+    simulator: str | None = None
+
+    def heading(self, usual_title: str) -> dict[str, Any]:
+        named = {"Study": self.study, "Data": self.data, "Simulator and version": self.simulator}
+        return {"title": self.title or usual_title, "about": named}
+
+
+def plain(value: Any) -> Any:
     """JSON has no NaN or infinity: they become null."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-def _hash(x: Array, y: Array) -> str:
+def hashed(x: Array, y: Array) -> str:
     return hashlib.sha256(np.hstack([x, y]).astype("<f8").tobytes(order="C")).hexdigest()
 
 
@@ -71,23 +87,22 @@ def _output_record(band: Band, metrics: OutputMetrics, verdict: Verdict) -> dict
     }
 
 
-def validation_record(
-    predictor: Predictor,
-    guarantee: Guarantee,
-    outputs: list[OutputMetrics],
-    verdicts: list[Verdict],
-    verdict: Verdict,
-) -> dict[str, Any]:
-    band, promise, design, held_out = predictor.band, predictor.promise, predictor.design, outputs[0].held_out
-    hits, trials = held_out.hits(held_out.all_inside)
-    ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, strict=True)
+def stamp(seed: int) -> dict[str, Any]:
     libraries = {name: metadata.version(name) for name in ("openturns", "numpy", "scipy")}
-    record = {
+    versions = {"uqbands": __version__, "python": platform.python_version(), **libraries}
+    return {"seed": seed, "versions": versions, "date": datetime.now(UTC).date().isoformat()}
+
+
+def _common_record(
+    predictor: Predictor, guarantee: Guarantee, held_out: HeldOut, verdict: Verdict, y: Array, test_y: Array
+) -> dict[str, Any]:
+    band, promise, design = predictor.band, predictor.promise, predictor.design
+    ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, strict=True)
+    return {
         "verdict": asdict(verdict),
         "level": promise.level,
         "side": promise.side,
         "by": None if promise.by is None else design.input_names[promise.by],
-        "warnings": suspect_lines(band),
         "guarantee": asdict(guarantee),
         "design": {
             **{key: overview(band)[key] for key in ("method", "calibration")},
@@ -101,7 +116,7 @@ def validation_record(
             "pattern": design.pattern.name,
             "groups": design.pattern.describe_groups(design.input_names),
             "inputs": [asdict(column) | {"range": ends[:2], "domain": ends[2:]} for column, *ends in ranges],
-            "sha256": _hash(design.x, design.y),
+            "sha256": hashed(design.x, y),
         },
         "validation": {
             "runs": len(held_out.runs.x),
@@ -109,12 +124,33 @@ def validation_record(
             "failed_runs": held_out.failed,
             "runs_at_known_inputs": held_out.known,
             "runs_outside_domain": np.count_nonzero(predictor.outside(held_out.runs.x)),
-            "simultaneous_coverage": hits / trials,
-            "sha256": _hash(held_out.runs.x, held_out.runs.y),
+            "sha256": hashed(held_out.runs.x, test_y),
         },
-        "outputs": [_output_record(band, *pair) for pair in zip(outputs, verdicts, strict=False)],
-        "seed": band.recipe.seed,
-        "versions": {"uqbands": __version__, "python": platform.python_version(), **libraries},
-        "date": datetime.now(UTC).date().isoformat(),
+    } | stamp(band.recipe.seed)
+
+
+def validation_record(
+    predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics], verdicts: list[Verdict], verdict: Verdict
+) -> dict[str, Any]:
+    band, held_out = predictor.band, outputs[0].held_out
+    record = _common_record(predictor, guarantee, held_out, verdict, band.design.y, held_out.runs.y)
+    hits, trials = held_out.hits(held_out.all_inside)
+    record["validation"]["simultaneous_coverage"] = hits / trials
+    each = [_output_record(band, *pair) for pair in zip(outputs, verdicts, strict=False)]
+    return plain(record | {"warnings": suspect_lines(band), "outputs": each})
+
+
+def field_record(fields: HeldOutFields, guarantee: Guarantee) -> dict[str, Any]:
+    predictor, (hits, trials) = fields.predictor, fields.whole_hits()
+    tables = (own.reshape(len(own), -1) for own in (predictor.curves.of_runs(predictor.design.y[:, 0]), fields.values))
+    record = _common_record(predictor.scalar, guarantee, fields.held_out, fields.verdict(guarantee), *tables)
+    record |= {
+        "warnings": suspect_fields(predictor),
+        "pointwise": not predictor.promise.simultaneous,
+        "nodes": predictor.curves.shape[0],
+        "model": predictor.band.outputs[0].final.describe(),
+        "coverage": hits / trials,
+        "coverage_interval": fields.coverage_interval(),
+        "components": [fields.component_record(own, MOST_MISSES) for own in range(predictor.curves.shape[1])],
     }
-    return _plain(record)
+    return plain(record)

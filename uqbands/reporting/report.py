@@ -19,11 +19,16 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.data.columns import Column
 from uqbands.data.table import listed
 from uqbands.storage.atomic import PathLike, replacing
+from uqbands.studies.rare.statement import Statement
+from uqbands.validation.fields import HeldOutFields
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import STATUSES
 
+from . import reliability
 from . import validation_graphs as drawing
+from .fields import along_nodes, worst_curves
 from .graphs import crash_graphs
+from .record import About
 from .summary import as_text
 
 MOST_DETAILED = 10  # outputs with a section of their own, the worst first
@@ -37,7 +42,7 @@ _STYLE = {
 }
 
 
-def _picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
+def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
     rows, svg = ceil(len(graphs) / columns), io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
         figure = Figure(figsize=(8, rows * height))
@@ -48,8 +53,9 @@ def _picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
             axes = figure.add_subplot(cells[place])
             View(graph, figure=figure, axes=[axes], legend_kw={"fontsize": 7}, scatter_kw={"s": 12})
             axes.set_title(graph.getTitle(), fontsize=9)
-            axes.locator_params(nbins=4)
-            axes.ticklabel_format(scilimits=(-3, 4))
+            along = "both" if axes.get_yscale() == "linear" else "x"
+            axes.locator_params(along, nbins=4)  # type: ignore[arg-type]
+            axes.ticklabel_format(axis=along, scilimits=(-3, 4))  # type: ignore[arg-type]
             axes.grid(color="#e8e8e8")
             axes.set_axisbelow(True)
         figure.suptitle("")
@@ -65,8 +71,8 @@ def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputM
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:MOST_INPUT_PLOTS]
     inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
     return record | {
-        "plots": _picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
-        "input_plots": _picture(inputs, 4, 1.8),
+        "plots": picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
+        "input_plots": picture(inputs, 4, 1.8),
     }
 
 
@@ -74,12 +80,8 @@ def _number(value: float | None, digits: int = 4) -> str:
     return "–" if value is None else f"{value:.{digits}g}"
 
 
-def write_report(
-    path: PathLike, record: dict[str, Any], predictor: Predictor, outputs: Sequence[OutputMetrics], title: str | None
-) -> None:
-    pairs = list(zip(record["outputs"], outputs, strict=True))
-    pairs.sort(key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
-    loader = jinja2.PackageLoader("uqbands.reporting", ".")
+def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: Any) -> None:
+    loader = jinja2.PackageLoader("uqbands.reporting", "pages")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
         "number": _number,
@@ -88,15 +90,51 @@ def write_report(
         "text": as_text,
         "listed": listed,
     }
-    page = environment.get_template("report.html").render(
-        record,
-        title=title or f"Validation of the band for {listed((output['name'] for output in record['outputs']), 4)}",
-        sections=[_section(own, predictor.design.inputs, metrics) for own, metrics in pairs[:MOST_DETAILED]],
-        crash_plots=predictor.band.crashes and _picture(crash_graphs(predictor), 2, 2.8),
-        most_input_plots=MOST_INPUT_PLOTS,
-    )
+    page = environment.get_template(template).render(record, **parts)
     with replacing(path) as stream:
         stream.write(page.encode())
+
+
+def _opening(predictor: Predictor, about: About, subjects: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        **about.heading(f"Validation of the band for {listed((own['name'] for own in subjects), 4)}"),
+        "crash_plots": predictor.band.crashes and picture(crash_graphs(predictor), 2, 2.8),
+    }
+
+
+def write_report(
+    path: PathLike, record: dict[str, Any], predictor: Predictor, outputs: Sequence[OutputMetrics], about: About
+) -> None:
+    pairs = list(zip(record["outputs"], outputs, strict=True))
+    pairs.sort(key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
+    sections = [_section(own, predictor.design.inputs, metrics) for own, metrics in pairs[:MOST_DETAILED]]
+    opening = _opening(predictor, about, record["outputs"])
+    write_page(path, "outputs.html", record, sections=sections, most_input_plots=MOST_INPUT_PLOTS, **opening)
+
+
+def write_field_report(path: PathLike, record: dict[str, Any], fields: HeldOutFields, about: About) -> None:
+    sections = [
+        own
+        | {
+            "node_plots": picture(along_nodes(fields, place), 2, 2.6),
+            "worst_plots": picture(worst_curves(fields, place, 3), 3, 2.4),
+        }
+        for place, own in enumerate(record["components"][:MOST_DETAILED])
+    ]
+    write_page(
+        path, "field.html", record, sections=sections, **_opening(fields.predictor.scalar, about, record["components"])
+    )
+
+
+def write_reliability_report(path: PathLike, statement: Statement, about: About) -> None:
+    campaign, record = statement.campaign, reliability.record(statement)
+    outputs = range(min(len(campaign.output_names), MOST_DETAILED)) if campaign.is_finished else ()
+    graphs = [reliability.convergence(statement), *(reliability.checks(statement, own) for own in outputs)]
+    plots = {
+        "run_plots": picture(graphs, 2, 2.8),
+        "importance_plot": picture([reliability.importance(statement)], 1, 2.2),
+    }
+    write_page(path, "reliability.html", record, **plots, **about.heading(f"The probability that {record['event']}"))
 
 
 def write_json(path: PathLike, record: dict[str, Any]) -> None:

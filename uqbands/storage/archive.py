@@ -18,6 +18,7 @@ FORMAT = "uqbands"
 VERSION = 2
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
+_ROOTS = ("file", "study-file")
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes
 
@@ -54,7 +55,8 @@ def write(stream: IO[bytes], content: dict[str, Any], stand_in: Callable[[Any], 
     """Write the fields of the root record. The same band always gives the same bytes."""
     arrays: dict[str, np.ndarray] = {}
     try:
-        root = checked(Record("file", {name: recorded(own, stand_in) for name, own in content.items()}), "file")
+        kind = _ROOTS[0] if "band" in content else _ROOTS[1]
+        root = checked(Record(kind, {name: recorded(own, stand_in) for name, own in content.items()}), kind)
     except Mismatch as error:
         raise ValueError(f"a band file cannot hold this band: {error}") from error
     head = {"format": FORMAT, "version": VERSION, "written by": f"uqbands {__version__}"}
@@ -104,7 +106,7 @@ def read(stream: IO[bytes], name: str, supply: Callable[[Record, Record], Any]) 
     """Return the fields of the root record. `supply` gets a stand-in and the root, and may raise `CannotOpen`."""
     try:
         with zipfile.ZipFile(stream) as archive:
-            root = checked(_root(archive, name), "file")
+            root = checked(_root(archive, name), " | ".join(_ROOTS))
         return {field: built(own, lambda record: supply(record, root)) for field, own in root.fields.items()}
     except (CannotOpen, ImportError):
         raise

@@ -1,5 +1,6 @@
 """From a band and a sample of the inputs' law to failure probabilities and output quantiles."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -16,12 +17,15 @@ from uqbands.data.options import check_choice, check_finite, check_probability
 from uqbands.metrics.hits import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
+from .rare.law import Law
+from .rare.tails import tail_probability, tail_quantile
 from .screening import screened_bounds
 from .trials import Trials, trials_of
 
 MOST_POINTS = 10_000_000
 _MONTE_CARLO_SHARE = 0.05  # of a rigorous bound's risk; points are cheap and runs are not
 _BRACKET_CONFIDENCE = 0.99
+_FEWEST_HITS = 100  # with fewer Monte Carlo points in the tail, a rare-event sampler takes over
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,11 +37,11 @@ class Propagation:
     estimate : float
         From the metamodel alone.
     bracket : tuple of float
-        From the band's two bounds, widened by the Monte Carlo error. It is indicative: a band's misses can gather in
+        From the band's two bounds, widened by the sampler's error. It is indicative: a band's misses can gather in
         the very tail that fails.
     bound : float or None
-        The rigorous bound at `confidence`, Monte Carlo error included. A crashed run counts as a failure, or as beyond
-        the quantile. None if the runs are not a random sample of the distribution.
+        The rigorous bound at `confidence`: the better of the band's and the runs' alone, each taken at half the risk.
+        A crashed run counts as a failure, or as beyond the quantile. None if the runs are no random sample of the law.
     runs_only_bound : float or None
         Clopper and Pearson's bound, or Wilks' for a quantile, from the runs alone.
     confidence : float
@@ -47,6 +51,8 @@ class Propagation:
         The held-out runs that would bring the bound's probability to about twice the estimate's.
     crashed : int
         The crashed runs that the rigorous bounds count. The estimate and the bracket know nothing of them.
+    beyond_runs : bool
+        Whether no run reaches the threshold or the quantile, so that the estimate and the bracket are extrapolations.
     """
 
     estimate: float
@@ -57,6 +63,7 @@ class Propagation:
     runs: int
     runs_to_tighten: int
     crashed: int
+    beyond_runs: bool
     _subject: str
     _direction: str
     _remark: str  # why there is no bound, or why it is that of the runs alone
@@ -68,13 +75,22 @@ class Propagation:
             f"{self._subject} is {self.estimate:.4g} by the metamodel.",
             f"The band brackets it in [{low:.4g}, {high:.4g}]. That is indicative, not guaranteed.",
         ]
+        if self.beyond_runs:
+            lines.append(
+                "No run reaches that value, so both are extrapolations that no run has tested. For a checked answer, "
+                "use uqbands.ReliabilityStudy, which places its runs there."
+            )
         if self.crashed:
             lines.append(
                 f"Both ignore the {self.crashed:,} run(s) that crashed, and are too hopeful if a crash is a failure."
             )
         if self.bound is None:
             return "\n".join([*lines, f"There is no rigorous bound: {self._remark}."])
-        source = f"from {self.runs} held-out runs" if self.runs else f"from the runs alone, since {self._remark}"
+        source = (
+            f"from the runs, {self.runs} of which were held out"
+            if self.runs
+            else f"from the runs alone, since {self._remark}"
+        )
         if np.isfinite(self.bound):
             lines.append(
                 f"With {percent(self.confidence)} confidence it is {self._direction} {self.bound:.4g}, {source}."
@@ -90,21 +106,21 @@ class Propagation:
                 "That bound contradicts the band's own bracket, so trust neither: the runs may not follow this "
                 "distribution, or the metamodel is wrong where it has no runs."
             )
-        if self.runs:
-            lines.append(f"The runs alone give {self.runs_only_bound:.4g}; choose between the two before you look.")
-        if not self.crashed and self.runs < self.runs_to_tighten:
+        if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:
             lines.append(f"A tight bound would take about {self.runs_to_tighten:,} runs, held out by a split.")
         return "\n".join([*lines, "Rigorous bounds assume runs drawn independently from this distribution."])
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """One output at Monte Carlo `points`."""
+    """One output at Monte Carlo `points`. `continuous_law` gives their law, or None if a rare-event sampler cannot use it."""
 
     predictor: Predictor
     output: int
     confidence: float
     points: Array
+    continuous_law: Callable[[], Law | None]
+    seed: int
 
     def __post_init__(self) -> None:
         check_probability("confidence", self.confidence)
@@ -123,8 +139,16 @@ class Study:
 
     def _risks(self) -> tuple[float, float]:
         """Return the confidence of the Monte Carlo step, and that of each step that rests on runs."""
-        risk, steps = 1 - self.confidence, 3 if len(self._trials.crashed_x) else 1
+        risk, steps = (1 - self.confidence) / 2, 3 if len(self._trials.crashed_x) else 1
         return 1 - _MONTE_CARLO_SHARE * risk, 1 - (1 - _MONTE_CARLO_SHARE) * risk / steps
+
+    def _curves(self, sign: int) -> list[Callable[[Array], Array]]:
+        """Return the lower bound, the mean and the upper bound of `sign` times the output."""
+        lower, upper = (
+            lambda x, side=side: sign * self._two_sided.bound(x, side, [self.output])[:, 0]
+            for side in (LOWER, UPPER)[::sign]
+        )
+        return [lower, lambda x: sign * self.predictor.mean(x, [self.output])[:, 0], upper]
 
     def _unseen(self, missed_crashes: Mask) -> float:
         """Bound the chance of a score above every held-out run's, or of a crash like those marked."""
@@ -136,7 +160,14 @@ class Study:
         return chance
 
     def _result(
-        self, estimate: float, bracket: list[float], bounds: list[float | None], tail: float, subject: str, sign: int
+        self,
+        estimate: float,
+        bracket: list[float],
+        bounds: list[float | None],
+        tail: float,
+        subject: str,
+        sign: int,
+        beyond: bool,
     ) -> Propagation:
         return Propagation(
             estimate=estimate,
@@ -145,8 +176,9 @@ class Study:
             runs_only_bound=bounds[0],
             confidence=self.confidence,
             runs=len(self._trials.held_out),
-            runs_to_tighten=ceil(log(1 - self.confidence) / log1p(-min(max(tail, 1 / len(self.points)), 0.5))),
+            runs_to_tighten=ceil(log(1 - self.confidence) / log1p(-min(max(tail, 1e-10), 0.5))),
             crashed=len(self._trials.crashed_x),
+            beyond_runs=beyond,
             _subject=subject,
             _direction="at most" if sign > 0 else "at least",
             _remark=self._trials.remark,
@@ -169,13 +201,23 @@ class Study:
         def flagging_score(x: Array) -> Array:
             return self.predictor.intervals(x, self.output).uncut().scores(np.full(len(x), threshold))[side]
 
-        ends = screened_bounds(
-            self._two_sided, self.output, self.points, self._mean, lambda low, high: failing(low) != failing(high)
-        )
-        fewest, most = sorted(np.count_nonzero(failing(ends), axis=1).tolist())
-        bracket = [coverage_interval(hits, size, _BRACKET_CONFIDENCE)[end] for end, hits in enumerate((fewest, most))]
-        plain = [binomial_upper_bound(int(failing(y).sum()), len(y), self.confidence) for y in trials.readings]
-        bounds = [max(plain, default=None)]
+        def alone(confidence: float) -> float | None:
+            each = (binomial_upper_bound(int(failing(y).sum()), len(y), confidence) for y in trials.readings)
+            return max(each, default=None)
+
+        estimate, bounds = float(failing(self._mean).mean()), [alone(self.confidence)]
+        if estimate * size < _FEWEST_HITS and (law := self.continuous_law()) is not None:
+            low, estimate, high = (
+                tail_probability(curve, sign * threshold, law, self.seed, _BRACKET_CONFIDENCE)[end]
+                for end, curve in enumerate(self._curves(sign))
+            )
+            bracket = [min(low, estimate), max(high, estimate)]
+        else:
+            ends = screened_bounds(
+                self._two_sided, self.output, self.points, self._mean, lambda low, high: failing(low) != failing(high)
+            )
+            fewest, most = sorted(np.count_nonzero(failing(ends), axis=1).tolist())
+            bracket = list(monte_carlo_bracket(fewest, most, size))
         if len(trials.held_out):
             failed = failing(design.y[trials.held_out, self.output])
             t = flagging_score(design.x[trials.held_out])[failed].max(initial=-np.inf)
@@ -183,10 +225,12 @@ class Study:
             if not missed.all():
                 missed[~missed] = flagging_score(trials.crashed_x[~missed]) > t
             flagged = int(np.count_nonzero(flagging_score(self.points) <= t))
-            bounds.append(min(binomial_upper_bound(flagged, size, self._risks()[0]) + self._unseen(missed), 1.0))
-        estimate = float(failing(self._mean).mean())
+            by_band = binomial_upper_bound(flagged, size, self._risks()[0]) + self._unseen(missed)
+            bounds.append(min(by_band, alone((1 + self.confidence) / 2) or 1.0))
         subject = f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:g})"
-        return self._result(estimate, bracket, bounds, estimate, subject, 1)
+        return self._result(
+            estimate, bracket, bounds, estimate, subject, 1, not failing(design.y[:, self.output]).any()
+        )
 
     def quantile(self, probability: float) -> Propagation:
         """If the bound at t misses a share ε at most, the output's p-quantile is within its (p + ε)-quantile."""
@@ -204,21 +248,44 @@ class Study:
         def straddles(low: Array, high: Array) -> Mask:
             return (high >= lowest(low)) & (low <= highest(high))
 
-        lower, upper = screened_bounds(self._two_sided, self.output, self.points, self._mean, straddles)
-        plain = [_wilks(np.where(np.isnan(y), np.inf, sign * y), level, self.confidence) for y in trials.readings]
-        bounds = [sign * max(plain) if plain else None]
+        def alone(confidence: float) -> float:
+            return max(_wilks(np.where(np.isnan(y), np.inf, sign * y), level, confidence) for y in trials.readings)
+
+        bounds = [sign * alone(self.confidence) if trials.readings else None]
+        if (1 - level) * len(self.points) < _FEWEST_HITS and (law := self.continuous_law()) is not None:
+            low, estimate, high = (
+                sign * tail_quantile(curve, law, 1 - level, self.seed, _BRACKET_CONFIDENCE)[end]
+                for end, curve in enumerate(self._curves(sign))
+            )
+        else:
+            lower, upper = screened_bounds(self._two_sided, self.output, self.points, self._mean, straddles)
+            low, estimate, high = lowest(lower), sign * float(np.quantile(sign * self._mean, level)), highest(upper)
         if len(trials.held_out):
             held = self.predictor.intervals(design.x[trials.held_out], self.output)
             t = held.scores(design.y[trials.held_out, self.output])[side].max()
             edges = edge(self.predictor.intervals(self.points, self.output), side, t)
             edges = sign * self.predictor.limited(edges, self.output)
             unseen = self._unseen(np.ones(len(trials.crashed_x), bool))
-            bounds.append(sign * _wilks(edges, level + unseen, self._risks()[0]))
-        estimate = sign * float(np.quantile(sign * self._mean, level))
+            bounds.append(sign * min(_wilks(edges, level + unseen, self._risks()[0]), alone((1 + self.confidence) / 2)))
         subject = f"The {percent(probability)} quantile of {design.output_names[self.output]}"
-        bracket = self.predictor.limited(np.array([lowest(lower), highest(upper)]), self.output).tolist()
+        bracket = self.predictor.limited(np.array([low, estimate, high]), self.output).tolist()
         bounds = [own if own is None else float(self.predictor.limited(np.array(own), self.output)) for own in bounds]
-        return self._result(estimate, bracket, bounds, (1 - level) / 2, subject, sign)
+        return self._result(
+            estimate,
+            bracket,
+            bounds,
+            (1 - level) / 2,
+            subject,
+            sign,
+            bool((sign * (design.y[:, self.output] - estimate) < 0).all()),
+        )
+
+
+def monte_carlo_bracket(fewest: int, most: int, size: int) -> tuple[float, float]:
+    """Return the probabilities of two counts, each moved outward by its sampling error."""
+    return coverage_interval(fewest, size, _BRACKET_CONFIDENCE)[0], coverage_interval(most, size, _BRACKET_CONFIDENCE)[
+        1
+    ]
 
 
 def _wilks(values: Array, level: float, confidence: float) -> float:

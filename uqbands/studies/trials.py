@@ -27,7 +27,8 @@ class Trials(NamedTuple):
     remark: str  # why there is no reading, or no run held out
 
 
-def trials_of(predictor: Predictor, output: int, points: Array) -> Trials:
+def trials_of(predictor: Predictor, output: int | None, points: Array) -> Trials:
+    """With no `output`, the readings are those of a field: its curves' numbers."""
     design, table = predictor.design, predictor.design.table
     pools = [table.roles != Role.ADAPTIVE]
     if (given := table.roles == Role.GIVEN).any():
@@ -39,7 +40,7 @@ def trials_of(predictor: Predictor, output: int, points: Array) -> Trials:
     return Trials([], np.empty(0, np.intp), crashed, _NO_SAMPLE)
 
 
-def _trials_among(predictor: Predictor, output: int, points: Array, pool: Mask) -> Trials:
+def _trials_among(predictor: Predictor, output: int | None, points: Array, pool: Mask) -> Trials:
     design, plan, table = predictor.design, predictor.band.plan, predictor.design.table
     in_pool, crashes = pool[table.outcomes == Outcome.USED], table[pool & (table.outcomes == Outcome.FAILED)]
     # A group has crashed if any of its rows has.
@@ -50,13 +51,13 @@ def _trials_among(predictor: Predictor, output: int, points: Array, pool: Mask) 
         samples.append((np.repeat(np.flatnonzero(in_pool), design.runs.counts[in_pool]), crashes.x))
 
     def predictions(x: Array) -> Array:
-        return predictor.mean(x, [output])
+        return predictor.mean(x, [output or 0])
 
     readings = []
     for runs, crashed in samples:
         x = np.vstack([design.x[runs], crashed[np.isfinite(crashed).all(axis=1)]])
-        if follow_law(x, points, predictions):
-            readings.append(np.append(design.y[runs, output], np.full(len(crashed), np.nan)))
+        if follow_law(x, points, None if output is None else predictions):
+            readings.append(np.append(design.y[runs, output or 0], np.full(len(crashed), np.nan)))
 
     remark = ""
     if not plan.calibration.holds_runs_out:

@@ -46,7 +46,12 @@ class HeldOut:
     flaw: str | None = None  # of the test runs' own pattern
 
     @classmethod
-    def at(cls, predictor: Predictor, runs: RunTable) -> Self:
+    def of(cls, runs: RunTable) -> Self:
+        """Return runs with no prediction yet."""
+        return cls(runs, runs.y, runs.y, runs.y, np.full(runs.y.shape, -1))
+
+    def predicted_by(self, predictor: Predictor) -> Self:
+        runs = self.runs
         few, ranks = evenly_spaced(len(runs), _RANKED_RUNS), np.full(runs.y.shape, -1)
         points = runs.points
         for output, y in enumerate(runs.y[few].T):
@@ -55,12 +60,11 @@ class HeldOut:
             ties = np.sum(values == y, axis=0) * np.isin(y, predictor.design.limits[:, output])
             ranks[few, output] = np.sum(values < y, axis=0) + np.random.default_rng(0).integers(ties + 1)
         lower, upper = predictor.bounds(points)
-        return cls(runs, predictor.mean(runs.x), lower, upper, ranks)
+        return replace(self, mean=predictor.mean(runs.x), lower=lower, upper=upper, ranks=ranks)
 
     @classmethod
     def from_test_runs(
         cls,
-        predictor: Predictor,
         design: Design,
         inputs: Table,
         outputs: Table,
@@ -76,7 +80,7 @@ class HeldOut:
         runs = RunTable.of(inputs, outputs, errors, found.groups, succeeded).having(Outcome.USED)
         known = design.is_known(runs.x)
         return replace(
-            cls.at(predictor, runs if known.all() else runs[~known]),
+            cls.of(runs if known.all() else runs[~known]),
             failed=int(np.count_nonzero(~succeeded)),
             known=int(known.sum()),
             known_only=bool(known.all()),
@@ -88,9 +92,9 @@ class HeldOut:
         """Repeat the whole fit, with a calibration `like` the band's, without each fold."""
         if promise.service is not None:
             raise ValueError("a band weighted for service must be validated on test runs drawn in service")
-        refits = _Refits(_pooled(design), recipe, promise, like)
+        refits = outer_folds(design, recipe, promise, like)
         by_levels = refits.without_levels()
-        parts = map_tasks(_OuterFold.test, by_levels or refits.without_groups(), "Cross-validating")
+        parts = map_tasks(OuterFold.test, by_levels or refits.without_groups(), "Cross-validating")
         runs = sum((part.runs for part in parts[1:]), parts[0].runs)
         order = np.argsort(runs.rows, kind="stable")
         return cls(
@@ -112,13 +116,13 @@ class HeldOut:
         return np.asarray(self.inside.all(axis=1))
 
     @cached_property
-    def _shares(self) -> Array:
+    def shares(self) -> Array:
         """A group's runs are one trial between them."""
         return 1 / np.bincount(self.runs.groups)[self.runs.groups]
 
     def hits(self, inside: Mask, rows: Mask | slice = slice(None)) -> tuple[float, int]:
         """Return the trials covered, and their number."""
-        return _tally(inside[rows], self._shares[rows])
+        return _tally(inside[rows], self.shares[rows])
 
     def readings(self, inside: Mask) -> list[tuple[float, int]]:
         """Return `hits` and, if some groups are larger, the like with each run weighing its count, as chance has it."""
@@ -145,7 +149,7 @@ def _pooled(design: Design) -> Design:
 
 
 @dataclass(frozen=True, eq=False)
-class _OuterFold:
+class OuterFold:
     inner: Design
     held: RunTable
     plan: Plan
@@ -153,7 +157,9 @@ class _OuterFold:
     promise: Promise
 
     def test(self) -> HeldOut:
-        return HeldOut.at(Predictor(calibrate(self.inner, self.plan, self.recipe), self.promise), self.held)
+        return HeldOut.of(self.held).predicted_by(
+            Predictor(calibrate(self.inner, self.plan, self.recipe), self.promise)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,15 +169,15 @@ class _Refits:
     promise: Promise
     like: Plan | None
 
-    def _without(self, held: Mask, gridded: tuple[int, ...]) -> _OuterFold:
+    def _without(self, held: Mask, gridded: tuple[int, ...]) -> OuterFold:
         inner = self.design.subset(~held, gridded)
         groups = len(np.unique(inner.groups[~inner.adaptive]))
         usual = usual_calibration(groups, self.promise, self.recipe) if self.like is None else self.like.calibration
         calibration = usual.for_refit(self.design, self.like, groups, self.promise)
         plan = make_plan(inner, calibration, self.promise, self.recipe)
-        return _OuterFold(inner, self.design.runs[held & ~self.design.adaptive], plan, self.recipe, self.promise)
+        return OuterFold(inner, self.design.runs[held & ~self.design.adaptive], plan, self.recipe, self.promise)
 
-    def without_levels(self) -> list[_OuterFold]:
+    def without_levels(self) -> list[OuterFold]:
         """On a grid, leave out inner levels of each input. Return none if the rest could not be calibrated."""
         design = self.design
         if design.pattern.flaw != "grid" or design.pattern.grouping != "inputs":
@@ -185,7 +191,7 @@ class _Refits:
         except ValueError:
             return []
 
-    def without_groups(self) -> list[_OuterFold]:
+    def without_groups(self) -> list[OuterFold]:
         groups = self.design.groups
         eligible = np.random.default_rng(self.recipe.seed + 1).permutation(np.unique(groups[~self.design.adaptive]))
         for count in _OUTER_FOLDS:
@@ -195,3 +201,7 @@ class _Refits:
             except ValueError as error:
                 failure = error
         raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
+
+
+def outer_folds(design: Design, recipe: Recipe, promise: Promise, like: Plan | None) -> _Refits:
+    return _Refits(_pooled(design), recipe, promise, like)

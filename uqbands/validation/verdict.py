@@ -142,6 +142,24 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
         yield f"The band has no guarantee of its own. {guarantee.statements[1]}"
 
 
+def judged(
+    predictor: Predictor,
+    guarantee: Guarantee,
+    held_out: HeldOut,
+    tally: tuple[float, int],
+    found: str,
+    warning: str | None,
+    tests: int,
+) -> Verdict:
+    """`found` says what was counted in the `tally` of hits and trials."""
+    status, headline, reason = _status(*tally, guarantee, tests, _objection(held_out, guarantee))
+    if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
+        status, headline = "inconclusive", _UNCONFIRMED
+    explanation = " ".join([found, reason, *_notes(predictor, guarantee, held_out)])
+    headline = headline if warning is None else f"{warning} {headline}"
+    return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
+
+
 def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
     """Return one for each output and, for a simultaneous band, a last one for all at once.
 
@@ -156,19 +174,16 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     subjects = [(f"The band of {name}", own.inside) for name, own in zip(names, outputs, strict=True)]
     if promise.simultaneous and len(names) > 1:
         subjects.append(("The band, on all outputs at once,", held_out.all_inside))
-    objection, notes = _objection(held_out, guarantee), list(_notes(predictor, guarantee, held_out))
     are_alone = held_out.by_levels or held_out.hits(held_out.all_inside)[1] == len(held_out.runs)
     units = "runs" if are_alone else "groups of runs"
     units = units if held_out.known_only else f"unseen {units}"
 
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, own: Guarantee) -> Verdict:
-        status, headline, reason = _status(hits, trials, own, len(subjects) * len(predictor.strata), objection)
-        if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
-            status, headline = "inconclusive", _UNCONFIRMED
-        found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
-        explanation = " ".join([f"{found}{percent(guarantee.level)}.", reason, *notes])
-        headline = headline if warning is None else f"{warning} {headline}"
-        return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
+        found = (
+            f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
+            f"{percent(own.level)}."
+        )
+        return judged(predictor, own, held_out, (hits, trials), found, warning, len(subjects) * len(predictor.strata))
 
     verdicts = []
     for (subject, inside), warning in zip(subjects, [*warnings, None], strict=False):

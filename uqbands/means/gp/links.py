@@ -31,7 +31,9 @@ class Link:
     @property
     def sources(self) -> list[str]:
         """Say what the companions are. Only a coarse code has a slope, and only a category's place a single anchor."""
-        kinds = ["category likeness" if len(own.members[0].weights) == 1 else "other outputs" for own in self.companions]
+        kinds = [
+            "category likeness" if len(own.members[0].weights) == 1 else "other outputs" for own in self.companions
+        ]
         return ["coarse code", *kinds[1:]] if self.slope else kinds
 
 

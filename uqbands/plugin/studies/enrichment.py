@@ -3,17 +3,22 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import openturns as ot
 
 from uqbands.conformal.plans import Split, make_plan
+from uqbands.data.options import check_count
 from uqbands.data.table import meant_output, position
+from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import check_jobs, workers
+from uqbands.plugin.algorithm import BandAlgorithm
+from uqbands.plugin.fitting import fitted_band
+from uqbands.plugin.result import BandResult
+from uqbands.plugin.samples import LAW_POINTS, draw_inputs
+from uqbands.storage.atomic import PathLike, check_destination
 from uqbands.studies.trials import trials_of
 
-from .algorithm import BandAlgorithm
-from .fitting import fitted_band
-from .result import BandResult
-from .samples import LAW_POINTS, draw_inputs
+from .running import check_simulator, run_batch
 
 
 class Enrichment:
@@ -88,6 +93,7 @@ class Enrichment:
         if threshold is not None:
             meant_output(output, result.predictor.design.output_names)
         self._result, self._distribution, self._threshold, self._output = result, distribution, threshold, output
+        self._unfitted: tuple[Array, Array] | None = None
         self._drop_failed, self._n_jobs, self._progress = drop_failed, n_jobs, progress
 
     def getResult(self) -> BandResult:
@@ -111,6 +117,42 @@ class Enrichment:
         with workers(self._n_jobs, self._progress):
             self._result = BandResult(fitted_band(design, plan, band.recipe), promise)
         return self._result
+
+    def run(self, simulator: Any, count: int, batch: int = 10, save: PathLike | None = None) -> BandResult:
+        """Propose, run and add `count` runs, a `batch` at a time, and write the band to `save` after each batch.
+
+        If the simulator raises or you interrupt, the runs that finished are kept, and the next call starts with them.
+        """
+        design = self._result.predictor.design
+        check_count("count", count, 0)
+        check_count("batch", batch)
+        check_simulator(simulator, design.input_names, design.output_names)
+        if design.has_errors:
+            raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
+        if save is not None:
+            check_destination(save)
+
+        def keep(x: Array, y: Array) -> None:
+            self._unfitted = x, y  # the refit itself may fail, or be interrupted
+            self.addRuns(x, y)
+            self._unfitted = None
+            if save is not None:
+                self.save(save)
+
+        if self._unfitted is not None:
+            keep(*self._unfitted)
+        for done in range(0, count, batch):
+            points = np.array(self.proposeRuns(min(batch, count - done)))
+            run_batch(simulator, points, design.input_names, design.output_names, keep)
+        return self._result
+
+    def getUnfittedRuns(self) -> tuple[Array, Array] | None:
+        """Return the inputs and outputs of the batch that `run` finished but could not add, if there is one."""
+        return self._unfitted
+
+    def save(self, path: PathLike) -> None:
+        """Write the band, with each run's role. `resume` goes on from it."""
+        self._result.save(path)
 
 
 def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:

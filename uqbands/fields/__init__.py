@@ -1,0 +1,1 @@
+"""Bands on whole curves and fields."""

@@ -1,0 +1,109 @@
+"""A calibrated band on a field. Its ranks, its CV+ and its guarantee are those of a band on one output.
+
+A curve's score is its largest error in widths, so the bounds of each cell at those scores hold the whole curve.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from uqbands.conformal.band import Band
+from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.promise import LOWER, UPPER, Promise
+from uqbands.conformal.ranks import weighted_quantiles
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.protocols import Intervals
+
+from .curves import check_size
+from .method import Modes
+from .stack import FieldStack
+
+_POINTS_AT_ONCE = 2048
+_OUTWARD = {LOWER: -1, UPPER: 1}
+
+
+class FieldPredictor:
+    """The promise is `simultaneous` unless the band is pointwise. Fields are (points, nodes, components)."""
+
+    def __init__(self, band: Band, promise: Promise, stacks: tuple[FieldStack, FieldStack] | None = None) -> None:
+        method = band.recipe.method
+        assert isinstance(method, Modes)
+        self.band, self.promise, self.design, self.curves = band, promise, band.design, method.curves
+        self.scalar = Predictor(band, promise)  # of the scores: it evaluates nothing here
+        models: Any = band.outputs[0].models
+        self._method, self._models = method, models
+        self._stacks = stacks or (method.stack(band.plan.fold_models(models)), method.stack(models[-1:]))
+
+    def under(self, **changes: Any) -> "FieldPredictor":
+        promise = replace(self.promise, **changes)
+        return self if promise == self.promise else FieldPredictor(self.band, promise, self._stacks)
+
+    def at(self, level: float | None) -> "FieldPredictor":
+        return self if level is None else self.under(level=level)
+
+    def _shaped(self, values: Array) -> Array:
+        shaped = values.reshape(*values.shape[:-1], *self.curves.shape)
+        return shaped.clip(*self.curves.limits, out=shaped)
+
+    @one_blas_thread()
+    def mean(self, x: Array) -> Array:
+        check_size(len(x), self.curves.values.shape[1], "points")
+        return self._shaped(self._stacks[1].means(self.design.features(x, 0)))
+
+    @cached_property
+    def _cell_scores(self) -> Array:
+        """Return (scored runs, cells), for a pointwise band."""
+        plan, scores = self.band.plan, np.empty((len(self.band.plan.scored), self.curves.values.shape[1]))
+        for fold, model in enumerate(plan.fold_models(self._models)):
+            runs = plan.scored[plan.scoring_folds == fold]
+            errors = self._method.stack([model]).errors(
+                self.design.features(self.design.x[runs], 0), self.design.y[runs, 0]
+            )
+            scores[plan.scoring_folds == fold] = np.max([_OUTWARD[side] * errors for side in self.scalar.sides], axis=0)
+        return scores
+
+    def _pointwise_edge(self, means: Array, widths: Array, cells: slice, side: int) -> Array:
+        """Rank each cell's own scores."""
+        folds, edges = self.band.plan.scoring_folds, np.empty(means.shape[1:])
+        for point in range(len(edges)):
+            atoms = (_OUTWARD[side] * means[folds, point] + self._cell_scores[:, cells] * widths[folds, point]).T
+            ranked = (
+                weighted_quantiles(atoms, own.weights, np.ones(1), np.array([own.mass]))
+                for own in self.scalar.strata[0].rankings
+            )
+            edges[point] = _OUTWARD[side] * np.max(list(ranked), axis=(0, 1))
+        return edges
+
+    def _edges(self, x: Array, means: Array, widths: Array, cells: slice) -> list[Array]:
+        if not self.promise.simultaneous:
+            return [self._pointwise_edge(means, widths, cells, side) for side in self.scalar.sides]
+        intervals = Intervals.unlimited(means.reshape(len(means), -1), widths.reshape(len(means), -1))
+        edges = self.scalar.strata[0].bounds[0].edges(x, intervals, self.scalar.sides)
+        return [edge.reshape(means.shape[1:]) for edge in edges]
+
+    @one_blas_thread()
+    def bounds(self, x: Array) -> Array:
+        """Return the lower bound, the mean and the upper bound. The side that a promise leaves open is at its limit."""
+        check_size(len(x), self.curves.values.shape[1], "points")
+        values = np.empty((3, len(x), self.curves.values.shape[1]))
+        values[0], values[2] = -np.inf, np.inf
+        for start in range(0, len(x), _POINTS_AT_ONCE):
+            features, part = (
+                self.design.features(x[start : start + _POINTS_AT_ONCE], 0),
+                values[:, start : start + _POINTS_AT_ONCE],
+            )
+            part[1] = self._stacks[1].means(features)
+            for points, cells, means, widths in self._stacks[0].blocks(features):
+                for side, edge in zip(
+                    self.scalar.sides, self._edges(features[points], means, widths, cells), strict=True
+                ):
+                    part[2 * side, points, cells] = (np.minimum if side == LOWER else np.maximum)(
+                        edge, part[1, points, cells]
+                    )
+        return self._shaped(values)
+
+    def suspect_rows(self) -> Indices:
+        return self.design.table.rows[np.isin(self.design.table.y[:, 0], self._models[-1].resisted)]

@@ -1,0 +1,1 @@
+"""The OpenTURNS face of bands on fields."""

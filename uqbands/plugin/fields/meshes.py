@@ -1,0 +1,128 @@
+"""Between OpenTURNS' meshes and process samples, and plain arrays."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import openturns as ot
+from scipy.spatial import Delaunay, QhullError
+
+from uqbands.data.outputs import limits_of
+from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of
+from uqbands.fields.curves import Curves, check_limits, check_size, numbered
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.plugin.samples import to_sample
+
+_MOST_TRIANGULATED = 3  # dimensions
+
+
+def field_values(Y: Any, inputs: Table) -> tuple[Array, Names]:
+    """Return (runs, nodes, components), and the components' names."""
+    if isinstance(Y, list | tuple) and len(Y) and isinstance(Y[0], ot.Field):
+        Y = [field.getValues() for field in Y]
+    if isinstance(Y, ot.ProcessSample):
+        check_size(Y.getSize(), Y.getMesh().getVerticesNumber() * Y.getDimension())
+        Y = [Y[place] for place in range(Y.getSize())]
+    lengths = [len(own) for own in Y if hasattr(own, "__len__")] if isinstance(Y, list | tuple) else []
+    if odd := [place for place, length in enumerate(lengths) if length != lengths[0]]:
+        raise ValueError(
+            f"the curves have unequal lengths: run 0 has {lengths[0]} values and run {odd[0]} has {lengths[odd[0]]}. "
+            "Interpolate them onto one grid"
+        )
+    first = Y[0] if isinstance(Y, list | tuple) and len(Y) else None
+    names = tuple(first.getDescription()) if isinstance(first, ot.Sample) else ()
+    check_same_order(inputs, index_of(Y), "Y")
+    raw = Y if hasattr(Y, "iloc") or isinstance(Y, Table) else np.asanyarray(Y)
+    shape = raw.values.shape if isinstance(raw, Table) else raw.shape
+    if len(shape) not in (2, 3) or 0 in shape:
+        raise ValueError(
+            "Y must be an ot.ProcessSample, or an array (runs, nodes) or (runs, nodes, components); got the shape "
+            f"{shape}"
+        )
+    check_size(shape[0], int(np.prod(shape[1:])))
+    values = as_table(raw.reshape(len(raw), -1) if len(shape) == 3 else raw, "Y", copy=False).values
+    values = values.reshape(*shape[:2], -1)
+    return values, tuple(f"Y{place}" for place in range(values.shape[2])) if are_generated(names) else names
+
+
+def _simplices(vertices: Array) -> Indices:
+    if (dimension := vertices.shape[1]) == 1:
+        order = np.argsort(vertices[:, 0], kind="stable")
+        return np.column_stack([order[:-1], order[1:]])
+    try:
+        found = Delaunay(vertices).simplices if dimension <= _MOST_TRIANGULATED else []
+    except QhullError:  # the nodes lie on a line or a plane
+        found = []
+    return np.array(found, np.intp).reshape(-1, dimension + 1)
+
+
+def _as_mesh(given: Any, nodes: int) -> ot.Mesh:
+    if given is None:
+        return ot.RegularGrid(0.0, 1.0, nodes)
+    if isinstance(given, ot.Mesh):
+        return given
+    table = as_table(given, "mesh").finite()
+    mesh = ot.Mesh(table.values, _simplices(table.values).tolist())
+    mesh.setDescription(table.names or [""] * table.values.shape[1])
+    return mesh
+
+
+def curves_of(Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, drop_failed: bool) -> tuple[Curves, Table]:
+    """Return the user's fields, and the number of each run's."""
+    values, own_names = field_values(Y, inputs)
+    names = own_names if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(set(names)) != values.shape[2] or len(names) != values.shape[2]:
+        raise ValueError(f"the field has {values.shape[2]} component(s), which need a different name each; got {names}")
+    if mesh is not None and isinstance(Y, ot.ProcessSample):
+        raise ValueError("a ProcessSample has its own mesh: leave mesh= out")
+    has_mesh = isinstance(Y, ot.ProcessSample) or (
+        mesh is None and isinstance(Y, list | tuple) and isinstance(Y[0], ot.Field)
+    )
+    mesh = (Y if isinstance(Y, ot.ProcessSample) else Y[0]).getMesh() if has_mesh else _as_mesh(mesh, values.shape[1])
+    if (nodes := mesh.getVerticesNumber()) != values.shape[1]:
+        raise ValueError(f"the mesh has {nodes:,} nodes, but each curve has {values.shape[1]:,} values")
+    dimension, described, ends = mesh.getDimension(), tuple(mesh.getDescription()), limits_of(limits, names)
+    check_limits(values, ends, names, inputs)
+    distinct, numbers = numbered(values, inputs, drop_failed)
+    usual = ("t",) if dimension == 1 else tuple(f"x{axis}" for axis in range(dimension))
+    simplices = np.array(mesh.getSimplices(), np.intp).reshape(-1, dimension + 1)
+    curves = Curves(
+        values=distinct,
+        components=names,
+        limits=ends,
+        vertices=np.array(mesh.getVertices()),
+        simplices=simplices,
+        weights=np.array(mesh.computeWeights()) if len(simplices) else np.zeros(nodes),
+        axes=usual if are_generated(described) else described,
+    )
+    return curves, numbers
+
+
+def further_curves(Y: Any, known: Curves, inputs: Table, drop_failed: bool) -> tuple[Array, Table]:
+    """Return the distinct fields of further runs, and the number of each run's."""
+    values, names = field_values(Y, inputs)
+    if values.shape[1:] != known.shape:
+        raise ValueError(
+            f"the test fields have {values.shape[1:]} nodes and components, but the band's have {known.shape}"
+        )
+    if isinstance(Y, ot.ProcessSample) and not np.allclose(
+        Y.getMesh().getVertices(), known.vertices, 0, 1e-6 * np.ptp(known.vertices)
+    ):
+        raise ValueError("the test fields lie on another mesh than the band's")
+    if set(names) == set(known.components):
+        values = values[..., [names.index(name) for name in known.components]]
+    curves, numbers = numbered(values, inputs, drop_failed)
+    return curves, replace(numbers, label="the test fields")
+
+
+def mesh_of(curves: Curves) -> ot.Mesh:
+    mesh = ot.Mesh(curves.vertices, curves.simplices.tolist())
+    mesh.setDescription(list(curves.axes))
+    return mesh
+
+
+def process_sample(mesh: ot.Mesh, values: Array, names: Names) -> ot.ProcessSample:
+    sample = ot.ProcessSample(mesh, len(values), len(names))
+    for place, own in enumerate(values):  # its constructor would drop the names
+        sample[place] = to_sample(own, names)
+    return sample

@@ -1,0 +1,38 @@
+"""Opening any file that uqbands saves."""
+
+from typing import Any
+
+from uqbands.fields.predictor import FieldPredictor
+from uqbands.storage.atomic import PathLike
+
+from .fields.result import FieldBandResult
+from .result import BandResult
+from .saving import UsersObjects, read_file
+from .studies.reliability import ReliabilityStudy
+
+
+def load(
+    path: PathLike,
+    *,
+    mean: Any = None,
+    design_distribution: Any = None,
+    service_distribution: Any = None,
+    distribution: Any = None,
+) -> Any:
+    """Open a saved `BandResult`, `FieldBandResult` or `ReliabilityStudy`. No code in the file runs.
+
+    Parameters
+    ----------
+    path : str or path
+    mean : optional
+        Your metamodel or learner, if the band was built around one. It is checked to be the same.
+    design_distribution, service_distribution : ot.Distribution, optional
+        Those of a weighted band, checked likewise.
+    distribution : ot.Distribution, optional
+        That of a reliability study, if its copula is neither Gaussian nor a usual one of two inputs.
+    """
+    content = read_file(path, UsersObjects(mean, design_distribution, service_distribution, distribution))
+    if "campaign" in content:
+        return ReliabilityStudy.of(content["campaign"])
+    band, promise = content["band"], content["promise"]
+    return FieldBandResult(FieldPredictor(band, promise)) if band.recipe.method.is_field else BandResult(band, promise)

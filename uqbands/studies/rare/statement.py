@@ -1,0 +1,105 @@
+"""A reliability study's answer, in numbers and in plain sentences."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from uqbands.conformal.guarantee import percent
+
+from .campaign import Campaign, Purpose
+from .outcome import CONFIDENCE
+
+_WIDE = 4.0  # the ratio of a bracket's ends
+
+
+def event_of(campaign: Campaign) -> str:
+    each = zip(campaign.output_names, campaign.limits.signs, campaign.limits.thresholds, strict=True)
+    return " or ".join(f"{name} {'>' if sign > 0 else '<'} {threshold:g}" for name, sign, threshold in each)
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """`campaign` has its findings."""
+
+    campaign: Campaign
+
+    @property
+    def bracket(self) -> tuple[float, float]:
+        if (zone := self.campaign.zone) is not None:
+            return zone.bracket(*self.campaign.check_counts())
+        return float(self.campaign.history[-1, 1]), float(self.campaign.history[-1, 3])
+
+    @property
+    def _by_the_model(self) -> float:
+        assert self.campaign.findings is not None
+        return self.campaign.findings.estimate
+
+    @property
+    def is_contradicted(self) -> bool:
+        return not self.bracket[0] <= self._by_the_model <= self.bracket[1]
+
+    @property
+    def estimate(self) -> float:
+        """The model's, unless the check runs rule that out."""
+        if self.campaign.zone is None or not self.is_contradicted:
+            return self._by_the_model
+        failures, awaited, runs = self.campaign.check_counts()
+        return self.campaign.zone.probability * failures / (runs - awaited)
+
+    def headline(self) -> str:
+        low, high = self.bracket
+        found = f"P({event_of(self.campaign)}) is about {self.estimate:.3g}"
+        if self.campaign.zone is None:
+            return (
+                f"{found} so far. The model puts it between {low:.3g} and {high:.3g}, but no run has checked that yet."
+            )
+        return (
+            f"{found}, and between {low:.3g} and {high:.3g} with {percent(CONFIDENCE)} confidence if no failure lies "
+            "outside the critical zone."
+        )
+
+    def sentences(self) -> Iterator[str]:
+        campaign, done = self.campaign, self.campaign.done
+        if (zone := campaign.zone) is not None:
+            failures, awaited, runs = campaign.check_counts()
+            yield (
+                f"The critical zone is where the model, frozen after {np.sum(campaign.purposes != Purpose.CHECK)} "
+                "runs, "
+                f"leaves failure possible. Its probability is {zone.probability:.3g} ± {zone.error:.1%}, that being "
+                "the sampler's error."
+            )
+            yield (
+                f"Of {runs} check runs drawn at random in it, {failures} failed. That proves the bracket for the "
+                "failures inside the zone, whether or not the model is right."
+            )
+            if awaited:
+                yield f"{awaited} of them are still awaited, and the bracket allows for any outcome of those."
+            yield (
+                f"Nothing is proven outside the zone. {np.sum(campaign.purposes == Purpose.EXPLORING)} runs searched "
+                "there, but a further failure region can escape any finite search."
+            )
+        yield from self.cautions()
+        if crashed := int(np.isnan(campaign.y[done]).any(axis=1).sum()):
+            yield (
+                f"{crashed} run(s) crashed, and a crash counts as "
+                f"{'a failure' if campaign.limits.crashes_fail else 'safe'}."
+            )
+        if campaign.is_finished and (left := campaign.budget - np.sum(campaign.purposes != Purpose.GIVEN)):
+            yield f"The study stopped {left} runs short of its budget, since more would have changed little."
+
+    def cautions(self) -> list[str]:
+        campaign, (low, high), found = self.campaign, self.bracket, []
+        if outside := campaign.failures_outside():
+            found.append(f"{outside} run(s) failed outside the zone, so the bracket's upper end is too low.")
+        if campaign.is_finished and self.is_contradicted:
+            found.append(
+                f"The check runs rule out the model's own estimate, {self._by_the_model:.3g}: the estimate is theirs."
+            )
+        if campaign.is_finished and not campaign.limits.failing(campaign.y).any():
+            found.append("No run failed, so the study has seen no failure region, and may have missed one.")
+        elif campaign.is_finished and high > _WIDE * low:
+            found.append(
+                "The bracket is wide, since the model is unsure of the limit state: a larger budget would narrow it."
+            )
+        return found

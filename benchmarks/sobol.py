@@ -6,11 +6,11 @@ import pandas as pd
 from scipy.stats import qmc
 
 from .harness import LIBRARY, fingerprint, fit, options, publish, run_cells
-from .problems import SIMULATORS, Simulator, cube
+from .problems import DETERMINISTIC, Simulator, cube
 
 DESIGNS = {40: 6, 80: 6, 200: 4}
 _G = np.array([0, 1, 4.5, 9, 99, 99])
-PROBLEMS = {name: SIMULATORS[name] for name in ("ishigami", "wing-weight", "borehole")} | {
+PROBLEMS = {name: DETERMINISTIC[name] for name in ("ishigami", "wing-weight", "borehole")} | {
     "g-function": Simulator(cube(6), lambda x: np.prod((np.abs(4 * x - 2) + _G) / (1 + _G), axis=1))
 }
 

@@ -5,7 +5,7 @@ found, and importance sampling from that mixture, on scrambled Sobol' points, gi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -108,7 +108,7 @@ class Pool(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RareSet:
-    level: float  # the goal, or lower if the set is rarer than was asked for
+    level: float  # the goal, or lower
     mixture: Mixture
 
     @classmethod
@@ -122,6 +122,13 @@ class RareSet:
             if np.count_nonzero(inside := height(u) >= level) > 10 * _COMPONENTS:
                 mixture = mixture.fitted(u[inside], weights[inside])
         return cls(level, mixture)
+
+    def at_least(self, probability: float, height: Height, size: int, generator: np.random.Generator) -> Self:
+        """Return it with its level lowered, if need be, to hold about this probability."""
+        u, weights = self.mixture.at(generator.uniform(size=(size, self.mixture.centres.shape[1] + 1)))
+        order = np.argsort(-(heights := height(u)))
+        reached = min(int(np.searchsorted(np.cumsum(weights[order]), probability * size)), size - 1)
+        return replace(self, level=min(self.level, float(heights[order[reached]])))
 
     def pool(self, height: Height, size: int, generator: np.random.Generator) -> Pool:
         """`size` is a power of two."""

@@ -1,0 +1,213 @@
+"""Rare failures: the sampler, the study, and an existing band's far tail."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import openturns as ot
+import pytest
+from scipy import stats
+
+import uqbands
+from tests.helpers import QUICK, fit
+from uqbands.plugin.studies.laws import continuous_law, names_in
+from uqbands.studies.rare import campaign
+from uqbands.studies.rare.sampler import RareSet
+
+PLANE = ot.SymbolicFunction(["X0", "X1"], ["0.6 * X0 + 0.8 * X1"])
+PLANE.setOutputDescription(["stress"])
+
+
+@pytest.fixture(autouse=True)
+def smaller_final_sample(monkeypatch):
+    monkeypatch.setattr(campaign, "_FINAL_POINTS", 2**14)
+
+
+def finished(function, distribution, threshold, **options):
+    study = uqbands.ReliabilityStudy(distribution, threshold, **{"budget": 60} | options)
+    while len(x := np.array(study.proposeRuns(12))):
+        study.addRuns(x, function(x))
+    return study.getResult()
+
+
+def holds(result, truth, tolerance=0.1):
+    return result.bracket[0] <= truth <= result.bracket[1] and result.estimate == pytest.approx(truth, rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("height", "dimension", "truth"),
+    [
+        (lambda u: u[:, 0] - 5.2, 1, stats.norm.sf(5.2)),
+        (lambda u: u.sum(axis=1) / 30**0.5 - 4, 30, stats.norm.sf(4)),
+        (lambda u: np.abs(u).max(axis=1) - 4.5, 3, 1 - (1 - 2 * stats.norm.sf(4.5)) ** 3),
+        (lambda u: (u**2).sum(axis=1) - 45, 10, stats.chi2(10).sf(45)),
+        (lambda u: np.maximum(u[:, 0], 0) - 3, 2, stats.norm.sf(3)),
+        (lambda u: u[:, 0] + 1, 2, stats.norm.cdf(1)),
+    ],
+    ids=["line", "plane", "six branches", "sphere", "plateau", "common"],
+)
+def test_the_sampler_finds_known_probabilities_within_its_own_error(height, dimension, truth):
+    generator, held = np.random.default_rng(0), 0
+    for _ in range(10):
+        pool = RareSet.of(height, dimension, generator).pool(height, 2**14, generator)
+        held += abs(pool.weights.sum() - truth) <= pool.error(True, 0.95)
+        assert pool.weights.sum() == pytest.approx(truth, rel=0.12)
+    assert held >= 8
+
+
+def dependent(copula):
+    return ot.JointDistribution([ot.LogNormal(0, 0.5), ot.Triangular(0, 1, 3), ot.Gumbel()][: copula.getDimension()], copula)
+
+
+LAWS = {
+    "Gaussian": dependent(ot.BlockIndependentCopula([ot.NormalCopula(ot.CorrelationMatrix([[1, 0.7], [0.7, 1]])), ot.IndependentCopula(1)])),
+    "Gumbel": dependent(ot.GumbelCopula(2.0)),
+    "other": dependent(ot.BlockIndependentCopula([ot.ClaytonCopula(2.0), ot.IndependentCopula(1)])),
+}
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_any_continuous_law_is_followed_and_saved(name, tmp_path):
+    distribution, path = LAWS[name], tmp_path / "study.uqb"
+    law, u = continuous_law(distribution, names_in(distribution)), np.random.default_rng(0).normal(size=(20_000, distribution.getDimension()))
+    x = law.physical(u)
+    for corner in x[:5]:
+        assert np.mean((x <= corner).all(axis=1)) == pytest.approx(distribution.computeCDF(corner), abs=0.012)
+    np.testing.assert_allclose(law.standard(x[:200]), u[:200], atol=1e-5)
+    (study := uqbands.ReliabilityStudy(distribution, 1.0)).save(path)
+    if name == "other":
+        for wrong, message in ((None, "give uqbands.load its distribution="), (LAWS["Gaussian"], "not the study's")):
+            with pytest.raises(ValueError, match=message):
+                uqbands.load(path, distribution=wrong)
+    loaded = uqbands.load(path, distribution=distribution if name == "other" else None)
+    np.testing.assert_array_equal(loaded.campaign.law.physical(u), x)
+    np.testing.assert_array_equal(loaded.proposeRuns(), study.proposeRuns())
+
+
+def test_a_plane_gives_forms_answers_and_a_report(tmp_path):
+    study = uqbands.ReliabilityStudy(ot.Normal(2), -4.2, fails="below")
+    study.run(PLANE)
+    result = study.getResult()
+    assert holds(result, stats.norm.sf(4.2), 0.03) and result.bracket[1] < 1.7 * result.bracket[0]
+    np.testing.assert_allclose(result.design_points, [[-2.52, -3.36]], atol=0.03)
+    np.testing.assert_allclose(result.importance, [0.36, 0.64], atol=0.02)
+    assert result.checked and result.runs < 150 and result.getRoles().count("check") == 30
+    assert "P(stress < -4.2)" in repr(result) and "Nothing is proven outside the zone" in repr(result)
+    assert study.proposeRuns().getSize() == 0 and result.drawConvergence().getDrawables().getSize() == 4
+    result.writeReport(tmp_path / "report.html", simulator="<solver> 2.1")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "&lt;solver&gt; 2.1" in page and 'class="verdict holds"' in page
+    study.save(tmp_path / "study.uqb")
+    assert repr(uqbands.load(tmp_path / "study.uqb").getResult()) == repr(pickle.loads(pickle.dumps(study)).getResult()) == repr(result)
+
+
+def test_limit_states_in_series_each_get_a_design_point():
+    result = finished(lambda x: x**3, ot.Normal(2), {"a": 3.5**3, "b": -(3.5**3)}, fails=["above", "below"])
+    assert holds(result, 2 * stats.norm.sf(3.5))
+    np.testing.assert_allclose(sorted(np.array(result.design_points).tolist()), [[0, -3.5], [3.5, 0]], atol=0.15)
+
+
+@pytest.mark.parametrize(("crashes", "truth"), [("fail", stats.norm.sf(3.5) + stats.norm.sf(2.5)), ("safe", stats.norm.sf(3.5))])
+def test_crashes_count_as_the_user_says(crashes, truth):
+    result = finished(lambda x: np.where(x[:, 1] < -2.5, np.nan, x[:, 0]), ot.Normal(2), 3.5, crashes=crashes, budget=100)
+    assert holds(result, truth, 0.3) and "crashed" in repr(result)
+
+
+def test_crashes_that_strike_anywhere_are_not_hidden():
+    generator = np.random.default_rng(0)
+    result = finished(lambda x: np.where(generator.uniform(size=len(x)) < 0.1, np.nan, x[:, 0]), ot.Normal(2), 4.0)
+    assert result.bracket[0] <= 0.1 <= result.bracket[1]
+
+
+def test_the_check_runs_expose_a_wrong_model():
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 4.0, budget=100)
+    while len(x := np.array(study.proposeRuns())):
+        is_check = study.campaign.zone is not None
+        study.addRuns(x, x[:, 0] - 9 * is_check * (x[:, 1] > 0))
+    result = study.getResult()
+    assert result.bracket[0] < stats.norm.sf(4) / 2 < result.bracket[1] < stats.norm.sf(4)
+    assert result.bracket[0] < result.estimate < result.bracket[1]
+
+
+@pytest.mark.parametrize("function", [lambda x: np.tanh(x[:, 0]), lambda x: 0 * x[:, 0]], ids=["bounded", "constant"])
+def test_a_simulator_that_never_fails_says_so(function):
+    result = finished(function, ot.Normal(2), 5.0, budget=40)
+    assert result.estimate == result.bracket[0] == 0 and "No run failed" in repr(result)
+
+
+def test_batches_come_back_partly_reordered_and_rounded_through_other_processes(tmp_path):
+    path, generator = tmp_path / "study.uqb", np.random.default_rng(0)
+    study, provisional = uqbands.ReliabilityStudy(ot.Normal(2), 3.5, budget=50), []
+    study.addRuns([[0.1, 0.2]], [0.22])
+    while len(x := np.array(study.proposeRuns(8))):
+        x = generator.permutation(x)[: max(len(x) - 2, 1)].round(4)
+        for _ in range(2):
+            study.addRuns(x, PLANE(x))
+        if study.campaign.zone is not None and not provisional:
+            provisional.append(study.getResult())
+            with pytest.raises(ValueError, match="none of its check runs"):
+                study.addRuns([[0.3, 0.3]], [0.42])
+        study.save(path)
+        study = uqbands.load(path)
+    result = study.getResult()
+    assert holds(result, stats.norm.sf(3.5)) and result.runs <= 51 and result.getRoles().count("given") == 1
+    assert "still awaited" in repr(provisional[0]) and not provisional[0].checked
+    assert provisional[0].bracket[0] < result.bracket[0] and result.bracket[1] <= provisional[0].bracket[1]
+    code = f"import uqbands; print(uqbands.load({str(path)!r}).getResult().bracket)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(result.bracket)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_run_loses_no_finished_run(error, tmp_path):
+    calls = []
+
+    def simulator(point):
+        calls.append(tuple(point))
+        if len(calls) in (6, 21):
+            raise error
+        return PLANE(point)
+
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 3.0, budget=35)
+    for done in (5, 19):
+        with pytest.raises(error):
+            study.run(simulator, save=tmp_path / "study.uqb")
+        study = uqbands.load(tmp_path / "study.uqb")
+        assert f"{done} runs done" in repr(study)
+    study.run(simulator)
+    assert study.getResult().runs == len(calls) - 2
+
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    enrichment, calls[:] = uqbands.Enrichment(x, PLANE(x), **QUICK), []
+    with pytest.raises(error):
+        enrichment.run(simulator, 8, save=tmp_path / "band.uqb")
+    resumed = uqbands.Enrichment.resume(uqbands.load(tmp_path / "band.uqb")).run(simulator, 3)
+    assert resumed.getInputSample().getSize() == 28 and not resumed.getGuarantee().lost
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((ot.Poisson(3), 1.0), "needs continuous inputs"),
+        ((ot.Normal(2), np.nan), "threshold must be a finite number"),
+        ((ot.Normal(2), [1, 2], ["above"]), "each of the 2 thresholds"),
+        ((ot.Normal(9), 1.0, "above", 30), "budget must be a whole number from 43"),
+        (([0, 1], 1.0), "must be an ot.Distribution"),
+    ],
+)
+def test_bad_studies_name_their_cause(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        uqbands.ReliabilityStudy(*arguments)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_existing_band_reaches_far_tails_and_says_that_it_extrapolates(sign):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    result, tail = fit(x, PLANE(x), calibration=uqbands.Split(0.5)), stats.norm.sf(5.2)
+    risk = result.computeFailureProbability(sign * 5.2, ot.Normal(2), fails="above" if sign > 0 else "below", size=2000)
+    assert holds(risk, tail, 0.08) and risk.bracket[1] < 2 * tail
+    quantile = result.computeOutputQuantile(1 - 1e-7 if sign > 0 else 1e-7, ot.Normal(2), size=2000)
+    assert holds(quantile, sign * stats.norm.isf(1e-7), 0.005)
+    for found in (risk, quantile):
+        assert found.beyond_runs and "ReliabilityStudy" in repr(found) and "before you look" not in repr(found)
+    assert not result.computeFailureProbability(0.5, ot.Normal(2), size=2000).beyond_runs

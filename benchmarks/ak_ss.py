@@ -66,7 +66,9 @@ def _kriging(z, y, gaussian, scales):
 def subset_simulation(height, dimension, seed, points=100_000):
     ot.RandomGenerator.SetSeed(seed)
     function = ot.PythonFunction(dimension, 1, func_sample=lambda u: height(np.asarray(u))[:, None])
-    event = ot.ThresholdEvent(ot.CompositeRandomVector(function, ot.RandomVector(ot.Normal(dimension))), ot.Greater(), 0)
+    event = ot.ThresholdEvent(
+        ot.CompositeRandomVector(function, ot.RandomVector(ot.Normal(dimension))), ot.Greater(), 0
+    )
     algorithm = ot.SubsetSampling(event)
     algorithm.setBlockSize(2000)
     algorithm.setMaximumOuterSampling(points // 2000)

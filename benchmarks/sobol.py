@@ -20,7 +20,9 @@ def true_indices(name):
     problem, size = PROBLEMS[name], 2**17
     count = problem.inputs.getDimension()
     uniform = qmc.Sobol(2 * count, seed=0).random(size).T
-    both = [np.ravel(problem.inputs.getMarginal(place % count).computeQuantile(own)) for place, own in enumerate(uniform)]
+    both = [
+        np.ravel(problem.inputs.getMarginal(place % count).computeQuantile(own)) for place, own in enumerate(uniform)
+    ]
     a, b = np.transpose(both[:count]), np.transpose(both[count:])
     x = np.vstack([a, b, *(np.where(np.arange(count) == place, b, a) for place in range(count))])
     algorithm = ot.JansenSensitivityAlgorithm(x, np.reshape(problem.function(x), (-1, 1)), size)
@@ -39,13 +41,20 @@ def our_cell(name, runs, seed):
 def main():
     arguments, rows = options(__doc__), []
     names, source = list(PROBLEMS)[: 1 if arguments.quick else None], LIBRARY + fingerprint("uqbands/studies/sens*.py")
-    for name, truth in zip(names, run_cells(true_indices, [(own,) for own in names], "sobol-truths", arguments.jobs), strict=True):
+    for name, truth in zip(
+        names, run_cells(true_indices, [(own,) for own in names], "sobol-truths", arguments.jobs), strict=True
+    ):
         for runs, count in ({40: 1} if arguments.quick else DESIGNS).items():
             cells = [(name, runs, seed) for seed in range(count)]
             lower, upper = np.array(run_cells(our_cell, cells, f"sobol-{source}", arguments.jobs)).swapaxes(0, 1)
             held = (lower - 1e-5 <= truth) & (truth <= upper + 1e-5)  # the reference's own error
             rows.append(
-                {"function": name, "runs": runs, "indices held": held.mean(), "of those above 0.05": held[:, truth > 0.05].mean()}
+                {
+                    "function": name,
+                    "runs": runs,
+                    "indices held": held.mean(),
+                    "of those above 0.05": held[:, truth > 0.05].mean(),
+                }
                 | {"mean width": np.mean(upper - lower), "of those": np.mean((upper - lower)[:, truth > 0.05])}
             )
     publish("sobol", arguments, pd.DataFrame(rows))

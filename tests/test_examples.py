@@ -1,8 +1,8 @@
 """The use cases, and the examples in the README and the manual."""
 
+import os
 import re
 import runpy
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +12,8 @@ import pytest
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|console|toml|awk)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PATH = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 
@@ -31,6 +32,8 @@ def test_each_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
-        for command in re.findall(r"^\$ (uqbands .*)", text, re.MULTILINE):
-            done = subprocess.run([sys.executable, "-m", *shlex.split(command)], capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
+        elif named := re.match(r"# (\w+\.\w+)\n", text):
+            Path(named[1]).write_text(text)
+        for command in re.findall(r"^\$ (.*)", text, re.MULTILINE):
+            done = subprocess.run(command, shell=True, env=os.environ | PATH, capture_output=True, text=True)
+            assert done.returncode == 0, command + done.stdout + done.stderr

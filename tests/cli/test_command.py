@@ -9,7 +9,6 @@ import pytest
 
 import uqbands
 from tests.helpers import bounds, fit, noisy
-from uqbands.cli import main
 from uqbands.cli.tables import reader as tables
 
 
@@ -23,21 +22,6 @@ def band(tmp_path_factory):
     path, runs = tmp_path_factory.mktemp("band") / "band.uqb", frame(120)
     fit(runs.iloc[:, :2], runs.iloc[:, 2], calibration=uqbands.Split()).save(path)
     return path
-
-
-@pytest.fixture
-def command(monkeypatch, capfd, tmp_path):
-    """Run the command in this process, in a scratch folder; return its status, output and remarks."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.formatwarning", None)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["uqbands", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capfd.readouterr()
-
-    return run
 
 
 def test_fit_says_what_it_used_and_gives_the_librarys_band(command, tmp_path):

@@ -57,11 +57,17 @@ def test_the_sampler_finds_known_probabilities_within_its_own_error(height, dime
 
 
 def dependent(copula):
-    return ot.JointDistribution([ot.LogNormal(0, 0.5), ot.Triangular(0, 1, 3), ot.Gumbel()][: copula.getDimension()], copula)
+    return ot.JointDistribution(
+        [ot.LogNormal(0, 0.5), ot.Triangular(0, 1, 3), ot.Gumbel()][: copula.getDimension()], copula
+    )
 
 
 LAWS = {
-    "Gaussian": dependent(ot.BlockIndependentCopula([ot.NormalCopula(ot.CorrelationMatrix([[1, 0.7], [0.7, 1]])), ot.IndependentCopula(1)])),
+    "Gaussian": dependent(
+        ot.BlockIndependentCopula(
+            [ot.NormalCopula(ot.CorrelationMatrix([[1, 0.7], [0.7, 1]])), ot.IndependentCopula(1)]
+        )
+    ),
     "Gumbel": dependent(ot.GumbelCopula(2.0)),
     "other": dependent(ot.BlockIndependentCopula([ot.ClaytonCopula(2.0), ot.IndependentCopula(1)])),
 }
@@ -70,7 +76,10 @@ LAWS = {
 @pytest.mark.parametrize("name", LAWS)
 def test_any_continuous_law_is_followed_and_saved(name, tmp_path):
     distribution, path = LAWS[name], tmp_path / "study.uqb"
-    law, u = continuous_law(distribution, names_in(distribution)), np.random.default_rng(0).normal(size=(20_000, distribution.getDimension()))
+    law, u = (
+        continuous_law(distribution, names_in(distribution)),
+        np.random.default_rng(0).normal(size=(20_000, distribution.getDimension())),
+    )
     x = law.physical(u)
     for corner in x[:5]:
         assert np.mean((x <= corner).all(axis=1)) == pytest.approx(distribution.computeCDF(corner), abs=0.012)
@@ -99,7 +108,11 @@ def test_a_plane_gives_forms_answers_and_a_report(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "&lt;solver&gt; 2.1" in page and 'class="verdict holds"' in page
     study.save(tmp_path / "study.uqb")
-    assert repr(uqbands.load(tmp_path / "study.uqb").getResult()) == repr(pickle.loads(pickle.dumps(study)).getResult()) == repr(result)
+    assert (
+        repr(uqbands.load(tmp_path / "study.uqb").getResult())
+        == repr(pickle.loads(pickle.dumps(study)).getResult())
+        == repr(result)
+    )
 
 
 def test_limit_states_in_series_each_get_a_design_point():
@@ -108,9 +121,13 @@ def test_limit_states_in_series_each_get_a_design_point():
     np.testing.assert_allclose(sorted(np.array(result.design_points).tolist()), [[0, -3.5], [3.5, 0]], atol=0.15)
 
 
-@pytest.mark.parametrize(("crashes", "truth"), [("fail", stats.norm.sf(3.5) + stats.norm.sf(2.5)), ("safe", stats.norm.sf(3.5))])
+@pytest.mark.parametrize(
+    ("crashes", "truth"), [("fail", stats.norm.sf(3.5) + stats.norm.sf(2.5)), ("safe", stats.norm.sf(3.5))]
+)
 def test_crashes_count_as_the_user_says(crashes, truth):
-    result = finished(lambda x: np.where(x[:, 1] < -2.5, np.nan, x[:, 0]), ot.Normal(2), 3.5, crashes=crashes, budget=100)
+    result = finished(
+        lambda x: np.where(x[:, 1] < -2.5, np.nan, x[:, 0]), ot.Normal(2), 3.5, crashes=crashes, budget=100
+    )
     assert holds(result, truth, 0.3) and "crashed" in repr(result)
 
 

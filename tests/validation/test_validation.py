@@ -124,3 +124,22 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
     assert figures == check.getFigures()
     assert figures["outputs"][0]["coverage"] == check.computeCoverage()[0]
     assert figures["outputs"][1]["q2"] is None
+
+
+def test_the_verdict_names_a_tail_or_a_region_that_is_covered_less():
+    x, y = np.random.default_rng(0).uniform(size=(2000, 2)), np.random.default_rng(1).uniform(-1, 1, 2000)
+    result, middle = around_zero(y[:500], x[:500]), y[500:] * 0.8
+    assert not uqbands.BandValidation(result, x[500:], middle).getVerdict().weak_spots
+    misses = (x[500:, 1] > 5 / 6) & (np.arange(1500) % 3 == 0)
+    verdict = uqbands.BandValidation(result, x[500:], np.where(misses, 2, middle)).getVerdict()
+    assert verdict and "holds overall, but covers less in the highest tenth of Y0" in verdict.headline
+    assert len(verdict.weak_spots) == 2 and verdict.weak_spots[1].startswith("X1 from 0.8")
+
+
+def test_the_errors_and_the_inputs_influence_are_reported():
+    x = np.random.default_rng(0).uniform(size=(60, 3))
+    y = x @ [1, 3, 0]
+    check = uqbands.BandValidation(fit(x[:30], y[:30], **QUICK), x[30:], y[30:] + 3 * (np.arange(30) == 7))
+    assert [check.computeLargestError()[0], check.computeRMSE()[0]] == pytest.approx([3, 3 / 30**0.5], rel=1e-3)
+    influence = check.getFigures()["outputs"][0]["influence"]
+    assert list(influence) == ["X1", "X0", "X2"] and influence["X1"] == pytest.approx(0.9, abs=0.06)

@@ -59,7 +59,7 @@ class ScaledModel(AroundMean):
         return Intervals(mean, mean, deviation, deviation)
 
     def describe(self) -> Facts:
-        return self.mean.describe() | {"width": "proportional to the mean's deviation"}
+        return self.mean.describe() | {"width": "the mean's own uncertainty"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,10 @@
 """From a file and the options about its columns to runs. What was read is said on standard output."""
 
-import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import typer
 
@@ -13,7 +13,7 @@ from uqbands.data.runs import LIMITS
 from uqbands.data.table import Names, Table, listed
 
 from .tables.columns import choose_columns, match_columns
-from .tables.numbers import is_number, read_number
+from .tables.numbers import is_number
 from .tables.reader import TableFile, open_table
 
 MOST_TEST_RUNS = 2_000_000
@@ -58,8 +58,12 @@ class Source:
     path: Path
     decimal: str | None = None
     sheet: str | None = None
+    header: int | None = None
     group: str | None = None
     standard_errors: Sequence[str] | None = None
+
+    def opened(self) -> AbstractContextManager[TableFile]:
+        return open_table(self.path, self.decimal, self.sheet, self.header)
 
     def _reserved(self, table: TableFile) -> tuple[int | None, list[int], list[int]]:
         group, errors = (
@@ -69,9 +73,13 @@ class Source:
         return next(iter(group), None), errors, group + errors
 
     def runs(
-        self, inputs: Sequence[str] | None, outputs: Sequence[str] | None, categorical: Sequence[str] | None
+        self,
+        inputs: Sequence[str] | None,
+        outputs: Sequence[str] | None,
+        categorical: Sequence[str] | None,
+        most_rows: int = LIMITS["runs"],
     ) -> ReadRuns:
-        with open_table(self.path, self.decimal, self.sheet) as table:
+        with self.opened() as table:
             (group, errors, reserved), named = self._reserved(table), places_of(table, categorical)
             columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs), reserved, named)
             if not set(named) <= set(columns.inputs):
@@ -81,20 +89,22 @@ class Source:
                 for own in columns.inputs
                 if table.holds_text(own) and (own in named or not any(map(is_number, table.sample(own))))
             ]
-            runs = table.read(columns.inputs + columns.outputs + errors, LIMITS["runs"], group, text)
+            runs = table.read(columns.inputs + columns.outputs + errors, most_rows, group, text)
         x, y, standard_errors = split_columns(
             replace(runs, label=table.label), len(columns.inputs), len(columns.outputs)
         )
         typer.echo(
-            f"Read {len(x):,} runs.\nInputs: {listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 30)}"
+            f"Read {len(x):,} runs.\nInputs: {listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 12)}"
         )
+        for place in text:
+            typer.echo(f"Categories of {table.names[place]}: {listed(x.words[columns.inputs.index(place)].labels, 20)}")
         for note in columns.notes:
             typer.echo(note)
         return ReadRuns(x, y, standard_errors, [columns.inputs.index(place) for place in named])
 
     def matching(self, inputs: Names, outputs: Names, labels: Sequence[Names | None]) -> ReadRuns:
         """Read further runs, whose columns are known."""
-        with open_table(self.path, self.decimal, self.sheet) as table:
+        with self.opened() as table:
             group, errors, reserved = self._reserved(table)
             columns = match_columns(table, inputs + outputs, reserved)
             runs = table.read(columns.inputs + errors, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
@@ -104,27 +114,3 @@ class Source:
 
     def like(self, design: Design) -> ReadRuns:
         return self.matching(design.input_names, design.output_names, [column.labels for column in design.inputs])
-
-
-def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[str, Any]:
-    """Read `LOW:HIGH`, for every output, or `NAME=LOW:HIGH`. Either end may be left out."""
-    limits, spellings = dict[str, Any](), {name.casefold(): name for name in outputs}
-    for text in sorted(typed or (), key=lambda text: "=" in text):
-        match = re.fullmatch(r"(?:(.*)=)?([^:]*):([^:]*)", text)
-        ends = (
-            [
-                read_number(end, ".") if end.strip() else sign * float("inf")
-                for sign, end in zip((-1, 1), match.groups()[1:], strict=True)
-            ]
-            if match
-            else [None]
-        )
-        if match is None or None in ends:
-            raise ValueError(f"--limits takes LOW:HIGH or NAME=LOW:HIGH, such as 0:1, 0: or sag=:5; got {text!r}")
-        name = (
-            match[1]
-            if match[1] is None or match[1] in outputs
-            else spellings.get(match[1].strip().casefold(), match[1])
-        )
-        limits |= dict.fromkeys(outputs if name is None else [name], tuple(ends))
-    return limits

@@ -1,10 +1,12 @@
 """Points at which a band promises nothing: far from the runs, or where runs crash."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from uqbands.data.table import Table
 from uqbands.numerics.arrays import Mask
+from uqbands.numerics.parallel import one_blas_thread
 
 from .predictor import Predictor
 
@@ -38,7 +40,8 @@ class DomainWatch:
     def check(self, points: Table) -> None:
         for mark, tally in self._tallies.items():
             if not tally.has_warned:
-                tally.add(points, mark(points.values))
+                with one_blas_thread() if len(points) > 1 else nullcontext():
+                    tally.add(points, mark(points.values))
 
     def warn(self) -> None:
         for tally in self._tallies.values():

@@ -112,10 +112,16 @@ def guarantee_of(predictor: Predictor) -> Guarantee:
         ]
     statements += _remarks(predictor)
     if promise.service is not None:
-        statements.append(f"Weighted for service, the calibration runs are worth {effective:.1f}.")
+        statements.append(f"Weighted for service, the calibration runs are worth {effective:.1f} runs made in service.")
     if reason is None:
-        over = "new inputs" if promise.confidence is not None else "new inputs and over designs"
-        statements.append(f"Coverage is an average over {over}: it can be lower in one region, such as a tail.")
+        over = (
+            "new inputs"
+            if promise.confidence is not None
+            else "new inputs, and over the designs that might have been drawn"
+        )
+        statements.append(
+            f"Coverage is an average over {over}: it can be lower in one region, such as the highest outputs."
+        )
     return Guarantee(
         level=promise.level,
         worst_case=worst if reason is None else 0.0,
@@ -152,13 +158,15 @@ def _claims(predictor: Predictor, worst: float) -> list[str]:
         )
         return [
             f"The band aims at {level}, the chance that a {run} falls {place}{outputs}; {proof}.",
-            f"It is calibrated by CV+ on {count:,} runs in {band.plan.fold_count} folds, which usually meets its aim.",
+            f"Its width comes from the errors made on runs left out in turn (CV+ on {count:,} runs in "
+            f"{band.plan.fold_count} folds), which usually meets the aim.",
         ]
     confidence = "" if promise.confidence is None else f", with {percent(promise.confidence)} confidence"
-    status = "This is exact," if band.plan.frequencies is None else "This comes"
+    status = "This is exact" if band.plan.frequencies is None else "Here is why"
     return [
         f"A {run} falls {place} with probability at least {level}{outputs}{confidence}.",
-        f"{status} from a split with {count:,} calibration runs.",
+        f"{status}: its width comes from the errors on {count:,} calibration runs, which the model never saw (a "
+        "split).",
     ]
 
 
@@ -196,9 +204,14 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
     band, design, is_weighted = predictor.band, predictor.design, predictor.promise.service is not None
     if is_proven:
         units = "calibration runs" if design.pattern.grouping == "inputs" else "groups of calibration runs"
-        law = "the design's law, and the new run from that in service" if is_weighted else "one law with the new one"
+        law = (
+            "the design's distribution, and the new run from that in service"
+            if is_weighted
+            else "the same distribution as the new run"
+        )
         yield (
-            f"The {units} are drawn independently, from {law}. Latin hypercube and Sobol' designs are not strictly so, "
+            f"The {units} are drawn at random, independently, from {law}. Latin hypercube and Sobol' designs are not "
+            "strictly so, "
             "and for them the guarantee is approximate."
         )
         discrete = {place for place, column in enumerate(design.inputs) if column.levels is not None}
@@ -206,7 +219,7 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
             yield f"The values of {_names(design, places)} are discrete, for the new run as for the design."
         if design.has_errors:
             yield "The new run's standard error is drawn as those of the calibration runs were."
-    yield "The simulator is unchanged, and no setting was picked by looking at the calibration runs' outputs."
+    yield "The simulator is unchanged, and no option was picked by looking at the calibration runs' outputs."
     if failed := len(design.rows_of(Outcome.FAILED)):
         yield f"The band is for runs that succeed: {failed} failed run(s) were left out."
     repeats = band.scored.group_count < design.runs.counts[band.plan.scored].sum()

@@ -10,6 +10,7 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .categories import with_codes, with_known_codes
+from .cloud import Cloud
 from .columns import SAME, Column
 from .encoding import Encoding
 from .outputs import check_limits, errors_of, limits_of
@@ -36,6 +37,7 @@ class Design:
     pattern: Pattern
     encoding: Encoding
     limits: Array  # (2, outputs)
+    units: Names  # of the inputs, then of the outputs: empty where none is known
     mean_inputs: Array | None = None
 
     @classmethod
@@ -94,7 +96,8 @@ class Design:
         columns = tuple(categories.get(place, column) for place, column in enumerate(found.columns))
         # Nothing lies between two categories.
         pattern = replace(found.pattern, gridded=tuple(own for own in found.pattern.gridded if own not in categories))
-        return cls(columns, names, table, pattern, Encoding.of(columns, standard_errors is not None), limits)
+        units = tuple(unit for own in (inputs, outputs) for unit in own.units or [""] * own.values.shape[1])
+        return cls(columns, names, table, pattern, Encoding.of(columns, standard_errors is not None), limits, units)
 
     @cached_property
     def categories(self) -> dict[int, Column]:
@@ -189,6 +192,12 @@ class Design:
         points = self.matched(with_text(inputs, f"the {purpose} inputs"))
         return points, as_table(outputs, f"the {purpose} outputs").matched(self.output_names, count)
 
+    def has_all(self, inputs: Table, outputs: Table) -> bool:
+        """Tell whether these runs are all among the design's rows."""
+        given = np.hstack([own.values for own in self.like(inputs, outputs, "new")])
+        known = {row.tobytes() for row in np.hstack([self.table.x, self.table.y])}
+        return all(row.tobytes() in known for row in given)
+
     def is_random_sample(self, rows: Mask) -> bool:
         """Tell whether these rows of the table pass for one."""
         table = self.table[rows]
@@ -260,13 +269,18 @@ class Design:
         margin = DOMAIN_MARGIN * np.ptp(x, axis=0) + SAME * spans(x)
         return x.min(axis=0) - margin, x.max(axis=0) + margin
 
+    @cached_property
+    def _cloud(self) -> Cloud:
+        table = self.table[np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN))]
+        return Cloud.of(table.x, table.groups, self.inputs)
+
     def outside(self, points: Array) -> Mask:
         (low, high), x = self.domain, points[:, : len(self.inputs)]
         outside = np.asarray(((x < low) | (x > high)).any(axis=1))
         if self.pattern.base_point is not None:
             moved = np.abs(x - self.pattern.base_point) > _AXIS_MARGIN * spans(self.x)
             outside |= np.count_nonzero(moved, axis=1) > 1
-        return outside
+        return outside | self._cloud.outside(x)
 
 
 def _without_duplicates(table: RunTable) -> RunTable:

@@ -56,6 +56,7 @@ class Table:
     index: Any = None
     groups: Any = None
     words: Mapping[int, Words] = field(default_factory=dict)
+    units: Names = ()  # if a file states any
 
     def __len__(self) -> int:
         return len(self.values)
@@ -91,7 +92,15 @@ class Table:
     def columns(self, places: list[int]) -> Self:
         words = {new: self.words[old] for new, old in enumerate(places) if old in self.words}
         names = None if self.names is None else tuple(self.names[place] for place in places)
-        return replace(self, values=self.values[:, places], names=names, words=words)
+        units = tuple(self.units[place] for place in places) if self.units else ()
+        return replace(self, values=self.values[:, places], names=names, words=words, units=units)
+
+    def rows(self, kept: Mask | Indices) -> Self:
+        words = {place: own._replace(places=own.places[kept]) for place, own in self.words.items()}
+        groups = None if self.groups is None else self.groups[kept]
+        return replace(
+            self, values=self.values[kept], lines=self.row_numbers()[kept], index=None, groups=groups, words=words
+        )
 
     def name_column(self, place: int) -> str:
         return f"column {self.names[place]!r}" if self.names else f"column {place}"

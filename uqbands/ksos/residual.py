@@ -35,8 +35,10 @@ class ResidualModel(AroundMean):
 
     def describe(self) -> Facts:
         scale = self.widths.lengthscale
-        shape = "no correction helps" if scale is None else f"kSoS of lengthscale {scale:g}"
-        return self.mean.describe() | {"width": shape, "asymmetry": self.widths.asymmetry}
+        shape = "the mean's own uncertainty" + (
+            "" if scale is None else ", corrected where its errors were larger or smaller"
+        )
+        return self.mean.describe() | {"width": shape, "width's lengthscale": scale, "asymmetry": self.widths.asymmetry}
 
 
 @dataclass(frozen=True, eq=False)

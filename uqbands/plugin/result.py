@@ -145,7 +145,7 @@ class BandResult(ot.MetaModelResult):
         return lower, upper
 
     def isOutsideDomain(self, X: Any) -> Mask:
-        """Mark the points a quarter of an input's range beyond the runs, off a sweep's axes, or likely to crash."""
+        """Mark the points that lie beyond the runs, in a gap among them, off a sweep's axes, or where runs crash."""
         return self.predictor.outside(self.predictor.points(X).values)
 
     def computeCrashProbability(self, X: Any) -> ot.Sample:

@@ -90,6 +90,10 @@ class BandValidation:
     def __repr__(self) -> str:
         return repr(self.getVerdict())
 
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._design.output_names
+
     def _each(self, metric: Callable[[OutputMetrics], float]) -> ot.Point:
         return ot.Point([metric(own) for own in self.metrics])
 
@@ -128,6 +132,14 @@ class BandValidation:
     def computeQ2(self) -> ot.Point:
         """Return the share of the output's variance that the mean predicts."""
         return self._each(OutputMetrics.q2)
+
+    def computeRMSE(self) -> ot.Point:
+        """Return the mean's root mean squared error."""
+        return self._each(OutputMetrics.rmse)
+
+    def computeLargestError(self) -> ot.Point:
+        """Return the mean's largest absolute error."""
+        return self._each(OutputMetrics.largest_error)
 
     def computeMeanWidth(self) -> ot.Point:
         """Return the mean width; for a one-sided band, from the mean to the bound."""

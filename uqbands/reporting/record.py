@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbands import __version__
-from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.suspects import suspect_lines, suspect_rows
@@ -18,6 +17,7 @@ from uqbands.data.runs import Outcome
 from uqbands.numerics.arrays import Array
 from uqbands.validation.fields import HeldOutFields
 from uqbands.validation.held_out import HeldOut
+from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict
 
@@ -54,12 +54,14 @@ def hashed(x: Array, y: Array) -> str:
     return hashlib.sha256(np.hstack([x, y]).astype("<f8").tobytes(order="C")).hexdigest()
 
 
-def _output_record(band: Band, metrics: OutputMetrics, verdict: Verdict) -> dict[str, Any]:
+def _output_record(predictor: Predictor, metrics: OutputMetrics, verdict: Verdict) -> dict[str, Any]:
+    band = predictor.band
     design, held_out, place = band.design, metrics.held_out, metrics.output
     misses = np.argsort(-metrics.misses, kind="stable")[: min(np.count_nonzero(~metrics.inside), MOST_MISSES)]
     tables = {"observed": held_out.runs.y, "predicted": held_out.mean, "lower": held_out.lower, "upper": held_out.upper}
     return {
         "name": design.output_names[place],
+        "unit": design.units[len(design.inputs) + place],
         "range": [design.y[:, place].min(), design.y[:, place].max()],
         "limits": design.limits[:, place],
         "runs_on_limits": np.count_nonzero(design.y[:, place] == design.limits[:, [place]]),
@@ -69,6 +71,9 @@ def _output_record(band: Band, metrics: OutputMetrics, verdict: Verdict) -> dict
         "coverage": metrics.coverage(),
         "coverage_interval": metrics.coverage_interval(),
         "q2": metrics.q2(),
+        "rmse": metrics.rmse(),
+        "largest_error": metrics.largest_error(),
+        "influence": ranked_inputs(predictor, place),
         "mean_width": metrics.width(),
         "interval_score": metrics.interval_score(),
         "ece": metrics.ece(),
@@ -97,7 +102,7 @@ def _common_record(
     predictor: Predictor, guarantee: Guarantee, held_out: HeldOut, verdict: Verdict, y: Array, test_y: Array
 ) -> dict[str, Any]:
     band, promise, design = predictor.band, predictor.promise, predictor.design
-    ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, strict=True)
+    ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, design.units, strict=False)
     return {
         "verdict": asdict(verdict),
         "level": promise.level,
@@ -115,7 +120,9 @@ def _common_record(
             "standard_errors": [design.runs.errors.min(), design.runs.errors.max()] if design.has_errors else None,
             "pattern": design.pattern.name,
             "groups": design.pattern.describe_groups(design.input_names),
-            "inputs": [asdict(column) | {"range": ends[:2], "domain": ends[2:]} for column, *ends in ranges],
+            "inputs": [
+                asdict(column) | {"range": ends[:2], "domain": ends[2:4], "unit": ends[4]} for column, *ends in ranges
+            ],
             "sha256": hashed(design.x, y),
         },
         "validation": {
@@ -136,7 +143,7 @@ def validation_record(
     record = _common_record(predictor, guarantee, held_out, verdict, band.design.y, held_out.runs.y)
     hits, trials = held_out.hits(held_out.all_inside)
     record["validation"]["simultaneous_coverage"] = hits / trials
-    each = [_output_record(band, *pair) for pair in zip(outputs, verdicts, strict=False)]
+    each = [_output_record(predictor, *pair) for pair in zip(outputs, verdicts, strict=False)]
     return plain(record | {"warnings": suspect_lines(band), "outputs": each})
 
 

@@ -29,7 +29,7 @@ from . import validation_graphs as drawing
 from .fields import along_nodes, worst_curves
 from .graphs import crash_graphs
 from .record import About
-from .summary import as_text
+from .summary import as_text, shown_facts
 
 MOST_DETAILED = 10  # outputs with a section of their own, the worst first
 MOST_INPUT_PLOTS = 12
@@ -71,6 +71,7 @@ def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputM
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:MOST_INPUT_PLOTS]
     inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
     return record | {
+        "model": shown_facts(record["model"], {}),
         "plots": picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
         "input_plots": picture(inputs, 4, 1.8),
     }

@@ -1,5 +1,6 @@
 """What a result says about itself."""
 
+import re
 from html import escape
 from typing import Any
 
@@ -9,9 +10,11 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.suspects import suspect_lines
 from uqbands.data.table import listed
 from uqbands.protocols import Facts
+from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
 _MOST_OUTPUTS = 6
+_FOR_SPECIALISTS = re.compile(r"lengthscale|asymmetry|norm bound|^b$")
 
 
 def as_text(value: Any) -> str:
@@ -31,12 +34,20 @@ def overview(band: Band) -> Facts:
     } | {f"codes of {own.name}": own.listed_codes() for own in design.categories.values() if own.labels}
 
 
-def _sections(band: Band) -> list[tuple[str, Facts]]:
-    models = zip(band.design.output_names[:_MOST_OUTPUTS], band.outputs, strict=False)
-    return [
-        ("BandResult", overview(band)),
-        *((f"Model of {name}", output.final.describe()) for name, output in models),
-    ]
+def shown_facts(facts: Facts, influence: dict[str, float]) -> Facts:
+    """Put the inputs' influence in place of the figures that only a specialist can read. `getChoices` keeps those."""
+    kept = {label: value for label, value in facts.items() if not _FOR_SPECIALISTS.search(label)}
+    ranked = listed((f"{name} {share:.0%}" for name, share in influence.items() if share >= 0.005), 8)
+    return kept | ({"influence": ranked} if ranked else {})
+
+
+def _sections(predictor: Predictor) -> list[tuple[str, Facts]]:
+    band, sections = predictor.band, [("BandResult", overview(predictor.band))]
+    for place, name in enumerate(band.design.output_names[:_MOST_OUTPUTS]):
+        sections.append(
+            (f"Model of {name}", shown_facts(band.outputs[place].final.describe(), ranked_inputs(predictor, place)))
+        )
+    return sections
 
 
 def _leading(predictor: Predictor) -> list[str]:
@@ -45,14 +56,14 @@ def _leading(predictor: Predictor) -> list[str]:
 
 def plain_summary(predictor: Predictor) -> str:
     lines = _leading(predictor)
-    for title, facts in _sections(predictor.band):
+    for title, facts in _sections(predictor):
         lines += [title, *(f"  {label:<17} {as_text(value)}" for label, value in facts.items())]
     return "\n".join([*lines, *guarantee_of(predictor).statements])
 
 
 def html_summary(predictor: Predictor) -> str:
     rows = []
-    for title, facts in _sections(predictor.band):
+    for title, facts in _sections(predictor):
         rows.append(f'<tr><th colspan="2" style="text-align:left">{escape(title)}</th></tr>')
         cells = ((escape(label), escape(as_text(value))) for label, value in facts.items())
         rows += [f'<tr><td>{label}</td><td style="text-align:left">{text}</td></tr>' for label, text in cells]

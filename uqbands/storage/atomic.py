@@ -1,14 +1,17 @@
 """Writing that leaves either the whole new file, or the earlier one untouched."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import BinaryIO
 from uuid import uuid4
 
 PathLike = str | os.PathLike[str]
+_OF_WRITING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def check_destination(path: PathLike) -> Path:
@@ -20,16 +23,35 @@ def check_destination(path: PathLike) -> Path:
     return target
 
 
+def check_writable(path: PathLike) -> None:
+    """Find out before any long work."""
+    if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
+        return
+    with _named(path), TemporaryFile(dir=check_destination(path).parent):
+        pass
+
+
+@contextmanager
+def _named(path: PathLike) -> Iterator[None]:
+    """A full disk's error names no file, and a draft's name would mean nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _OF_WRITING:
+            raise
+        raise type(error)(error.errno, error.strerror, str(path)) from error
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
-        with Path(path).open("wb") as stream:  # a device or a pipe, which must not be replaced
+        with _named(path), Path(path).open("wb") as stream:  # a device or a pipe, which must not be replaced
             yield stream
         return
     target = check_destination(path)
     draft = target.with_name(f".{uuid4().hex}.part")
     try:
-        with draft.open("xb") as stream:
+        with _named(path), draft.open("xb") as stream:
             if target.exists():
                 shutil.copymode(target, draft)
             yield stream

@@ -107,7 +107,7 @@ class Propagation:
                 "distribution, or the metamodel is wrong where it has no runs."
             )
         if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:
-            lines.append(f"A tight bound would take about {self.runs_to_tighten:,} runs, held out by a split.")
+            lines.append(f"A tight bound would take about {self.runs_to_tighten:,} random runs, or a ReliabilityStudy.")
         return "\n".join([*lines, "Rigorous bounds assume runs drawn independently from this distribution."])
 
 

@@ -61,7 +61,7 @@ def _trials_among(predictor: Predictor, output: int | None, points: Array, pool:
 
     remark = ""
     if not plan.calibration.holds_runs_out:
-        remark = "CV+ holds none out"
+        remark = "the band sets none aside"
     elif why_unproven(predictor) is not None:
         remark = "the band has no guarantee"
     elif plan.frequencies is not None:

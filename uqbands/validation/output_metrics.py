@@ -49,6 +49,12 @@ class OutputMetrics:
     def q2(self) -> float:
         return metrics.q2(*self.columns[:2])
 
+    def rmse(self) -> float:
+        return float(np.sqrt(np.mean(np.subtract(*self.columns[:2]) ** 2)))
+
+    def largest_error(self) -> float:
+        return float(np.abs(np.subtract(*self.columns[:2])).max())
+
     def width(self) -> float:
         return float(self.widths.mean())
 

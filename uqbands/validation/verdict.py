@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, floor
 
 import numpy as np
 from scipy.special import bdtr
@@ -18,6 +18,7 @@ from uqbands.numerics.arrays import Mask
 from .held_out import HeldOut
 from .output_metrics import OutputMetrics
 from .usefulness import calibration_warnings, leading_lines, why_useless
+from .weak_spots import weak_spots
 
 STATUSES = ("holds", "inconclusive", "below level", "contradicted")  # from best to worst
 _UNCONFIRMED = "These runs cannot confirm the band."
@@ -42,6 +43,8 @@ class Verdict:
         Whether the metamodel is poor, or the band as wide as the output's own spread. The headline then says so first.
     warning : str or None
         That sentence, for this verdict's own output.
+    weak_spots : tuple of str
+        The tails and regions that are covered significantly less than the level. The headline names them.
     """
 
     status: str
@@ -50,6 +53,7 @@ class Verdict:
     approximate: bool
     useless: bool = False
     warning: str | None = None
+    weak_spots: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.status == "holds"
@@ -93,21 +97,17 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
     is_promised = not guarantee.lost and objection is None
     if is_promised and _chance_of_so_few(whole, trials, guarantee) < _CONTRADICTION_RISK / tests:
         reason = (
-            "Chance in the calibration runs does not explain so large a shortfall. Check that both sets of runs come "
-            "from the same simulator and the same law of inputs. Do not use this band."
+            "Bad luck in the design does not explain so large a shortfall. Check that the test runs come from the same "
+            "simulator as the design's, and that their inputs were drawn the same way. Do not use this band."
         )
-        if guarantee.calibration == "split":
-            return "contradicted", "The band fails: its guarantee is contradicted.", reason
-        if binomial_upper_bound(hits, trials, 0.95) > guarantee.worst_case > 0:
-            reason += " Only the weaker worst case of CV+ still stands."
-        return "contradicted", "The band fails: the level that it aims at is contradicted.", reason
+        return "contradicted", "The band fails: it covers far less than its level.", reason
     if bdtr(whole, trials, level) < _BELOW_RISK / tests:
         if not is_promised:
             reason = objection or "Do not use this band for such inputs."
         elif guarantee.confidence is None:
             reason = (
-                f"Chance can explain it: the level is an average over designs, and with {guarantee.runs:,} "
-                "calibration runs a valid band can fall this short. Add runs, or ask for a confidence."
+                f"Bad luck can explain it: a band whose width was set by {guarantee.runs:,} runs sometimes comes out "
+                "this narrow. Add runs, or ask for a confidence, which makes that rare."
             )
         else:
             reason = f"Its {percent(guarantee.confidence)} confidence allowed for such bad luck. Add runs."
@@ -116,17 +116,26 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
         return "inconclusive", _UNCONFIRMED, objection
     # Twice the misses of a low level would be all the runs; there, the misses must be nearer the level's than that.
     most_misses = min(2 * (1 - level), 1 - level / 2)
-    rate = "twice the promised rate of misses" if level >= 2 / 3 else "half the promised coverage"
-    if binomial_upper_bound(trials - hits, trials, 1 - _BELOW_RISK) > most_misses:
-        reason = f"They do not show a shortfall, but cannot rule out {rate}."
+    least = 1 - binomial_upper_bound(trials - hits, trials, 1 - _BELOW_RISK)
+    shown = f"{floor(1000 * least) / 10:g}%"
+    if 1 - least > most_misses:
+        reason = f"They show no shortfall, but with so few runs the true coverage could be as low as {shown}."
         return "inconclusive", "The runs are too few to confirm the band.", reason
-    return "holds", "The band holds.", f"That shows no shortfall, and rules out {rate}."
+    reason = f"With {1 - _BELOW_RISK:.0%} confidence, its true coverage is at least {shown}."
+    return (
+        "holds",
+        "The band holds.",
+        reason + (" It is wider than its level needs." if 1 - least < (1 - level) / 2 else ""),
+    )
 
 
 def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[str]:
     design = predictor.design
     if held_out.outer_folds:
-        yield "This is approximate: it comes from cross-validation, which tests refits and not this very band."
+        yield (
+            "This is approximate: it comes from cross-validation, which tests bands fitted on part of the runs, and "
+            "not this very one."
+        )
         if design.pattern.gridded and not held_out.by_levels:
             names = listed(design.input_names[place] for place in design.pattern.gridded)
             yield f"It says nothing between the levels of {names}."
@@ -139,7 +148,7 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
     if held_out.failed:
         yield f"It is for runs that succeed: {held_out.failed:,} failed test run(s) were left out."
     if guarantee.lost:
-        yield f"The band has no guarantee of its own. {guarantee.statements[1]}"
+        yield f"Nothing is proven of the band itself. {guarantee.statements[1]}"
 
 
 def judged(
@@ -194,7 +203,23 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
         # A category that fails says more than the whole does.
         is_by_category = predictor.promise.by is not None and max(map(_rank, found)) > 0
         verdicts.append(max(found[::-1] if is_by_category else found, key=_rank))
+    for place, metrics in enumerate(outputs):
+        verdicts[place] = _with_weak_spots(verdicts[place], weak_spots(metrics, predictor.design))
     return verdicts
+
+
+def _with_weak_spots(verdict: Verdict, spots: tuple[str, ...]) -> Verdict:
+    if not spots:
+        return verdict
+    if verdict.status == "holds":
+        return replace(
+            verdict,
+            headline=f"{verdict.headline[:-1]} overall, but covers less in {'; '.join(spots)}.",
+            weak_spots=spots,
+        )
+    return replace(
+        verdict, explanation=f"{verdict.explanation} It covers least in {'; '.join(spots)}.", weak_spots=spots
+    )
 
 
 def _categories(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[tuple[str, Mask, Guarantee]]:
@@ -210,6 +235,6 @@ def _categories(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -
 
 def worst_of(verdicts: list[Verdict]) -> Verdict:
     """Return the first of the worst status, led by any other output's uselessness."""
-    worst = max(verdicts, key=lambda verdict: (_rank(verdict), verdict.useless))
+    worst = max(verdicts, key=lambda verdict: (_rank(verdict), verdict.useless, bool(verdict.weak_spots)))
     others = leading_lines([verdict.warning for verdict in verdicts if verdict is not worst])
     return replace(worst, headline=" ".join([*others, worst.headline]), useless=worst.useless or bool(others))

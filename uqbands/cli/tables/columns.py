@@ -12,11 +12,14 @@ from .numbers import is_missing, is_number, read_column
 from .reader import TableFile
 
 _INDEX_NAME = re.compile(
-    r"|#|unnamed: \d+|level_0|(run|case|row|sample|job|sim|simulation|exp|experiment|point|essai|calcul)?"
+    r"|#|unnamed: \d+|level_0|(run|eval|case|row|sample|job|sim|simulation|exp|experiment|point|essai|calcul)?"
     r"[ _.-]?(id|idx|index|no\.?|nr|num|number|numéro|n°|#)?",
     re.IGNORECASE,
 )
 _GROUP_NAME = re.compile(rf"{_INDEX_NAME.pattern}|(batch|group|lot|series|trajectory)\W?(id)?", re.IGNORECASE)
+_RESULT_NAME = re.compile(r"(response_fn|obj_fn|least_sq_term|nln_(in)?eq_con)(_\d+)?")  # Dakota's
+_ERROR_NAME = re.compile(r"(.+?)[ _.-](std|stdev|sd|se|sigma|err|error|stderr|uncert|uncertainty)", re.IGNORECASE)
+_BOOKKEEPING = ("iteration", "ensemble_id")  # EasyVVUQ's
 
 
 class Columns(NamedTuple):
@@ -52,6 +55,42 @@ def _note(table: TableFile, column: int, reason: str) -> str:
     return f"Left out column {name}: it is {reason}."
 
 
+def _why_no_output(table: TableFile, column: int) -> str | None:
+    cells, name = table.sample(column), table.names[column]
+    if table.holds_text(column) and not any(map(is_number, cells)):
+        return "holds categories"
+    if len(cells) > 2 and len(set(cells)) == 1:
+        return "is constant"
+    if _not_data(table, column, True):
+        return "counts the runs"
+    if (match := _ERROR_NAME.fullmatch(name)) and match[1] in table.names:
+        return "looks like a standard error, which goes in --standard-errors"
+    return None
+
+
+def _default_output(table: TableFile, others: list[int], categories: Sequence[int]) -> tuple[list[int], list[str]]:
+    """Return the columns up to the last that is not empty or mere text, which must pass for a result."""
+    others, notes = others.copy(), []
+    while (
+        others and others[-1] not in categories and (reason := _not_data(table, others[-1], False)) in ("empty", "text")
+    ):
+        notes += [_note(table, others[-1], "text")] if reason == "text" else []
+        others.pop()
+    for place in others[-1:]:
+        if reason := "holds categories" if place in categories else _why_no_output(table, place):
+            raise ValueError(f"its last column, {table.names[place]!r}, {reason}: name the output with --output")
+    return others, notes
+
+
+def _why_no_input(table: TableFile, column: int, first: bool) -> str | None:
+    name = table.names[column]
+    if _RESULT_NAME.fullmatch(name):
+        return "another result"
+    if name in _BOOKKEEPING and len(set(table.sample(column))) == 1:
+        return "the same in every run"
+    return _not_data(table, column, first)
+
+
 def choose_columns(
     table: TableFile,
     inputs: Sequence[str],
@@ -61,37 +100,23 @@ def choose_columns(
 ) -> Columns:
     """By default the last column is the output, and the others are the inputs.
 
-    The `reserved` columns hold groups or standard errors.
+    The `reserved` columns hold groups, times or standard errors.
     """
     chosen_inputs, chosen_outputs = table.require(inputs), table.require(outputs)
     if len({*chosen_inputs, *chosen_outputs}) < len(inputs) + len(outputs):
         raise ValueError("a column is named twice in --inputs and --output")
     if {*reserved, *categories} & set(chosen_outputs):
-        raise ValueError("a column of --group, --standard-errors or --categorical cannot be an output")
-    others = [place for place in range(len(table.names)) if place not in [*chosen_inputs, *chosen_outputs, *reserved]]
+        raise ValueError("a column of --group, --time, --standard-errors or --categorical cannot be an output")
+    others = sorted(set(range(len(table.names))) - {*chosen_inputs, *chosen_outputs, *reserved})
     notes = [] if table.has_header else ["The table has no header: its columns are named column1, column2 and so on."]
     if not chosen_outputs:
-        while (
-            others
-            and others[-1] not in categories
-            and (reason := _not_data(table, others[-1], False)) in ("empty", "text")
-        ):
-            if reason == "text":
-                notes.append(_note(table, others[-1], reason))
-            others.pop()
-        chosen_outputs, others = others[-1:], others[:-1]
-        for place in chosen_outputs:
-            if place in categories or (not any(map(is_number, table.sample(place))) and table.holds_text(place)):
-                raise ValueError(
-                    f"its last column, {table.names[place]!r}, holds categories: name the output with --output"
-                )
+        others, left_out = _default_output(table, others, categories)
+        chosen_outputs, others, notes = others[-1:], others[:-1], notes + left_out
     if not inputs:
         filled = [place for place in others if any(table.sample(place)) or (table.has_header and table.names[place])]
-        reasons = {
-            place: None if place in categories else _not_data(table, place, place == filled[0] and len(filled) > 1)
-            for place in filled
-        }
-        chosen_inputs = [place for place, reason in reasons.items() if reason is None]
+        first = filled[0] if len(filled) > 1 else None
+        reasons = {place: _why_no_input(table, place, place == first) for place in filled if place not in categories}
+        chosen_inputs = [place for place in filled if reasons.get(place) is None]
         notes += [_note(table, place, reason) for place, reason in reasons.items() if reason]
     if not chosen_inputs or not chosen_outputs:
         raise ValueError(f"it needs an input and an output, but its columns are {listed(map(repr, table.names))}")

@@ -1,12 +1,15 @@
 """A table of runs or points in a file: its names, and its numbers as a stream."""
 
 import csv
+import gzip
 import re
 import unicodedata
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -18,7 +21,7 @@ from uqbands.data.words import Words
 
 from .header import HeaderSearch, counts_from_zero, filled
 from .numbers import decimal_mark, is_missing, is_number, read_column
-from .rows import SAMPLE_ROWS, Row, open_rows
+from .rows import SAMPLE_ROWS, Row, text_rows
 
 CHUNK_CELLS = 200_000
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|min|max|std|somme|moyenne)\W*", re.IGNORECASE)
@@ -30,6 +33,7 @@ class TableFile:
 
     label: str
     names: Names
+    units: Names
     has_header: bool
     decimal: str
     head: list[Row]
@@ -41,11 +45,17 @@ class TableFile:
     def holds_text(self, column: int) -> bool:
         return not all(is_number(cell) or is_missing(cell) for cell in self.sample(column))
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, name in enumerate(self.names):
+            places[name.casefold()].append(place)
+        return places
+
     def find(self, name: str) -> int | None:
         """Return the place of a column, whatever its letter case if that leaves no doubt."""
-        name = clean_name(name)
-        exact = [place for place, own in enumerate(self.names) if own == name]
-        places = exact or [place for place, own in enumerate(self.names) if own.casefold() == name.casefold()]
+        alike = self._places.get((name := clean_name(name)).casefold(), [])
+        places = [place for place in alike if self.names[place] == name] or alike
         if len(places) > 1:
             raise ValueError(f"it has several columns named {name!r}")
         return places[0] if places else None
@@ -64,14 +74,14 @@ class TableFile:
         The columns in `text` may hold categories.
         """
         rows, names = chain(self.head, self.rest), tuple(self.names[column] for column in columns)
-        labels = [column for column in range(len(self.names)) if column not in columns][:1]
+        labels = sorted(set(range(len(self.names))) - set(columns))[:1]
         while chunk := list(islice(rows, max(CHUNK_CELLS // len(self.names), 1))):
             cells = list(zip(*(row.cells for row in chunk), strict=True))
             values, words = np.empty((len(chunk), len(columns))), {}
             for place, column in enumerate(columns):
                 read = read_column(cells[column], self.decimal)
                 if column in text:
-                    words[place] = Words.of(unicodedata.normalize("NFC", cell) for cell in cells[column])
+                    words[place] = Words.of(map(cache(clean_name), cells[column]))
                     read = words[place].numbers()
                 if isinstance(read, int):
                     raise ValueError(
@@ -96,8 +106,14 @@ class TableFile:
         lines = np.concatenate([part.row_numbers() for part in parts])
         groups = None if group is None else np.concatenate([part.groups for part in parts])
         words = {place: Words.of(chain(*(part.words[place].cells() for part in parts))) for place in parts[0].words}
+        units = tuple(self.units[column] for column in columns)
         return replace(
-            parts[0], values=np.vstack([part.values for part in parts]), lines=lines, groups=groups, words=words
+            parts[0],
+            units=units,
+            values=np.vstack([part.values for part in parts]),
+            lines=lines,
+            groups=groups,
+            words=words,
         )
 
 
@@ -107,25 +123,35 @@ def clean_name(cell: str) -> str:
     return name[1:] if re.match(r"'[=+@-]", name) else name
 
 
-def as_text_cell(name: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+def _open_rows(path: Path, sheet: str | None, files: ExitStack) -> tuple[Iterator[Row], str]:
+    """Also return the separator, which a workbook lacks."""
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise ValueError("this spreadsheet format is not supported: save it as .xlsx or .csv")
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        from .workbooks import workbook_rows
+
+        return workbook_rows(files.enter_context(path.open("rb")), sheet), ""
+    if sheet is not None:
+        raise ValueError("--sheet applies to .xlsx files only")
+    return text_rows(path, files)
 
 
 @contextmanager
-def open_table(path: Path, decimal: str | None = None, sheet: str | None = None) -> Iterator[TableFile]:
+def open_table(
+    path: Path, decimal: str | None = None, sheet: str | None = None, header: int | None = None
+) -> Iterator[TableFile]:
     """Errors raised while it is open are prefixed with the file's name."""
     check_choice("--decimal", decimal, (None, ".", ","))
     label = "standard input" if str(path) == "-" else str(path)
     try:
         with ExitStack() as files:
-            rows, separator = open_rows(path, sheet, files)
-            yield _locate(label, rows, separator, decimal)
-    except (ValueError, csv.Error, EOFError) as error:
+            rows, separator = _open_rows(path, sheet, files)
+            yield _locate(label, rows, separator, decimal, header)
+    except (ValueError, csv.Error, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{label}: {error}") from error
 
 
-def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None) -> TableFile:
+def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None, line: int | None) -> TableFile:
     head, seen = [], 0
     for row in rows:
         head.append(row._replace(cells=[cell.strip() for cell in row.cells]))
@@ -136,17 +162,20 @@ def _locate(label: str, rows: Iterator[Row], separator: str, decimal: str | None
         raise ValueError("it holds no row of numbers")
     width = Counter(len(row.cells) for row in reversed(numeric)).most_common(1)[0][0]
     typical = [row.cells for row in numeric if len(row.cells) == width][-SAMPLE_ROWS:]
-    header, start = HeaderSearch(head, typical, separator).find()
+    search = HeaderSearch(head, typical, separator)
+    header, start, units = search.find() if line is None else search.at_line(line)
     width = max(width, filled(header or []))
     # A workbook leaves out the empty cells that end a row; in text, a short row was cut off.
     least = filled(header or typical[-1]) if separator else 0
-    first = list(_data_rows(head[start:], header, least, width))
+    if not (first := list(_data_rows(head[start:], header, least, width))):
+        raise ValueError("it holds no row of numbers under its header")
 
     cells = ((row.line, cell) for row in first for cell in row.cells if "," in cell or "." in cell)
     decimal = decimal or decimal_mark(islice(cells, 20_000), separator)
     given = [] if header is None or counts_from_zero(header) else list(map(clean_name, header))
     names = (given + [""] * width)[:width] if given else [f"column{place + 1}" for place in range(width)]
-    return TableFile(label, tuple(names), bool(given), decimal, first, _data_rows(rows, header, least, width))
+    known = tuple([*map(clean_name, units or ()), *[""] * width][:width])
+    return TableFile(label, tuple(names), known, bool(given), decimal, first, _data_rows(rows, header, least, width))
 
 
 def _data_rows(rows: Iterable[Row], header: list[str] | None, least: int, width: int) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""A text file or a workbook as a stream of numbered rows of cells."""
+"""A text file as a stream of numbered rows of cells."""
 
 import csv
 import gzip
@@ -11,15 +11,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+import chardet
 
 from .numbers import is_number
 
 SAMPLE_ROWS = 200
-LONGEST_LINE = 2**20
+LONGEST_LINE = 2**24
+_SAMPLE_CHARACTERS = 2**18
 COMMENTS = ("#", "%", "!", "//")
 _CELL_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of trust: a header is too short for statistics
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # a header is too short to tell more apart
 _SEPARATORS = (";", "\t", ",", "|", " ")
 
 
@@ -27,26 +28,21 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     comment: bool = False
+    text: str = ""  # as it was typed, without a comment's mark
 
 
-def open_rows(path: Path, sheet: str | None, files: ExitStack) -> tuple[Iterator[Row], str]:
+def text_rows(path: Path, files: ExitStack) -> tuple[Iterator[Row], str]:
     """Return the rows that are not empty, and the separator. The path `-` is standard input."""
-    if path.suffix.lower() in (".xls", ".ods"):
-        raise ValueError("this spreadsheet format is not supported: save it as .xlsx or .csv")
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _workbook_rows(path, sheet, files), ""
-    if sheet is not None:
-        raise ValueError("--sheet applies to .xlsx files only")
     opener = gzip.open if path.suffix == ".gz" else open
     raw = sys.stdin.buffer if str(path) == "-" else files.enter_context(opener(path, "rb"))
-    stream = io.BufferedReader(raw, 2**16)  # type: ignore[type-var]
-    readings = charset_normalizer.from_bytes(stream.peek(), cp_isolation=_ENCODINGS, threshold=1)
-    guess = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if guess is None or "\0" in str(guess):
+    stream = io.BufferedReader(raw, 2**17)  # type: ignore[type-var]
+    start = stream.peek().rsplit(b"\n", 1)[0]  # whole lines, so that no character is cut
+    if (encoding := chardet.detect(start, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]) is None:
         raise ValueError("it is not a text table in UTF-8, UTF-16 or Latin-1")
-    lines = _lines(io.TextIOWrapper(stream, guess.encoding, errors="replace"))
+    lines = _lines(io.TextIOWrapper(stream, encoding, errors="replace"))
     head = list(islice(lines, 5 * SAMPLE_ROWS))
-    separator = max(_SEPARATORS, key=lambda candidate: _fitness(head, candidate))
+    few = head[: max(_SAMPLE_CHARACTERS // max(map(len, head), default=1), 6)]
+    separator = max(_SEPARATORS, key=lambda candidate: _fitness(few, candidate))
     return _split(chain(head, lines), separator), separator
 
 
@@ -59,16 +55,26 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
     comments: list[Row] = []
+    typed = ""
 
     def uncommented() -> Iterator[str]:
+        nonlocal typed
         for number, line in enumerate(lines, 1):
+            typed = line
             if separator == " ":
                 line = line.replace("\t", " ").strip() + "\n"
             # A failed spreadsheet cell, such as #N/A, opens a run and not a comment.
             if line.lstrip().startswith(COMMENTS) and not line.startswith(_CELL_ERRORS):
                 text = line.strip()
                 text = text if text[1:2] == separator != " " else text.lstrip("".join(COMMENTS)).strip()
-                comments.append(Row(number, next(csv.reader([text], delimiter=separator, skipinitialspace=True)), True))
+                comments.append(
+                    Row(
+                        number,
+                        next(csv.reader([text], delimiter=separator, skipinitialspace=True)),
+                        True,
+                        typed.strip().lstrip("".join(COMMENTS)),
+                    )
+                )
                 line = "\n"
             yield line
 
@@ -78,7 +84,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
             yield from comments
             comments.clear()
         if "".join(cells).strip():
-            yield Row(reader.line_num, cells)
+            yield Row(reader.line_num, cells, False, typed)
 
 
 def _fitness(lines: list[str], separator: str) -> tuple[float, bool, int]:
@@ -99,30 +105,3 @@ def _fitness(lines: list[str], separator: str) -> tuple[float, bool, int]:
     digits = sum(sum(map(str.isdigit, cell)) for cells in rows[len(rows) // 2 :] for cell in cells if is_number(cell))
     headed = any(len(cells) == width and not count for cells, count in zip(rows, counts, strict=True))
     return digits, headed, width
-
-
-def _workbook_rows(path: Path, sheet: str | None, files: ExitStack) -> Iterator[Row]:
-    import openpyxl
-
-    stream = files.enter_context(path.open("rb"))
-    try:
-        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-    except Exception as error:  # damage can surface as almost any kind
-        raise ValueError("it is not an Excel workbook, or is damaged") from error
-
-    def rows(name: str) -> Iterator[Row]:
-        book[name].reset_dimensions()  # some writers state a wrong size
-        for line, values in enumerate(book[name].values, 1):
-            cells = ["" if value is None else str(int(value) if isinstance(value, bool) else value) for value in values]
-            if "".join(cells).strip():
-                yield Row(line, cells, cells[0].startswith(COMMENTS) and not any(cells[1:]))
-
-    names = [page.title for page in book.worksheets]
-    if sheet is None:
-        tables = [name for name in names if sum(any(map(is_number, row.cells)) for row in islice(rows(name), 50)) > 2]
-        if len(tables) > 1:
-            raise ValueError(f"several sheets hold numbers ({', '.join(tables)}): choose one with --sheet")
-        sheet = (tables or names)[0]
-    if sheet not in names:
-        raise ValueError(f"it has no sheet {sheet!r}; it has {', '.join(names)}")
-    return rows(sheet)

@@ -15,7 +15,7 @@ from uqbands.plugin.algorithm import BandAlgorithm
 from uqbands.plugin.fitting import fitted_band
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, draw_inputs
-from uqbands.storage.atomic import PathLike, check_destination
+from uqbands.storage.atomic import PathLike, check_writable
 from uqbands.studies.trials import trials_of
 
 from .running import check_simulator, run_batch
@@ -130,7 +130,7 @@ class Enrichment:
         if design.has_errors:
             raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
         if save is not None:
-            check_destination(save)
+            check_writable(save)
 
         def keep(x: Array, y: Array) -> None:
             self._unfitted = x, y  # the refit itself may fail, or be interrupted

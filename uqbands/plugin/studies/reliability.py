@@ -12,7 +12,7 @@ from uqbands.data.table import are_generated, as_table, check_same_order
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_campaign
-from uqbands.storage.atomic import PathLike, check_destination
+from uqbands.storage.atomic import PathLike, check_writable
 from uqbands.studies.rare.campaign import Campaign, Progress, fewest_runs
 from uqbands.studies.rare.statement import event_of
 from uqbands.studies.rare.states import Limits
@@ -150,7 +150,7 @@ class ReliabilityStudy:
         check_simulator(simulator, self.campaign.law.names, self.campaign.output_names)
         self._name_outputs(list(simulator.getOutputDescription()) if hasattr(simulator, "getOutputDescription") else ())
         if save is not None:
-            check_destination(save)
+            check_writable(save)
 
         def keep(x: Array, y: Array) -> None:
             self.addRuns(x, y)

@@ -83,6 +83,7 @@ def _design(old: Record, plan: Record) -> Record:
         "pattern": Record("pattern", pattern | {"base_point": found.pattern.base_point}),
         "encoding": Record("encoding", {"sources": np.arange(x.shape[1]), "lows": unset, "highs": unset}),
         "limits": np.tile([[-np.inf], [np.inf]], len(old["output_names"])),
+        "units": [""] * (x.shape[1] + len(old["output_names"])),
         "mean_inputs": None if old["mean_runs"] is None else old["mean_runs"][:, : x.shape[1]],
     }
     return Record("design", fields)

@@ -20,7 +20,9 @@ from .states import REACH, Limits, States
 FIRST_SHARE, CHECK_SHARE = 0.27, 0.2  # of the budget
 _EXPLORING = 0.25  # of the batches' runs, and three times as much once the known failures are settled
 _SETTLED = 1.1  # the zone's probability over that of the sure failures, and one estimate over the last
-_MARGIN = 1.15  # however sure the model is, the zone is this much likelier than its failures, so that its edge is tested
+_MARGIN = (
+    1.15  # however sure the model is, the zone is this much likelier than its failures, so that its edge is tested
+)
 _QUICK_POINTS, _FINAL_POINTS = 2**13, 2**17
 _FEWEST_SUCCESSES = 4
 _ROUNDING = 6e-4  # of a value: a file may hold only four digits of it
@@ -152,7 +154,10 @@ class Campaign:
 
     def _frozen(self, states: States) -> Self:
         generator = self._generator()
-        height, (region, _, probabilities) = partial(self._zone_height, states), self._surveyed(states, _QUICK_POINTS, generator)
+        height, (region, _, probabilities) = (
+            partial(self._zone_height, states),
+            self._surveyed(states, _QUICK_POINTS, generator),
+        )
         region = region.at_least(_MARGIN * probabilities[1], height, 2 * _QUICK_POINTS, generator)
         pool = region.pool(height, _FINAL_POINTS, generator)
         likely = states.heights(self.law.physical(pool.u), (0.0,))[0] >= 0
@@ -162,7 +167,9 @@ class Campaign:
         ]
         error = max(pool.error(own, SAMPLER_CONFIDENCE) / float(pool.weights @ own) for own in sets)
         checks = pool.u[generator.choice(len(pool.u), self._check_runs, p=pool.weights / pool.weights.sum())]
-        frozen = replace(self._noting(probabilities), zone=Zone(states, region, min(float(pool.weights.sum()), 1.0), error))
+        frozen = replace(
+            self._noting(probabilities), zone=Zone(states, region, min(float(pool.weights.sum()), 1.0), error)
+        )
         return frozen._queueing(checks, Purpose.CHECK)
 
     @one_blas_thread()

@@ -1,0 +1,71 @@
+"""The files that a command names: checked before any long work, and opened as what it needs."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from uqbands.plugin.fields.result import FieldBandResult
+from uqbands.plugin.loading import load
+from uqbands.plugin.result import BandResult
+from uqbands.plugin.studies.laws_file import Laws
+from uqbands.storage.atomic import check_writable
+
+from .tables.writer import check_format
+
+
+def _is_same(source: Path, destination: Path) -> bool:
+    if not destination.is_file():
+        return source.resolve() == destination.resolve() and not destination.exists()
+    if str(source) == "-":
+        return os.path.samestat(os.fstat(sys.stdin.fileno()), destination.stat())
+    return source.exists() and source.samefile(destination)
+
+
+def check(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -> None:
+    """Refuse a destination that cannot be written, or that would destroy another file in use."""
+    taken = list(filter(None, sources))
+    for destination in filter(None, destinations):
+        check_format(destination)
+        check_writable(destination)
+        if any(_is_same(source, destination) for source in taken):
+            raise ValueError(
+                f"{destination} is given twice, and writing it would destroy the other: choose another name"
+            )
+        taken.append(destination)
+
+
+def band(path: Path) -> Any:
+    if not isinstance(opened := load(path), BandResult | FieldBandResult):
+        raise ValueError(f"{path} holds a reliability study, not a band: use `uqbands info`, `propose` or `add`")
+    return opened
+
+
+def scalar_band(opened: Any, path: Path) -> BandResult:
+    if not isinstance(opened, BandResult):
+        raise ValueError(f"{path} holds a band on a field, which this command does not take")
+    return opened
+
+
+def split_band(opened: Any, path: Path) -> BandResult:
+    if not scalar_band(opened, path).predictor.band.plan.calibration.holds_runs_out:
+        raise ValueError(
+            f"every run of {path} calibrates it, so runs chosen from it would void its guarantee: fit it again with "
+            "--calibration split"
+        )
+    return opened
+
+
+def distribution(path: Path, result: Any) -> Any:
+    return Laws.read(path).distribution_for(result.predictor.design)
+
+
+def promised(result: Any, level: float | None, laws: Path | None, service: Path | None) -> Any:
+    """Return the band at another level, or weighted for service."""
+    if laws is None and service is None:
+        return result if level is None else result.recalibrate(level=level)
+    if laws is None or service is None or not isinstance(result, BandResult):
+        raise ValueError("service conditions need both --laws and --service, and a band on ordinary outputs")
+    drawn, served = distribution(laws, result), distribution(service, result)
+    return result.recalibrate(level=level, design_distribution=drawn, service_distribution=served)

@@ -1,0 +1,83 @@
+"""A workbook's sheet as a stream of numbered rows of cells."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import time, timedelta
+from itertools import islice
+from typing import IO, Any
+
+import openpyxl
+
+from uqbands.data.table import listed
+
+from .numbers import is_number
+from .rows import COMMENTS, Row
+
+_HIDDEN = re.compile(rb'<(\w+:)?row [^>]*hidden="(1|true)"')
+_NO_VALUE = re.compile(rb"<(\w+:)?f[ >/][^<]*(</(\w+:)?f>)?(<(\w+:)?v ?/>|<(\w+:)?v></(\w+:)?v>)?</(\w+:)?c>")
+
+
+@contextmanager
+def _undamaged() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # damage can surface as almost any kind
+        raise ValueError("it is not an Excel workbook, or is cut short or damaged") from error
+
+
+def _text(value: Any) -> str:
+    """A duration is read in seconds. Excel gives one under a day as a time."""
+    if isinstance(value, time):
+        value = timedelta(hours=value.hour, minutes=value.minute, seconds=value.second, microseconds=value.microsecond)
+    if isinstance(value, timedelta):
+        warnings.warn("durations are read in seconds", stacklevel=1)
+        return str(value.total_seconds())
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)
+
+
+def _rows(page: Any) -> Iterator[Row]:
+    page.reset_dimensions()  # some writers state a wrong size
+    with _undamaged():
+        for line, values in enumerate(page.values, 1):
+            if "".join(cells := list(map(_text, values))).strip():
+                yield Row(line, cells, cells[0].startswith(COMMENTS) and not any(cells[1:]))
+
+
+def _check_what_streaming_hides(stream: IO[bytes], sheet: str) -> None:
+    """Only a whole workbook in memory shows hidden rows and formulas, so load one only if the XML suggests any."""
+    with _undamaged(), zipfile.ZipFile(stream) as archive:
+        parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        if not any(_HIDDEN.search(part) or _NO_VALUE.search(part) for part in parts):
+            return
+        formulas, values = (openpyxl.load_workbook(stream, data_only=cached)[sheet] for cached in (False, True))
+    cells = (cell for row in formulas.rows for cell in row if cell.data_type == "f")
+    if empty := [
+        own.coordinate
+        for own in cells
+        if values[own.coordinate].value is None and values[own.coordinate].data_type == "n"
+    ]:
+        raise ValueError(
+            f"the formulas in {listed(empty, 5)} have no saved value: open the workbook in a spreadsheet, and save it"
+        )
+    if hidden := [line for line, row in formulas.row_dimensions.items() if row.hidden]:
+        warnings.warn(
+            f"the hidden row(s) {listed(hidden)} are read like the others: delete any that are no runs", stacklevel=1
+        )
+
+
+def workbook_rows(stream: IO[bytes], sheet: str | None) -> Iterator[Row]:
+    with _undamaged():
+        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        names = [page.title for page in book.worksheets]
+    if sheet is None:
+        counts = [sum(any(map(is_number, row.cells)) for row in islice(_rows(book[name]), 50)) for name in names]
+        if len(tables := [name for name, count in zip(names, counts, strict=True) if count > 2]) > 1:
+            raise ValueError(f"several sheets hold numbers ({', '.join(tables)}): choose one with --sheet")
+        sheet = (tables or names)[0]
+    if sheet not in names:
+        raise ValueError(f"it has no sheet {sheet!r}; it has {', '.join(names)}")
+    _check_what_streaming_hides(stream, sheet)
+    return _rows(book[sheet])

@@ -1,0 +1,86 @@
+"""What the commands print."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from uqbands.conformal.guarantee import FLAWS
+from uqbands.data.design import Design
+from uqbands.data.runs import Outcome
+from uqbands.plugin.fields.validation import FieldBandValidation
+from uqbands.plugin.studies.reliability import ReliabilityStudy
+from uqbands.protocols import Method
+from uqbands.studies.rare.campaign import Purpose
+from uqbands.validation.comparison import compare_methods
+from uqbands.validation.output_metrics import OutputMetrics
+from uqbands.validation.usefulness import leading_lines, why_useless
+
+
+def _aligned(cells: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def band_text(result: Any) -> str:
+    design, cells = result.predictor.design, [["input", "unit", "the runs' values"]]
+    for column, unit, values in zip(design.inputs, design.units, design.x.T, strict=False):
+        span = f"{values.min():.6g} to {values.max():.6g}" + (", whole numbers" if column.kind == "whole" else "")
+        cells.append(
+            [column.name, unit, ", ".join(map(column.label_of, column.codes.values())) if column.is_category else span]
+        )
+    counts = (
+        f"{design.adaptive.sum():,} run(s) were added from proposals, and {len(design.rows_of(Outcome.FAILED)):,} "
+        "failed."
+    )
+    assumptions = (f"- {text}" for text in result.getGuarantee().assumptions)
+    shown = cells if any(design.units) else [row[::2] for row in cells]
+    return "\n".join([repr(result), "The band assumes that:", *assumptions, "", _aligned(shown), counts])
+
+
+def study_text(study: ReliabilityStudy) -> str:
+    campaign = study.campaign
+    has_answer = campaign.done[campaign.purposes == Purpose.FIRST].all()
+    return f"{study}\n{study.getResult()}" if has_answer else repr(study)
+
+
+def _metrics_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str:
+    cells = [[label, "coverage", "95% interval", "mean width", "interval score", "RMSE", "largest error", "Q2"]]
+    for name, metrics in rows:
+        shares = f"{metrics.coverage():.3f}", "{:.3f} to {:.3f}".format(*metrics.coverage_interval())
+        sizes = (
+            f"{own:.4g}" for own in (metrics.width(), metrics.interval_score(), metrics.rmse(), metrics.largest_error())
+        )
+        cells.append([name, *shares, *sizes, f"{metrics.q2():.4f}"])
+    return _aligned(cells)
+
+
+def validation_text(check: Any) -> str:
+    if not isinstance(check, FieldBandValidation):
+        return f"{check.getVerdict()}\n\n{_metrics_table(list(zip(check.output_names, check.metrics, strict=True)), 'output')}"
+    keys = {
+        "mean width": "mean_width",
+        "RMSE": "rmse",
+        "largest error": "largest_error",
+        "Q2": "q2",
+        "a node's lowest coverage": "lowest_node_coverage",
+    }
+    records = (check.fields.component_record(place, 0) for place in range(check.fields.values.shape[2]))
+    rows = [[own["name"], *(f"{own[key]:.4g}" for key in keys.values())] for own in records]
+    return f"{check.getVerdict()}\n\n{_aligned([['component', *keys], *rows])}"
+
+
+def comparison_text(design: Design, methods: Mapping[str, Method], level: float, seed: int, jobs: int) -> str:
+    outcomes = dict(compare_methods(design, methods, level, seed, jobs))
+    done = {name: metrics for name, metrics in outcomes.items() if isinstance(metrics, list)}
+    skipped = [f"{name} was not run: {reason}" for name, reason in outcomes.items() if name not in done]
+    if not done:
+        raise ValueError(skipped[0])
+    parts, warnings = [], []
+    for output, name in enumerate(design.output_names):
+        rows = sorted(((method, own[output]) for method, own in done.items()), key=lambda row: row[1].interval_score())
+        best = rows[0][1]
+        warnings.append(why_useless(name, *best.columns[:2], best.widths, best.promise))
+        parts.append(f"\n{name}, at level {level}, best interval score first\n{_metrics_table(rows, 'method')}")
+    caution = "These figures are approximate. Picking the best uses these runs, so validate your pick on others."
+    if design.pattern.flaw is not None:
+        caution += f" {FLAWS[design.pattern.flaw]} The coverage of new runs can be far lower."
+    return "\n".join([*leading_lines(warnings), *parts, "", *skipped, caution])

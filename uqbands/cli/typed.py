@@ -1,0 +1,70 @@
+"""The values of options, as the user typed them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from uqbands.conformal.plans import Calibration, CVPlus, Split
+from uqbands.data.table import Names
+
+from .tables.numbers import read_number
+
+
+def refuse_unused(reason: str, applies: bool, **options: Any) -> None:
+    """No option is silently ignored."""
+    for name, value in options.items() if applies else ():
+        if value is not None and value is not False:
+            raise ValueError(f"--{name.replace('_', '-')} has no use {reason}")
+
+
+def name_among(typed: str | None, names: Names) -> str | None:
+    """Take another letter case."""
+    if typed is None or typed in names:
+        return typed
+    return next((name for name in names if name.casefold() == typed.strip().casefold()), typed)
+
+
+def calibration_in(typed: str | None) -> Calibration | None:
+    if typed is None:
+        return None
+    if match := re.fullmatch(r"split(?::(\d*\.\d+))?", typed, re.IGNORECASE):
+        return Split(float(match[1]) if match[1] else None)
+    if match := re.fullmatch(r"cv(?:\+|-?plus)?(?::(\d+))?", typed, re.IGNORECASE):
+        return CVPlus(int(match[1]) if match[1] else None)
+    raise ValueError(
+        f"--calibration takes split, cv+, or these with a share or folds, as in split:0.4 or cv+:10; got {typed!r}"
+    )
+
+
+def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[Any, Any]:
+    """Read `LOW:HIGH`, for every output, or `NAME=LOW:HIGH`. Either end may be left out."""
+    limits: dict[Any, Any] = {}
+    for text in sorted(typed or (), key=lambda text: "=" in text):
+        match = re.fullmatch(r"(?:(.*)=)?([^:]*):([^:]*)", text)
+        ends = (
+            [
+                read_number(end.strip() or empty, ".")
+                for end, empty in zip(match.groups()[1:], ("-inf", "inf"), strict=True)
+            ]
+            if match
+            else []
+        )
+        if match is None or None in ends:
+            raise ValueError(f"--limits takes LOW:HIGH or NAME=LOW:HIGH, such as 0:1, 0: or sag=:5; got {text!r}")
+        limits |= dict.fromkeys(outputs if match[1] is None else [name_among(match[1], outputs)], tuple(ends))
+    return limits
+
+
+def failures_in(typed: Sequence[str]) -> tuple[dict[str, float], list[str]]:
+    """Return the thresholds by output, and the sides on which they fail."""
+    thresholds, sides = {}, []
+    for text in typed:
+        match = re.fullmatch(r"\s*(.+?)\s*([<>])=?([^<>]+)", text)
+        if match is None or (value := read_number(match[3], ".")) is None or match[1] in thresholds:
+            raise ValueError(
+                "--threshold takes an output, > or <, and a value, as in 'sag>12.5', once for each output; got "
+                f"{text!r}"
+            )
+        thresholds[match[1]] = value
+        sides.append("above" if match[2] == ">" else "below")
+    return thresholds, sides

@@ -1,0 +1,68 @@
+"""Where the runs are, within their box. A point leaves them along a direction in which they are thin, or by a hole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
+from uqbands.numerics.scaling import FAR, varies
+
+from .columns import Column
+from .repeats import first_rows
+
+_ANCHORS, _JUDGES = 200, 2000
+_THIN = 0.6  # of the least deviation that chance leaves in any direction (Marchenko and Pastur)
+_MARGIN = 0.4  # of the runs' extent along a thin direction
+_ROUNDING = 0.01  # in deviations of the inputs: a mixture's shares may be typed to three digits
+_HOLE, _LEAST_HOLE = 2.0, 0.6  # times the loneliest run's distance to the others; and in deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    columns: Indices
+    centre: Array
+    scale: Array
+    thin: Array  # (columns, directions)
+    extents: Array  # (2, directions)
+    continuous: Mask  # among the columns: between a grid's levels there is no hole
+    anchors: Array
+    reach: float
+
+    @classmethod
+    def of(cls, x: Array, groups: Indices, inputs: Sequence[Column]) -> Self:
+        columns = np.flatnonzero(varies(x) & [not column.is_category for column in inputs])
+        centre, scale = x[:, columns].mean(axis=0), x[:, columns].std(axis=0)
+        z, crowding = (x[:, columns] - centre) / scale, np.sqrt(len(columns) / len(first_rows(groups)))
+        variances, directions = np.linalg.eigh(z.T @ z / len(z))
+        thin = directions[:, (variances < (_THIN * (1 - crowding)) ** 2) & (crowding < 0.75)]
+        along = z @ thin
+        # The thinnest directions of a sample are thinner than those of its law.
+        margin = (_MARGIN + crowding / (1 - min(crowding, 0.75))) * np.ptp(along, axis=0) + _ROUNDING
+        extents = np.array([along.min(axis=0) - margin, along.max(axis=0) + margin])
+
+        continuous = np.array([column.levels is None for column in inputs], np.bool_)[columns]
+        anchors, judges = (evenly_spaced(len(z), count) for count in (_ANCHORS, _JUDGES))
+        gaps = cdist(z[judges][:, continuous], z[anchors][:, continuous]) if continuous.any() else np.zeros((1, 1))
+        loneliest = np.where(groups[judges, None] == groups[anchors], np.inf, gaps).min(axis=1).max()
+        return cls(
+            columns,
+            centre,
+            scale,
+            thin,
+            extents,
+            continuous,
+            z[anchors][:, continuous],
+            max(_HOLE * loneliest, _LEAST_HOLE),
+        )
+
+    def _outside(self, x: Array) -> Array:
+        z = ((x[:, self.columns] - self.centre) / self.scale).clip(-FAR, FAR)
+        along, own = z @ self.thin, z[:, self.continuous]
+        nearest = np.vecdot(own, own) + (np.vecdot(self.anchors, self.anchors) - 2 * own @ self.anchors.T).min(axis=1)
+        return ((along < self.extents[0]) | (along > self.extents[1])).any(axis=1) | (nearest > self.reach**2)
+
+    def outside(self, x: Array) -> Mask:
+        return in_blocks(self._outside, x, 1024).astype(bool)

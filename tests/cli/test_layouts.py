@@ -74,7 +74,7 @@ def test_a_doubtful_last_column_is_a_question(last, cell, reason, tmp_path):
 
 def test_the_header_option_settles_a_doubt(tmp_path):
     path = written(tmp_path, "load,span,sag\nN,m,mm\n" + lines("{}", ","))
-    with pytest.raises(ValueError, match="lines 1 and 2 could both be the header.*--header"):
+    with pytest.raises(ValueError, match=r"lines 1 and 2 could both be the header.*--header"):
         read(path)
     for line, names in {1: PLAIN, 2: ("N", "m", "mm"), 0: ("column1", "column2", "column3")}.items():
         table = read(path, header=line)[0]
@@ -185,7 +185,7 @@ def test_a_workbooks_durations_formulas_hidden_rows_and_damage(tmp_path):
         table = read(workbook(tmp_path / "a.xlsx", lambda hours: datetime.timedelta(hours=hours)))[0]
     np.testing.assert_allclose(table.values[:, 2], 3600 * RUNS[:, 2])
     assert {str(own.message)[:22] for own in said} == {"durations are read in ", "the hidden row(s) 4 ar"}
-    with pytest.raises(ValueError, match="formulas in C2, C3.*no saved value"):
+    with pytest.raises(ValueError, match=r"formulas in C2, C3.*no saved value"):
         read(workbook(tmp_path / "b.xlsx", lambda sag: f"={sag}"))
     with (
         zipfile.ZipFile(workbook(tmp_path / "c.xlsx", float)) as whole,

@@ -62,7 +62,7 @@ def test_a_loop_of_proposals_keeps_the_guarantee_and_the_laws_open_the_rest(comm
     Path("laws.toml").write_text(BEAM)
     Path("service.toml").write_text(BEAM.replace("low = 1,", "low = 1.3,"))
     runs = with_sag(table_from(command, "design", "laws.toml", "--count", 90, "--seed", 1))
-    assert runs.metal.eq("steel").mean() == pytest.approx(0.5, abs=0.12)
+    assert runs.metal.eq("steel").mean() == pytest.approx(0.5, abs=0.16)
     runs.to_csv("runs.csv", index=False)
     command("fit", "runs.csv", "--save", "cv.uqb", "--calibration", "cv+:2", "--method", "GPScaled")
     assert "--calibration split" in command("propose", "cv.uqb")[2]

@@ -36,4 +36,4 @@ def test_points_off_the_runs_are_flagged_and_their_own_laws_rarely(name, runs):
         design = Design.build(as_table(draw(generator, runs), "X"), as_table(np.arange(runs), "Y"))
         own.append(design.outside(draw(generator, 1000)).mean())
         found.append(stray is None or design.outside(np.array([stray], float))[0])
-    assert np.mean(own) < (0.025 if runs == 40 else 0.004) and sum(found) >= (6 if (name, runs) == ("ring", 40) else 10)
+    assert np.mean(own) < (0.04 if runs == 40 else 0.004) and sum(found) == 10

@@ -1,4 +1,5 @@
 import base64
+import html
 import json
 import re
 
@@ -118,7 +119,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
     pictures = [base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)"', page)]
     assert not any("<script" in picture for picture in pictures)
     assert any(names[1] in picture for picture in pictures)
-    assert page.index(check.getVerdict().headline) < page.index("aims at 90%") < page.index("The design")
+    assert page.index(html.escape(check.getVerdict().headline)) < page.index("aims at 90%") < page.index("The design")
     for words in ("&lt;script&gt;", "{{ 7 * 7 }}", "(rows 3)", "matern52", figures["design"]["sha256"], "<td>17</td>"):
         assert words in page
     assert figures == check.getFigures()

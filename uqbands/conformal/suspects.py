@@ -6,7 +6,7 @@ from uqbands.data.repeats import spans
 from uqbands.data.runs import Outcome
 from uqbands.data.table import listed
 from uqbands.numerics.arrays import Indices, Mask
-from uqbands.numerics.outliers import isolated, placeholders, standing_out
+from uqbands.numerics.outliers import is_material, isolated, placeholders, standing_out
 
 from .band import Band
 
@@ -31,7 +31,7 @@ def _by_held_out_error(band: Band, output: int) -> Mask:
     if np.count_nonzero(telling) >= _FEWEST_JUDGED:
         z, groups = band.design.x[runs[telling]] / spans(band.design.x), band.design.groups[runs[telling]]
         found[telling] = isolated(standing_out(np.abs(errors[telling])), z, errors[telling], mean[telling], groups)
-    return found
+    return found & is_material(y, mean)
 
 
 def suspect_rows(band: Band, output: int) -> Indices:

@@ -15,7 +15,7 @@ from .repeats import first_rows
 
 _ANCHORS, _JUDGES = 200, 2000
 _THIN = 0.6  # of the least deviation that chance leaves in any direction (Marchenko and Pastur)
-_MARGIN = 0.4  # of the runs' extent along a thin direction
+_MARGIN = 1.3  # times the farthest run's distance, along the thin directions and in their deviations
 _ROUNDING = 0.01  # in deviations of the inputs: a mixture's shares may be typed to three digits
 _HOLE, _LEAST_HOLE = 2.0, 0.6  # times the loneliest run's distance to the others; and in deviations
 
@@ -25,8 +25,7 @@ class Cloud:
     columns: Indices
     centre: Array
     scale: Array
-    thin: Array  # (columns, directions)
-    extents: Array  # (2, directions)
+    thin: Array  # (columns, directions), scaled so that the domain ends at a distance of 1
     continuous: Mask  # among the columns: between a grid's levels there is no hole
     anchors: Array
     reach: float
@@ -37,11 +36,10 @@ class Cloud:
         centre, scale = x[:, columns].mean(axis=0), x[:, columns].std(axis=0)
         z, crowding = (x[:, columns] - centre) / scale, np.sqrt(len(columns) / len(first_rows(groups)))
         variances, directions = np.linalg.eigh(z.T @ z / len(z))
-        thin = directions[:, (variances < (_THIN * (1 - crowding)) ** 2) & (crowding < 0.75)]
-        along = z @ thin
+        is_thin = (variances < (_THIN * (1 - crowding)) ** 2) & (crowding < 0.75)
+        thin = directions[:, is_thin] / np.sqrt(variances[is_thin].clip(_ROUNDING**2))
         # The thinnest directions of a sample are thinner than those of its law.
-        margin = (_MARGIN + crowding / (1 - min(crowding, 0.75))) * np.ptp(along, axis=0) + _ROUNDING
-        extents = np.array([along.min(axis=0) - margin, along.max(axis=0) + margin])
+        thin /= max(_MARGIN * np.linalg.norm(z @ thin, axis=1).max() / (1 - min(crowding, 0.75) ** 2) ** 2, 1.0)
 
         continuous = np.array([column.levels is None for column in inputs], np.bool_)[columns]
         anchors, judges = (evenly_spaced(len(z), count) for count in (_ANCHORS, _JUDGES))
@@ -52,7 +50,6 @@ class Cloud:
             centre,
             scale,
             thin,
-            extents,
             continuous,
             z[anchors][:, continuous],
             max(_HOLE * loneliest, _LEAST_HOLE),
@@ -62,7 +59,7 @@ class Cloud:
         z = ((x[:, self.columns] - self.centre) / self.scale).clip(-FAR, FAR)
         along, own = z @ self.thin, z[:, self.continuous]
         nearest = np.vecdot(own, own) + (np.vecdot(self.anchors, self.anchors) - 2 * own @ self.anchors.T).min(axis=1)
-        return ((along < self.extents[0]) | (along > self.extents[1])).any(axis=1) | (nearest > self.reach**2)
+        return (np.vecdot(along, along) > 1) | (nearest > self.reach**2)
 
     def outside(self, x: Array) -> Mask:
         return in_blocks(self._outside, x, 1024).astype(bool)

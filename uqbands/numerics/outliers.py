@@ -9,6 +9,7 @@ from .arrays import Array, Indices, Mask
 MOST_BAD = 0.1  # of the runs, and one more: a larger share is a regime of the simulator
 GAP = 3.0  # between the smallest bad error and the largest sound one. Real simulators' tails seldom leave as much
 _USUAL, _FAR = 0.8, 2.3  # a bad error is also this many gaps above that quantile of the others
+_NEGLIGIBLE = 3e-3  # of the output's middle range: a nearly exact fit has its own rare errors, far beyond the others
 _NINES = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
 _FLANK = 3.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
 _NEIGHBOURS = 2
@@ -43,6 +44,10 @@ def standing_out(sizes: Array, gap: float = GAP) -> Mask:
     )
     counts = np.flatnonzero(falling[:most] > least)
     return sizes >= falling[counts[-1]] if len(counts) else np.zeros(len(sizes), bool)
+
+
+def is_material(y: Array, means: Array) -> Mask:
+    return np.abs(y - means) > _NEGLIGIBLE * np.ptp(np.sort(y)[[len(y) // 10, -1 - len(y) // 10]])
 
 
 def isolated(suspects: Mask, z: Array, errors: Array, means: Array, groups: Indices) -> Mask:

@@ -176,7 +176,8 @@ def search_graph(search: Search, criterion: str) -> ot.Graph:
 
 def _labelled(places: Array, heights: Array, names: Sequence[str]) -> ot.Text:
     labels = ot.Text(np.column_stack([places, heights]), list(names), "top")
-    labels.setColor(GREY)
+    labels.setColor("black")
+    labels.setTextSize(1.1)
     return labels
 
 

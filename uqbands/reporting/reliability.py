@@ -28,6 +28,8 @@ def convergence(statement: Statement) -> ot.Graph:
         drawables.append(curve(end, np.maximum(statement.bracket, floor), RED, "the checked bracket"))
         drawables.append(cloud(end[:1], [max(statement.estimate, floor)], RED, style="fcircle"))
     made = graph("", "runs", "probability", *drawables)
+    heights = np.maximum([*low, *high, *statement.bracket], floor)
+    made.setBoundingBox(ot.Interval([runs[0] - 5, heights.min() / 2], [len(campaign.x) + 5.0, heights.max() * 4]))
     made.setLogScale(ot.GraphImplementation.LOGY)
     return made
 

@@ -7,6 +7,7 @@ import numpy as np
 from uqbands import metrics
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
+from uqbands.conformal.suspects import suspect_rows
 from uqbands.numerics.arrays import Array
 
 POOR_Q2 = 0.5  # the mean's error is then 70% of the output's own deviation
@@ -28,7 +29,7 @@ def why_useless(name: str, y: Array, mean: Array, widths: Array, promise: Promis
 
 
 def calibration_warnings(predictor: Predictor) -> list[str | None]:
-    """Judge each output on the calibration runs, each under the model that never saw it."""
+    """Judge each output on the sound calibration runs, each under the model that never saw it."""
     band, promise, warnings = predictor.band, predictor.promise, []
     rankings = [own for stratum in predictor.strata for own in stratum.rankings]
     share = min(max(own.mass / (1 if own.service else own.weights.sum()) for own in rankings), 1)
@@ -39,7 +40,8 @@ def calibration_warnings(predictor: Predictor) -> list[str | None]:
         reaches = {LOWER: np.maximum(mean - lower, 0), UPPER: np.maximum(upper - mean, 0)}
         between = _between_levels(predictor, place)
         widths = np.sum([np.hypot(reaches[side], between) for side in predictor.sides], axis=0)
-        warnings.append(why_useless(name, y, mean, widths, promise))
+        sound = ~np.isin(band.design.runs.rows[band.plan.calibrating], suspect_rows(band, place))
+        warnings.append(why_useless(name, y[sound], mean[sound], widths[sound], promise))
     return warnings
 
 

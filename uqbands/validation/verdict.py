@@ -11,6 +11,7 @@ from uqbands.conformal.guarantee import Guarantee, percent
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranks import conformal_mass, exact
 from uqbands.conformal.strata import parts
+from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.table import listed
 from uqbands.metrics.hits import binomial_upper_bound
 from uqbands.numerics.arrays import Mask
@@ -169,6 +170,15 @@ def judged(
     return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
 
 
+def _uselessness(predictor: Predictor, metrics: OutputMetrics) -> str | None:
+    """A cross-validation also holds out the design's bad runs, which say nothing of the mean."""
+    held_out, (y, mean, *_) = metrics.held_out, metrics.columns
+    sound = ~np.isin(held_out.runs.rows, suspect_rows(predictor.band, metrics.output) if held_out.outer_folds else [])
+    return why_useless(
+        predictor.design.output_names[metrics.output], y[sound], mean[sound], metrics.widths[sound], predictor.promise
+    )
+
+
 def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
     """Return one for each output and, for a simultaneous band, a last one for all at once.
 
@@ -178,8 +188,7 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     if held_out.known_only or held_out.by_levels:
         warnings = calibration_warnings(predictor)
     else:
-        pairs = zip(names, outputs, strict=True)
-        warnings = [why_useless(name, *own.columns[:2], own.widths, promise) for name, own in pairs]
+        warnings = [_uselessness(predictor, own) for own in outputs]
     subjects = [(f"The band of {name}", own.inside) for name, own in zip(names, outputs, strict=True)]
     if promise.simultaneous and len(names) > 1:
         subjects.append(("The band, on all outputs at once,", held_out.all_inside))

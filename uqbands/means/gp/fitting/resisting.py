@@ -13,7 +13,7 @@ from uqbands.means.gp.average import Average
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 from uqbands.numerics.kernels import matern52
 from uqbands.numerics.linear import inverse_root
-from uqbands.numerics.outliers import isolated, most_bad, placeholders, standing_out
+from uqbands.numerics.outliers import GAP, is_material, isolated, most_bad, placeholders, standing_out
 from uqbands.numerics.scaling import snapped, varies
 from uqbands.protocols import Runs
 
@@ -41,6 +41,10 @@ def _errors(fitted: Average, runs: Runs, left_out: Mask) -> tuple[Array, Array]:
         moments[:, left_out] = fitted.with_deviation(runs.x[left_out])
     deviations = moments[1] if runs.errors is None else np.hypot(moments[1], runs.errors)
     return (runs.y - moments[0]) / deviations, moments[0]
+
+
+def _standing_out(runs: Runs, errors: Array, means: Array, gap: float) -> Mask:
+    return standing_out(np.abs(errors), gap) & is_material(runs.y, means)
 
 
 def _scaled(fitted: Average, x: Array) -> Array:
@@ -76,7 +80,7 @@ def _doubtful(fitted: Average, runs: Runs, simple: Fit, adjusted: Callable[[Aver
     def found(trimmed: Mask, quick: Fit) -> Mask:
         if not trimmed.any():
             return trimmed
-        return standing_out(np.abs(_errors(quick(runs.subset(~trimmed)), runs, trimmed)[0]), _LOOSE_GAP)
+        return _standing_out(runs, *_errors(quick(runs.subset(~trimmed)), runs, trimmed), _LOOSE_GAP)
 
     if len(runs.y) <= _MOST_STIFF and (gross := found(_worst_if_stiff(_scaled(fitted, runs.x), runs.y), simple)).any():
         return gross
@@ -99,7 +103,7 @@ def _confirmed(cleaner: Average, runs: Runs, doubtful: Mask, foreseen: Array) ->
     if cleaner.is_constant:  # the others say nothing of how the output varies
         return np.zeros(len(doubtful), bool)
     errors, means = _errors(cleaner, runs, doubtful)
-    suspects = standing_out(np.abs(errors))
+    suspects = _standing_out(runs, errors, means, GAP)
     alone = isolated(suspects, _scaled(cleaner, runs.x), errors, means, runs.groups)
     is_gross = np.abs(runs.y - means) > _GROSS * np.ptp(runs.y[~suspects])
     bad = suspects & (alone | is_gross) & ~_is_steep(cleaner, runs.x, suspects)

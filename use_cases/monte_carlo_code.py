@@ -36,6 +36,9 @@ for panel, (title, mean) in zip(panels, means.items(), strict=True):
     result = algorithm.getResult()
     check = uqbands.BandValidation(result, fresh, observed, standard_errors=fresh_errors)
     print(f"{title}: coverage {check.computeCoverage()[0]:.3f}, mean width {check.computeMeanWidth()[0]:.3f}")
+    lower, upper = map(np.ravel, result.computeBounds(axis))
+    held = np.mean((lower <= leak(axis)) & (leak(axis) <= upper))
+    print(f"  for the noise-free value: coverage {held:.3f}, mean width {np.mean(upper - lower):.3f}")
     for error, label, alpha in ((0.15, "for a quick run", 0.2), (0.0, "for the noise-free value", 0.6)):
         panel.fill_between(
             axis,

@@ -91,6 +91,7 @@ def test_an_unseen_category_is_refused_everywhere(result):
     [
         (["1.5", "2.5", "2,O"] * 16, "the text '2,O' in row 2.*categorical="),
         (["Steel", "steel", "brass"] * 16, "both 'Steel' and 'steel'"),
+        (["steel.", "steel", "brass"] * 16, "both 'steel' and 'steel.'"),
         ([f"run {number}" for number in range(48)], "48 categories in 48 runs"),
         (["a", "b", None] * 16, "missing.*rows 2, 5"),
     ],

@@ -159,7 +159,7 @@ def _claims(predictor: Predictor, worst: float) -> list[str]:
         return [
             f"The band aims at {level}, the chance that a {run} falls {place}{outputs}; {proof}.",
             f"Its width comes from the errors made on runs left out in turn (CV+ on {count:,} runs in "
-            f"{band.plan.fold_count} folds), which usually meets the aim.",
+            f"{band.plan.fold_count} folds), and usually meets the aim.",
         ]
     confidence = "" if promise.confidence is None else f", with {percent(promise.confidence)} confidence"
     status = "This is exact" if band.plan.frequencies is None else "Here is why"

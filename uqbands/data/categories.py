@@ -6,6 +6,7 @@ A category that is a number is its own code. Text is numbered from 0, in sorted 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -21,10 +22,14 @@ def _is_all_text(words: Words) -> bool:
     return bool(words.labels) and bool(np.isnan(list(map(number_in, words.labels))).all())
 
 
+def _folded(label: str) -> str:
+    return normalize("NFKC", label).casefold().rstrip(".")
+
+
 def _check_spelling(table: Table, place: int, labels: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for label in labels:
-        if (other := seen.setdefault(label.casefold(), label)) != label:
+        if (other := seen.setdefault(_folded(label), label)) != label:
             raise ValueError(
                 f"{table.name_column(place)} has both {other!r} and {label!r}: spell one category one way or, if they "
                 f"are two, name the column in {_option(table)}"
@@ -65,7 +70,7 @@ def _code(label: str, labels: Sequence[str]) -> float:
     """Take another letter case, or a code, where that leaves no doubt."""
     if label in labels:
         return labels.index(label)
-    alike = [code for code, own in enumerate(labels) if own.casefold() == label.casefold()]
+    alike = [code for code, own in enumerate(labels) if _folded(own) == _folded(label)]
     if len(alike) == 1:
         return alike[0]
     return number_in(label) if np.isnan(list(map(number_in, labels))).all() else np.nan

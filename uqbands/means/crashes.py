@@ -17,6 +17,7 @@ from .gp.average import Average
 from .gp.process import GaussianProcess
 
 _PROCESS = GaussianProcess(warp=False)
+_SUREST = 7.0  # in log-odds: a few hundred runs cannot show a chance under one in a thousand
 _SLOPE_SPREAD = 3.0  # of its prior, which keeps a clean separation from giving certainty
 
 
@@ -47,7 +48,7 @@ class CrashModel:
         return self.offset + self.slope * mean / deviation
 
     def chance(self, features: Array) -> Array:
-        return expit(self.log_odds(features))
+        return expit(self.log_odds(features).clip(-_SUREST, _SUREST))
 
     def relevance(self, features: int) -> Array:
         return self.process.relevance(features)

@@ -55,7 +55,8 @@ def _map(curves: Curves, values: Array, title: str, colours: str = "viridis") ->
     reach = tree.query(tree.data[nearest], min(4, len(values)))[0][:, -1]
     pixels = np.where(distances > np.maximum(reach, 1 / _PIXELS), np.nan, values[nearest])
     contour = ot.Contour(*(ot.Sample((low[axis] + span[axis] * steps)[:, None]) for axis in (0, 1)), pixels[:, None])
-    contour.setLevels(np.linspace(values.min(), values.max() + 1e-9 * (np.abs(values).max() or 1.0), 13))
+    ends = (values.min(), values.max()) if np.ptp(values) else (min(values[0], 0), max(values[0], 1))
+    contour.setLevels(np.linspace(ends[0], ends[1] + 1e-9 * (ends[1] - ends[0]), 11))
     contour.setIsFilled(True)
     contour.setDrawLabels(False)
     contour.setColorMap(colours)
@@ -72,7 +73,7 @@ def band_graphs(
     lower, mean, upper = np.where(np.isfinite(bounds), bounds, bounds[1])
     misses = None if truth is None else np.abs(truth - truth.clip(bounds[0], bounds[2]))
     if _is_mapped(curves):
-        maps = [_map(curves, mean, f"{title} mean of {name}".strip()), _map(curves, upper - lower, "width")]
+        maps = [_map(curves, mean, f"{title}: mean of {name}".lstrip(": ")), _map(curves, upper - lower, "width")]
         return (
             maps
             if misses is None
@@ -109,8 +110,13 @@ def along_nodes(fields: HeldOutFields, component: int) -> list[ot.Graph]:
 
 
 def worst_curves(fields: HeldOutFields, component: int, count: int) -> list[ot.Graph]:
-    made = []
+    """A narrow band hides behind its curve, so each curve is drawn again with the mean taken away."""
+    made, centred = [], []
     for run in fields.worst(component)[:count]:
         bounds, truth = fields.bounds[:, run, :, component], fields.values[run, :, component]
         made += band_graphs(fields.predictor, component, bounds, truth, f"row {fields.held_out.runs.rows[run]}")
-    return made
+        if not _is_mapped(fields.predictor.curves):
+            centred += band_graphs(fields.predictor, component, bounds - bounds[1], truth - bounds[1])
+            centred[-1].setYTitle("less the mean")
+            centred[-1].setLegendPosition("")
+    return made + centred

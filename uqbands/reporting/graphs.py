@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil
+from textwrap import fill
 
 import numpy as np
 import openturns as ot
@@ -12,7 +13,7 @@ from uqbands.data.columns import Column
 from uqbands.data.design import Design
 from uqbands.data.runs import Outcome
 from uqbands.ksos.tuning import Search
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, evenly_spaced
 from uqbands.numerics.scaling import varies
 
 BLUE, PALE, RED, GREY = "#1f5fa8", "#c5daf0", "#c0392b", "#555555"
@@ -85,7 +86,7 @@ def grid(graphs: Sequence[ot.Graph], title: str = "", columns: int = _COLUMNS) -
 def named_categories(made: ot.Graph, column: Column) -> ot.Graph:
     """OpenTURNS' axes take no text, so a category's title lists what its codes stand for."""
     if column.is_category and column.labels is not None:
-        made.setXTitle(f"{column.name} ({column.listed_codes()})")
+        made.setXTitle(fill(f"{column.name}: {column.listed_codes()}", 32, max_lines=2))
     made.setIntegerXTick(column.kind == "whole" or column.labels is not None)
     return made
 
@@ -144,8 +145,19 @@ def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
     first, *others = np.argsort(-relevance, kind="stable")[:2].tolist()
     failed = design.table.having(Outcome.FAILED).x
     kinds = (design.x, BLUE, "succeeded", "bullet"), (failed[np.isfinite(failed).all(axis=1)], RED, "crashed", "times")
-    chances = (cloud(x[:, first], predictor.crash_chance(x), *style) for x, *style in kinds)
-    made = [graph("", design.input_names[first], "chance of a crash", *chances)]
+    runs = np.vstack([own for own, *_ in kinds])
+    axis, some = (
+        np.unique(np.quantile(runs[:, first], np.linspace(0, 1, 25), method="nearest")),
+        runs[evenly_spaced(len(runs), 100)],
+    )
+    chances = [
+        predictor.crash_chance(np.where(np.arange(runs.shape[1]) == first, value, some)).mean() for value in axis
+    ]
+    marks = (
+        cloud(x[:, first], np.full(len(x), crashed), colour, "", style)
+        for crashed, (x, colour, _, style) in enumerate(kinds)
+    )
+    made = [graph("", design.input_names[first], "chance of a crash", curve(axis, chances, GREY), *marks)]
     for second in others:
         clouds = (cloud(x[:, first], x[:, second], *style) for x, *style in kinds)
         made.append(graph("", design.input_names[first], design.input_names[second], *clouds))

@@ -12,6 +12,7 @@ import jinja2
 import matplotlib
 import openturns as ot
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from openturns.viewer import View
 
 from uqbands.conformal.guarantee import percent
@@ -47,15 +48,19 @@ def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
         figure = Figure(figsize=(8, rows * height))
         # Fixed margins: a layout engine would draw everything twice.
-        margins = {"left": 0.08, "right": 0.985, "top": 1 - 0.25 / (rows * height), "bottom": 0.45 / (rows * height)}
-        cells = figure.add_gridspec(rows, columns, wspace=0.36, hspace=0.75 / (height - 0.7), **margins)
+        margins = {"left": 0.08, "right": 0.95, "top": 1 - 0.25 / (rows * height), "bottom": 0.55 / (rows * height)}
+        cells = figure.add_gridspec(rows, columns, wspace=0.42, hspace=0.75 / (height - 0.7), **margins)
         for place, graph in enumerate(graphs):
             axes = figure.add_subplot(cells[place])
             View(graph, figure=figure, axes=[axes], legend_kw={"fontsize": 7}, scatter_kw={"s": 12})
             axes.set_title(graph.getTitle(), fontsize=9)
-            along = "both" if axes.get_yscale() == "linear" else "x"
-            axes.locator_params(along, nbins=4)  # type: ignore[arg-type]
-            axes.ticklabel_format(axis=along, scilimits=(-3, 4))  # type: ignore[arg-type]
+            if axes.get_yscale() == "log":  # its own labels are TeX, which users' names must not be read as
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+                axes.yaxis.set_major_formatter("{x:.0e}")
+                axes.yaxis.set_minor_formatter(NullFormatter())
+            else:
+                axes.locator_params(nbins=4)
+                axes.ticklabel_format(scilimits=(-3, 4))
             axes.grid(color="#e8e8e8")
             axes.set_axisbelow(True)
         figure.suptitle("")
@@ -73,12 +78,18 @@ def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputM
     return record | {
         "model": shown_facts(record["model"], {}),
         "plots": picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
-        "input_plots": picture(inputs, 4, 1.8),
+        "input_plots": picture(inputs, 4, 1.9),
     }
 
 
 def _number(value: float | None, digits: int = 4) -> str:
     return "–" if value is None else f"{value:.{digits}g}"
+
+
+def _limits(ends: Sequence[float | None]) -> str:
+    return ", ".join(
+        f"at {word} {end:.6g}" for word, end in zip(("least", "most"), ends, strict=True) if end is not None
+    )
 
 
 def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: Any) -> None:
@@ -89,6 +100,7 @@ def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: A
         "share": "{:.1%}".format,
         "percent": percent,
         "text": as_text,
+        "limits": _limits,
         "listed": listed,
     }
     page = environment.get_template(template).render(record, **parts)

@@ -28,7 +28,7 @@ def test_even_noise_gets_no_correction_and_a_constant_joint_width():
     generator = np.random.default_rng(1)
     x = generator.uniform(size=(200, 1))
     y = np.sin(4 * x[:, 0]) + 0.2 * generator.normal(size=200)
-    assert fit(x, y, mean=PLAIN, calibration=SPLIT).getChoices()["width"] == "no correction helps"
+    assert fit(x, y, mean=PLAIN, calibration=SPLIT).getChoices()["width"] == "the mean's own uncertainty"
     result = fit(x, y, method=uqbands.KSoS(floor=0), calibration=SPLIT)
     assert result.getSearch().constant
     assert np.ptp(np.diff(bounds(result, x), axis=0)) < 1e-12

@@ -78,6 +78,7 @@ class Lesson(NamedTuple):
     runs: Runs
     mean: "Mean"
     suspects: Mask | None = None  # the runs that were left out as bad, if the mean looks for such
+    margins: Array | None = None  # a prediction this near the lower limit, or the upper one, stands for that limit
 
 
 class Mean(ABC):

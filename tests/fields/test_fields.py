@@ -229,3 +229,17 @@ def test_ordinary_outputs_point_to_fields_and_a_study_asks_which_is_meant():
     ):
         with pytest.raises(ValueError, match=r"several outputs \(Y0, Y1\): say which"):
             call()
+
+
+def test_a_regime_that_the_inputs_explain_is_not_bad_and_a_stray_curve_is():
+    x = np.random.default_rng(4).uniform(size=(60, 2))
+    y = np.sin(TIMES) * x[:, [0]] + (runaway := (x.sum(axis=1) - 1.6).clip(0))[:, None] * 100 * TIMES
+    assert 3 <= np.count_nonzero(runaway) <= 6 and not list(fit_field(x, y).getSuspectRuns())
+    with pytest.warns(uqbands.SuspectRunsWarning):
+        assert list(fit_field(X, Y + 20 * (np.arange(60) == 7)[:, None]).getSuspectRuns()) == [7]
+
+
+@pytest.mark.parametrize("labels", [TIMES, TIMES.astype(str)])
+def test_a_frames_column_labels_are_its_times(labels):
+    result = fit_field(X[:20], pd.DataFrame(X[:20, [0]] * TIMES, columns=labels), None)
+    assert result.computeIntegral([[0.5, 0.5]])[0, 1] == pytest.approx(1.0, rel=1e-3)

@@ -160,3 +160,10 @@ def test_the_regressor_and_the_report_take_text(result, tmp_path):
     check.writeReport(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;, aluminium" in page and "<script>" not in page
+
+
+def test_a_category_of_one_run_is_outside_the_domain():
+    x, y = beams(40)
+    x.loc[3, "material"] = "lead"
+    result = fit(x, y, **QUICK)
+    assert result.isOutsideDomain([[0.5, "lead", 8], [0.5, "steel", 8]]).tolist() == [True, False]

@@ -153,3 +153,18 @@ def test_runs_on_a_limit_do_not_take_the_coverage_from_the_others():
     x, y = np.arange(60.0), np.append(np.zeros(40), np.arange(1, 21))
     assert bounds(around_zero(y, x), [0.5])[1] == 15
     assert bounds(around_zero(y, x, limits=(0, None)), [0.5]).ravel().tolist() == [0, 19]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "onset", [lambda own: own.clip(0) ** 2, lambda own: (own > 0) * (5 + own)], ids=["flat", "jump"]
+)
+def test_the_probability_is_right_however_the_output_leaves_its_limit(onset, sign, tmp_path):
+    x = np.random.default_rng(0).uniform(size=(5100, 2))
+    y, limits = sign * onset(x[:, 0] + np.sin(2 * x[:, 1]) - 1.2), (0, None)[::sign]
+    fit(x[:100], y[:100], limits=limits, calibration=uqbands.Split(0.2)).save(tmp_path / "band.uqb")
+    result, side = uqbands.load(tmp_path / "band.uqb"), "above" if sign > 0 else "below"
+    found = result.computeFailureProbability(0.0, SQUARE, fails=side, size=5000)
+    assert found.estimate == pytest.approx(np.mean(y != 0), abs=0.07)
+    (lower, upper), mean = bounds(result, x), np.ravel(result.getMetaModel()(x))
+    assert (lower <= mean).all() and (mean <= upper).all()

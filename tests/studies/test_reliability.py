@@ -228,3 +228,26 @@ def test_an_existing_band_reaches_far_tails_and_says_that_it_extrapolates(sign):
     for found in (risk, quantile):
         assert found.beyond_runs and "ReliabilityStudy" in repr(found) and "before you look" not in repr(found)
     assert not result.computeFailureProbability(0.5, ot.Normal(2), size=2000).beyond_runs
+
+
+@pytest.mark.parametrize("intact", [lambda x: x[:, 0], lambda x: 0 * x[:, 0]], ids=["collapse", "pass or fail"])
+def test_an_output_that_leaps_past_the_threshold_gets_a_narrow_bracket(intact, tmp_path):
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 10.0, budget=100)
+    while len(x := np.array(study.proposeRuns(12))):
+        study.addRuns(x, np.where(x[:, 1] > 3, 1e6, intact(x)))
+    study.save(tmp_path / "study.uqb")
+    result = uqbands.load(tmp_path / "study.uqb").getResult()
+    assert holds(result, stats.norm.sf(3), 0.15) and result.bracket[1] < 3 * result.bracket[0]
+
+
+def test_unlucky_check_runs_do_not_replace_a_model_that_foresaw_them():
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 4.0, budget=60)
+    while study.campaign.zone is None:
+        x = np.array(study.proposeRuns())
+        if study.campaign.zone is None:
+            study.addRuns(x, x[:, 0])
+    x[:8, 0] = 3.99  # as if the draw had fallen on the zone's safe edge
+    study.campaign.x[study.campaign.purposes == campaign.Purpose.CHECK] = x
+    study.addRuns(x, x[:, 0])
+    result = study.getResult()
+    assert result.estimate == result.bracket[1] < stats.norm.sf(4) and "foresaw every check run" in str(result)

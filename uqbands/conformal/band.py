@@ -24,13 +24,14 @@ class OutputBand:
 
     `scores` is (2 sides, the plan's scored runs). `level_errors` is (gridded inputs, runs): each run's absolute error
     when its level of that input was left out, and NaN if it never was. `resisted` are the runs that the last model
-    left out as bad, if it looked for such.
+    left out as bad, if it looked for such. A mean within the `margins` of the limits is put on them.
     """
 
     models: tuple[Model, ...]
     scores: Array
     level_errors: Array | None = None
     resisted: Indices | None = None
+    margins: Array | None = None
 
     @property
     def final(self) -> Model:
@@ -78,7 +79,8 @@ class Band:
     def models(self) -> list[list[Model]]:
         """Each output's models, as they take the user's points."""
         return [
-            [read_model(self.design, place, own) for own in output.models] for place, output in enumerate(self.outputs)
+            [read_model(self.design, place, own, output.margins) for own in output.models]
+            for place, output in enumerate(self.outputs)
         ]
 
     @cached_property

@@ -32,10 +32,15 @@ _TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
 _LONG_JOB = 600  # seconds
 
 
-class _Fold(NamedTuple):
+class _Fit(NamedTuple):
     model: Model
+    resisted: Indices | None  # the runs that it left out as bad
+    margins: Array | None
+
+
+class _Fold(NamedTuple):
+    fit: _Fit
     scores: Array
-    resisted: Indices | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +67,15 @@ class _Fits:
         )
         return runs.subset(rows), rows
 
-    def fit(self, outputs: Sequence[int], train: Mask | Indices) -> list[tuple[Model, Indices | None]]:
-        """Return each output's model, and the runs that it left out as bad."""
+    def fit(self, outputs: Sequence[int], train: Mask | Indices) -> list[_Fit]:
         (runs, rows), recipe = zip(*(self._runs(output, train) for output in outputs), strict=True), self.recipe
         mean = recipe.means[outputs[0]]
         lessons = mean.prepare(runs, recipe.seed) if recipe.method.uses_mean else [Lesson(own, mean) for own in runs]
         return [
-            (
+            _Fit(
                 recipe.method.fit(own.runs, own.mean, recipe.level, recipe.seed),
                 None if own.suspects is None else kept[own.suspects],
+                own.margins,
             )
             for own, kept in zip(lessons, rows, strict=True)
         ]
@@ -87,8 +92,7 @@ class _Fits:
         """Return each output's model that never saw a fold, and that fold's scores."""
         fits, rows = self.fit(outputs, plan.folds != fold), plan.scored[plan.scoring_folds == fold]
         return [
-            _Fold(model, self._scores(model, output, plan, rows), resisted)
-            for (model, resisted), output in zip(fits, outputs, strict=True)
+            _Fold(fit, self._scores(fit.model, output, plan, rows)) for fit, output in zip(fits, outputs, strict=True)
         ]
 
     def _features(self, output: int, rows: Mask | Indices) -> Array:
@@ -113,7 +117,9 @@ class _Fits:
         """Return the errors at a grid's levels, when they are left out."""
         y, limits = self.design.y[:, output], self.design.limits[:, output]
         try:
-            return np.abs(y[held] - self.fit([output], ~held)[0][0].predict(self._features(output, held)).clip(*limits))
+            return np.abs(
+                y[held] - self.fit([output], ~held)[0].model.predict(self._features(output, held)).clip(*limits)
+            )
         except Exception:
             # A learner that encodes categories knows nothing of a level that it lacks, and may say so in any way.
             # Any other fault shows in the folds' own fits.
@@ -147,7 +153,7 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
 
     outputs = []
     for name, fitted in zip(design.output_names, by_output, strict=True):
-        models, scores = [own.model for own in reversed(fitted)], np.empty((2, len(plan.scored)))
+        models, scores = [own.fit.model for own in reversed(fitted)], np.empty((2, len(plan.scored)))
         for fold, own in zip(folds, fitted, strict=True):
             scores[:, plan.scoring_folds == fold] = own.scores
         if not np.isfinite(scores).all():
@@ -157,7 +163,8 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
             errors[number, held] = next(done)
         if len(models) > 1 and hasattr(final := models[-1], "pooled"):
             models[-1] = final.pooled(models[:-1], design.encoding.for_fitting(design.x))
-        outputs.append(OutputBand(tuple(models), scores, errors if refits else None, fitted[0].resisted))
+        last = fitted[0].fit
+        outputs.append(OutputBand(tuple(models), scores, errors if refits else None, last.resisted, last.margins))
     return Band(design, plan, recipe, tuple(outputs))
 
 

@@ -139,7 +139,8 @@ class Predictor:
 
     def _edges(self, x: Array, output: int, sides: tuple[int, ...]) -> list[Array]:
         intervals = self.band.stacks[output].intervals(x)
-        mean = intervals.low[0] if self._stack_has_mean else self._finals[output].predict(x)
+        is_known = self._stack_has_mean and self.band.outputs[output].margins is None
+        mean = intervals.low[0] if is_known else self._finals[output].predict(x)
         edges = self._bounds[output].edges(x, intervals, sides)
         return [self._around(mean, x, output, side, own) for side, own in zip(sides, edges, strict=True)]
 

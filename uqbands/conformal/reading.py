@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uqbands.data.design import Design
-from uqbands.numerics.arrays import Array, clamp
+from uqbands.numerics.arrays import Array, landed
 from uqbands.protocols import Facts, Intervals, Model, Stack
 
 
@@ -15,9 +15,11 @@ class ReadModel:
     design: Design
     output: int
     model: Any
+    margins: Array
 
     def predict(self, x: Array) -> Array:
-        return clamp(self.model.predict(self.design.features(x, self.output)), *self.design.limits[:, self.output])
+        values = self.model.predict(self.design.features(x, self.output))
+        return landed(values, self.design.limits[:, self.output], self.margins)
 
     def intervals(self, x: Array) -> Intervals:
         return self.model.intervals(self.design.features(x, self.output))
@@ -49,9 +51,10 @@ def _has_features(design: Design) -> bool:
     return len(design.encoding.sources) > len(design.inputs)
 
 
-def read_model(design: Design, output: int, model: Model) -> Model:
+def read_model(design: Design, output: int, model: Model, margins: Array | None) -> Model:
     is_limited = np.isfinite(design.limits[:, output]).any()
-    return ReadModel(design, output, model) if is_limited or _has_features(design) else model
+    margins = np.zeros(2) if margins is None else margins
+    return ReadModel(design, output, model, margins) if is_limited or _has_features(design) else model
 
 
 def read_stack(design: Design, output: int, stack: Stack) -> Stack:

@@ -20,6 +20,11 @@ _ROUNDING = 0.01  # in deviations of the inputs: a mixture's shares may be typed
 _HOLE, _LEAST_HOLE = 2.0, 0.6  # times the loneliest run's distance to the others; and in deviations
 
 
+def _lone(codes: Array) -> Array:
+    distinct, counts = np.unique(codes, return_counts=True)
+    return distinct[counts == 1]
+
+
 @dataclass(frozen=True, eq=False)
 class Cloud:
     columns: Indices
@@ -29,6 +34,9 @@ class Cloud:
     continuous: Mask  # among the columns: between a grid's levels there is no hole
     anchors: Array
     reach: float
+    lone: dict[
+        int, Array
+    ]  # by categorical input, the categories of one run: it cannot show how the output varies there
 
     @classmethod
     def of(cls, x: Array, groups: Indices, inputs: Sequence[Column]) -> Self:
@@ -53,13 +61,15 @@ class Cloud:
             continuous,
             z[anchors][:, continuous],
             max(_HOLE * loneliest, _LEAST_HOLE),
+            {place: _lone(x[:, place]) for place, own in enumerate(inputs) if own.is_category and len(inputs) > 1},
         )
 
     def _outside(self, x: Array) -> Array:
         z = ((x[:, self.columns] - self.centre) / self.scale).clip(-FAR, FAR)
         along, own = z @ self.thin, z[:, self.continuous]
         nearest = np.vecdot(own, own) + (np.vecdot(self.anchors, self.anchors) - 2 * own @ self.anchors.T).min(axis=1)
-        return (np.vecdot(along, along) > 1) | (nearest > self.reach**2)
+        lone = np.any([np.isin(x[:, place], codes) for place, codes in self.lone.items()], axis=0)
+        return (np.vecdot(along, along) > 1) | (nearest > self.reach**2) | lone
 
     def outside(self, x: Array) -> Mask:
         return in_blocks(self._outside, x, 1024).astype(bool)

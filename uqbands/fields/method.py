@@ -46,13 +46,15 @@ class Modes(Method):
         some = evenly_spaced(nodes, max(_SAMPLED_CELLS // components, 16))
         return (some[:, None] * components + np.arange(components)).ravel()
 
-    def _look_bad(self, numbers: Indices) -> Mask:
-        """Mark the curves that hold a placeholder, or lie far from all the others."""
+    def _look_bad(self, runs: Runs, process: GaussianProcess, seed: int) -> Mask:
+        """Mark the curves that hold a placeholder, or lie far from the others with nothing in the inputs to say why."""
+        numbers = runs.y.astype(np.intp)
         values, extremes = self.curves.values[:, self._sampled_cells()][numbers], self.curves.extremes[:, numbers]
         bad = placeholders(extremes[0]) | placeholders(extremes[1])
         gaps = np.abs(values - np.median(values, axis=0)).reshape(len(numbers), -1, self.curves.shape[1]).mean(axis=1)
         for sizes in gaps.T if np.count_nonzero(~bad) >= _FEWEST_JUDGED else ():
-            bad[~bad] |= standing_out(sizes[~bad]) & (np.median(sizes) > 0)
+            if np.median(sizes) > 0 and (far := standing_out(sizes[~bad])).any():
+                bad[~bad] = far & process.alone(replace(runs, y=sizes).subset(~bad), seed)[2]
         return bad & (bad.mean() < 0.5)
 
     def _scales(self, witnesses: Indices) -> Array:
@@ -78,7 +80,7 @@ class Modes(Method):
         return projection * signs[:, None], coefficients * signs, (coefficients**2).sum(axis=0)
 
     def fit(self, runs: Runs, mean: Any, level: float, seed: int) -> Any:
-        bad = self._look_bad(runs.y.astype(np.intp))
+        bad = self._look_bad(runs, mean, seed)
         resisted, runs = runs.y[bad].astype(np.intp), runs.subset(~bad)
         numbers, chosen = (
             runs.y.astype(np.intp),

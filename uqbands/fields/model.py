@@ -110,4 +110,4 @@ class FieldModel:
 
     def describe(self) -> Facts:
         kernels = self.processes[0].describe().get("kernels", "none")
-        return {"mean": f"{len(self.processes)} modes, with a Gaussian process each", "first mode": kernels}
+        return {"mean": f"a Gaussian process for each of {len(self.processes)} mode(s)", "first mode": kernels}

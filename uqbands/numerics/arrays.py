@@ -43,3 +43,10 @@ def centred_ranks(values: Array) -> Array:
     """`scipy.stats.rankdata(values) − ½`, without the import that every new process and worker would pay for."""
     rising = np.sort(values)
     return (rising.searchsorted(values) + rising.searchsorted(values, "right")) / 2
+
+
+def landed(values: Array, limits: Array, margins: Array) -> Array:
+    """Put on each limit the values that are beyond it, or within its margin."""
+    return np.where(
+        values <= limits[0] + margins[0], limits[0], np.where(values >= limits[1] - margins[1], limits[1], values)
+    )

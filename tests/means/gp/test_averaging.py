@@ -67,3 +67,10 @@ def test_a_pole_just_past_the_runs_is_false_unless_the_law_has_it(law, is_false)
     pole = 1 + 2 * 0.02 / np.ptp(x[:, 0])
     bent, plain = fitted(Structure(bends_inputs=True, linear=True), np.arctanh(-1 / pole)), fitted(Structure(), np.nan)
     assert false_poles(bent, Average.alone(plain, data.columns), x).tolist() == [is_false, False]
+
+
+def test_an_interaction_behind_a_strong_main_effect_is_not_taken_for_noise():
+    x = np.random.default_rng(3).uniform(size=(2900, 5))
+    y = np.sin(4 * x).prod(axis=1) + np.sin(9 * x[:, 0])
+    fitted = uqbands.GaussianProcess().fit(runs_of(x[:2000], y[:2000]), 0)
+    assert np.std(fitted.predict(x[2000:]) - y[2000:]) < 0.02  # the interaction's deviation is 0.13

@@ -16,7 +16,7 @@ from uqbands.numerics.scaling import varies
 from uqbands.protocols import Lesson, Mean, Prediction, Runs
 
 from .average import Average
-from .fitting.censoring import censored_runs, imputed, limited_error
+from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
 from .fitting.likeness import hidden_axes
 from .fitting.linking import Companion, other_outputs, with_link
 from .fitting.resisting import resisting
@@ -225,7 +225,12 @@ class GaussianProcess(Mean):
         tasks = list(zip(kept, fits, other_outputs(fits, kept), coarse_codes, strict=True))
         linked = map_tasks(partial(self._linked, seed=seed), tasks, "Linking outputs")
         return [
-            Lesson(runs, _Fitted(self, own), suspects if self._resists else None)
+            Lesson(
+                runs,
+                _Fitted(self, own),
+                suspects if self._resists else None,
+                limit_margins(runs, self.held_out(own, runs, seed).mean) if censored_runs(runs).any() else None,
+            )
             for runs, own, suspects in zip(kept, linked, bad, strict=True)
         ]
 

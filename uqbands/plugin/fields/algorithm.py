@@ -30,7 +30,7 @@ class FieldBandAlgorithm:
     X : ot.Sample, array or DataFrame, of shape (n, d)
     Y : ot.ProcessSample, or array of shape (n, nodes) or (n, nodes, components)
     mesh : ot.Mesh, or the nodes' times or coordinates, optional
-        For an array. By default the nodes are numbered from 0.
+        For an array. By default they are a DataFrame's column labels, if those are numbers, and else 0, 1, 2...
     level : float
         The chance that a new field lies inside the band at every node at once.
     pointwise : bool

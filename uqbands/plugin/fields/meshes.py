@@ -1,5 +1,6 @@
 """Between OpenTURNS' meshes and process samples, and plain arrays."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -56,9 +57,16 @@ def _simplices(vertices: Array) -> Indices:
     return np.array(found, np.intp).reshape(-1, dimension + 1)
 
 
-def _as_mesh(given: Any, nodes: int) -> ot.Mesh:
-    if given is None:
-        return ot.RegularGrid(0.0, 1.0, nodes)
+def _own_mesh(Y: Any, nodes: int) -> Any:
+    """A DataFrame's column labels are the times, if they are numbers."""
+    if isinstance(holder := Y[0] if isinstance(Y, list | tuple) else Y, ot.ProcessSample | ot.Field):
+        return holder.getMesh()
+    with suppress(AttributeError, TypeError, ValueError):
+        return np.array([float(label) for label in Y.columns])
+    return ot.RegularGrid(0.0, 1.0, nodes)
+
+
+def _as_mesh(given: Any) -> ot.Mesh:
     if isinstance(given, ot.Mesh):
         return given
     table = as_table(given, "mesh").finite()
@@ -75,10 +83,7 @@ def curves_of(Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, drop_fa
         raise ValueError(f"the field has {values.shape[2]} component(s), which need a different name each; got {names}")
     if mesh is not None and isinstance(Y, ot.ProcessSample):
         raise ValueError("a ProcessSample has its own mesh: leave mesh= out")
-    has_mesh = isinstance(Y, ot.ProcessSample) or (
-        mesh is None and isinstance(Y, list | tuple) and isinstance(Y[0], ot.Field)
-    )
-    mesh = (Y if isinstance(Y, ot.ProcessSample) else Y[0]).getMesh() if has_mesh else _as_mesh(mesh, values.shape[1])
+    mesh = _as_mesh(_own_mesh(Y, values.shape[1]) if mesh is None else mesh)
     if (nodes := mesh.getVerticesNumber()) != values.shape[1]:
         raise ValueError(f"the mesh has {nodes:,} nodes, but each curve has {values.shape[1]:,} values")
     dimension, described, ends = mesh.getDimension(), tuple(mesh.getDescription()), limits_of(limits, names)

@@ -97,7 +97,7 @@ def _band(old: Record) -> Record:
 MIGRATIONS = {
     "band": _band,
     "output-band": lambda old: old.changed(
-        without=["families"], models=old["families"], level_errors=None, resisted=None
+        without=["families"], models=old["families"], level_errors=None, resisted=None, margins=None
     ),
     "promise": lambda old: old.changed(by=None),
 }

@@ -251,6 +251,14 @@ class Campaign:
             int(checks.sum()),
         )
 
+    def has_surprising_check(self) -> bool:
+        """Tell whether the frozen model put some check run on the wrong side."""
+        checks = (self.purposes == Purpose.CHECK) & self.done
+        if self.zone is None or not checks.any():
+            return False
+        foreseen = self.zone.states.heights(self.x[checks], (0.0,))[0] >= 0
+        return bool((foreseen != self.limits.failing(self.y[checks])).any())
+
     def failures_outside(self) -> int:
         """Count the failures that were seen and that the frozen zone lacks."""
         trained = self.done & (self.purposes != Purpose.CHECK)

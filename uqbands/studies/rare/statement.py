@@ -36,14 +36,21 @@ class Statement:
         return self.campaign.findings.estimate
 
     @property
-    def is_contradicted(self) -> bool:
+    def _is_outside(self) -> bool:
         return not self.bracket[0] <= self._by_the_model <= self.bracket[1]
 
     @property
+    def is_contradicted(self) -> bool:
+        """If the frozen model foresaw every check run, only their luck can have moved the bracket off it."""
+        return self._is_outside and self.campaign.has_surprising_check()
+
+    @property
     def estimate(self) -> float:
-        """The model's, unless the check runs rule that out."""
-        if self.campaign.zone is None or not self.is_contradicted:
+        """The model's, kept within the bracket, unless the check runs rule the model out."""
+        if self.campaign.zone is None:
             return self._by_the_model
+        if not self.is_contradicted:
+            return float(np.clip(self._by_the_model, *self.bracket))
         failures, awaited, runs = self.campaign.check_counts()
         return self.campaign.zone.probability * failures / (runs - awaited)
 
@@ -95,6 +102,11 @@ class Statement:
         if campaign.is_finished and self.is_contradicted:
             found.append(
                 f"The check runs rule out the model's own estimate, {self._by_the_model:.3g}: the estimate is theirs."
+            )
+        elif campaign.is_finished and self._is_outside:
+            found.append(
+                f"The model's own estimate, {self._by_the_model:.3g}, is outside the bracket, though it foresaw every "
+                "check run. Chance does that in up to one study in twenty: take the bracket to reach that far."
             )
         if campaign.is_finished and not campaign.limits.failing(campaign.y).any():
             found.append("No run failed, so the study has seen no failure region, and may have missed one.")

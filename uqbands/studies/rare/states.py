@@ -13,11 +13,12 @@ from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.means.gp.stack import ProcessStack
 from uqbands.numerics.arrays import Array, Mask
-from uqbands.protocols import Runs
+from uqbands.protocols import Prediction, Runs
 
 REACH = 3.0  # in deviations
 _PROCESS = GaussianProcess()
-_DOUBTFUL_CRASH = 0.1  # the chance at which the zone starts
+_DOUBTFUL = 0.1  # the chance of a crash or a collapse at which the zone starts
+_SPOILED = 3.0  # times the other runs' errors
 _USUAL, _USUAL_SCORE = 0.8, 1.28  # a quantile of the normal law's size
 
 
@@ -38,6 +39,46 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
+class Region:
+    """Where runs crash or leap past the threshold, which no smooth process can describe."""
+
+    model: CrashModel
+    doubt: float  # the deviation of its log-odds
+    fails: bool
+
+    @classmethod
+    def of(cls, x: Array, inside: Mask, fails: bool, seed: int) -> Self:
+        """The zone holds every such run that was seen. If they strike anywhere, it is everywhere."""
+        model = CrashModel.of(x, inside, 1.0, seed)
+        start = min(_DOUBTFUL, 0.9 * model.chance(x[inside]).min())
+        return cls(model, float(-logit(max(start, 1e-9)) / REACH), fails)
+
+    def applied(self, heights: Array, x: Array, reaches: tuple[float, ...]) -> Array:
+        odds, more = self.model.log_odds(x), self.doubt * np.array(reaches)[:, None]
+        return np.maximum(heights, (odds + more) / 10) if self.fails else np.minimum(heights, (more - odds) / 10)
+
+
+def _beyond_a_gap(excess: Array) -> Mask:
+    """Mark the failures that lie farther from the other runs than those do from each other."""
+    rising = np.sort(excess)
+    is_gap = (np.diff(rising) > rising[:-1] - rising[0]) & (rising[1:] > 0)
+    is_gap[: len(rising) // 4] = False
+    return excess > rising[is_gap.argmax()] if is_gap.any() else np.zeros(len(excess), bool)
+
+
+def _smooth_part(runs: Runs, excess: Array, seed: int) -> tuple[Average, Prediction, Mask]:
+    """Return a process, its left-out values, and its runs: all but those of a collapse, which would spoil it."""
+    whole, kept = _PROCESS.fit(runs, seed), ~_beyond_a_gap(excess)
+    left_out = _PROCESS.held_out(whole, runs, seed)
+    if not kept.all():
+        part = _PROCESS.fit(rest := runs.subset(kept), seed)
+        own = _PROCESS.held_out(part, rest, seed)
+        if _SPOILED * np.abs(own.mean - rest.y).mean() < np.abs(left_out.mean - runs.y)[kept].mean():
+            return part, own, kept
+    return whole, left_out, np.ones(len(kept), bool)
+
+
+@dataclass(frozen=True, eq=False)
 class States:
     """`gains` multiply the processes' deviations, and `scales` make the outputs comparable."""
 
@@ -45,25 +86,24 @@ class States:
     processes: tuple[Average, ...]
     gains: Array
     scales: Array
-    crashes: CrashModel | None
-    crash_doubt: float  # the deviation of the crash's log-odds
+    regions: tuple[Region, ...]
 
     @classmethod
     def of(cls, limits: Limits, x: Array, y: Array, seed: int) -> Self:
-        processes, gains, crashed = [], [], np.asarray(np.isnan(y).any(axis=1))
-        groups = group_equal_rows(x[~crashed])
+        crashed = np.asarray(np.isnan(y).any(axis=1))
+        groups, collapsed = group_equal_rows(x[~crashed]), np.zeros(np.count_nonzero(~crashed), bool)
+        processes, gains, scales = [], [], []
         for values, excess in zip(y[~crashed].T, limits.excess(y[~crashed]).T, strict=True):
-            runs = Runs(x[~crashed], values, groups)
-            processes.append(fitted := _PROCESS.fit(runs, seed))
-            mean, deviation = _PROCESS.held_out(fitted, runs, seed)
-            near = np.abs(excess) <= np.median(np.abs(excess))
-            usual = np.quantile(np.abs((values - mean) / deviation)[near], _USUAL) / _USUAL_SCORE
+            fitted, (mean, deviation), kept = _smooth_part(Runs(x[~crashed], values, groups), excess, seed)
+            near = np.abs(excess[kept]) <= np.median(np.abs(excess[kept]))
+            usual = np.quantile(np.abs((values[kept] - mean) / deviation)[near], _USUAL) / _USUAL_SCORE
+            processes.append(fitted)
             gains.append(0.0 if fitted.is_constant else max(usual, 1.0))
-        crashes = CrashModel.of(x, crashed, 1.0, seed) if crashed.any() else None
-        # The zone holds every crash that was seen. If they strike anywhere, it is everywhere.
-        start = _DOUBTFUL_CRASH if crashes is None else min(_DOUBTFUL_CRASH, 0.9 * crashes.chance(x[crashed]).min())
-        scales = np.where(np.ptp(y[~crashed], axis=0) > 0, y[~crashed].std(axis=0), 1.0)
-        return cls(limits, tuple(processes), np.array(gains), scales, crashes, float(-logit(max(start, 1e-9)) / REACH))
+            scales.append(values[kept].std() if np.ptp(values[kept]) else np.abs(excess[kept]).max() / 10 or 1.0)
+            collapsed |= ~kept
+        kinds = (x[~crashed], collapsed, True), (x, crashed, limits.crashes_fail)
+        regions = tuple(Region.of(points, inside, fails, seed) for points, inside, fails in kinds if inside.any())
+        return cls(limits, tuple(processes), np.array(gains), np.array(scales), regions)
 
     @cached_property
     def _stack(self) -> ProcessStack:
@@ -77,14 +117,9 @@ class States:
         means, deviations = self._stack.with_deviation(x) if any(reaches) else (self._stack.predict(x), 0.0)
         excess, doubt = self.limits.excess(means.T), np.transpose(deviations) * self.gains
         heights = np.array([((excess + reach * doubt) / self.scales).max(axis=1) for reach in reaches]) - 1e-300
-        if self.crashes is None:
-            return heights
-        odds, more = self.crashes.log_odds(x), self.crash_doubt * np.array(reaches)[:, None]
-        return (
-            np.maximum(heights, (odds + more) / 10)
-            if self.limits.crashes_fail
-            else np.minimum(heights, (more - odds) / 10)
-        )
+        for region in self.regions:
+            heights = region.applied(heights, x, reaches)
+        return heights
 
     def doubt(self, x: Array) -> Array:
         """Return by how many deviations the model is sure of each point's side."""

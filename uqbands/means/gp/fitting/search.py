@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uqbands.means.gp.average import Average
-from uqbands.means.gp.structure import BEND, NOISE, OWN_WEIGHT, RATE, RIDGE, ROWS, Candidate, Structure
+from uqbands.means.gp.structure import BEND, NOISE, OWN_RATE, OWN_WEIGHT, RATE, RIDGE, ROWS, Candidate, Structure
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scoring import scaled_interval_scores
@@ -46,6 +46,7 @@ class StructureSearch:
             self._limits[:, BEND] = _SAFE_BENDS
         self.data = views.of(Structure(), SEARCH_SITES)
         self.temperature = temperature(self.data.site_count, views)
+        self._most_active = MOST_ACTIVE if self.data.site_count <= LARGE else MOST_LARGE_ACTIVE
         self.found: dict[Structure, Candidate] = {}
         self._matrices = np.empty((3, self.data.site_count**2))
         self._fits: dict[Candidate, tuple[Conditioned, Array]] = {}
@@ -68,6 +69,7 @@ class StructureSearch:
                 forms = {"additive": True, "kernel": kernel}, {"product": True, "kernel": kernel}
                 self._branch(parent, {"oblique": True}, *forms)
             self._branch(self._best(), {"additive": True}, {"oblique": True}, {"warps_output": True})
+            self._seek_interactions(self._best())
         best = self._best()
         self._branch(best, {"kernel": "matern12" if best.structure.kernel == "matern32" else "gaussian"})
 
@@ -126,12 +128,24 @@ class StructureSearch:
                 to_beat = self._best().loss + self.temperature
                 self.found[structure] = self._grow(parent, structure, to_beat)
 
+    def _seek_interactions(self, best: Candidate) -> None:
+        """Strong main effects can set the radial rates, so that an interaction passes for noise.
+
+        So start again with the main effects in additive terms, and with even rates.
+        """
+        structure = self.constrain(replace(best.structure, active=(), additive=True, product=False, oblique=False))
+        if structure.additive and self.data.dimension <= self._most_active:
+            start = best.parameters.copy()
+            start[RATE], start[OWN_RATE], start[OWN_WEIGHT], start[NOISE] = -0.7, np.nan, 1.0, -5.0
+            structure = replace(structure, active=tuple(range(self.data.dimension)))
+            self.found[structure] = self._maximise(structure, start, best.limits, best.loss + self.temperature)
+
     def _grow(self, parent: Candidate, structure: Structure, to_beat: float = np.inf) -> Candidate:
         old, start = parent.structure, parent.parameters.copy()
         structure = replace(structure, active=old.active)
         if (structure.product or structure.additive) and not old.active:
             influences = np.linalg.norm(self.fit_of(parent)[0].posterior.slopes(_SLOPE_POINTS), axis=0)
-            leading = np.argsort(-influences)[: MOST_ACTIVE if self.data.site_count <= LARGE else MOST_LARGE_ACTIVE]
+            leading = np.argsort(-influences)[: self._most_active]
             active = np.sort(leading[influences[leading] >= 1e-4 * influences.max()])
             structure = replace(structure, active=tuple(active.tolist()))
             if structure.product:  # a slow input's share of the variance goes as its rate squared

@@ -10,7 +10,7 @@ import numpy as np
 import openturns as ot
 from openturns.usecases import cantilever_beam
 
-from uqbands.plugin.studies.laws import continuous_law, names_in
+from uqbands.plugin.studies.laws import law_of, names_in
 from uqbands.studies.rare.sampler import RareSet
 from uqbands.studies.rare.tails import tail_quantile
 
@@ -22,7 +22,7 @@ class LimitState(NamedTuple):
 
     @property
     def law(self):
-        return continuous_law(self.inputs, names_in(self.inputs))
+        return law_of(self.inputs, names_in(self.inputs))
 
 
 def four_branches(x):

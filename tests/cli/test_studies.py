@@ -168,3 +168,16 @@ def test_damaged_input_gives_a_result_or_an_error_that_names_the_file(originals,
             assert str(path) in str(error)
             outcomes.append(False)
     assert not all(outcomes)
+
+
+def test_the_shell_is_told_of_its_own_options_and_gets_whole_numbers(command):
+    Path("laws.toml").write_text(BEAM + 'bolts = { law = "whole", low = 4, high = 12 }')
+    runs = with_sag(table_from(command, "design", "laws.toml", "--count", 40, "--seed", 1))
+    assert runs.bolts.dtype == int
+    runs.assign(mass=runs.span * runs.bolts).to_csv("runs.csv", index=False)
+    command("fit", "runs.csv", "-o", "sag", "-o", "mass", "--save", "b.uqb", "--calibration", "split:0.5")
+    assert table_from(command, "propose", "b.uqb", "--count", 3).bolts.dtype == int
+    assert command("sobol", "b.uqb", "--laws", "laws.toml")[2].endswith("with --output\n")
+    assert "as in 'sag>3'" in command("failure", "b.uqb", "--laws", "laws.toml", "--threshold", 3)[2]
+    printed = command("failure", "b.uqb", "--laws", "laws.toml", "--threshold", "Mass < 4.2")[1]
+    assert printed.startswith("P(mass < 4.2)") and "`uqbands reliability`" in printed

@@ -11,7 +11,7 @@ from scipy import stats
 
 import uqbands
 from tests.helpers import QUICK, fit
-from uqbands.plugin.studies.laws import continuous_law, names_in
+from uqbands.plugin.studies.laws import law_of, names_in
 from uqbands.studies.rare import campaign
 from uqbands.studies.rare.sampler import RareSet
 
@@ -74,10 +74,10 @@ LAWS = {
 
 
 @pytest.mark.parametrize("name", LAWS)
-def test_any_continuous_law_is_followed_and_saved(name, tmp_path):
+def test_any_law_of_is_followed_and_saved(name, tmp_path):
     distribution, path = LAWS[name], tmp_path / "study.uqb"
     law, u = (
-        continuous_law(distribution, names_in(distribution)),
+        law_of(distribution, names_in(distribution)),
         np.random.default_rng(0).normal(size=(20_000, distribution.getDimension())),
     )
     x = law.physical(u)
@@ -251,3 +251,12 @@ def test_unlucky_check_runs_do_not_replace_a_model_that_foresaw_them():
     study.addRuns(x, x[:, 0])
     result = study.getResult()
     assert result.estimate == result.bracket[1] < stats.norm.sf(4) and "foresaw every check run" in str(result)
+
+
+def test_an_existing_band_reaches_a_far_tail_with_a_category():
+    law = ot.JointDistribution([ot.Normal(), ot.FiniteDiscreteDistribution([[0.0], [1.0], [2.0]], [0.5, 0.2, 0.3])])
+    ot.RandomGenerator.SetSeed(0)
+    x, shifts = np.array(law.getSample(60)), np.array([0.0, 0.7, -1.0])
+    result = fit(x, x[:, 0] + shifts[x[:, 1].astype(int)], categorical=[1], calibration=uqbands.Split(0.4))
+    truth = stats.norm.sf(5 - shifts) @ [0.5, 0.2, 0.3]
+    assert result.computeFailureProbability(5.0, law, size=2000).estimate == pytest.approx(truth, rel=0.1)

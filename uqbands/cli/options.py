@@ -58,7 +58,6 @@ OtherLevel = Annotated[float | None, Option("--level", help="The coverage. [defa
 Laws = Annotated[Path, Option(help="A TOML file of the inputs' laws.", show_default=False)]
 DesignLaws = Annotated[Path | None, Option("--laws", help="With --service: the laws that the runs were drawn from.")]
 Service = Annotated[Path | None, Option(help="The inputs' laws in service, under which a split's band is to hold.")]
-Fails = Annotated[str, Option(help="above or below: the side of the threshold on which a run fails.")]
 To = Annotated[Path | None, Option(help="Write the table here: .csv, .csv.gz or .xlsx. [default: standard output]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 Jobs = Annotated[int, Option(help="Worker processes; -1 for all cores.")]

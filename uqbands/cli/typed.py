@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from uqbands.conformal.plans import Calibration, CVPlus, Split
-from uqbands.data.table import Names
+from uqbands.data.table import Names, listed
 
 from .tables.numbers import read_number
 
@@ -55,16 +55,17 @@ def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[Any, Any]:
     return limits
 
 
-def failures_in(typed: Sequence[str]) -> tuple[dict[str, float], list[str]]:
+def failure_in(typed: str) -> tuple[str | None, str, float]:
+    """Return the output, if it is named, the side on which it fails, and the threshold."""
+    match = re.fullmatch(r"\s*(?:(.*?)\s*([<>])=?)?([^<>]+)", typed)
+    if match is None or (value := read_number(match[3].strip(), ".")) is None:
+        raise ValueError(f"--threshold takes an output, > or <, and a value, as in 'sag>12.5'; got {typed!r}")
+    return match[1] or None, "below" if match[2] == "<" else "above", value
+
+
+def failures_in(typed: Sequence[str]) -> tuple[dict[Any, float], list[str]]:
     """Return the thresholds by output, and the sides on which they fail."""
-    thresholds, sides = {}, []
-    for text in typed:
-        match = re.fullmatch(r"\s*(.+?)\s*([<>])=?([^<>]+)", text)
-        if match is None or (value := read_number(match[3], ".")) is None or match[1] in thresholds:
-            raise ValueError(
-                "--threshold takes an output, > or <, and a value, as in 'sag>12.5', once for each output; got "
-                f"{text!r}"
-            )
-        thresholds[match[1]] = value
-        sides.append("above" if match[2] == ">" else "below")
-    return thresholds, sides
+    names, sides, values = zip(*map(failure_in, typed), strict=True)
+    if None in names or len(set(names)) < len(names):
+        raise ValueError(f"each --threshold must name an output of its own, as in 'sag>12.5'; got {listed(typed)}")
+    return dict(zip(names, values, strict=True)), list(sides)

@@ -32,7 +32,7 @@ from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, input_law, to_sample
 from .saving import band_bytes, band_from_bytes, write_band
 from .service import ServiceRatio
-from .studies.laws import continuous_law
+from .studies.laws import law_of
 from .studies.sensitivity import SobolIndices
 
 _KEEP: Any = object()
@@ -283,7 +283,7 @@ class BandResult(ot.MetaModelResult):
         design = self._band.design
         place = meant_output(output, design.output_names)
         points = draw_inputs(design, distribution, size, seed)
-        law = partial(continuous_law, input_law(distribution, design.input_names, "distribution"), design.input_names)
+        law = partial(law_of, input_law(distribution, design.input_names, "distribution"), design.input_names)
         return Study(self.predictor, place, confidence, points, law, seed)
 
     def computeSobolIndices(

@@ -113,13 +113,13 @@ class Propagation:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """One output at Monte Carlo `points`. `continuous_law` gives their law, or None if a rare-event sampler cannot use it."""
+    """One output at Monte Carlo `points`. `law` gives their law, or None if a rare-event sampler cannot use it."""
 
     predictor: Predictor
     output: int
     confidence: float
     points: Array
-    continuous_law: Callable[[], Law | None]
+    law: Callable[[], Law | None]
     seed: int
 
     def __post_init__(self) -> None:
@@ -206,7 +206,7 @@ class Study:
             return max(each, default=None)
 
         estimate, bounds = float(failing(self._mean).mean()), [alone(self.confidence)]
-        if estimate * size < _FEWEST_HITS and (law := self.continuous_law()) is not None:
+        if estimate * size < _FEWEST_HITS and (law := self.law()) is not None:
             low, estimate, high = (
                 tail_probability(curve, sign * threshold, law, self.seed, _BRACKET_CONFIDENCE)[end]
                 for end, curve in enumerate(self._curves(sign))
@@ -252,7 +252,7 @@ class Study:
             return max(_wilks(np.where(np.isnan(y), np.inf, sign * y), level, confidence) for y in trials.readings)
 
         bounds = [sign * alone(self.confidence) if trials.readings else None]
-        if (1 - level) * len(self.points) < _FEWEST_HITS and (law := self.continuous_law()) is not None:
+        if (1 - level) * len(self.points) < _FEWEST_HITS and (law := self.law()) is not None:
             low, estimate, high = (
                 sign * tail_quantile(curve, law, 1 - level, self.seed, _BRACKET_CONFIDENCE)[end]
                 for end, curve in enumerate(self._curves(sign))

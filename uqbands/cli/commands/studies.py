@@ -7,6 +7,7 @@ from typer import Option
 
 import uqbands
 from uqbands.cli import options as o
+from uqbands.cli.wording import for_the_shell
 
 Confidence = Annotated[float, Option(help="That of the rigorous bound.")]
 
@@ -14,23 +15,33 @@ Confidence = Annotated[float, Option(help="That of the rigorous bound.")]
 def failure(
     band: o.BandFile,
     laws: o.Laws,
-    threshold: Annotated[float, Option(help="The value past which a run fails.", show_default=False)],
-    fails: o.Fails = "above",
-    output: o.Output = None,
+    threshold: Annotated[
+        str,
+        Option(
+            metavar="[OUTPUT]>VALUE|[OUTPUT]<VALUE",
+            help="A failure, in quotes. A mere value means above it.",
+            show_default=False,
+        ),
+    ],
     confidence: Confidence = 0.95,
     seed: o.Seed = 0,
 ) -> None:
     """Estimate, bracket and bound the probability that an output, or a curve anywhere, passes a threshold."""
     from uqbands.cli import files, typed
 
-    result = files.band(band)
+    result, (output, fails, value) = files.band(band), typed.failure_in(threshold)
     if isinstance(result, uqbands.FieldBandResult):
-        meant = {"component": typed.name_among(output, result.predictor.curves.components)}
+        option, names = "component", result.predictor.curves.components
     else:
-        meant = {"output": typed.name_among(output, result.predictor.design.output_names)}
+        option, names = "output", result.predictor.design.output_names
+    if output is None and len(names) > 1:
+        raise ValueError(f"this band has several outputs: name one in --threshold, as in '{names[0]}>{value:g}'")
+    meant = {option: typed.name_among(output, names)}
     law = files.distribution(laws, result)
     typer.echo(
-        repr(result.computeFailureProbability(threshold, law, fails=fails, confidence=confidence, seed=seed, **meant))
+        for_the_shell(
+            result.computeFailureProbability(value, law, fails=fails, confidence=confidence, seed=seed, **meant)
+        )
     )
 
 
@@ -47,7 +58,9 @@ def quantile(
 
     result = files.scalar_band(files.band(band), band)
     law, meant = files.distribution(laws, result), typed.name_among(output, result.predictor.design.output_names)
-    typer.echo(repr(result.computeOutputQuantile(probability, law, output=meant, confidence=confidence, seed=seed)))
+    typer.echo(
+        for_the_shell(result.computeOutputQuantile(probability, law, output=meant, confidence=confidence, seed=seed))
+    )
 
 
 def sobol(

@@ -32,8 +32,9 @@ def _as_text(cell: Any) -> Any:
 def _rows(block: Array, labels: Sequence[Names | None]) -> list[list[Any]]:
     rows = block.tolist()
     for place, own in enumerate(labels):
-        for row in rows if own else ():
-            row[place] = own[round(row[place])]  # type: ignore[index]
+        is_whole = (block[:, place] % 1 == 0).all() and np.abs(block[:, place]).max(initial=0) < 1e15
+        for row in rows if is_whole else ():  # a simulator may not take 8.0 for 8
+            row[place] = own[round(row[place])] if own else round(row[place])
     return rows
 
 
@@ -43,7 +44,7 @@ def _write_text(
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(map(_as_text, names))  # it waits for the first block, so that an error leaves no lone header
     for block in blocks:
-        if any(labels):
+        if labels:
             writer.writerows(map(_as_text, row) for row in _rows(block, labels))
         else:
             text.write((",".join(["%r"] * len(names)) + "\n") * len(block) % tuple(np.ravel(block).tolist()))
@@ -81,7 +82,7 @@ def _write_workbook(
 def write_table(
     path: Path | None, names: Sequence[str], blocks: Iterable[Array], labels: Sequence[Names | None] = ()
 ) -> None:
-    """Write blocks of rows, to standard output if there is no path. `labels` are the text of each column's codes."""
+    """Write blocks of rows, to standard output if there is no path. `labels` are for inputs: the text of each one's codes."""
     suffix = "" if path is None else path.suffix.lower()
     with ExitStack() as files:
         stream: Any = sys.stdout.buffer if path is None else files.enter_context(replacing(path))

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
-from uqbands.studies.rare.law import SCORES, Copula, GaussianCopula, Law
+from uqbands.studies.rare.law import SCORES, Copula, GaussianCopula, Law, MixedLaw
 
 COPULA_FAMILIES = ("AliMikhailHaq", "Clayton", "FarlieGumbelMorgenstern", "Frank", "Gumbel", "Joe", "Plackett")
 
@@ -73,11 +73,15 @@ def quantile_table(marginal: ot.Distribution) -> Array:
     return np.maximum.accumulate(np.append(lower, upper))
 
 
-def continuous_law(distribution: ot.Distribution, names: Names) -> Law | None:
+def law_of(distribution: ot.Distribution, names: Names) -> Law | None:
+    """Return None if no input is continuous, or if one that is not depends on the others in no stated way."""
     marginals = [distribution.getMarginal(place) for place in range(len(names))]
-    if not all(marginal.isContinuous() for marginal in marginals):
+    discrete = np.array([not marginal.isContinuous() for marginal in marginals])
+    is_joint = ot.Distribution(distribution).getImplementation().getClassName() == "JointDistribution"
+    if discrete.all() or (discrete.any() and not is_joint):
         return None
-    return Law(names, np.array([quantile_table(marginal) for marginal in marginals]), _copula_of(distribution))
+    parts = names, np.array([quantile_table(marginal) for marginal in marginals]), _copula_of(distribution)
+    return MixedLaw(*parts, discrete) if discrete.any() else Law(*parts)
 
 
 def names_in(distribution: Any) -> Names:

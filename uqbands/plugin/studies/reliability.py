@@ -14,10 +14,11 @@ from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_campaign
 from uqbands.storage.atomic import PathLike, check_writable
 from uqbands.studies.rare.campaign import Campaign, Progress, fewest_runs
+from uqbands.studies.rare.law import MixedLaw
 from uqbands.studies.rare.statement import event_of
 from uqbands.studies.rare.states import Limits
 
-from .laws import continuous_law, names_in
+from .laws import law_of, names_in
 from .reliability_result import ReliabilityResult
 from .running import check_simulator, run_batch
 
@@ -73,7 +74,7 @@ class ReliabilityStudy:
         check_count("the number of inputs", len(names), 1, MOST_INPUTS)
         check_count(f"with {len(names)} input(s), budget", budget, fewest_runs(len(names)), MOST_RUNS)
         check_count("seed", seed, 0, 2**32 - 1)
-        if (law := continuous_law(distribution, names)) is None:
+        if (law := law_of(distribution, names)) is None or isinstance(law, MixedLaw):
             raise ValueError("a reliability study needs continuous inputs: make one for each value of a discrete input")
         outputs = (
             map(str, threshold) if isinstance(threshold, dict) else (f"Y{own}" for own in range(len(limits.signs)))

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from uqbands.data.table import Names
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, Mask
 
 FARTHEST = 7.5  # OpenTURNS' quantiles stop at a tail of 1e-14
 SCORES = np.linspace(-FARTHEST, FARTHEST, 3001)  # between them a straight line errs by a few millionths of a deviation
@@ -42,9 +42,12 @@ class Law:
     def dimension(self) -> int:
         return len(self.names)
 
+    def _places(self, u: Array) -> Array:
+        last = self.quantiles.shape[1] - 1
+        return ((self.copula.scores(u) / FARTHEST + 1) / 2 * last).clip(0, last - 1e-9)
+
     def physical(self, u: Array) -> Array:
-        count = self.quantiles.shape[1]
-        places = ((self.copula.scores(u) / FARTHEST + 1) / 2 * (count - 1)).clip(0, count - 1 - 1e-9)
+        count, places = self.quantiles.shape[1], self._places(u)
         below = places.astype(np.intp)
         low, high = (self.quantiles.take(below + count * np.arange(self.dimension) + step) for step in (0, 1))
         return low + (places - below) * (high - low)
@@ -54,3 +57,14 @@ class Law:
         return self.copula.independent(
             np.array([np.interp(*own, grid) for own in zip(x.T, self.quantiles, strict=True)]).T
         )
+
+
+@dataclass(frozen=True, eq=False)
+class MixedLaw(Law):
+    """Its `discrete` inputs take the nearest value of their tables, and none between."""
+
+    discrete: Mask
+
+    def _places(self, u: Array) -> Array:
+        places = super()._places(u)
+        return np.where(self.discrete, places.round().clip(max=self.quantiles.shape[1] - 2), places)

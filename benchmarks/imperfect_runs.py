@@ -141,6 +141,23 @@ def bad_runs_row(table):
     }
 
 
+def names_a_run(name, output, runs, seed, data):
+    """The fit on all runs names them, so two folds will do."""
+    draw = draw_runs(name, output, runs, seed, data)
+    return len(fit(draw.x, draw.y, seed=seed, calibration=uqbands.CVPlus(2)).getSuspectRuns()) > 0
+
+
+def untouched_tables(arguments):
+    outputs = [(name, output) for name, table in TABLES.items() for output in table.outputs]
+    cells = [(*own, runs, seed, arguments.data) for own in outputs for runs in (40, 80) for seed in range(5)]
+    named, names = measured(names_a_run, cells, arguments)
+    shares = named[0].groupby(names).mean().sort_values()
+    return (
+        f"Of {len(named)} untouched designs on all {len(outputs)} real outputs, {named[0].mean():.0%} name a run. On "
+        f"`{shares.index[-1]}` it is {shares.iloc[-1]:.0%}, and on the other simulators {shares.iloc[:-1].mean():.0%}."
+    )
+
+
 def crashes_cell(name, seed, data, runs=80):
     if name in FUNCTIONS:
         x, y, _ = formula_runs(name, runs, seed)
@@ -197,7 +214,7 @@ def main():
         bad_runs_cell, [(name, runs, seed, data) for name in names for runs in (40, 80) for seed in range(4)], arguments
     )
     rows = by_problem(bad_runs_row, pd.concat([table, table]), np.append(names, ["all"] * len(names)))
-    parts += ["Bad runs, among 40 or 80:", rows]
+    parts += ["Bad runs, among 40 or 80:", rows, untouched_tables(arguments)]
     found = measured(
         crashes_cell, [(name, seed, data) for name in ("bumps", "volcano_conduit") for seed in range(10)], arguments
     )

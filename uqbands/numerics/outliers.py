@@ -9,7 +9,8 @@ from .arrays import Array, Indices, Mask
 MOST_BAD = 0.1  # of the runs, and one more: a larger share is a regime of the simulator
 GAP = 3.0  # between the smallest bad error and the largest sound one. Real simulators' tails seldom leave as much
 _USUAL, _FAR = 0.8, 2.3  # a bad error is also this many gaps above that quantile of the others
-_NEGLIGIBLE = 3e-3  # of the output's middle range: a nearly exact fit has its own rare errors, far beyond the others
+# Of the output's middle range. A close fit has its own rare errors, so a slight one must be very many times the usual.
+_NEGLIGIBLE, _SLIGHT, _VERY_MANY = 3e-3, 0.2, 25.0
 _NINES = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
 _FLANK = 3.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
 _NEIGHBOURS = 2
@@ -47,19 +48,22 @@ def standing_out(sizes: Array, gap: float = GAP) -> Mask:
 
 
 def is_material(y: Array, means: Array) -> Mask:
-    return np.abs(y - means) > _NEGLIGIBLE * np.ptp(np.sort(y)[[len(y) // 10, -1 - len(y) // 10]])
+    errors, middle = np.abs(y - means), np.ptp(np.sort(y)[[len(y) // 10, -1 - len(y) // 10]])
+    return errors > np.clip(_VERY_MANY * np.quantile(errors, _USUAL), _NEGLIGIBLE * middle, _SLIGHT * middle)
+
+
+def runs_away(errors: Array, means: Array) -> Mask:
+    """The highest prediction that is far too low may be where the output runs away, and likewise the lowest."""
+    return np.where(errors > 0, means == means.max(), means == means.min())
 
 
 def isolated(suspects: Mask, z: Array, errors: Array, means: Array, groups: Indices) -> Mask:
-    """Keep the suspects that no other run bears out. `errors` are signed and standardised, and `z` scaled inputs.
-
-    The highest prediction that is far too low may be where the output runs away, and likewise the lowest.
-    """
+    """Keep the suspects that no other run bears out. `errors` are signed and standardised, and `z` scaled inputs."""
     kept, usual = suspects.copy(), np.quantile(np.abs(errors[~suspects]), _USUAL)
     for run in np.flatnonzero(suspects):
         others, sign = np.flatnonzero(groups != groups[run]), np.sign(errors[run])
         nearest = others[np.argsort(((z[others] - z[run]) ** 2).sum(axis=1), kind="stable")[:_NEIGHBOURS]]
         # Two bad runs are sometimes near each other by chance, but seldom each other's nearest.
         flanks = (sign * errors[nearest] > _FLANK * usual) & (~suspects[nearest] | (nearest == nearest[:1]))
-        kept[run] = not flanks.any() and (sign * means[others] > sign * means[run]).any()
-    return kept
+        kept[run] = not flanks.any()
+    return kept & ~runs_away(errors, means)

@@ -13,7 +13,7 @@ from uqbands.means.gp.average import Average
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 from uqbands.numerics.kernels import matern52
 from uqbands.numerics.linear import inverse_root
-from uqbands.numerics.outliers import GAP, is_material, isolated, most_bad, placeholders, standing_out
+from uqbands.numerics.outliers import GAP, is_material, isolated, most_bad, placeholders, runs_away, standing_out
 from uqbands.numerics.scaling import snapped, varies
 from uqbands.protocols import Runs
 
@@ -105,7 +105,7 @@ def _confirmed(cleaner: Average, runs: Runs, doubtful: Mask, foreseen: Array) ->
     errors, means = _errors(cleaner, runs, doubtful)
     suspects = _standing_out(runs, errors, means, GAP)
     alone = isolated(suspects, _scaled(cleaner, runs.x), errors, means, runs.groups)
-    is_gross = np.abs(runs.y - means) > _GROSS * np.ptp(runs.y[~suspects])
+    is_gross = (np.abs(runs.y - means) > _GROSS * np.ptp(runs.y[~suspects])) & ~runs_away(errors, means)
     bad = suspects & (alone | is_gross) & ~_is_steep(cleaner, runs.x, suspects)
     others = np.abs(errors[~suspects])
     is_ragged = others.max() > _RAGGED * np.quantile(others, 0.8)

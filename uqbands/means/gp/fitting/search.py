@@ -31,6 +31,7 @@ MOST_ACTIVE, MOST_LARGE_ACTIVE = 16, 10
 TOLERATED = np.array([1.2, 1.5])
 _PROOF_OF_A_POLE = 0.5  # of evidence for each site: without the pole, errors are two thirds larger
 _SITES_A_SLANT = 3  # for each input: with fewer, an oblique direction is slow to fit and gains nothing
+_SITES_TO_INTERACT = 8  # likewise, for a weak interaction
 _SLOPE_POINTS = 100  # enough to rank the inputs
 _LEAST_FIRST_NOISE = -21.0  # under it the noise has no gradient, and the likelihood is too rough to leave a poor start
 _SAFE_BENDS = np.arctanh([[-SAFE_BEND], [SAFE_BEND]])
@@ -134,7 +135,9 @@ class StructureSearch:
         So start again with the main effects in additive terms, and with even rates.
         """
         structure = self.constrain(replace(best.structure, active=(), additive=True, product=False, oblique=False))
-        if structure.additive and self.data.dimension <= self._most_active:
+        if structure.additive and self.data.dimension <= min(
+            self._most_active, self.data.site_count / _SITES_TO_INTERACT
+        ):
             start = best.parameters.copy()
             start[RATE], start[OWN_RATE], start[OWN_WEIGHT], start[NOISE] = -0.7, np.nan, 1.0, -5.0
             structure = replace(structure, active=tuple(range(self.data.dimension)))

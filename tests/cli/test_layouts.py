@@ -219,6 +219,7 @@ def test_wide_and_long_tables_give_one_band(command):
         ("wide", "--field", "t_*"),
         ("wide", "--field", "T_0s:T_1.75s"),
         ("long", "--time", "t", "--group", "case"),
+        ("long", "--time", "t"),
     ):
         assert command("fit", f"{layout}_runs.csv", "--save", "b.uqb", "--calibration", "cv+:3", *options)[0] == 0
         found.append(
@@ -227,11 +228,14 @@ def test_wide_and_long_tables_give_one_band(command):
                 command("validate", "b.uqb", f"{layout}_test.csv", *options)[1],
             ]
         )
-    assert found[0] == found[1] == found[2] and "of 120 unseen whole fields" in found[0][1]
+    assert found[0] == found[1] == found[2] == found[3] and "of 120 unseen whole fields" in found[0][1]
     assert found[0][0].startswith("point,t,T,T_lower,T_upper\n1.0,0.0,") and found[0][0].count("\n") == 1 + 8 * 120
     assert isinstance(uqbands.load("b.uqb"), uqbands.FieldBandResult) and "at 8 nodes" in command("info", "b.uqb")[1]
     curves(20, 0)[1].iloc[:-1].to_csv("short.csv", index=False)
+    curves(20, 0)[1].rename(columns={"case": "shot"}).to_csv("shots.csv", index=False)
     for arguments, message in [
+        ("fit shots.csv --save c.uqb --time t", "'shot' seems to label the runs"),
+        ("fit wide_runs.csv --save c.uqb", "'T_1.75s', ends a numbered series"),
         ("fit short.csv --save c.uqb --time t --group case", "unequal times"),
         ("fit wide_runs.csv --save c.uqb --field P*", "matches 0 column"),
         ("fit wide_runs.csv --save c.uqb --field T* --method CQR", "--method has no use for a curve"),

@@ -48,7 +48,9 @@ def _times_in(names: Names) -> tuple[str, Array | None]:
     stems, times = {own[1] for own in matches if own}, np.array([float(own[2]) for own in matches if own])
     if len(stems) != 1 or len(set(times)) < len(names):
         return "field", None
-    return stems.pop() or "field", -times if (times <= 0).all() and (np.diff(times) < 0).all() else times
+    return re.sub(r"\s*[(\[@][^)\]]*$", "", stems.pop()) or "field", -times if (times <= 0).all() and (
+        np.diff(times) < 0
+    ).all() else times
 
 
 def _from_wide(runs: ReadRuns, nodes: list[Names]) -> FieldRuns:
@@ -86,6 +88,10 @@ def _from_long(runs: ReadRuns, times: Table) -> FieldRuns:
             f"the curves have unequal times: the table has {len(grid):,}, and the run that starts in line "
             f"{x.row_numbers()[first[short][0]]} has {counts[short][0]:,}. Interpolate them onto one grid"
         )
+    for place, name in enumerate(x.names_or("X") if x.groups is None and len(first) > 2 else ()):
+        steps = np.diff(np.sort(inputs[first, place]))
+        if (steps.all() if place in x.words else (steps == 1).all()) and len(x.names_or("X")) > 1:
+            raise ValueError(f"column {name!r} seems to label the runs: name it in --group")
     y = runs.y.values[np.argsort(cells)].reshape(len(first), len(grid), -1)
     grid_table = Table(grid[:, None], times.names, "the times")
     return FieldRuns(replace(x.rows(first), groups=None), y, grid_table, runs.y.names_or("Y"), runs.categorical)
@@ -109,13 +115,9 @@ class Layout:
         with source.opened() as table:
             return [_node_columns(table, typed) for typed in self.fields]
 
-    def _with_time(self, source: Source) -> Source:
-        """The times are read as standard errors would be: a column that is neither an input nor an output."""
-        return replace(source, standard_errors=[str(self.time)])
-
     def _long(self, runs: ReadRuns) -> FieldRuns:
-        assert runs.standard_errors is not None
-        return _from_long(runs, replace(runs.standard_errors, names=(str(self.time),)))
+        assert runs.beside is not None
+        return _from_long(runs, replace(runs.beside, names=(str(self.time),)))
 
     def runs(
         self,
@@ -125,7 +127,7 @@ class Layout:
         categorical: Sequence[str] | None,
     ) -> FieldRuns:
         if self.time is not None:
-            return self._long(self._with_time(source).runs(inputs, outputs, categorical, MOST_LONG_ROWS))
+            return self._long(replace(source, time=self.time).runs(inputs, outputs, categorical, MOST_LONG_ROWS))
         if outputs:
             raise ValueError("--field names the outputs of a wide table: leave --output out")
         nodes = self._nodes(source)
@@ -134,7 +136,7 @@ class Layout:
     def like(self, source: Source, design: Design, curves: Curves) -> FieldRuns:
         labels = [column.labels for column in design.inputs]
         if self.time is not None:
-            found = self._long(self._with_time(source).matching(design.input_names, curves.components, labels))
+            found = self._long(replace(source, time=self.time).matching(design.input_names, curves.components, labels))
         elif nodes := self._nodes(source):
             found = _from_wide(source.matching(design.input_names, sum(nodes, ()), labels), nodes)
         else:

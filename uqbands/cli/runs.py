@@ -12,7 +12,7 @@ from uqbands.data.design import Design
 from uqbands.data.runs import LIMITS
 from uqbands.data.table import Names, Table, listed
 
-from .tables.columns import choose_columns, match_columns
+from .tables.columns import choose_columns, match_columns, run_label
 from .tables.numbers import is_number
 from .tables.reader import TableFile, open_table
 
@@ -27,7 +27,7 @@ def remark(*lines: str) -> None:
 class ReadRuns(NamedTuple):
     x: Table
     y: Table
-    standard_errors: Table | None
+    beside: Table | None  # the standard errors, or a long table's times
     categorical: list[int]
 
 
@@ -45,7 +45,7 @@ def labelled(columns: Sequence[int], labels: Sequence[Names | None]) -> list[int
 
 
 def split_columns(runs: Table, inputs: int, outputs: int) -> tuple[Table, Table, Table | None]:
-    """Return the inputs, the outputs and the standard errors."""
+    """Return the inputs, the outputs and any further columns."""
     places, end = list(range(runs.values.shape[1])), inputs + outputs
     errors = replace(runs.columns(places[end:]), names=None) if places[end:] else None
     return runs.columns(places[:inputs]), runs.columns(places[inputs:end]), errors
@@ -61,16 +61,19 @@ class Source:
     header: int | None = None
     group: str | None = None
     standard_errors: Sequence[str] | None = None
+    time: str | None = None
 
     def opened(self) -> AbstractContextManager[TableFile]:
         return open_table(self.path, self.decimal, self.sheet, self.header)
 
     def _reserved(self, table: TableFile) -> tuple[int | None, list[int], list[int]]:
-        group, errors = (
-            table.require([] if self.group is None else [self.group]),
-            places_of(table, self.standard_errors),
-        )
-        return next(iter(group), None), errors, group + errors
+        """Return the column of groups, those to read beside the outputs, and all of these."""
+        beside = places_of(table, self.standard_errors) if self.time is None else table.require([self.time])
+        if self.group is not None:
+            group: int | None = table.require([self.group])[0]
+        else:
+            group = None if self.time is None else run_label(table)
+        return group, beside, beside if group is None else [group, *beside]
 
     def runs(
         self,
@@ -80,7 +83,7 @@ class Source:
         most_rows: int = LIMITS["runs"],
     ) -> ReadRuns:
         with self.opened() as table:
-            (group, errors, reserved), named = self._reserved(table), places_of(table, categorical)
+            (group, beside, reserved), named = self._reserved(table), places_of(table, categorical)
             columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs), reserved, named)
             if not set(named) <= set(columns.inputs):
                 raise ValueError("--categorical names a column that is no input")
@@ -89,27 +92,26 @@ class Source:
                 for own in columns.inputs
                 if table.holds_text(own) and (own in named or not any(map(is_number, table.sample(own))))
             ]
-            runs = table.read(columns.inputs + columns.outputs + errors, most_rows, group, text)
-        x, y, standard_errors = split_columns(
-            replace(runs, label=table.label), len(columns.inputs), len(columns.outputs)
-        )
+            runs = table.read(columns.inputs + columns.outputs + beside, most_rows, group, text)
+        x, y, further = split_columns(replace(runs, label=table.label), len(columns.inputs), len(columns.outputs))
         typer.echo(
-            f"Read {len(x):,} runs.\nInputs: {listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 12)}"
+            f"Read {len(x):,} {'runs' if self.time is None else 'rows'}.\nInputs: "
+            f"{listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 12)}"
         )
         for place in text:
             typer.echo(f"Categories of {table.names[place]}: {listed(x.words[columns.inputs.index(place)].labels, 20)}")
         for note in columns.notes:
             typer.echo(note)
-        return ReadRuns(x, y, standard_errors, [columns.inputs.index(place) for place in named])
+        return ReadRuns(x, y, further, [columns.inputs.index(place) for place in named])
 
     def matching(self, inputs: Names, outputs: Names, labels: Sequence[Names | None]) -> ReadRuns:
         """Read further runs, whose columns are known."""
         with self.opened() as table:
-            group, errors, reserved = self._reserved(table)
+            group, beside, reserved = self._reserved(table)
             columns = match_columns(table, inputs + outputs, reserved)
-            runs = table.read(columns.inputs + errors, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
+            runs = table.read(columns.inputs + beside, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
         remark(*columns.notes)
-        named = replace(runs, names=inputs + outputs + ("",) * len(errors), label=table.label)
+        named = replace(runs, names=inputs + outputs + ("",) * len(beside), label=table.label)
         return ReadRuns(*split_columns(named, len(inputs), len(outputs)), [])
 
     def like(self, design: Design) -> ReadRuns:

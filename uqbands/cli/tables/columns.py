@@ -16,9 +16,11 @@ _INDEX_NAME = re.compile(
     r"[ _.-]?(id|idx|index|no\.?|nr|num|number|numéro|n°|#)?",
     re.IGNORECASE,
 )
+_ROW_NAME = re.compile(r"|#|unnamed.*|level_0|idx|index|(row|point).*", re.IGNORECASE)
 _GROUP_NAME = re.compile(rf"{_INDEX_NAME.pattern}|(batch|group|lot|series|trajectory)\W?(id)?", re.IGNORECASE)
 _RESULT_NAME = re.compile(r"(response_fn|obj_fn|least_sq_term|nln_(in)?eq_con)(_\d+)?")  # Dakota's
 _ERROR_NAME = re.compile(r"(.+?)[ _.-](std|stdev|sd|se|sigma|err|error|stderr|uncert|uncertainty)", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+\.?\d*(e[+-]?\d+)?")
 _BOOKKEEPING = ("iteration", "ensemble_id")  # EasyVVUQ's
 
 
@@ -50,6 +52,15 @@ def _not_data(table: TableFile, column: int, first: bool) -> str | None:
     return "a run number or a saved index" if counts or named else None
 
 
+def run_label(table: TableFile) -> int | None:
+    """Find the column that says which run each row of a long table belongs to."""
+    for column, name in enumerate(table.names if table.has_header else ()):
+        is_index = _INDEX_NAME.fullmatch(name) and not _ROW_NAME.fullmatch(name)
+        if is_index and len(set(cells := table.sample(column))) < len(cells):
+            return column
+    return None
+
+
 def _note(table: TableFile, column: int, reason: str) -> str:
     name = repr(table.names[column]) if table.names[column] else f"number {column + 1}"
     return f"Left out column {name}: it is {reason}."
@@ -65,6 +76,9 @@ def _why_no_output(table: TableFile, column: int) -> str | None:
         return "counts the runs"
     if (match := _ERROR_NAME.fullmatch(name)) and match[1] in table.names:
         return "looks like a standard error, which goes in --standard-errors"
+    stems = [_NUMBER.sub("0", own) for own in table.names[: column + 1] if not _GROUP_NAME.fullmatch(own)]
+    if stems[-3:] == 3 * stems[-1:] and len(set(stems)) > 1:
+        return "ends a numbered series, which may be a curve for --field or results to keep out of --inputs"
     return None
 
 

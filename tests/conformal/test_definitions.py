@@ -12,7 +12,8 @@ from sklearn.linear_model import LinearRegression
 
 import uqbands
 from tests.helpers import QUICK, around_zero, bounds, every_method, fit, method_name, noisy, quick_mean, runs_of
-from uqbands.conformal.ranks import simultaneous_rank
+from uqbands.conformal.plans import usual_folds
+from uqbands.conformal.ranks import cv_plus_worst_case, simultaneous_rank
 from uqbands.means.gp.process import PLAIN
 
 
@@ -150,3 +151,8 @@ def test_many_outputs_of_any_units_are_covered_at_once_from_the_runs_that_one_ne
     assert 0.9 < np.mean(np.prod(2 * ndtr(halves) - 1, axis=1)) < 0.995
     assert np.max(halves) < 15
     assert uqbands.computeRequiredRuns(0.9, outputs=20) == 9
+
+
+def test_the_default_folds_prove_seventy_percent_on_any_number_of_runs():
+    for runs in range(9, 1201):
+        assert cv_plus_worst_case(0.9, np.bincount(np.arange(runs) % usual_folds(runs))) >= 0.7

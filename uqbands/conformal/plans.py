@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from typing import Any, ClassVar
 
 import numpy as np
@@ -100,7 +101,7 @@ class CVPlus:
     Parameters
     ----------
     folds : int, optional
-        By default one a run up to 40 distinct runs, falling to 20 from 80 runs, and 10 past 250.
+        By default one a run up to 40 distinct runs, falling to about 20 from 80 runs, and about 10 past 250.
     """
 
     folds: int | None = None
@@ -113,7 +114,7 @@ class CVPlus:
             check_count("folds", self.folds, 2, MOST_FOLDS)
 
     def deal(self, count: int, needed: int, recipe: Recipe) -> Indices:
-        folds = self.folds or min(usual_folds(count), count)
+        folds = self.folds or usual_folds(count)
         if not 2 <= folds <= count:
             raise ValueError(f"CV+ with {max(folds, 2)} folds needs as many distinct runs, and there are {count}")
         return np.arange(count) % folds
@@ -141,9 +142,13 @@ Calibration = Split | CVPlus
 def usual_folds(runs: int) -> int:
     """With few folds, the one that lacks a point's nearest run sets the bound there, and the band over-covers.
 
-    From 40 to 80 runs, folds × runs stays at 1,600, and so does the cost.
+    From 40 to 80 runs, folds × runs stays at 1,600, and so does the cost. A nearby number is taken if its folds are
+    so much more equal that more is proven.
     """
-    return max(min(1600 // runs, 40), 20 if runs <= 250 else 10)
+    aim = min(max(min(1600 // runs, 40), 20 if runs <= 250 else 10), runs)
+    nearby = sorted(range(ceil(0.75 * aim), min(int(1.25 * aim), runs) + 1), key=lambda folds: abs(folds - aim))
+    proven = np.array([cv_plus_worst_case(0.9, np.bincount(np.arange(runs) % folds)) for folds in nearby])
+    return nearby[int(np.argmax(proven >= proven.max() - 0.025))]
 
 
 def usual_calibration(groups: int, promise: Promise, recipe: Recipe) -> Calibration:

@@ -77,7 +77,7 @@ def subset_simulation(height, dimension, seed, points=100_000):
 
 
 def ak_ss(function, law, threshold, budget, seed):
-    """Return the estimate, and the probabilities under the mean less and plus two deviations, and the other estimate."""
+    """Return the estimate, the probabilities under the mean less and plus two deviations, and the other estimate."""
     generator, dimension = np.random.default_rng(seed), law.dimension
     x = law.physical(placing.first_design(FIRST_RUNS, dimension, generator))
     centre, spread, y = x.mean(axis=0), x.std(axis=0), function(x) - threshold

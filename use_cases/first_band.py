@@ -20,6 +20,8 @@ fresh = flood.distribution.getSample(1000)
 check = uqbands.BandValidation(result, fresh, simulator(fresh))
 print(f"\nCoverage on 1,000 fresh runs: {check.computeCoverage()[0]:.3f}, mean width {check.computeMeanWidth()[0]:.3g}")
 
-check.writeReport("first_band.html", study="River dyke", data="60 random runs", simulator="OpenTURNS flood model")
+check.writeReport(
+    "first_band.html", study="River dyke", data="A Latin hypercube of 60 runs", simulator="OpenTURNS flood model"
+)
 View(result.draw(), figure_kw={"figsize": (11, 8), "layout": "constrained"}).save("first_band.png")
 print("Saved first_band.png and first_band.html")

@@ -55,7 +55,8 @@ def _metrics_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str
 
 def validation_text(check: Any) -> str:
     if not isinstance(check, FieldBandValidation):
-        return f"{check.getVerdict()}\n\n{_metrics_table(list(zip(check.output_names, check.metrics, strict=True)), 'output')}"
+        table = _metrics_table(list(zip(check.output_names, check.metrics, strict=True)), "output")
+        return f"{check.getVerdict()}\n\n{table}"
     keys = {
         "mean width": "mean_width",
         "RMSE": "rmse",

@@ -29,7 +29,7 @@ class Estimates(NamedTuple):
 
 
 def _replicate(mean: Callable[[Array], Array], a: Array, b: Array) -> tuple[Array, float]:
-    """Return the parts of the variance, by the estimators of Saltelli et al. (2010) and of Jansen (1999), and its whole."""
+    """Return the parts of the variance, as in Saltelli et al. (2010) and Jansen (1999), and its whole."""
     at_a, at_b = mean(a), mean(b)
     changes = np.array([mean(np.where(np.arange(a.shape[1]) == place, b, a)) for place in range(a.shape[1])]) - at_a
     both = np.append(at_a, at_b)
@@ -37,7 +37,7 @@ def _replicate(mean: Callable[[Array], Array], a: Array, b: Array) -> tuple[Arra
 
 
 def _squared_error(predictor: Predictor, output: int, points: Array, score: float) -> float:
-    """Return an upper limit of the mean squared error, scaled up if the law goes where the band is wider than at the runs."""
+    """Return an upper limit of the mean squared error, scaled up if the law goes where the band is wider."""
     band = predictor.band
     runs, mean = band.plan.calibrating, band.held_out[output][0]
     squares = (band.design.y[runs, output] - mean) ** 2

@@ -82,7 +82,7 @@ def _write_workbook(
 def write_table(
     path: Path | None, names: Sequence[str], blocks: Iterable[Array], labels: Sequence[Names | None] = ()
 ) -> None:
-    """Write blocks of rows, to standard output if there is no path. `labels` are for inputs: the text of each one's codes."""
+    """Write blocks of rows, to standard output if there is no path. `labels` are the text of inputs' codes."""
     suffix = "" if path is None else path.suffix.lower()
     with ExitStack() as files:
         stream: Any = sys.stdout.buffer if path is None else files.enter_context(replacing(path))

@@ -48,7 +48,7 @@ def fewest_runs(dimension: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Campaign:
-    """Each step returns a new one. `history` has a row a fit: its runs, then its lowest, likeliest and highest probability."""
+    """Each step returns a new one. `history` has each fit's runs, and its lowest, likeliest and highest figure."""
 
     law: Law
     limits: Limits

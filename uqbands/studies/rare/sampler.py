@@ -25,7 +25,7 @@ _REPLICATES = 16
 def climbed(
     height: Height, dimension: int, generator: np.random.Generator, rarest: float, goal: float
 ) -> tuple[float, Array]:
-    """Return the `goal`, or the level of the highest set that is likelier than `rarest`, and points at or above that level."""
+    """Return the `goal`, or the highest level that is likelier than `rarest`, and points at or above it."""
     u, probability, stride = generator.normal(size=(_CHAINS * _STEPS, dimension)), 1.0, 0.6
     heights = height(u)
     while True:

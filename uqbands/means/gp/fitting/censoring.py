@@ -31,7 +31,7 @@ def imputed(runs: Runs, censored: Mask, free_fit: Average) -> Runs:
 def limit_margins(runs: Runs, left_out: Array) -> Array:
     """Return how near each limit a prediction must be, for as many runs to be put on it as are.
 
-    An output that leaves its limit flat, or by a jump, has no smooth hidden value, and the mean ripples around the limit.
+    An output that leaves its limit flat, or by a jump, has no smooth hidden value, and the mean ripples around it.
     """
     margins, y = np.zeros(2), runs.y.clip(*runs.limits)
     for side, inward in enumerate((1, -1)):

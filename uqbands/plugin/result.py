@@ -158,7 +158,7 @@ class BandResult(ot.MetaModelResult):
         return ot.Indices(sorted({int(row) for own in outputs for row in suspect_rows(self._band, own)}))
 
     def getCategories(self) -> dict[str, dict[Any, float]]:
-        """Return the codes that Samples and the `ot.Function`s use, by input and then by category."""
+        """Return the codes that Samples and Functions use, by input and then by category."""
         return {column.name: column.codes for column in self._band.design.categories.values()}
 
     def decode(self, X: Any) -> Any:

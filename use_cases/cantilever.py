@@ -10,7 +10,7 @@ import uqbands
 
 beam = cantilever_beam.CantileverBeam()
 study = uqbands.ReliabilityStudy(beam.distribution, {"deflection": 0.28}, budget=40 if "--small" in sys.argv else 150)
-study.run(beam.model, save="cantilever.uqb")
+study.run(beam.model)
 result = study.getResult()
 print(result, result.design_points, sep="\n")
 result.writeReport("cantilever.html", study="Cantilever beam", simulator="OpenTURNS' use case")

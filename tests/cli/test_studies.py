@@ -1,6 +1,8 @@
 """Whole studies by the command, and damaged input of every kind."""
 
 import io
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -92,6 +94,17 @@ def test_a_reliability_study_goes_through_its_file(command):
     assert "finished" in command("info", "s.uqb", "--report", "r.html")[1] and Path("r.html").exists()
     assert uqbands.load("s.uqb").getResult().estimate == pytest.approx(stats.norm.sf(4), rel=0.03)
     assert "not a band" in command("predict", "s.uqb", "more.csv")[2]
+    assert "takes > or <" in command("reliability", "laws.toml", "--threshold", "cracked>=1", "--save", "t.uqb")[2]
+
+
+def test_jobs_that_add_their_runs_at_once_lose_none(command):
+    Path("laws.toml").write_text('inputs.x = { law = "normal", mean = 0, sd = 1 }')
+    command("reliability", "laws.toml", "--threshold", "y>4", "--save", "s.uqb")
+    points = table_from(command, "propose", "s.uqb")
+    for job in range(4):
+        points.assign(y=points.x)[job : job + 1].to_csv(f"{job}.csv", index=False)
+    jobs = [subprocess.Popen([sys.executable, "-m", "uqbands", "add", "s.uqb", f"{job}.csv"]) for job in range(4)]
+    assert [job.wait() for job in jobs] == [0] * 4 and "4 runs done" in command("info", "s.uqb")[1]
 
 
 @pytest.mark.parametrize(

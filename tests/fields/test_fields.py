@@ -243,3 +243,18 @@ def test_a_regime_that_the_inputs_explain_is_not_bad_and_a_stray_curve_is():
 def test_a_frames_column_labels_are_its_times(labels):
     result = fit_field(X[:20], pd.DataFrame(X[:20, [0]] * TIMES, columns=labels), None)
     assert result.computeIntegral([[0.5, 0.5]])[0, 1] == pytest.approx(1.0, rel=1e-3)
+
+
+def test_test_fields_at_other_times_are_refused(result):
+    def coverage(fields):
+        return uqbands.BandValidation(result, NEW[:30], fields).computeCoverage()
+
+    def as_fields(times):
+        return [ot.Field(ot.RegularGrid(0.0, times[1], len(times)), own[:, None]) for own in TRUTH[:30]]
+
+    frame = pd.DataFrame(TRUTH[:30], columns=TIMES)
+    for same in (frame, pd.DataFrame(TRUTH[:30]), frame.set_axis(range(1, 41), axis=1), as_fields(TIMES)):
+        assert coverage(same) == coverage(TRUTH[:30])
+    for other in (frame.iloc[:, ::-1], frame.set_axis(2 * TIMES, axis=1), as_fields(2 * TIMES)):
+        with pytest.raises(ValueError, match="another mesh"):
+            coverage(other)

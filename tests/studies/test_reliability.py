@@ -202,6 +202,35 @@ def test_run_loses_no_finished_run(error, tmp_path):
     assert resumed.getInputSample().getSize() == 28 and not resumed.getGuarantee().lost
 
 
+def test_a_script_that_is_started_again_destroys_no_run(tmp_path):
+    x, calls = np.random.default_rng(0).normal(size=(20, 2)), []
+
+    def simulator(point):
+        calls.append(point)
+        return PLANE(point)
+
+    studies = {
+        "study.uqb": (lambda: uqbands.ReliabilityStudy(ot.Normal(2), 3.0, budget=29), ()),
+        "band.uqb": (lambda: uqbands.Enrichment(x, PLANE(x), **QUICK), (3,)),
+    }
+    for name, (start, count) in studies.items():
+        (path := tmp_path / name).write_text("an earlier file of another kind")
+        (first := start()).run(simulator, *count, save=path)
+        content, calls[:] = path.read_bytes(), []
+        with pytest.raises(ValueError, match="that this study lacks"):
+            start().run(simulator, *count, save=path)
+        with pytest.raises(ValueError, match="that this study lacks"):
+            start().save(path)
+        first.save(path)
+        assert not calls and path.read_bytes() == content
+
+
+def test_a_placeholder_that_counts_as_safe_is_named():
+    result = finished(lambda x: np.where(x[:, 1] > 2, -9999, x[:, 0]), ot.Normal(2), 3.0, budget=35)
+    assert "Y0 = -9999, which looks like a placeholder" in str(result)
+    assert "placeholder" not in str(finished(lambda x: x[:, 0], ot.Normal(2), 3.0, budget=35))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -2,9 +2,12 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from uqbands.plugin.fields.result import FieldBandResult
 from uqbands.plugin.loading import load
@@ -34,6 +37,14 @@ def check(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -
                 f"{destination} is given twice, and writing it would destroy the other: choose another name"
             )
         taken.append(destination)
+
+
+@contextmanager
+def taking_turns(path: Path) -> Iterator[Any]:
+    """Open a file that is to be rewritten. A cluster's jobs may all add their runs to it at once."""
+    target = path.resolve(strict=True)
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        yield load(path)
 
 
 def band(path: Path) -> Any:

@@ -57,7 +57,12 @@ def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[Any, Any]:
 
 def failure_in(typed: str) -> tuple[str | None, str, float]:
     """Return the output, if it is named, the side on which it fails, and the threshold."""
-    match = re.fullmatch(r"\s*(?:(.*?)\s*([<>])=?)?([^<>]+)", typed)
+    if re.search(r"[<>]=", typed):
+        raise ValueError(
+            f"a run exactly at the threshold does not fail, so --threshold takes > or <; got {typed!r}. For a count or "
+            "a flag, give a value between two of its own, as in 'cracked>0.5'"
+        )
+    match = re.fullmatch(r"\s*(?:(.*?)\s*([<>]))?([^<>]+)", typed)
     if match is None or (value := read_number(match[3].strip(), ".")) is None:
         raise ValueError(f"--threshold takes an output, > or <, and a value, as in 'sag>12.5'; got {typed!r}")
     return match[1] or None, "below" if match[2] == "<" else "above", value

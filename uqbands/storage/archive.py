@@ -3,7 +3,8 @@
 import hashlib
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import isfinite
 from typing import IO, Any
 
@@ -102,15 +103,25 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
     return decoded(tree["content"])
 
 
-def read(stream: IO[bytes], name: str, supply: Callable[[Record, Record], Any]) -> dict[str, Any]:
-    """Return the fields of the root record. `supply` gets a stand-in and the root, and may raise `CannotOpen`."""
+@contextmanager
+def _undamaged(name: str) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(stream) as archive:
-            root = checked(_root(archive, name), " | ".join(_ROOTS))
-        return {field: built(own, lambda record: supply(record, root)) for field, own in root.fields.items()}
+        yield
     except (CannotOpen, ImportError):
         raise
     except Mismatch as error:
         raise ValueError(f"{name} is not a band file that this release reads, or is damaged ({error})") from error
     except Exception as error:  # damage can surface as almost any kind
         raise ValueError(f"{name} is not a band file, or is truncated or damaged") from error
+
+
+def read_root(stream: IO[bytes], name: str) -> Record:
+    with _undamaged(name), zipfile.ZipFile(stream) as archive:
+        return checked(_root(archive, name), " | ".join(_ROOTS))
+
+
+def read(stream: IO[bytes], name: str, supply: Callable[[Record, Record], Any]) -> dict[str, Any]:
+    """Return the fields of the root record. `supply` gets a stand-in and the root, and may raise `CannotOpen`."""
+    root = read_root(stream, name)
+    with _undamaged(name):
+        return {field: built(own, lambda record: supply(record, root)) for field, own in root.fields.items()}

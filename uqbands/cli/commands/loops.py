@@ -84,8 +84,10 @@ def propose(
     files.check([saved, laws], [to])
     if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
         typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
-        points = np.array(opened.proposeRuns(count))
-        opened.save(saved)
+        files.check([], [saved])
+        with files.taking_turns(saved) as opened:
+            points = np.array(opened.proposeRuns(count))
+            opened.save(saved)
         remark(repr(opened))
         write_table(to, opened.campaign.law.names, [points])
         return
@@ -116,17 +118,21 @@ def add(
 
     files.check([runs], [saved])
     source = Source(runs, decimal, sheet, header, group, standard_errors)
-    if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
-        typed.refuse_unused("for a study", True, group=group, standard_errors=standard_errors, drop_failed=drop_failed)
-        opened.addRuns(*source.matching(opened.campaign.law.names, opened.campaign.output_names, ())[:2])
-        opened.save(saved)
-        typer.echo(texts.study_text(opened))
-        return
-    band = files.split_band(opened, saved)
-    x, y, errors, _ = source.like(band.predictor.design)
-    if band.predictor.design.has_all(x, y):
-        raise ValueError(f"every run of {runs} is in {saved} already")
-    with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
-        result = uqbands.Enrichment.resume(band, drop_failed=drop_failed, n_jobs=jobs).addRuns(x, y, x.groups, errors)
-    result.save(saved)
-    typer.echo(f"{result}\nAdded {len(x):,} runs, and rewrote {saved}.")
+    with files.taking_turns(saved) as opened:
+        if isinstance(opened, uqbands.ReliabilityStudy):
+            unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed}
+            typed.refuse_unused("for a study", True, **unused)
+            opened.addRuns(*source.matching(opened.campaign.law.names, opened.campaign.output_names, ())[:2])
+            opened.save(saved)
+        else:
+            design = files.split_band(opened, saved).predictor.design
+            x, y, errors, _ = source.like(design)
+            if design.has_all(x, y):
+                raise ValueError(f"every run of {runs} is in {saved} already")
+            study = uqbands.Enrichment.resume(opened, drop_failed=drop_failed, n_jobs=jobs)
+            with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary has it
+                study.addRuns(x, y, x.groups, errors)
+            study.save(saved)
+            typer.echo(f"{study.getResult()}\nAdded {len(x):,} runs, and rewrote {saved}.")
+            return
+    typer.echo(texts.study_text(opened))  # this refits, which need keep no other job waiting

@@ -57,13 +57,28 @@ def _simplices(vertices: Array) -> Indices:
     return np.array(found, np.intp).reshape(-1, dimension + 1)
 
 
-def _own_mesh(Y: Any, nodes: int) -> Any:
-    """A DataFrame's column labels are the times, if they are numbers."""
+def _own_mesh(Y: Any) -> Any:
+    """A DataFrame's column labels are the times, if they are numbers. An array has no mesh."""
     if isinstance(holder := Y[0] if isinstance(Y, list | tuple) else Y, ot.ProcessSample | ot.Field):
         return holder.getMesh()
     with suppress(AttributeError, TypeError, ValueError):
         return np.array([float(label) for label in Y.columns])
-    return ot.RegularGrid(0.0, 1.0, nodes)
+    return None
+
+
+def _check_own_mesh(Y: Any, vertices: Array) -> None:
+    """Labels that only count the nodes, from 0 or 1, say nothing of where they are."""
+    if isinstance(own := _own_mesh(Y), ot.Mesh):
+        given = np.array(own.getVertices())
+    elif own is None or vertices.shape[1] > 1 or (own[0] in (0, 1) and (np.diff(own) == 1).all()):
+        return
+    else:
+        given = own[:, None]
+    if given.shape != vertices.shape or not np.allclose(given, vertices, 0, 1e-6 * np.ptp(vertices)):
+        raise ValueError(
+            "the test fields lie on another mesh than the band's, or list its times in another order: put them on the "
+            "band's, or give a plain array if only their labels differ"
+        )
 
 
 def _as_mesh(given: Any) -> ot.Mesh:
@@ -83,7 +98,8 @@ def curves_of(Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, drop_fa
         raise ValueError(f"the field has {values.shape[2]} component(s), which need a different name each; got {names}")
     if mesh is not None and isinstance(Y, ot.ProcessSample):
         raise ValueError("a ProcessSample has its own mesh: leave mesh= out")
-    mesh = _as_mesh(_own_mesh(Y, values.shape[1]) if mesh is None else mesh)
+    mesh = _own_mesh(Y) if mesh is None else mesh
+    mesh = ot.RegularGrid(0.0, 1.0, values.shape[1]) if mesh is None else _as_mesh(mesh)
     if (nodes := mesh.getVerticesNumber()) != values.shape[1]:
         raise ValueError(f"the mesh has {nodes:,} nodes, but each curve has {values.shape[1]:,} values")
     dimension, described, ends = mesh.getDimension(), tuple(mesh.getDescription()), limits_of(limits, names)
@@ -110,10 +126,7 @@ def further_curves(Y: Any, known: Curves, inputs: Table, drop_failed: bool) -> t
         raise ValueError(
             f"the test fields have {values.shape[1:]} nodes and components, but the band's have {known.shape}"
         )
-    if isinstance(Y, ot.ProcessSample) and not np.allclose(
-        Y.getMesh().getVertices(), known.vertices, 0, 1e-6 * np.ptp(known.vertices)
-    ):
-        raise ValueError("the test fields lie on another mesh than the band's")
+    _check_own_mesh(Y, known.vertices)
     if set(names) == set(known.components):
         values = values[..., [names.index(name) for name in known.components]]
     curves, numbers = numbered(values, inputs, drop_failed)

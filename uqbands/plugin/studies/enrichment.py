@@ -15,10 +15,10 @@ from uqbands.plugin.algorithm import BandAlgorithm
 from uqbands.plugin.fitting import fitted_band
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, draw_inputs
-from uqbands.storage.atomic import PathLike, check_writable
+from uqbands.storage.atomic import PathLike
 from uqbands.studies.trials import trials_of
 
-from .running import check_simulator, run_batch
+from .running import check_save, check_simulator, run_batch
 
 
 class Enrichment:
@@ -130,7 +130,7 @@ class Enrichment:
         if design.has_errors:
             raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
         if save is not None:
-            check_writable(save)
+            check_save(save, design.table.x)
 
         def keep(x: Array, y: Array) -> None:
             self._unfitted = x, y  # the refit itself may fail, or be interrupted
@@ -151,7 +151,11 @@ class Enrichment:
         return self._unfitted
 
     def save(self, path: PathLike) -> None:
-        """Write the band, with each run's role. `resume` goes on from it."""
+        """Write the band, with each run's role. `resume` goes on from it.
+
+        A file that holds added runs which this study lacks is never replaced.
+        """
+        check_save(path, self._result.predictor.design.table.x)
         self._result.save(path)
 
 

@@ -12,7 +12,7 @@ from uqbands.data.table import are_generated, as_table, check_same_order
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_campaign
-from uqbands.storage.atomic import PathLike, check_writable
+from uqbands.storage.atomic import PathLike
 from uqbands.studies.rare.campaign import Campaign, Progress, fewest_runs
 from uqbands.studies.rare.law import MixedLaw
 from uqbands.studies.rare.statement import event_of
@@ -20,7 +20,7 @@ from uqbands.studies.rare.states import Limits
 
 from .laws import law_of, names_in
 from .reliability_result import ReliabilityResult
-from .running import check_simulator, run_batch
+from .running import check_save, check_simulator, run_batch
 
 MOST_RUNS, MOST_INPUTS, MOST_STATES = 2000, 100, 50
 
@@ -151,7 +151,7 @@ class ReliabilityStudy:
         check_simulator(simulator, self.campaign.law.names, self.campaign.output_names)
         self._name_outputs(list(simulator.getOutputDescription()) if hasattr(simulator, "getOutputDescription") else ())
         if save is not None:
-            check_writable(save)
+            check_save(save, self.campaign.x[self.campaign.done])
 
         def keep(x: Array, y: Array) -> None:
             self.addRuns(x, y)
@@ -170,7 +170,11 @@ class ReliabilityStudy:
         return ReliabilityResult(concluded)
 
     def save(self, path: PathLike) -> None:
-        """Write the study to one file, with each run's role and without pickle. `uqbands.load` resumes it."""
+        """Write the study to one file, with each run's role and without pickle. `uqbands.load` resumes it.
+
+        A file that holds finished runs which this study lacks is never replaced.
+        """
+        check_save(path, self.campaign.x[self.campaign.done])
         if self.isFinished():
             self.getResult()
         write_campaign(path, self.campaign)

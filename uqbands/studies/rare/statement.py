@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqbands.conformal.guarantee import percent
+from uqbands.data.table import listed
+from uqbands.numerics.outliers import placeholders
 
 from .campaign import Campaign, Purpose
 from .outcome import CONFIDENCE
@@ -95,8 +97,18 @@ class Statement:
         if campaign.is_finished and (left := campaign.budget - np.sum(campaign.purposes != Purpose.GIVEN)):
             yield f"The study stopped {left} runs short of its budget, since more would have changed little."
 
+    def _placeholders(self) -> Iterator[str]:
+        y = self.campaign.y[np.isfinite(self.campaign.y).all(axis=1)]
+        for name, values in zip(self.campaign.output_names, y.T, strict=True):
+            if len(marks := values[placeholders(values)]):
+                yield (
+                    f"{len(marks)} run(s) have {name} = {listed(f'{own:g}' for own in np.unique(marks))}, which looks "
+                    "like a placeholder and was taken as a result. If it marks a crash, this answer is wrong: start "
+                    "again, with NaN for those runs."
+                )
+
     def cautions(self) -> list[str]:
-        campaign, (low, high), found = self.campaign, self.bracket, []
+        campaign, (low, high), found = self.campaign, self.bracket, list(self._placeholders())
         if outside := campaign.failures_outside():
             found.append(f"{outside} run(s) failed outside the zone, so the bracket's upper end is too low.")
         if campaign.is_finished and self.is_contradicted:

@@ -57,10 +57,8 @@ def experiment(design, inputs, runs):
 
 
 def cell(method, calibration, design, runs, repeat):
-    problem, seed = (
-        PROBLEMS[PROBLEM_CYCLE[repeat % len(PROBLEM_CYCLE)]],
-        1000 * runs + 3 * repeat + DESIGNS.index(design),
-    )
+    problem = PROBLEMS[PROBLEM_CYCLE[repeat % len(PROBLEM_CYCLE)]]
+    seed = 1000 * runs + 3 * repeat + DESIGNS.index(design)
     ot.RandomGenerator.SetSeed(seed)
     generator = np.random.default_rng(seed)
     x, new = np.array(experiment(design, problem.inputs, runs)), np.array(problem.inputs.getSample(1000))

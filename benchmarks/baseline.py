@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import uqbands
 
 from .harness import HERE, fingerprint, fit
-from .problems import untuned
+from .problems import read_frame, untuned
 
 BASELINE = "4c5a0d3"
 CURRENT = HERE.parent.resolve()
@@ -33,10 +32,7 @@ SIMULATORS = {
 
 def simulator_runs(data, name, runs, points=0):
     """Return some runs, and new points that take each input from another row of the table."""
-    file = data / "simulators" / f"{name}.csv"
-    if not file.exists():
-        raise SystemExit(f"{file} is missing: give the data folder with --data")
-    (inputs, output), table = SIMULATORS[name], pd.read_csv(file)
+    (inputs, output), table = SIMULATORS[name], read_frame(data / "simulators", name)
     x, y = table.iloc[:, :inputs].to_numpy(float), table[output].to_numpy(float)
     chosen = (generator := np.random.default_rng(runs)).permutation(len(table))
     new = np.take_along_axis(x, generator.integers(len(x), size=(points, inputs)), axis=0)

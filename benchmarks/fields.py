@@ -81,10 +81,8 @@ def main():
     arguments = options(__doc__)
     designs, rows = {"noisy": 1} if arguments.quick else DESIGNS, []
     cells = [(name, seed) for name, count in designs.items() for seed in range(count)]
-    theirs, ours = (
-        [(*cell, peer, arguments.data) for cell in cells for peer in PEERS],
-        [(*cell, arguments.data) for cell in cells],
-    )
+    theirs = [(*cell, peer, arguments.data) for cell in cells for peer in PEERS]
+    ours = [(*cell, arguments.data) for cell in cells]
     for cell, tasks, cache in ((peer_cell, theirs, "fields-peers"), (our_cell, ours, f"fields-{LIBRARY}")):
         for task, own in zip(tasks, run_cells(cell, tasks, cache, arguments.jobs), strict=True):
             rows.append({"problem": task[0], "band": task[2] if cell is peer_cell else "ours"} | own)

@@ -54,10 +54,8 @@ def cell(seed):
     service = ot.JointDistribution(
         [ot.TruncatedDistribution(marginals[0], 1700.0, ot.TruncatedDistribution.LOWER), *marginals[1:]]
     )
-    served, plain = (
-        draw(3000, service),
-        fit(x_held, y_held[:, 0], mean=LinearRegression().fit(x, y[:, 0]), method=uqbands.ConstantWidth()),
-    )
+    served = draw(3000, service)
+    plain = fit(x_held, y_held[:, 0], mean=LinearRegression().fit(x, y[:, 0]), method=uqbands.ConstantWidth())
     weighted = plain.recalibrate(design_distribution=flood.distribution, service_distribution=service)
     served = served[0], served[1][:, 0]
     found["in service, unweighted", np.nan] = inside(plain, served).mean()

@@ -93,9 +93,7 @@ PAIRS = {
 def with_two_fidelities(name, seed):
     """Return a draw of the fine code, and the coarse code's inputs and outputs, on a design of their own."""
     (pair, inputs, fine, coarse), generator = PAIRS[name], np.random.default_rng(seed)
-    x, x_coarse = (
-        generator.uniform(size=(fine + TEST_POINTS, inputs)),
-        qmc.LatinHypercube(inputs, seed=seed).random(coarse),
-    )
+    x = generator.uniform(size=(fine + TEST_POINTS, inputs))
+    x_coarse = qmc.LatinHypercube(inputs, seed=seed).random(coarse)
     y = pair(x)[0]
     return Draw(x[:fine], y[:fine], x[fine:], y[fine:]), x_coarse, pair(x_coarse)[1]

@@ -29,11 +29,15 @@ class Draw(NamedTuple):
     y_test: np.ndarray
 
 
-def read_table(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
-    files = sorted(data.glob(f"{name}.csv*"))
+def read_frame(folder: Path, name: str) -> pd.DataFrame:
+    files = sorted(folder.glob(f"{name}.csv*"))
     if not files:
-        raise SystemExit(f"{name}.csv is not in {data}: give the data folder with --data")
-    values = pd.read_csv(files[0]).to_numpy(float)
+        raise SystemExit(f"{name}.csv is not in {folder}: give the data folder with --data")
+    return pd.read_csv(files[0])
+
+
+def read_table(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    values = read_frame(data, name).to_numpy(float)
     return values[:, :-1], values[:, -1]
 
 

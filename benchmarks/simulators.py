@@ -3,11 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
-import pandas as pd
-
 from uqbands.numerics.arrays import evenly_spaced
 
-from .problems import random_split
+from .problems import random_split, read_frame
 
 MOST_TEST_RUNS, FEWEST_TEST_RUNS = 1000, 20
 MOST_OUTPUTS = 8
@@ -40,10 +38,7 @@ TABLES = {
 @cache
 def read_runs(data, name):
     """Leave out the runs that crashed."""
-    files = sorted((data / TABLES[name].folder).glob(f"{name}.csv*"))
-    if not files:
-        raise SystemExit(f"{name}.csv is not in {data / TABLES[name].folder}: give the data folder with --data")
-    return pd.read_csv(files[0]).dropna()
+    return read_frame(data / TABLES[name].folder, name).dropna()
 
 
 def outputs_of(name, data):

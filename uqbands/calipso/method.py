@@ -113,10 +113,8 @@ class _Task:
 
     def score(self, quantiles: Array, floor: float = FLOORS[1]) -> float:
         """Return the validation runs' interval score, once the band is widened to cover the level of them."""
-        y, intervals = (
-            self.y[self.training :],
-            _pair_intervals(quantiles, self.pair, floor * self.mean_width(quantiles)),
-        )
+        y = self.y[self.training :]
+        intervals = _pair_intervals(quantiles, self.pair, floor * self.mean_width(quantiles))
         t = float(np.quantile(intervals.scores(y).max(axis=0), self.level))
         lower, upper = self.costs * intervals.lower(t), self.costs * intervals.upper(t)
         return interval_score(self.costs * y, lower, upper, self.level)

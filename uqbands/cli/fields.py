@@ -48,9 +48,8 @@ def _times_in(names: Names) -> tuple[str, Array | None]:
     stems, times = {own[1] for own in matches if own}, np.array([float(own[2]) for own in matches if own])
     if len(stems) != 1 or len(set(times)) < len(names):
         return "field", None
-    return re.sub(r"\s*[(\[@][^)\]]*$", "", stems.pop()) or "field", -times if (times <= 0).all() and (
-        np.diff(times) < 0
-    ).all() else times
+    has_hyphens = (times <= 0).all() and (np.diff(times) < 0).all()  # as in T-1, T-2
+    return re.sub(r"\s*[(\[@][^)\]]*$", "", stems.pop()) or "field", -times if has_hyphens else times
 
 
 def _from_wide(runs: ReadRuns, nodes: list[Names]) -> FieldRuns:

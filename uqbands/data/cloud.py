@@ -34,9 +34,7 @@ class Cloud:
     continuous: Mask  # among the columns: between a grid's levels there is no hole
     anchors: Array
     reach: float
-    lone: dict[
-        int, Array
-    ]  # by categorical input, the categories of one run: it cannot show how the output varies there
+    lone: dict[int, Array]  # by input, the categories of one run, which cannot show how the output varies there
 
     @classmethod
     def of(cls, x: Array, groups: Indices, inputs: Sequence[Column]) -> Self:

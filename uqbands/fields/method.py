@@ -82,10 +82,8 @@ class Modes(Method):
     def fit(self, runs: Runs, mean: Any, level: float, seed: int) -> Any:
         bad = self._look_bad(runs, mean, seed)
         resisted, runs = runs.y[bad].astype(np.intp), runs.subset(~bad)
-        numbers, chosen = (
-            runs.y.astype(np.intp),
-            np.sort(np.argsort(runs.shuffled_groups(seed), kind="stable")[:_WITNESSES]),
-        )
+        numbers = runs.y.astype(np.intp)
+        chosen = np.sort(np.argsort(runs.shuffled_groups(seed), kind="stable")[:_WITNESSES])
         if not np.ptp(runs.groups[chosen]):  # one large group: a witness needs others to be judged by
             chosen = np.union1d(chosen, np.unique(runs.groups, return_index=True)[1][:_WITNESSES])
         scales = self._scales(numbers[chosen])

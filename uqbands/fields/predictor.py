@@ -91,10 +91,8 @@ class FieldPredictor:
         values = np.empty((3, len(x), self.curves.values.shape[1]))
         values[0], values[2] = -np.inf, np.inf
         for start in range(0, len(x), _POINTS_AT_ONCE):
-            features, part = (
-                self.design.features(x[start : start + _POINTS_AT_ONCE], 0),
-                values[:, start : start + _POINTS_AT_ONCE],
-            )
+            features = self.design.features(x[start : start + _POINTS_AT_ONCE], 0)
+            part = values[:, start : start + _POINTS_AT_ONCE]
             part[1] = self._stacks[1].means(features)
             for points, cells, means, widths in self._stacks[0].blocks(features):
                 for side, edge in zip(

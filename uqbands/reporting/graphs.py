@@ -104,10 +104,8 @@ def _typical_run(design: Design) -> Array:
 
 def band_graph(predictor: Predictor, outputs: Sequence[int], point: Array | None) -> ot.Graph | ot.GridLayout:
     x = predictor.design.x
-    through, columns = (
-        _typical_run(predictor.design) if point is None else point,
-        np.flatnonzero(varies(x)).tolist() or [0],
-    )
+    through = _typical_run(predictor.design) if point is None else point
+    columns = np.flatnonzero(varies(x)).tolist() or [0]
     cuts = [_cross_cut(predictor, output, column, through) for output in outputs for column in columns]
     title = f"Cross-cuts through {'the median run' if point is None else 'the given point'}" if x.shape[1] > 1 else ""
     return grid(cuts, title, len(columns) if len(outputs) > 1 and len(columns) > 1 else _COLUMNS)
@@ -146,10 +144,8 @@ def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
     failed = design.table.having(Outcome.FAILED).x
     kinds = (design.x, BLUE, "succeeded", "bullet"), (failed[np.isfinite(failed).all(axis=1)], RED, "crashed", "times")
     runs = np.vstack([own for own, *_ in kinds])
-    axis, some = (
-        np.unique(np.quantile(runs[:, first], np.linspace(0, 1, 25), method="nearest")),
-        runs[evenly_spaced(len(runs), 100)],
-    )
+    axis = np.unique(np.quantile(runs[:, first], np.linspace(0, 1, 25), method="nearest"))
+    some = runs[evenly_spaced(len(runs), 100)]
     chances = [
         predictor.crash_chance(np.where(np.arange(runs.shape[1]) == first, value, some)).mean() for value in axis
     ]

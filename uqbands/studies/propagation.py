@@ -283,9 +283,8 @@ class Study:
 
 def monte_carlo_bracket(fewest: int, most: int, size: int) -> tuple[float, float]:
     """Return the probabilities of two counts, each moved outward by its sampling error."""
-    return coverage_interval(fewest, size, _BRACKET_CONFIDENCE)[0], coverage_interval(most, size, _BRACKET_CONFIDENCE)[
-        1
-    ]
+    (low, _), (_, high) = (coverage_interval(count, size, _BRACKET_CONFIDENCE) for count in (fewest, most))
+    return low, high
 
 
 def _wilks(values: Array, level: float, confidence: float) -> float:

@@ -69,10 +69,8 @@ def sobol_indices(
     parts, wholes = np.array([own for own, _ in each]), np.array([whole for _, whole in each])
     values = parts.mean(axis=0) / variance
     scatter = (parts - values * wholes[:, None, None]).std(axis=0, ddof=1) / variance / np.sqrt(_REPLICATES)
-    sampling, score = (
-        stdtrit(_REPLICATES - 1, 1 - _SAMPLING_SHARE * (1 - confidence) / 2) * scatter,
-        float(ndtri((1 + confidence) / 2)),
-    )
+    sampling = stdtrit(_REPLICATES - 1, 1 - _SAMPLING_SHARE * (1 - confidence) / 2) * scatter
+    score = float(ndtri((1 + confidence) / 2))
 
     unexplained = _squared_error(predictor, output, a[:_WIDTH_POINTS], score) / variance
     shift = _SLACK * score * np.sqrt(unexplained / predictor.design.group_count)

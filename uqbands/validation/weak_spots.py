@@ -39,9 +39,8 @@ def weak_spots(metrics: OutputMetrics, design: Design) -> tuple[str, ...]:
     level, found = metrics.promise.level, []
     for places in (list(_tails(metrics, design.output_names[metrics.output])), list(_regions(metrics, design))):
         for name, own in places:
-            chance = bdtr(min(ceil(own["coverage"] * own["runs"] - 1e-9), own["runs"]), own["runs"], level) * len(
-                places
-            )
+            hits = min(ceil(own["coverage"] * own["runs"] - 1e-9), own["runs"])
+            chance = len(places) * bdtr(hits, own["runs"], level)
             if chance < _RISK and 1 - own["coverage"] > _MATERIAL * (1 - level):
                 found.append((chance, f"{name} ({own['coverage']:.0%} of {own['runs']:,} runs)"))
     return tuple(text for _, text in sorted(found)[:_MOST_NAMED])

@@ -183,10 +183,8 @@ def validate(
 
     files.check([band, runs, laws, service], [report])
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
-    result, source = (
-        files.promised(files.band(band), level, laws, service),
-        Source(runs, decimal, sheet, header, group, standard_errors),
-    )
+    result = files.promised(files.band(band), level, laws, service)
+    source = Source(runs, decimal, sheet, header, group, standard_errors)
     is_field, design = isinstance(result, uqbands.FieldBandResult), result.predictor.design
     typed.refuse_unused(
         "for this band", True, **({"standard_errors": standard_errors} if is_field else {"field": field, "time": time})

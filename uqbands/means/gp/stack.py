@@ -63,11 +63,9 @@ class ProcessStack:
         for name in ("trend", "constant", "amplitude", "noise"):
             members[name] = [getattr(member, name) for member in self._posteriors]
 
-        axes, anchors, weights = (
-            np.zeros(columns.shape, AXIS),
-            np.zeros((count, dimension + 1, size)),
-            np.zeros((count, size)),
-        )
+        axes = np.zeros(columns.shape, AXIS)
+        anchors = np.zeros((count, dimension + 1, size))
+        weights = np.zeros((count, size))
         axes["scale"] = np.inf
         for place, (member, model) in enumerate(zip(self._posteriors, members["model"], strict=True)):
             inputs, used = len(member.anchors) - 1, len(member.weights)

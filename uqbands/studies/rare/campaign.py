@@ -20,9 +20,8 @@ from .states import REACH, Limits, States
 FIRST_SHARE, CHECK_SHARE = 0.27, 0.2  # of the budget
 _EXPLORING = 0.25  # of the batches' runs, and three times as much once the known failures are settled
 _SETTLED = 1.1  # the zone's probability over that of the sure failures, and one estimate over the last
-_MARGIN = (
-    1.15  # however sure the model is, the zone is this much likelier than its failures, so that its edge is tested
-)
+# However sure the model is, the zone is this much likelier than its failures, so that its edge is tested.
+_MARGIN = 1.15
 _QUICK_POINTS, _FINAL_POINTS = 2**13, 2**17
 _FEWEST_SUCCESSES = 4
 _ROUNDING = 6e-4  # of a value: a file may hold only four digits of it
@@ -135,10 +134,8 @@ class Campaign:
 
     def _with_batch(self, states: States, pool: Pool, count: int) -> Self:
         generator, taken, count = self._generator(), self.law.standard(self.x), min(count, self._room)
-        batches, explored = (
-            np.isin(self.purposes, (Purpose.NEAR, Purpose.EXPLORING)).sum(),
-            np.sum(self.purposes == Purpose.EXPLORING),
-        )
+        batches = np.isin(self.purposes, (Purpose.NEAR, Purpose.EXPLORING)).sum()
+        explored = np.sum(self.purposes == Purpose.EXPLORING)
         exploring = np.ceil(3 * _EXPLORING * count) if self.has_converged else _EXPLORING * (batches + count) - explored
         exploring = int(np.clip(exploring, 0, count)) if len(pool.u) else count
         near = taken[:0]
@@ -154,10 +151,8 @@ class Campaign:
 
     def _frozen(self, states: States) -> Self:
         generator = self._generator()
-        height, (region, _, probabilities) = (
-            partial(self._zone_height, states),
-            self._surveyed(states, _QUICK_POINTS, generator),
-        )
+        height = partial(self._zone_height, states)
+        region, _, probabilities = self._surveyed(states, _QUICK_POINTS, generator)
         region = region.at_least(_MARGIN * probabilities[1], height, 2 * _QUICK_POINTS, generator)
         pool = region.pool(height, _FINAL_POINTS, generator)
         likely = states.heights(self.law.physical(pool.u), (0.0,))[0] >= 0
@@ -235,10 +230,8 @@ class Campaign:
             _, pool, probabilities = self._surveyed(states, 4 * _QUICK_POINTS, generator)
             campaign = self._noting(probabilities)
         else:
-            campaign, pool = (
-                self,
-                self.zone.region.pool(partial(self._zone_height, self.zone.states), _FINAL_POINTS, generator),
-            )
+            campaign = self
+            pool = self.zone.region.pool(partial(self._zone_height, self.zone.states), _FINAL_POINTS, generator)
         failing = states.heights(self.law.physical(pool.u), (0.0,))[0] >= 0
         return replace(campaign, findings=findings_of(states, self.law, pool, failing))
 
@@ -261,10 +254,8 @@ class Campaign:
 
     def failures_outside(self) -> int:
         """Count the failures that were seen and that the frozen zone lacks."""
+        if self.zone is None:
+            return 0
         trained = self.done & (self.purposes != Purpose.CHECK)
         failed = self.x[trained][self.limits.failing(self.y[trained])]
-        return (
-            0
-            if self.zone is None
-            else int(np.sum(self.zone.states.heights(failed, (REACH,))[0] < self.zone.region.level))
-        )
+        return int(np.sum(self.zone.states.heights(failed, (REACH,))[0] < self.zone.region.level))

@@ -73,10 +73,8 @@ class Statement:
         if (zone := campaign.zone) is not None:
             failures, awaited, runs = campaign.check_counts()
             yield (
-                f"The critical zone is where the model, frozen after {np.sum(campaign.purposes != Purpose.CHECK)} "
-                "runs, "
-                f"leaves failure possible. Its probability is {zone.probability:.3g} ± {zone.error:.1%}, that being "
-                "the sampler's error."
+                f"The critical zone is where the model, frozen after {len(done) - runs} runs, leaves failure possible. "
+                f"Its probability is {zone.probability:.3g} ± {zone.error:.1%}, that being the sampler's error."
             )
             yield (
                 f"Of {runs} check runs drawn at random in it, {failures} failed. That proves the bracket for the "

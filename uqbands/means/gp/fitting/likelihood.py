@@ -146,11 +146,9 @@ class Likelihood:
         self.structure, self.data, self.layout = structure, data, layout_of(structure, data.dimension)
         self.kind, count = KERNELS.index(structure.kernel), data.site_count
         self.axes, self.states = np.zeros(data.dimension, AXIS), np.zeros(1, STATE)
-        self.points, self.z, self.solved = (
-            np.empty((data.dimension + 1, count)),
-            np.empty(len(data.y)),
-            np.empty((5, count)),
-        )
+        self.points = np.empty((data.dimension + 1, count))
+        self.z = np.empty(len(data.y))
+        self.solved = np.empty((5, count))
         self.states["least_noise"], self._matrices = data.least_noise, matrices
 
     def place(self, theta: Array) -> float:

@@ -6,7 +6,7 @@ import platform
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from importlib import metadata
+from importlib import import_module, metadata
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -94,6 +94,8 @@ def _cached(function, cell, file):
 
 def run_cells(function, cells, cache, jobs):
     """Return `function(*cell)` for each cell, on one thread each, skipping those that the named cache holds."""
+    # A function of the main module would be pickled with its globals, and some of OpenTURNS' models cannot be.
+    function = getattr(import_module(function.__globals__["__spec__"].name), function.__name__)
     folder = HERE / "cache" / cache
     folder.mkdir(parents=True, exist_ok=True)
     names = ["_".join(str(part) for part in cell if not isinstance(part, Path)) for cell in cells]

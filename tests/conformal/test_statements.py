@@ -116,7 +116,7 @@ def test_a_band_without_a_guarantee_cannot_have_it_contradicted():
     result = around_zero(np.ones(30), train_only=[0])
     verdict = uqbands.BandValidation(result, np.arange(100) + 0.5, np.full(100, 5.0)).getVerdict()
     assert verdict.status == "below level"
-    assert "Nothing is proven of the band itself" in verdict.explanation
+    assert "the band has no guarantee" in verdict.explanation
 
 
 def test_a_few_runs_do_not_confirm_a_low_level():

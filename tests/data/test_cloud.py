@@ -19,7 +19,7 @@ LAWS = {
         lambda g, n: np.column_stack([g.dirichlet([1] * 5, n).round(3), g.uniform(size=n)]),
         [0.25] * 6,
     ),
-    "correlated": (lambda g, n: g.multivariate_normal(np.zeros(4), 0.95 + 0.05 * np.eye(4), n), [1, -1, 0, 0]),
+    "correlated": (lambda g, n: g.normal(size=(n, 1)) + 0.23 * g.normal(size=(n, 4)), [1.3, -1.3, 0, 0]),
     "ring": (ring, [0, 0]),
     "line": (lambda g, n: g.uniform(size=(n, 1)), None),
     "cube": (lambda g, n: g.uniform(size=(n, 20)), None),

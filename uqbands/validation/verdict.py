@@ -149,7 +149,7 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
     if held_out.failed:
         yield f"It is for runs that succeed: {held_out.failed:,} failed test run(s) were left out."
     if guarantee.lost:
-        yield f"Nothing is proven of the band itself. {guarantee.statements[1]}"
+        yield f"This verdict rests on these runs alone, since the band has no guarantee. {guarantee.statements[1]}"
 
 
 def judged(

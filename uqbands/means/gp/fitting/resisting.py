@@ -62,7 +62,7 @@ def _worst_if_stiff(z: Array, y: Array) -> Mask:
     alpha = precision @ ((y - np.median(y)) / np.ptp(y))
     for _ in range(most_bad(len(y))):
         sizes = np.abs(alpha) / np.sqrt(np.where(worst, np.inf, precision.diagonal()))
-        run, first = sizes.argmax(), first or sizes.max()
+        run, first = np.where(worst, -1.0, sizes).argmax(), first or sizes.max()  # the others may all be exact
         worst[run], pull = True, precision[run] / precision[run, run]
         alpha, precision = alpha - alpha[run] * pull, precision - np.outer(pull, precision[run])
     return worst & (first > _ODD_IF_STIFF * np.sort(sizes)[int(0.8 * len(y))])

@@ -8,6 +8,7 @@ import uqbands
 from . import smt_peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, options, publish, run_cells
 from .mixed_problems import PAIRS, with_two_fidelities
+from .problems import read_frame
 
 LEVEL, DESIGNS = 0.9, 4
 OURS = ["ours", "fine only", "useless"]
@@ -32,7 +33,7 @@ def our_cell(name, seed):
 
 def matter_cell(held, data):
     """There are only 13 fine runs, so each in turn tests a band on the other 12."""
-    fine, coarse = (pd.read_csv(data / "simulators" / f"matter_{name}.csv") for name in ("high", "low"))
+    fine, coarse = (read_frame(data / "simulators", f"matter_{name}") for name in ("high", "low"))
     train, test, found = fine.drop(index=held), fine.iloc[[held]], {}
     for band, mean in {
         "ours": uqbands.MultiFidelity(coarse.iloc[:, :5], coarse[WAVENUMBERS]),

@@ -15,7 +15,7 @@ import uqbands
 
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
 from .peers import mapie_bounds
-from .problems import cube
+from .problems import cube, read_frame
 from .simulators import TABLES, draw_runs
 
 LEVEL, TEST_POINTS = 0.9, 2000
@@ -167,7 +167,7 @@ def crashes_cell(name, seed, data, runs=80):
 
         y = np.where(crashes(x), np.nan, y)
     else:
-        table = pd.read_csv(data / "simulators" / f"{name}.csv").sample(frac=1, random_state=seed)
+        table = read_frame(data / "simulators", name).sample(frac=1, random_state=seed)
         x, y = table.iloc[:, : TABLES[name].inputs].to_numpy(), table["response_fn_4"].to_numpy()
         scaler = StandardScaler().fit(x)
         lookup = KNeighborsClassifier(1).fit(scaler.transform(x), np.isnan(y))

@@ -1,9 +1,8 @@
 """Problems whose output is a curve or a field: four real simulators and four simulated transients."""
 
 import numpy as np
-import pandas as pd
 
-from .problems import Draw, random_split
+from .problems import Draw, random_split, read_frame
 
 TEST_RUNS = 400
 TIMES = np.linspace(0, 1, 150)
@@ -41,7 +40,7 @@ def field_runs(name, seed, data):
     """The simulated transients have 40 runs under even seeds, and 80 under odd ones."""
     if name in TABLES:
         inputs, runs = TABLES[name]
-        table = pd.read_csv(next((data / "simulators").glob(f"{name}.csv*"))).to_numpy()
+        table = read_frame(data / "simulators", name).to_numpy()
         draw = random_split(table[:, :inputs], table[:, inputs:], runs, seed)
         return draw._replace(x_test=draw.x_test[:TEST_RUNS], y_test=draw.y_test[:TEST_RUNS])
     generator, runs = np.random.default_rng(seed), 80 if seed % 2 else 40

@@ -142,7 +142,6 @@ class Layout:
             raise ValueError(
                 "this is a band on a field: name its columns with --field, or a long table's times with --time"
             )
-        times = curves.vertices if found.times is None or curves.vertices.shape[1] > 1 else found.times.values
-        if times.shape != curves.vertices.shape or not np.allclose(times, curves.vertices, 0, 1e-6 * np.ptp(times)):
+        if found.times is not None and curves.vertices.shape[1] == 1 and not curves.lie_at(found.times.values):
             raise ValueError(f"{source.path} has other times than the band's {len(curves.vertices):,}")
         return found

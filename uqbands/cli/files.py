@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from uqbands.plugin.fields.result import FieldBandResult
 from uqbands.plugin.loading import load
 from uqbands.plugin.result import BandResult
@@ -42,6 +40,8 @@ def check(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -
 @contextmanager
 def taking_turns(path: Path) -> Iterator[Any]:
     """Open a file that is to be rewritten. A cluster's jobs may all add their runs to it at once."""
+    from filelock import FileLock
+
     target = path.resolve(strict=True)
     with FileLock(target.with_name(f".{target.name}.lock")):
         yield load(path)

@@ -36,6 +36,11 @@ class Curves:
     def extremes(self) -> Array:
         return np.array([self.values.min(axis=1), self.values.max(axis=1)])
 
+    def lie_at(self, vertices: Array) -> bool:
+        """Tell whether these are its nodes, in order and but for rounding."""
+        tolerance = 1e-6 * np.ptp(self.vertices)
+        return vertices.shape == self.vertices.shape and np.allclose(vertices, self.vertices, 0, tolerance)
+
     def of_runs(self, numbers: Array) -> Array:
         """Return (runs, nodes, components)."""
         return self.values[numbers.astype(np.intp)].reshape(len(numbers), *self.shape)

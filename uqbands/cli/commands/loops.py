@@ -2,13 +2,16 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 import uqbands
 from uqbands.cli import options as o
+
+if TYPE_CHECKING:
+    from uqbands.cli.runs import Source
 
 
 def design(
@@ -119,20 +122,21 @@ def add(
     files.check([runs], [saved])
     source = Source(runs, decimal, sheet, header, group, standard_errors)
     with files.taking_turns(saved) as opened:
-        if isinstance(opened, uqbands.ReliabilityStudy):
-            unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed}
-            typed.refuse_unused("for a study", True, **unused)
-            opened.addRuns(*source.matching(opened.campaign.law.names, opened.campaign.output_names, ())[:2])
-            opened.save(saved)
-        else:
-            design = files.split_band(opened, saved).predictor.design
-            x, y, errors, _ = source.like(design)
-            if design.has_all(x, y):
-                raise ValueError(f"every run of {runs} is in {saved} already")
-            study = uqbands.Enrichment.resume(opened, drop_failed=drop_failed, n_jobs=jobs)
-            with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary has it
-                study.addRuns(x, y, x.groups, errors)
-            study.save(saved)
-            typer.echo(f"{study.getResult()}\nAdded {len(x):,} runs, and rewrote {saved}.")
+        if not isinstance(opened, uqbands.ReliabilityStudy):
+            _add_to_band(files.split_band(opened, saved), saved, source, drop_failed, jobs)
             return
-    typer.echo(texts.study_text(opened))  # this refits, which need keep no other job waiting
+        typed.refuse_unused("for a study", True, group=group, standard_errors=standard_errors, drop_failed=drop_failed)
+        opened.addRuns(*source.matching(opened.campaign.law.names, opened.campaign.output_names, ())[:2])
+        opened.save(saved)
+    typer.echo(texts.study_text(opened))  # this refits, so the other jobs are let in first
+
+
+def _add_to_band(band: "uqbands.BandResult", saved: Path, source: "Source", drop_failed: bool, jobs: int) -> None:
+    x, y, errors, _ = source.like(band.predictor.design)
+    if band.predictor.design.has_all(x, y):
+        raise ValueError(f"every run of {source.path} is in {saved} already")
+    study = uqbands.Enrichment.resume(band, drop_failed=drop_failed, n_jobs=jobs)
+    with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
+        result = study.addRuns(x, y, x.groups, errors)
+    study.save(saved)
+    typer.echo(f"{result}\nAdded {len(x):,} runs, and rewrote {saved}.")

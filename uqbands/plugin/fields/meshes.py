@@ -66,15 +66,15 @@ def _own_mesh(Y: Any) -> Any:
     return None
 
 
-def _check_own_mesh(Y: Any, vertices: Array) -> None:
+def _check_own_mesh(Y: Any, known: Curves) -> None:
     """Labels that only count the nodes, from 0 or 1, say nothing of where they are."""
     if isinstance(own := _own_mesh(Y), ot.Mesh):
         given = np.array(own.getVertices())
-    elif own is None or vertices.shape[1] > 1 or (own[0] in (0, 1) and (np.diff(own) == 1).all()):
+    elif own is None or known.vertices.shape[1] > 1 or (own[0] in (0, 1) and (np.diff(own) == 1).all()):
         return
     else:
         given = own[:, None]
-    if given.shape != vertices.shape or not np.allclose(given, vertices, 0, 1e-6 * np.ptp(vertices)):
+    if not known.lie_at(given):
         raise ValueError(
             "the test fields lie on another mesh than the band's, or list its times in another order: put them on the "
             "band's, or give a plain array if only their labels differ"
@@ -126,7 +126,7 @@ def further_curves(Y: Any, known: Curves, inputs: Table, drop_failed: bool) -> t
         raise ValueError(
             f"the test fields have {values.shape[1:]} nodes and components, but the band's have {known.shape}"
         )
-    _check_own_mesh(Y, known.vertices)
+    _check_own_mesh(Y, known)
     if set(names) == set(known.components):
         values = values[..., [names.index(name) for name in known.components]]
     curves, numbers = numbered(values, inputs, drop_failed)

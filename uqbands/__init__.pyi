@@ -10,6 +10,7 @@ from .conformal.plans import CVPlus as CVPlus
 from .conformal.plans import Split as Split
 from .conformal.promise import computeRequiredRuns as computeRequiredRuns
 from .conformal.suspects import SuspectRunsWarning as SuspectRunsWarning
+from .data.intake import RunsWarning as RunsWarning
 from .ksos import KSoS as KSoS
 from .ksos import ResidualKSoS as ResidualKSoS
 from .means.fidelity import MultiFidelity as MultiFidelity

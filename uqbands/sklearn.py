@@ -38,6 +38,8 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         categorical: Any = None,
         by: int | str | None = None,
         limits: Any = None,
+        design: str = "auto",
+        failed: Any = None,
         drop_failed: bool = False,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -52,6 +54,8 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.categorical = categorical
         self.by = by
         self.limits = limits
+        self.design = design
+        self.failed = failed
         self.drop_failed = drop_failed
         self.seed = seed
         self.n_jobs = n_jobs

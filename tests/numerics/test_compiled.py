@@ -55,12 +55,12 @@ def test_warps_increase_on_the_whole_line_with_the_slopes_that_they_state(seed, 
 
 
 @pytest.mark.parametrize("has_home", [True, False])
-def test_an_install_that_cannot_be_written_to_still_works(has_home, tmp_path):
-    """A file where a folder should be stops any user from writing there."""
+def test_nothing_is_written_beside_the_source(has_home, tmp_path):
+    """Row 86. A file where a folder should be stops any user from writing there."""
     package = shutil.copytree(
         Path(uqbands.__file__).parent, tmp_path / "uqbands", ignore=shutil.ignore_patterns("__py*")
     )
-    (package / "numerics" / "__pycache__").touch()
+    installed = set(package.rglob("*"))
     home = tmp_path / "home"
     home.mkdir() if has_home else home.touch()
     program = (
@@ -68,5 +68,5 @@ def test_an_install_that_cannot_be_written_to_still_works(has_home, tmp_path):
     )
     settings = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     settings |= {"HOME": str(home), "XDG_CACHE_HOME": str(home), "PYTHONPATH": str(tmp_path)}
-    assert float(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=settings)) == 1
-    assert has_home == bool(list(tmp_path.rglob("*.nbc")))
+    assert float(subprocess.check_output([sys.executable, "-Bc", program], cwd=tmp_path, env=settings)) == 1
+    assert has_home == bool(list(tmp_path.rglob("*.nbc"))) and set(package.rglob("*")) == installed

@@ -5,7 +5,6 @@ import pytest
 
 import uqbands
 from tests.helpers import QUICK, bounds, coverage, fit, noisy, runs_of
-from uqbands.numerics.outliers import placeholders
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbands.SuspectRunsWarning")
 FOLDS = {"calibration": uqbands.CVPlus(5)}
@@ -68,13 +67,6 @@ def test_a_split_names_them_on_either_side_by_the_users_rows(options):
 def test_a_real_feature_is_seldom_taken_for_a_bad_run(feature):
     designs = np.random.default_rng(0).uniform(size=(8, 80, 3))
     assert sum(uqbands.GaussianProcess().alone(runs_of(x, feature(x)), 0)[2].any() for x in designs) <= 1
-
-
-def test_placeholders_are_told_from_values():
-    y = np.linspace(0.5, 30, 20)
-    assert placeholders(np.append(y, [-1] * 12 + [-9999, 1e30])).sum() == 14
-    for sound in (np.arange(-1.0, 20), np.linspace(-1, 1, 20), np.resize([-1.0, 1], 20), np.append(30 * y, 999)):
-        assert not placeholders(sound).any()
 
 
 def test_a_bad_run_changes_nothing_in_the_fold_that_holds_it_out():

@@ -25,6 +25,8 @@ for command in (
     bands.compare,
     loops.propose,
     loops.add,
+    loops.lost,
+    loops.runs,
     studies.failure,
     studies.quantile,
     studies.sobol,

@@ -12,6 +12,7 @@ from uqbands.plugin.loading import load
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.studies.laws_file import Laws
 from uqbands.storage.atomic import check_writable
+from uqbands.storage.guard import Guard, locked
 
 from .tables.writer import check_format
 
@@ -37,13 +38,15 @@ def check(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -
         taken.append(destination)
 
 
+def check_report(path: Path | None) -> None:
+    if path is not None:
+        Guard().check(path)
+
+
 @contextmanager
 def taking_turns(path: Path) -> Iterator[Any]:
-    """Open a file that is to be rewritten. A cluster's jobs may all add their runs to it at once."""
-    from filelock import FileLock
-
-    target = path.resolve(strict=True)
-    with FileLock(target.with_name(f".{target.name}.lock")):
+    """Open a file that is to be rewritten, and keep other writers from it meanwhile."""
+    with locked(path.resolve(strict=True)):
         yield load(path)
 
 

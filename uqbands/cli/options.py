@@ -47,8 +47,14 @@ Field = Annotated[
 ]
 Time = Annotated[str | None, Option(help="The column of times, in a table of curves with a row for each run and time.")]
 DropFailed = Annotated[bool, Option("--drop-failed", help="Leave out runs with missing, NaN or infinite values.")]
+Failed = Annotated[
+    list[str] | None,
+    Option(metavar="VALUE|none", help="An output that marks a crashed run; repeat for more. [default: found]"),
+]
+Design = Annotated[str, Option(help="How the runs were chosen: random, grid or adaptive, or auto to find out.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if the table leaves a doubt.")]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+HiddenRows = Annotated[str | None, Option(metavar="read|skip", help="What to do with a workbook's hidden rows.")]
 Header = Annotated[
     int | None, Option(min=0, metavar="LINE", help="The header's line, or 0 for none, if the table leaves a doubt.")
 ]

@@ -11,10 +11,12 @@ import typer
 from uqbands.data.design import Design
 from uqbands.data.runs import LIMITS
 from uqbands.data.table import Names, Table, listed
+from uqbands.numerics.arrays import Array
 
 from .tables.columns import choose_columns, match_columns, run_label
 from .tables.numbers import is_number
 from .tables.reader import TableFile, open_table
+from .tables.writer import ID_COLUMN
 
 MOST_TEST_RUNS = 2_000_000
 
@@ -29,6 +31,7 @@ class ReadRuns(NamedTuple):
     y: Table
     beside: Table | None  # the standard errors, or a long table's times
     categorical: list[int]
+    ids: Array | None = None  # of a study's proposals
 
 
 def places_of(table: TableFile, typed: Sequence[str] | None) -> list[int]:
@@ -59,12 +62,13 @@ class Source:
     decimal: str | None = None
     sheet: str | None = None
     header: int | None = None
+    hidden_rows: str | None = None
     group: str | None = None
     standard_errors: Sequence[str] | None = None
     time: str | None = None
 
     def opened(self) -> AbstractContextManager[TableFile]:
-        return open_table(self.path, self.decimal, self.sheet, self.header)
+        return open_table(self.path, self.decimal, self.sheet, self.header, self.hidden_rows)
 
     def _reserved(self, table: TableFile) -> tuple[int | None, list[int], list[int]]:
         """Return the column of groups, those to read beside the outputs, and all of these."""
@@ -109,10 +113,12 @@ class Source:
         with self.opened() as table:
             group, beside, reserved = self._reserved(table)
             columns = match_columns(table, inputs + outputs, reserved)
-            runs = table.read(columns.inputs + beside, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
+            ids = [] if (place := table.find(ID_COLUMN)) is None else [place]
+            runs = table.read(columns.inputs + beside + ids, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
         remark(*columns.notes)
-        named = replace(runs, names=inputs + outputs + ("",) * len(beside), label=table.label)
-        return ReadRuns(*split_columns(named, len(inputs), len(outputs)), [])
+        named = replace(runs, names=inputs + outputs + ("",) * len(beside + ids), label=table.label)
+        parts = split_columns(named.columns(list(range(len(columns.inputs + beside)))), len(inputs), len(outputs))
+        return ReadRuns(*parts, [], runs.values[:, -1] if ids else None)
 
     def like(self, design: Design) -> ReadRuns:
         return self.matching(design.input_names, design.output_names, [column.labels for column in design.inputs])

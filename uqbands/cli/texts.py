@@ -3,16 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import typer
+
 from uqbands.conformal.guarantee import FLAWS
 from uqbands.data.design import Design
+from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome
 from uqbands.plugin.fields.validation import FieldBandValidation
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
-from uqbands.studies.rare.campaign import Purpose
+from uqbands.studies.rare.campaign import FEWEST_SUCCESSES
 from uqbands.validation.comparison import compare_methods
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.usefulness import leading_lines, why_useless
+
+from .wording import for_the_shell
+
+
+def echo(text: object) -> None:
+    typer.echo(for_the_shell(text))
 
 
 def _aligned(cells: Sequence[Sequence[str]]) -> str:
@@ -31,14 +40,18 @@ def band_text(result: Any) -> str:
         f"{design.adaptive.sum():,} run(s) were added from proposals, and {len(design.rows_of(Outcome.FAILED)):,} "
         "failed."
     )
+    if (additions := result.predictor.band.additions) is not None:
+        counts += f" {additions.log.outstanding.sum():,} are awaited."
     assumptions = (f"- {text}" for text in result.getGuarantee().assumptions)
     shown = cells if any(design.units) else [row[::2] for row in cells]
     return "\n".join([repr(result), "The band assumes that:", *assumptions, "", _aligned(shown), counts])
 
 
 def study_text(study: ReliabilityStudy) -> str:
-    campaign = study.campaign
-    has_answer = campaign.done[campaign.purposes == Purpose.FIRST].all()
+    log = study.log
+    has_answer = (
+        not log.outstanding[log.roles == Purpose.FIRST].any() and log.among(State.DONE).sum() >= FEWEST_SUCCESSES
+    )
     return f"{study}\n{study.getResult()}" if has_answer else repr(study)
 
 

@@ -55,6 +55,16 @@ def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[Any, Any]:
     return limits
 
 
+def codes_in(typed: Sequence[str] | None) -> list[float] | None:
+    """Read the outputs that mark a crash."""
+    if not typed or [text.casefold() for text in typed] == ["none"]:
+        return [] if typed else None
+    codes = [code for text in typed if (code := read_number(text.strip(), ".")) is not None]
+    if len(codes) < len(typed):
+        raise ValueError(f"--failed takes one number each time, as in --failed=-9999, or none; got {listed(typed)}")
+    return codes
+
+
 def failure_in(typed: str) -> tuple[str | None, str, float]:
     """Return the output, if it is named, the side on which it fails, and the threshold."""
     if re.search(r"[<>]=", typed):

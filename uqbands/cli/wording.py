@@ -15,9 +15,14 @@ _WORDS = {
     "groups=": "--group",
     "n_jobs": "--jobs",
     "by=": "--by",
+    'design="random"': "--design random",
+    "failed=()": "--failed none",
+    "force=True": "--force",
+    "uqbands.MultiFidelity": "--coarse",
 }
 _PATTERN = re.compile(rf"(?<![\w'])({'|'.join(map(re.escape, _WORDS))})(?![\w'])")
 
 
 def for_the_shell(message: object) -> str:
-    return _PATTERN.sub(lambda found: _WORDS[found[0]], str(message))
+    text = re.sub(r"\bfailed=\[(\S+)\]", r"--failed=\1", str(message))
+    return _PATTERN.sub(lambda found: _WORDS[found[0]], text)

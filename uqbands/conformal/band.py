@@ -7,15 +7,22 @@ from typing import Protocol
 import numpy as np
 
 from uqbands.data.design import Design
-from uqbands.numerics.arrays import Array, Indices, clamp
+from uqbands.data.run_log import Additions
+from uqbands.numerics.arrays import Array, Indices, Mask, clamp
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals, Model, Recipe, Stack
 
+from .outliers import Outliers, OwnRuns
 from .plans import TRAINS_ONLY, Plan
 from .reading import read_model, read_stack
 from .rules import ScoredRuns
 
 ALWAYS_HELD = -1e30  # the score of a run on one limit, for the bound on its other side
+
+
+def showing_an_error(scores: Array) -> Mask:
+    """Mark the scores that show an error's size. A run on a limit shows none if the mean was beyond that limit."""
+    return (scores.min(axis=0) != ALWAYS_HELD) | (scores.max(axis=0) > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +36,7 @@ class OutputBand:
 
     models: tuple[Model, ...]
     scores: Array
+    outliers: Outliers
     level_errors: Array | None = None
     resisted: Indices | None = None
     margins: Array | None = None
@@ -40,6 +48,9 @@ class OutputBand:
 
 
 class Crashes(Protocol):
+    @property
+    def has_region(self) -> bool: ...
+
     def chance(self, features: Array) -> Array: ...
 
     def relevance(self, features: int) -> Array: ...
@@ -52,6 +63,23 @@ class Band:
     recipe: Recipe
     outputs: tuple[OutputBand, ...]
     crashes: Crashes | None = None
+    additions: Additions | None = None
+    legacy: bool = False  # a file from before format version 3 keeps its bounds
+
+    @cached_property
+    def own_runs(self) -> list[OwnRuns | None]:
+        outputs = enumerate(self.outputs)
+        return [None if self.legacy else OwnRuns(self.design, place, own.outliers) for place, own in outputs]
+
+    @cached_property
+    def outlier_residuals(self) -> list[Array]:
+        """How far each output's outliers lie above its mean."""
+        pairs = enumerate(zip((own.outliers.runs for own in self.outputs), self.models, strict=True))
+        with one_blas_thread():
+            return [
+                self.design.y[runs, place] - models[-1].predict(self.design.x[runs]) if len(runs) else np.empty(0)
+                for place, (runs, models) in pairs
+            ]
 
     @cached_property
     def scored(self) -> ScoredRuns:

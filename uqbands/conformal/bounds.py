@@ -100,7 +100,7 @@ class CVPlusBounds:
         intervals, sign, each = self._stack.intervals(x), -1 if side == LOWER else 1, []
         edges = sign * edge(Intervals._make(field[self._folds] for field in intervals), side, self._scores[:, None])
         for ranking, select in zip(self._rankings, self._selections, strict=True):
-            t = np.quantile(np.abs(self._scores), ranking.mass / ranking.weights.sum())
+            t = np.quantile(np.abs(self._scores[ranking.weights > 0]), ranking.mass / ranking.weights.sum())
             softness = SOFTNESS / 2 * np.abs(intervals.upper(t) - intervals.lower(t)).mean(axis=0) + 1e-300
             each.append(rounded_rank(edges, ranking, sign * select(intervals, side)[0], softness))
         return sign * np.max(each, axis=0)

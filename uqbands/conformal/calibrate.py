@@ -15,18 +15,20 @@ import numpy as np
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
 from uqbands.data.repeats import copies_of_first, spans
-from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
+from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
 from uqbands.numerics.parallel import map_tasks
 from uqbands.protocols import Intervals, Lesson, Model, Recipe, Runs
 
-from .band import ALWAYS_HELD, Band, OutputBand
+from .band import ALWAYS_HELD, Band, OutputBand, showing_an_error
 from .gaps import left_out_levels
+from .outliers import Outliers, beyond_the_fence
 from .plans import Plan
 
 # A model's values change with the batch that they are computed in: its deviation most, near its own runs.
 _MEAN_ROUNDING, _WIDTH_ROUNDING = 1e-6, 0.01
 _DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least
 _MOST_TOGETHER = 24  # outputs in a task: enough to choose from, and few enough to share tasks out
+_SCORED_AT_ONCE = 8192
 _TRIAL_RUNS = 300
 _TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
 _LONG_JOB = 600  # seconds
@@ -113,6 +115,29 @@ class _Fits:
         # Bounds are cut to the limits, so no upper bound misses a run on the lower limit.
         return np.where(y == self.design.limits[::-1, [output]], ALWAYS_HELD, scores)
 
+    def outliers(self, output: int, fit: _Fit, plan: Plan, scores: Array) -> Outliers:
+        """Judge the runs that have no score by the last model, which trained on them or left them out as bad."""
+        method: Any = self.recipe.method
+        y, every = self.design.y[:, output], np.zeros(len(self.design.x))
+        every[plan.scored] = scores.max(axis=0)
+        if len(rest := np.setdiff1d(np.arange(len(y)), plan.scored)):
+            stack = method.stack([fit.model])
+
+            def worst(rows: Any) -> Array:
+                x = self._features(output, rows)
+                if method.is_field:
+                    return method.scores(fit.model, x, y[rows]).max(axis=0)
+                own = Intervals._make(field[0] for field in stack.intervals(x)).scores(y[rows])
+                return np.where(y[rows] == self.design.limits[::-1, [output]], 0.0, own).max(axis=0)
+
+            every[rest] = in_blocks(worst, rest, _SCORED_AT_ONCE)  # type: ignore[arg-type]
+        marked = beyond_the_fence(every, every[plan.scored][showing_an_error(scores)])
+        if method.is_field:
+            marked |= np.isin(y, fit.model.resisted)  # type: ignore[attr-defined]
+        elif fit.resisted is not None:
+            marked[fit.resisted] = True
+        return Outliers.of(self.design, output, marked, every)
+
     def level(self, output: int, held: Mask) -> Array:
         """Return the errors at a grid's levels, when they are left out."""
         y, limits = self.design.y[:, output], self.design.limits[:, output]
@@ -152,7 +177,7 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     by_output = [own for _ in blocks for own in zip(*islice(done, len(folds)), strict=True)]
 
     outputs = []
-    for name, fitted in zip(design.output_names, by_output, strict=True):
+    for output, (name, fitted) in enumerate(zip(design.output_names, by_output, strict=True)):
         models, scores = [own.fit.model for own in reversed(fitted)], np.empty((2, len(plan.scored)))
         for fold, own in zip(folds, fitted, strict=True):
             scores[:, plan.scoring_folds == fold] = own.scores
@@ -164,7 +189,10 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
         if len(models) > 1 and hasattr(final := models[-1], "pooled"):
             models[-1] = final.pooled(models[:-1], design.encoding.for_fitting(design.x))
         last = fitted[0].fit
-        outputs.append(OutputBand(tuple(models), scores, errors if refits else None, last.resisted, last.margins))
+        outliers = fits.outliers(output, last, plan, scores)
+        outputs.append(
+            OutputBand(tuple(models), scores, outliers, errors if refits else None, last.resisted, last.margins)
+        )
     return Band(design, plan, recipe, tuple(outputs))
 
 

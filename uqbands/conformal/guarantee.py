@@ -14,13 +14,18 @@ from uqbands.data.runs import Outcome, Role
 from uqbands.data.table import listed
 
 from .predictor import Predictor
+from .strata import off_limits
 
 _PLACES = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}
 FLAWS = {
     "adaptive": "Some runs were chosen adaptively, and the calibration runs were not set aside before that choice.",
     "grid": "The runs lie on a grid, which is no random sample.",
     "sweep": "The runs vary one input at a time, so they say nothing of inputs that vary together.",
-    "history": "The runs crowd together or follow one another, like an optimiser's: they are no random sample.",
+    "history": "The runs crowd together, like an optimiser's: they are no random sample.",
+    "order": (
+        "The rows follow one another like an optimiser's runs, which are no random sample. If the table was only "
+        'sorted, shuffle its rows or give design="random": that restores the guarantee.'
+    ),
     "law": "The runs are plainly not a random sample of the distribution that was stated.",
     "ungrouped": "Runs that belong together, such as time steps, were held out one by one: fit the band again.",
     "weights": "Weights for service conditions are not proven for groups whose inputs differ.",
@@ -192,8 +197,33 @@ def _remarks(predictor: Predictor) -> Iterator[str]:
             "the band is for the noise-free value: it aims at the same level, but no run shows that value, so nothing "
             "is proven of it."
         )
+    if band.additions is not None and band.additions.forced:
+        yield (
+            f"But {band.additions.forced} added runs lay mostly outside the band, as if the simulator had changed. If "
+            "it has, none of this holds."
+        )
+    yield from _off_the_limits(predictor)
+    for rule in design.inactive:
+        switch = design.inputs[rule.switch]
+        yield (
+            f"{design.input_names[rule.input]} is empty wherever {switch.name} is "
+            f"{listed(map(switch.label_of, rule.levels))}, so it is taken to have no effect there."
+        )
     if known := len(design.rows_of(Outcome.KNOWN)):
         yield f"{known:,} run(s) were left out, since the model was fitted at their inputs."
+
+
+def _off_the_limits(predictor: Predictor) -> Iterator[str]:
+    band, needed = predictor.band, predictor.promise.fewest_runs()
+    for output, name in enumerate(band.design.output_names):
+        free = off_limits(band, output)
+        count = min(len(np.unique(own.runs.groups[free[own.kept]])) for own in predictor.strata)
+        if not free.all() and count < needed:
+            yield (
+                f"Only {count} calibration run(s) have {name} off its limits, where {needed} are needed: for such runs "
+                "alone, the level is aimed at but not proven."
+            )
+            return
 
 
 def _names(design: Design, places: Sequence[int]) -> str:
@@ -214,6 +244,8 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
             "strictly so, "
             "and for them the guarantee is approximate."
         )
+        if design.pattern.declared == "random":
+            yield "The design is random, as was declared. That was not checked."
         discrete = {place for place, column in enumerate(design.inputs) if column.levels is not None}
         if places := sorted(discrete - set(design.pattern.run_inputs)):
             yield f"The values of {_names(design, places)} are discrete, for the new run as for the design."
@@ -225,7 +257,15 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
     repeats = band.scored.group_count < design.runs.counts[band.plan.scored].sum()
     if design.pattern.grouping == "inputs" and (repeats or len(design.rows_of(Outcome.DUPLICATE))):
         yield "Runs with equal inputs count as one, and the new run has a new input."
-    if not band.recipe.means[0].learns and design.mean_inputs is None:
-        yield "The metamodel given as the mean was not trained on any of these runs."
+    if not band.recipe.means[0].learns:
+        if design.mean_inputs is None:
+            yield "The metamodel given as the mean was not trained on any of these runs, nor on others of their groups."
+        elif design.pattern.grouping != "inputs":
+            yield "The metamodel given as the mean saw no other run of these groups, beyond those that were left out."
+    elif design.mean_inputs is not None:
+        yield (
+            "The coarse runs were placed without regard to the fine ones, unless their inputs show that they belong to "
+            "a fine run's group, with which they are then held out."
+        )
     if (design.table.roles == Role.ADAPTIVE).any() and design.has_runs_set_aside:
         yield "The calibration runs were set aside before any run was proposed, and no proposal used their outputs."

@@ -6,15 +6,16 @@ from uqbands.numerics.arrays import Array, in_blocks
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals
 
+from .band import showing_an_error
 from .predictor import ATOMS_AT_ONCE, Predictor
 from .ranks import weighted_quantiles
-from .strata import Stratum, parts, telling
+from .strata import Stratum, parts
 
 
 class _Atoms:
     def __init__(self, predictor: Predictor, output: int, stratum: Stratum) -> None:
         band, weightings = predictor.band, predictor.rule.weightings(stratum.runs)
-        kept = telling(band, output)[stratum.kept]
+        kept = showing_an_error(band.outputs[output].scores)[stratum.kept]
         kept = kept if all(weights[kept].any() for weights in weightings) else np.ones(len(kept), bool)
         self.weightings = [weights[kept] / weights[kept].sum() for weights in weightings]
         self._count = max(round(stratum.runs.shares[kept].sum()), 1)
@@ -59,11 +60,14 @@ def quantiles(predictor: Predictor, x: Array, output: int, levels: Array) -> Arr
 
 
 def _spread(predictor: Predictor, values: Array, levels: Array, x: Array, output: int) -> Array:
-    """Move (levels, points) apart between a grid's levels, as each central band is, within the limits."""
+    """Move (levels, points) apart between a grid's levels, and near the runs, as each central band is."""
     if (gaps := predictor.gaps_of(output, np.abs(2 * levels - 1))) is not None:
         mean, signs = predictor.mean(x, [output])[:, 0], np.sign(levels - 0.5)[:, None]
         distances = np.maximum(signs * (values - mean), 0)
         between, reaches = gaps.widened(x, distances)
         values = values + signs * (reaches - distances) * between
         values[np.argsort(levels)] = np.sort(values, axis=0)
+    if (reach := predictor.runs_reach(x, output)) is not None:
+        signs = np.sign(levels - 0.5)[:, None]
+        values = np.select([signs < 0, signs > 0], [np.minimum(values, reach[0]), np.maximum(values, reach[1])], values)
     return predictor.limited(values, output)

@@ -11,14 +11,15 @@ from uqbands.data.outputs import errors_of
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Table
 from uqbands.numerics import derivatives
-from uqbands.numerics.arrays import Array, Mask, clamp, in_blocks
+from uqbands.numerics.arrays import Array, Mask, clamp, in_blocks, landed
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Intervals, OneByOne
 
 from .band import Band
 from .bounds import Active, Bounds, edge, edge_gradient
 from .gaps import Gaps
-from .promise import LOWER, SIDES, Promise
+from .plans import TRAINS_ONLY
+from .promise import LOWER, SIDES, UPPER, Promise
 from .strata import StratifiedBounds, Stratum, parts, sorter_of
 
 Curve = Callable[[Array], Array]
@@ -100,6 +101,17 @@ class Predictor:
         chosen = self._finals if outputs is None else [self._finals[output] for output in outputs]
         return self._blockwise(lambda block: np.array([own.predict(block) for own in chosen]), x).T
 
+    def means_at_runs(self, output: int) -> Array:
+        """Return the mean at each run: by the model that never saw it, if it calibrates."""
+        band, rest = self.band, self.band.plan.folds == TRAINS_ONLY
+        means, margins = np.empty(len(rest)), band.outputs[output].margins
+        means[~rest] = landed(
+            band.held_out[output][0], self.design.limits[:, output], np.zeros(2) if margins is None else margins
+        )
+        if rest.any():
+            means[rest] = self.mean(self.design.x[rest], [output])[:, 0]
+        return means
+
     def intervals(self, x: Array, output: int) -> Intervals:
         """Return the nested intervals of the model that gives the mean. No calibration score is in them."""
         if self.band.plan.calibration.holds_runs_out:  # its stack holds the factor already
@@ -118,7 +130,8 @@ class Predictor:
 
         def rounded(block: Array) -> Array:
             mean = self._finals[output].predict(block)
-            return self._around(mean, block, output, side, self._bounds[output].smooth_edge(block, side))
+            edge = self._around(mean, block, output, side, self._bounds[output].smooth_edge(block, side))
+            return self._reaching(edge, self.outliers_reach(block, output, mean), side, output)
 
         return self._blockwise(rounded, x, max(ATOMS_AT_ONCE // len(self.band.plan.scored), 1))
 
@@ -142,7 +155,33 @@ class Predictor:
         is_known = self._stack_has_mean and self.band.outputs[output].margins is None
         mean = intervals.low[0] if is_known else self._finals[output].predict(x)
         edges = self._bounds[output].edges(x, intervals, sides)
-        return [self._around(mean, x, output, side, own) for side, own in zip(sides, edges, strict=True)]
+        edges = [self._around(mean, x, output, side, own) for side, own in zip(sides, edges, strict=True)]
+        reach = self.runs_reach(x, output, mean)
+        return [self._reaching(own, reach, side, output) for side, own in zip(sides, edges, strict=True)]
+
+    def _reaching(self, bound: Array, reach: Array | None, side: int, output: int) -> Array:
+        if reach is None:
+            return bound
+        return self.limited((np.minimum if side == LOWER else np.maximum)(bound, reach[side]), output)
+
+    def outliers_reach(self, x: Array, output: int, mean: Array | None = None) -> Array | None:
+        """Return (2 sides, points): what the band must hold near outliers. None if no point is near one."""
+        if (own := self.band.own_runs[output]) is None or (bumps := own.bumps(x)) is None:
+            return None
+        shifts = bumps * self.band.outlier_residuals[output]
+        mean = self.mean(x, [output])[:, 0] if mean is None else mean
+        lowest, highest = shifts.min(axis=1), shifts.max(axis=1)
+        return np.array([np.where(lowest < 0, mean + lowest, np.inf), np.where(highest > 0, mean + highest, -np.inf)])
+
+    def runs_reach(self, x: Array, output: int, mean: Array | None = None) -> Array | None:
+        """Likewise, and at the input of each deterministic run."""
+        reach, own = self.outliers_reach(x, output, mean), self.band.own_runs[output]
+        if own is None or not len((found := own.coinciding(x))[0]):
+            return reach
+        reach = np.tile([[np.inf], [-np.inf]], len(x)) if reach is None else reach
+        np.minimum.at(reach[LOWER], found[0], self.design.y[found[1], output])
+        np.maximum.at(reach[UPPER], found[0], self.design.y[found[1], output])
+        return reach
 
     def _gaps_at(self, x: Array, output: int) -> Gaps | None:
         gaps = self.gaps[output]
@@ -186,10 +225,17 @@ class Predictor:
         mean = self._finals[output].predict(point[None])
         return None if (edge(active.intervals, side, active.t) > mean[0]) == (side == LOWER) else active
 
+    def _is_widened(self, x: Array, output: int, side: int) -> bool:
+        """Tell whether a grid's gap or an outlier sets the bound at one point."""
+        if self._gaps_at(x, output) is not None:
+            return True
+        reach = self.outliers_reach(x, output)
+        return reach is not None and bool(np.isclose(self._edges(x, output, (side,))[0], reach[side], 1e-12, 0)[0])
+
     def _gradient(self, point: Array, output: int, side: int | None) -> Array:
         """Use the method's own formulas where it has them."""
         final, gradient = self._finals[output], None
-        if hasattr(final, "mean_gradient") and (side is None or self._gaps_at(point[None], output) is None):
+        if hasattr(final, "mean_gradient") and (side is None or not self._is_widened(point[None], output, side)):
             if side is None or (active := self._active(point, output, side)) is None:
                 gradient = final.mean_gradient(point)
             elif (gradients := self.band.stacks[output].gradients(point, active.fold)) is not None:
@@ -201,11 +247,15 @@ class Predictor:
         self._require_derivatives()
         models, active = self.band.models[output], self._active(point, output, side)
 
+        is_widened = side is not None and self._is_widened(point[None], output, side)
+
         def piece(x: Array) -> Array:
             if side is None:
                 return models[-1].predict(x)
             values = models[-1].predict(x) if active is None else edge(models[active.fold].intervals(x), side, active.t)
-            return values if self.gaps[output] is None else self._around(models[-1].predict(x), x, output, side, values)
+            if self.gaps[output] is not None:
+                values = self._around(models[-1].predict(x), x, output, side, values)
+            return self._reaching(values, self.outliers_reach(x, output) if is_widened else None, side, output)
 
         with one_blas_thread():
             return formula(piece, point, self._ranges)

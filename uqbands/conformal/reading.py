@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from uqbands.data.design import Design
+from uqbands.data.inactive import inactive_cells
 from uqbands.numerics.arrays import Array, landed
 from uqbands.protocols import Facts, Intervals, Model, Stack
 
@@ -27,7 +28,7 @@ class ReadModel:
     def mean_gradient(self, point: Array) -> Array | None:
         features = self.design.features(point[None], self.output)[0]
         gradient = self.model.mean_gradient(features) if hasattr(self.model, "mean_gradient") else None
-        return None if gradient is None else gradient[: len(point)]
+        return None if gradient is None else _along_inputs(self.design, point, gradient)
 
     def describe(self) -> Facts:
         return self.model.describe()
@@ -44,11 +45,15 @@ class ReadStack:
 
     def gradients(self, point: Array, model: int) -> Intervals | None:
         gradients = self.stack.gradients(self.design.features(point[None], self.output)[0], model)
-        return None if gradients is None else Intervals._make(gradients.table()[:, : len(point)])
+        return None if gradients is None else Intervals._make(_along_inputs(self.design, point, gradients.table()))
+
+
+def _along_inputs(design: Design, point: Array, gradients: Array) -> Array:
+    return gradients[..., : len(point)] * ~inactive_cells(design.inactive, point[None])[0]
 
 
 def _has_features(design: Design) -> bool:
-    return len(design.encoding.sources) > len(design.inputs)
+    return len(design.encoding.sources) > len(design.inputs) or bool(design.inactive)
 
 
 def read_model(design: Design, output: int, model: Model, margins: Array | None) -> Model:

@@ -88,6 +88,10 @@ class Rule(ABC):
         """Return the scores that each output's bounds are to rank."""
         return scores
 
+    def nested_in_it(self, runs: ScoredRuns) -> "Rule | None":
+        """Return a rule of a lower level whose band might otherwise be the wider, since it ranks other scores."""
+        return None
+
     def fewest_runs(self) -> int:
         return fewest_scores(self.level)
 
@@ -165,6 +169,19 @@ class Simultaneous(Rule):
 
     def _is_joint(self, runs: ScoredRuns) -> bool:
         return runs.group_count < self.each.shared_by(self.outputs).fewest_runs()
+
+    def _at(self, level: Fraction) -> "Simultaneous":
+        return replace(self, level=level, each=replace(self.each, level=level))
+
+    def nested_in_it(self, runs: ScoredRuns) -> Rule | None:
+        """That is the rule of the highest level at which each output still ranks its own scores."""
+        if not self._is_joint(runs):
+            return None
+        low, high = Fraction(0), self.level
+        for _ in range(30):
+            middle = (low + high) / 2
+            low, high = (low, middle) if self._at(middle)._is_joint(runs) else (middle, high)
+        return self._at(low) if low else None
 
     def _shares_a_rank(self, runs: ScoredRuns) -> bool:
         return isinstance(self.each, Marginal) and runs.frequencies is None and runs.group_count == len(runs.x)

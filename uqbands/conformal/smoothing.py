@@ -21,7 +21,7 @@ def rounded_rank(edges: Array, ranking: Ranking, start: Array, softness: Array) 
     `edges` is (runs, points), and `start` the exact order statistic, to which b tends as the softness vanishes.
     """
     weights, bound = ranking.weights, start.copy()
-    target = (np.ceil(ranking.mass - 1e-9) if (weights == 1).all() else ranking.mass) - weights.max() / 2
+    target = (np.ceil(ranking.mass - 1e-9) if np.isin(weights, (0, 1)).all() else ranking.mass) - weights.max() / 2
     for _ in range(_STEPS):
         under = expit((bound - edges) / softness)
         step = (target - weights @ under) / (weights @ (under * (1 - under)) + 1e-300)

@@ -9,12 +9,13 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Intervals
 
-from .band import ALWAYS_HELD, Band
+from .band import ALWAYS_HELD, Band, showing_an_error
 from .bounds import Active, Bounds
 from .promise import SIDES, Promise
 from .rules import Ranking, ScoredRuns
 
 Sorter = Callable[[Array], Indices]  # from points to their strata
+Ladder = tuple[Array, list[Ranking]]  # the runs' scores, and the ranks among them that a bound must reach
 
 
 def sorter_of(band: Band, promise: Promise) -> Sorter:
@@ -39,23 +40,55 @@ class Stratum:
         rule, runs = promise.rule(len(band.outputs)), band.scored if kept.all() else band.scored.among(kept)
         scores = np.array([output.scores[list(SIDES[promise.side])].max(axis=0)[kept] for output in band.outputs])
         rankings = rule.rankings(runs, scores)
-        bounds = [
-            band.plan.calibration.bounds(stack, runs.folds, own, _also_among(rankings, telling(band, output)[kept]))
-            for output, (stack, own) in enumerate(zip(band.stacks, rule.ranked(runs, scores), strict=True))
-        ]
+        lower = None if band.legacy else rule.nested_in_it(runs)
+        floor = [] if lower is None else lower.rankings(runs, scores)
+        bounds = []
+        for output, (stack, ranked) in enumerate(zip(band.stacks, rule.ranked(runs, scores), strict=True)):
+            shown = showing_an_error(band.outputs[output].scores)[kept]
+            ladders = [(ranked, _also_among(rankings, shown)), (scores[output], _also_among(floor, shown))]
+            if not band.legacy:
+                ladders.append(_off_limits_alone(promise, runs, scores[output], off_limits(band, output)[kept]))
+            bounds.append(band.plan.calibration.bounds(stack, *_joined(runs.folds, ladders)))
         return cls(kept, runs, rankings, bounds)
 
 
-def telling(band: Band, output: int) -> Mask:
-    """Mark the scored runs that show an error's size. One on a limit shows none if the mean was beyond that limit."""
-    scores = band.outputs[output].scores
-    return (scores.min(axis=0) != ALWAYS_HELD) | (scores.max(axis=0) > 0)
+def off_limits(band: Band, output: int) -> Mask:
+    """Mark the scored runs that are on neither limit."""
+    return band.outputs[output].scores.min(axis=0) != ALWAYS_HELD
 
 
 def _also_among(rankings: list[Ranking], kept: Mask) -> list[Ranking]:
-    """Runs on a limit are held for nothing, and would leave all the misses to the others. So rank those alone too."""
+    """Runs that show no error are always held, and would leave all the misses to the others: rank those alone too."""
     weights = [(own, own.weights * kept) for own in rankings if own.service is None and not kept.all()]
     return rankings + [Ranking(some, own.mass * some.sum() / own.weights.sum()) for own, some in weights if some.any()]
+
+
+def _off_limits_alone(promise: Promise, runs: ScoredRuns, scores: Array, free: Mask) -> Ladder:
+    """Keep the level among the runs off the limits, by the rank that their own number calls for.
+
+    If they are too few for any rank, go past their largest score as far as an exponential tail would.
+    """
+    if free.all() or promise.service is not None or not runs.shares[free].any():
+        return scores, []
+    among, rankings, scores = runs.among(free), [], scores.copy()
+    for ranking in promise.rule(1).rankings(among, scores[None, free]):
+        weights = np.zeros(len(free))
+        weights[free] = ranking.weights
+        rankings.append(Ranking(weights, min(ranking.mass, weights.sum())))
+    shortfall = np.log(max((promise.fewest_runs() + 1) / (among.group_count + 1), 1))
+    scores[free] += shortfall * np.abs(scores[free]).mean()
+    return scores, rankings
+
+
+def _joined(folds: Indices, ladders: Sequence[Ladder]) -> tuple[Indices, Array, list[Ranking]]:
+    """List each run once for each ladder. A ranking gives no weight to the others' scores."""
+    ladders, count = [ladder for ladder in ladders if ladder[1]], len(folds)
+    rankings = [
+        ranking._replace(weights=np.pad(ranking.weights, (place * count, (len(ladders) - place - 1) * count)))
+        for place, (_, own) in enumerate(ladders)
+        for ranking in own
+    ]
+    return np.tile(folds, len(ladders)), np.concatenate([scores for scores, _ in ladders]), rankings
 
 
 @dataclass(frozen=True, eq=False)

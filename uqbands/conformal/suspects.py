@@ -6,7 +6,7 @@ from uqbands.data.repeats import spans
 from uqbands.data.runs import Outcome
 from uqbands.data.table import listed
 from uqbands.numerics.arrays import Indices, Mask
-from uqbands.numerics.outliers import is_material, isolated, placeholders, standing_out
+from uqbands.numerics.outliers import is_material, isolated, standing_out
 
 from .band import Band
 
@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 class SuspectRunsWarning(UserWarning):
-    """Some runs look unconverged, or hold a placeholder such as −9999."""
+    """Some runs look unconverged, or hold a value such as −9999 that may only mark a crash."""
 
 
 def _by_held_out_error(band: Band, output: int) -> Mask:
@@ -38,7 +38,10 @@ def suspect_rows(band: Band, output: int) -> Indices:
     """Return the user's row numbers, those of a suspect's duplicates included."""
     design, resisted = band.design, band.outputs[output].resisted
     y = design.y[:, output]
-    marked = placeholders(y) & (y != design.limits[:, [output]]).all(axis=0)
+    # An outlier that the mean does not follow, by a distance that matters, is named whoever discounted it.
+    outliers, means, marked = band.outputs[output].outliers.runs, y.copy(), np.zeros(len(y), bool)
+    means[outliers] -= band.outlier_residuals[output]
+    marked[outliers] = np.abs(y - means)[outliers] > np.ptp(np.delete(y, outliers)) if len(outliers) < len(y) else False
     if resisted is not None:
         marked[resisted] = True
     if resisted is None or band.plan.calibration.holds_runs_out:
@@ -53,12 +56,19 @@ def suspect_lines(band: Band) -> list[str]:
     found = {
         name: rows for place, name in enumerate(band.design.output_names) if len(rows := suspect_rows(band, place))
     }
+    lines = list(band.design.crash_codes.remarks(band.design.y, band.design.output_names))
     if not found:
-        return []
+        return lines
     places = listed(
         (f"{name} in row{'s' * (len(rows) > 1)} {listed(rows)}" for name, rows in found.items()), _MOST_NAMED
     )
-    return [
-        f"Some runs look bad, being placeholders or far from what the others predict: {places}. Check them. They still "
-        "calibrate the band, and can widen it: rerun those that failed, or make their outputs NaN and drop them."
-    ]
+    return [*lines, f"Some runs look bad, being far from what the others predict: {places}. {treatment(band)}"]
+
+
+def treatment(band: Band) -> str:
+    if band.legacy:
+        return "This band was saved by an earlier release, and may not hold them: fit it again."
+    return (
+        "The mean may discount them, but the band is widened around them, and they count in every probability. Check "
+        "them: add runs nearby if they are real, and else run them again, or make their outputs NaN and drop them."
+    )

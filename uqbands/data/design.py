@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,15 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 from .categories import with_codes, with_known_codes
 from .cloud import Cloud
 from .columns import SAME, Column
+from .crash_codes import CrashCodes
 from .encoding import Encoding
+from .inactive import Inactivity, inactivities, standing_in
+from .options import check_choice
 from .outputs import check_limits, errors_of, limits_of
-from .patterns import Pattern, recognise
+from .patterns import DECLARABLE, Pattern, recognise
 from .repeats import copies_of_first, first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, spans
-from .runs import Outcome, Role, RunTable, adaptive_runs, check_sizes, label_numbers, succeeded_runs
-from .table import Names, Table, as_table, with_text
+from .runs import Outcome, Role, RunTable, adaptive_runs, check_paired, check_sizes, label_numbers, succeeded_runs
+from .table import Names, Table, as_table, listed, with_text
 
 DOMAIN_MARGIN = 0.25  # of each input's range
 _AXIS_MARGIN = 0.05  # of each input's range: a point this near to a one-at-a-time sweep is on it
@@ -38,6 +42,8 @@ class Design:
     encoding: Encoding
     limits: Array  # (2, outputs)
     units: Names  # of the inputs, then of the outputs: empty where none is known
+    crash_codes: CrashCodes
+    inactive: tuple[Inactivity, ...] = ()
     mean_inputs: Array | None = None
 
     @classmethod
@@ -51,11 +57,36 @@ class Design:
         standard_errors: Any = None,
         categorical: Any = None,
         limits: Any = None,
+        failed: Any = None,
+        declared: str = "auto",
     ) -> Self:
+        check_choice("design", declared, DECLARABLE)
         check_sizes(inputs, outputs)
         inputs, categories = with_codes(inputs, categorical)
+        check_paired(inputs, outputs)
+        inactive = tuple(inactivities(inputs.values, categories))
+        inputs = replace(inputs, values=standing_in(inactive, inputs.values))
         limits = limits_of(limits, outputs.names_or("Y"))
-        return cls._of(inputs, outputs, categories, limits, drop_failed, train_only, groups, standard_errors)
+        codes = CrashCodes.stated(failed, limits.shape[1]).with_those_in(inputs.values, outputs.values, limits)
+        options = drop_failed, train_only, groups, standard_errors, declared
+        design = replace(cls._of(inputs, outputs, categories, limits, codes, *options), inactive=inactive)
+        design._check_no_category_is_empty()
+        return design
+
+    def _check_no_category_is_empty(self) -> None:
+        for place, column in self.categories.items():
+            if empty := [repr(column.label_of(code)) for code in column.codes.values() if code not in self.x[:, place]]:
+                raise ValueError(
+                    f"every run of the category {listed(empty)} of {column.name!r} failed, so nothing can be predicted "
+                    "there: add runs that succeed, or remove its rows"
+                    + "".join(f". {line}" for line in islice(self.crash_codes.remarks(self.y, self.output_names), 1))
+                )
+
+    def codes_beside(self, inputs: Table, outputs: Table) -> CrashCodes:
+        """Return the crash codes, with any that further runs reveal."""
+        check_paired(inputs, outputs)
+        x, y = np.vstack([self.table.x, inputs.values]), np.vstack([self.table.y, outputs.values])
+        return self.crash_codes.with_those_in(x, y, self.limits)
 
     def further(
         self, inputs: Any, outputs: Any, purpose: str, drop_failed: bool, groups: Any, standard_errors: Any
@@ -64,15 +95,18 @@ class Design:
         self.check_errors_given(standard_errors, purpose)
         tables = self.like(inputs, outputs, purpose)
         check_sizes(*tables)
-        return self._of(*tables, self.categories, self.limits, drop_failed, None, groups, standard_errors)
+        declared = "random" if self.pattern.declared == "random" else "auto"
+        options, codes = (drop_failed, None, groups, standard_errors, declared), self.codes_beside(*tables)
+        return self._of(tables[0], tables[1], self.categories, self.limits, codes, *options)
 
     def added_runs(self, inputs: Any, outputs: Any, drop_failed: bool, groups: Any, standard_errors: Any) -> RunTable:
         """Return a further batch of runs, which may all have failed."""
         points, values = self.like(inputs, outputs, "new")
-        if not (drop_failed and len(points) == len(values) > 0 and values.failed().all()):
+        failed = self.codes_beside(points, values).marking(values.values) | (values.failed() & drop_failed)
+        if not failed.all():
             return self.further(points, values, "new", drop_failed, groups, standard_errors).table
         errors = np.full((len(points), self.table.errors.shape[1]), np.nan)
-        return RunTable.of(points, values, errors, np.arange(len(points)), ~values.failed())
+        return RunTable.of(points, values, errors, np.arange(len(points)), ~failed)
 
     @classmethod
     def _of(
@@ -81,23 +115,26 @@ class Design:
         outputs: Table,
         categories: Mapping[int, Column],
         limits: Array,
+        codes: CrashCodes,
         drop_failed: bool,
         train_only: Any,
         groups: Any,
         standard_errors: Any,
+        declared: str,
     ) -> Self:
-        succeeded, names = succeeded_runs(inputs, outputs, drop_failed), outputs.names_or("Y")
-        check_limits(outputs, names, limits, succeeded)
+        succeeded = succeeded_runs(inputs, outputs, drop_failed, codes.marking(outputs.values))
+        check_limits(outputs, names := outputs.names_or("Y"), limits, succeeded)
         errors = errors_of(standard_errors, inputs, names, succeeded)
-        adaptive, labels = adaptive_runs(train_only, len(inputs)), label_numbers(groups, inputs)
-        found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels)
+        adaptive, labels = adaptive_runs(train_only, inputs), label_numbers(groups, inputs)
+        found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels, declared=declared)
         roles = np.where(np.bincount(found.groups, adaptive)[found.groups] > 0, Role.ADAPTIVE, Role.FREE)
         table = _without_duplicates(replace(RunTable.of(inputs, outputs, errors, found.groups, succeeded), roles=roles))
         columns = tuple(categories.get(place, column) for place, column in enumerate(found.columns))
         # Nothing lies between two categories.
         pattern = replace(found.pattern, gridded=tuple(own for own in found.pattern.gridded if own not in categories))
         units = tuple(unit for own in (inputs, outputs) for unit in own.units or [""] * own.values.shape[1])
-        return cls(columns, names, table, pattern, Encoding.of(columns, standard_errors is not None), limits, units)
+        encoding = Encoding.of(columns, standard_errors is not None)
+        return cls(columns, names, table, pattern, encoding, limits, units, codes)
 
     @cached_property
     def categories(self) -> dict[int, Column]:
@@ -115,8 +152,12 @@ class Design:
 
     def features(self, points: Array, output: int) -> Array:
         """Return what an output's models read. `points` may have standard errors after the inputs: they are else 0."""
-        count = len(self.inputs)
-        return self.encoding.features(points[:, :count], points[:, count + output] if points.shape[1] > count else 0.0)
+        errors = points[:, len(self.inputs) + output] if points.shape[1] > len(self.inputs) else 0.0
+        return self.encoding.features(self.canonical(points), errors)
+
+    def canonical(self, points: Array) -> Array:
+        """Return their inputs alone, with those that are inactive at the value that the runs have there."""
+        return standing_in(self.inactive, points[:, : len(self.inputs)])
 
     @cached_property
     def runs(self) -> RunTable:
@@ -184,25 +225,24 @@ class Design:
         if hasattr(data, "iloc") and set(self.input_names) < set(data.keys()):
             data = data.filter(self.input_names)  # the other columns need not be numbers
         table = with_text(data, label, count, copy=False).matched(self.input_names, count)
-        return with_known_codes(table, self.inputs) if self.categories or table.words else table
+        table = with_known_codes(table, self.inputs) if self.categories or table.words else table
+        return replace(table, values=standing_in(self.inactive, table.values, True)) if self.inactive else table
 
     def like(self, inputs: Any, outputs: Any, purpose: str) -> tuple[Table, Table]:
         """Return further runs with this design's columns."""
         count = len(self.output_names)
         points = self.matched(with_text(inputs, f"the {purpose} inputs"))
+        points = replace(points, values=self.canonical(points.values))
         return points, as_table(outputs, f"the {purpose} outputs").matched(self.output_names, count)
-
-    def has_all(self, inputs: Table, outputs: Table) -> bool:
-        """Tell whether these runs are all among the design's rows."""
-        given = np.hstack([own.values for own in self.like(inputs, outputs, "new")])
-        known = {row.tobytes() for row in np.hstack([self.table.x, self.table.y])}
-        return all(row.tobytes() in known for row in given)
 
     def is_random_sample(self, rows: Mask) -> bool:
         """Tell whether these rows of the table pass for one."""
         table = self.table[rows]
         used = table.outcomes == Outcome.USED
-        return bool(used.any()) and recognise(table.x, self.input_names, used, used, table.groups).pattern.flaw is None
+        if not used.any():
+            return False
+        found = recognise(table.x, self.input_names, used, used, table.groups, declared=self.pattern.declared)
+        return found.pattern.flaw is None
 
     def subset(self, kept: Mask, gridded: tuple[int, ...]) -> Self:
         """Return the design of some used runs, to be widened between the levels that they have of these inputs."""
@@ -213,13 +253,19 @@ class Design:
 
     def _extended(self, more: RunTable, role: Role) -> Self:
         added = replace(more, groups=more.groups + self.table.groups.max() + 1, roles=np.full(len(more), role))
-        return replace(self, table=self.table + added)
+        table = self.table + added
+        codes = self.crash_codes.with_those_in(table.x, table.y, self.limits)
+        outcomes = np.where(codes.marking(table.y), Outcome.FAILED, table.outcomes)
+        return replace(self, table=replace(table, outcomes=outcomes), crash_codes=codes)
 
     def with_calibration_runs(self, given: Self) -> Self:
         """Append the user's calibration runs. The guarantee now rests on their pattern alone."""
         inputs = tuple(replace(own, name=name) for own, name in zip(given.inputs, self.input_names, strict=True))
-        joined = self._extended(given._leaving_out(self.is_known(given.x)).table, Role.GIVEN)
-        return replace(joined, inputs=inputs, pattern=replace(given.pattern, gridded=()))
+        known = self.is_known(given.x, given.pattern.run_inputs)
+        joined = self._extended(given._leaving_out(known).table, Role.GIVEN)
+        return replace(
+            joined, inputs=inputs, pattern=replace(given.pattern, gridded=(), declared=self.pattern.declared)
+        )
 
     def reserving(self, calibrating: Indices) -> Self:
         """Set these used runs aside for good. That is too late if some were chosen adaptively already."""
@@ -233,6 +279,13 @@ class Design:
         """Record why the runs are no random sample, unless a reason is known already."""
         return replace(self, pattern=replace(self.pattern, flaw=self.pattern.flaw or flaw))
 
+    def without_crashes_at(self, x: Array) -> Self:
+        """Forget the crashes at inputs whose results have come after all."""
+        table, inputs = self.table, {point.tobytes() for point in x}
+        return replace(
+            self, table=table[(table.outcomes != Outcome.FAILED) | [own.tobytes() not in inputs for own in table.x]]
+        )
+
     def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""
         known, used = self.set_aside, added.having(Outcome.USED)
@@ -241,17 +294,31 @@ class Design:
         return self._leaving_out(known)._extended(renumbered, Role.ADAPTIVE)
 
     def around_fitted_mean(self, mean_inputs: Array) -> Self:
-        """Leave out the runs at the inputs that the user's metamodel was trained at."""
-        return replace(self._leaving_out(reused_rows(mean_inputs, self.x)), mean_inputs=mean_inputs)
+        """Leave out the groups that the user's metamodel was trained at, be it at other time steps."""
+        design = replace(self, mean_inputs=mean_inputs)
+        return design._leaving_out(design._is_known_to_mean(self.x))
 
     def _leaving_out(self, known: Mask) -> Self:
+        """Whatever has seen one run of a group knows much of the others."""
         outcomes = self.table.outcomes.copy()
-        outcomes[np.flatnonzero(outcomes == Outcome.USED)[known]] = Outcome.KNOWN
+        outcomes[np.flatnonzero(outcomes == Outcome.USED)[np.isin(self.groups, self.groups[known])]] = Outcome.KNOWN
         return replace(self, table=replace(self.table, outcomes=outcomes))
 
-    def is_known(self, x: Array) -> Mask:
+    def run_keys(self, others: Array, *run_inputs: tuple[int, ...]) -> list[list[int]]:
+        """Return the sets of inputs that name a run, beyond its time, in this design or in a table of other runs."""
+        every = np.ones(len(others), bool)
+        theirs = recognise(others, self.input_names, every, every, None).pattern.run_inputs
+        return [list(key) for key in sorted({self.pattern.run_inputs, theirs, *run_inputs}) if key]
+
+    def _is_known_to_mean(self, x: Array, run_inputs: tuple[int, ...] = ()) -> Mask:
+        if (seen := self.mean_inputs) is None:
+            return np.zeros(len(x), bool)
+        by_run = (seen_rows(seen[:, key], x[:, key]) for key in self.run_keys(seen, run_inputs))
+        return np.any([reused_rows(seen, x), *by_run], axis=0)
+
+    def is_known(self, x: Array, run_inputs: tuple[int, ...] = ()) -> Mask:
         """Mark the points that the model has seen, or that are further steps of a run that it has seen."""
-        known = np.zeros(len(x), bool) if self.mean_inputs is None else reused_rows(self.mean_inputs, x)
+        known = self._is_known_to_mean(x, run_inputs)
         if columns := list(self.pattern.run_inputs):
             return known | reused_rows(self.x[first_rows(self.groups)][:, columns], x[:, columns])
         return known | reused_rows(np.repeat(self.x, self.runs.counts, axis=0), x)
@@ -275,7 +342,7 @@ class Design:
         return Cloud.of(table.x, table.groups, self.inputs)
 
     def outside(self, points: Array) -> Mask:
-        (low, high), x = self.domain, points[:, : len(self.inputs)]
+        (low, high), x = self.domain, self.canonical(points)
         outside = np.asarray(((x < low) | (x > high)).any(axis=1))
         if self.pattern.base_point is not None:
             moved = np.abs(x - self.pattern.base_point) > _AXIS_MARGIN * spans(self.x)

@@ -8,7 +8,7 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask
 
-from .table import Names, Table, as_table, check_same_order, position
+from .table import Names, Table, as_table, check_same_order, order_of, position
 
 LARGEST_VALUE = 1e100  # squares must stay finite
 
@@ -25,7 +25,9 @@ def errors_of(given: Any, runs: Table, names: Names, needed: Mask | bool = True)
             f"standard_errors must have the shape ({len(runs)},) or {len(runs), len(names)}; got {table.values.shape}"
         )
     check_same_order(runs, table.index, table.label)
-    values = (table.select(names) if set(table.names or ()) == set(names) else table).values
+    values = table.values
+    if values.shape[1] > 1:
+        values = values[:, np.argsort(order_of(table.names or (), names, table.label))]
     if (bad := np.where(needed, ~((values >= 0) & (values <= LARGEST_VALUE)).all(axis=1), False)).any():
         raise ValueError(f"a standard error must be a finite number, zero or more, but is not in {runs.name_rows(bad)}")
     return np.broadcast_to(values, (len(runs), len(names))).copy()

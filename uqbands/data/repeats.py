@@ -4,12 +4,13 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from scipy.special import bdtrc, betaincinv
+from scipy.special import bdtrc, betaincinv, pdtrc
 
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.scaling import varies
 
 from .columns import SAME
+from .rounding import rounding_steps
 
 _SEARCHED_DIMENSIONS = 6  # in many more, a k-d tree compares every pair
 _ROUNDINGS = (1e-5, 1e-4, 1e-3, 1e-2, 5e-2)  # of an input, as shares of the distance to the next run
@@ -76,22 +77,54 @@ def repeat_by_chance(counts: Indices) -> bool:
     return bool(counts.max() > 1 and counts.var() > 0.4 * (counts.mean() - 1))
 
 
-def seen_rows(known: Array, rows: Array) -> Mask:
-    """Mark the `rows` that are rows of `known`, or were before many of them were rounded."""
-    origin, scale = known.min(axis=0), spans(known)
-    known, rows = (known[first_rows(group_equal_rows(known))] - origin) / scale, (rows - origin) / scale
-    distances, nearest = KDTree(projected(known)).query(projected(rows), 2)
-    offsets = np.abs(rows - known[nearest[:, 0]]).max(axis=1)
-    seen = offsets <= SAME
-    if len(known) == 1:
-        return seen
-    # Even on a line, a random point is ε times nearer to one run than to the next with a chance of about ε.
-    ratios = np.where(seen | (offsets > 0.01), np.inf, distances[:, 0] / np.maximum(distances[:, 1], 1e-300))
-    others = np.count_nonzero(~seen)
+def _far_nearer_than_the_next(offsets: Array, distances: Array) -> Mask:
+    """Even on a line, a random point is ε times nearer to one run than to the next with a chance of about ε."""
+    ratios = np.where(offsets > 0.01, np.inf, distances[:, 0] / np.maximum(distances[:, 1], 1e-300))
     for rounding in _ROUNDINGS[::-1]:
-        if np.count_nonzero(ratios <= rounding) > max(10 * rounding * others, 4):
-            return seen | (ratios <= rounding)
-    return seen
+        if np.count_nonzero(ratios <= rounding) > max(10 * rounding * len(ratios), 4):
+            return ratios <= rounding
+    return np.zeros(len(ratios), bool)
+
+
+def _within_last_digit(known: Array, rows: Array, nearest: Indices) -> Mask:
+    """Mark the rows that round to their `nearest` known one, or the reverse, if more do than chance explains."""
+    scale = spans(known)
+    reach = np.maximum(rounding_steps(rows), rounding_steps(known)[nearest]) / 2 + SAME * scale
+    within = np.asarray((np.abs(rows - known[nearest]) <= reach).all(axis=1))
+    if (count := len(np.unique(nearest[within]))) < 3:
+        return within & False
+    shares = 2 * reach / scale
+    for rising, values, own, share in zip(np.sort(known, axis=0).T, rows.T, reach.T, shares.T, strict=True):
+        as_near = rising.searchsorted(values + own, "right") - rising.searchsorted(values - own) - 1
+        share[:] = np.maximum(share, as_near / len(known))  # where the known runs crowd, chance is greater
+    expected = np.minimum(len(known) * shares.clip(max=1).prod(axis=1), 1).sum()
+    return within & (pdtrc(count - 1, expected) < _BEYOND_CHANCE)
+
+
+def seen_places(known: Array, rows: Array) -> Indices:
+    """Return the row of `known` that each of the `rows` is, or was before many were rounded; −1 if there is none."""
+    origin, scale, distinct = known.min(axis=0), spans(known), first_rows(group_equal_rows(known))
+    z_known, z = (known[distinct] - origin) / scale, (rows - origin) / scale
+    distances, neighbours = KDTree(projected(z_known)).query(projected(z), 2)
+    nearest = neighbours[:, 0]
+    offsets = np.abs(z - z_known[nearest]).max(axis=1)
+    seen = offsets <= SAME
+    if len(distinct) > 1 and (others := ~seen).any():
+        seen[others] = _far_nearer_than_the_next(offsets[others], distances[others])
+        seen[others] |= _within_last_digit(known[distinct], rows[others], nearest[others])
+    return np.where(seen, distinct[nearest], -1)
+
+
+def seen_rows(known: Array, rows: Array) -> Mask:
+    return seen_places(known, rows) >= 0
+
+
+def partner_rows(known: Array, rows: Array) -> Indices:
+    """Likewise, but search both ways: a few copies in the larger table are lost among its other rows."""
+    points, places, back = group_equal_rows(rows), seen_places(known, rows), seen_places(rows, known)
+    partners = np.full(len(rows), -1)
+    partners[points[back[back >= 0]]] = np.flatnonzero(back >= 0)
+    return np.where(places >= 0, places, partners[points])
 
 
 def reused_rows(known: Array, rows: Array) -> Mask:

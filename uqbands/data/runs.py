@@ -1,6 +1,6 @@
 """The user's runs, row by row, and the checks that they must pass."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ class Role(IntEnum):
 
 class Outcome(IntEnum):
     USED = 0
-    FAILED = 1  # it has NaN or infinite values
+    FAILED = 1  # it has NaN or infinite values, or a crash code
     DUPLICATE = 2  # an earlier run has the same inputs and outputs, and stands for it
     KNOWN = 3  # it should calibrate, but the model was trained at its input
 
@@ -82,26 +82,31 @@ def check_sizes(inputs: Table, outputs: Table) -> None:
             raise ValueError(f"uqbands takes at most {LIMITS[what]:,} {what}, and got {size:,}")
 
 
-def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool) -> Mask:
-    """Check two tables of runs against each other, and mark the runs that succeeded."""
+def check_paired(inputs: Table, outputs: Table) -> None:
     if len(inputs) != len(outputs):
         raise ValueError(f"{inputs.label} has {len(inputs)} rows but {outputs.label} has {len(outputs)}")
     if not inputs.values.size or not outputs.values.size:
         raise ValueError(f"{(outputs if inputs.values.size else inputs).label} is empty")
     check_same_order(inputs, outputs.index, outputs.label)
+
+
+def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool, coded: Mask) -> Mask:
+    """Check the values of two paired tables, and mark the runs that succeeded. Those `coded` as crashes did not."""
     if not drop_failed:
         option = "drop_failed=True" if inputs.lines is None else "--drop-failed"
         for table in (inputs, outputs):
-            table.finite(f". To leave failed runs out, use {option}")
-    succeeded = ~(inputs.failed() | outputs.failed())
+            replace(table, values=np.where(coded[:, None], 0.0, table.values)).finite(
+                f". To leave failed runs out, use {option}"
+            )
+    succeeded = ~(inputs.failed() | outputs.failed() | coded)
     for table in (inputs, outputs):
         if (huge := succeeded & (np.abs(table.values) > LARGEST_VALUE).any(axis=1)).any():
             raise ValueError(
                 f"{table.label} has values beyond {LARGEST_VALUE:g} in {table.name_rows(huge)}: "
-                "if they mark failed runs, write NaN there"
+                "if they mark failed runs, write NaN there or name the value in failed="
             )
     if not succeeded.any():
-        raise ValueError("every run has a missing, NaN or infinite value")
+        raise ValueError("every run has a missing, NaN or infinite value, or one that marks a crash")
     for table in (inputs, outputs):
         ranges = np.ptp(table.values[succeeded], axis=0)
         if ((ranges > 0) & (ranges < SMALLEST_RANGE)).any():
@@ -109,14 +114,19 @@ def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool) -> Mask:
     return succeeded
 
 
-def adaptive_runs(train_only: Any, count: int) -> Mask:
-    given, marked = np.asarray([] if train_only is None else list(train_only)), np.zeros(count, bool)
-    if given.dtype == bool and given.shape == (count,):
-        return given
-    if given.size and (given.dtype.kind not in "iu" or given.ndim != 1 or not 0 <= given.min() <= given.max() < count):
-        raise ValueError(f"train_only must be {count} booleans, one a run, or row numbers from 0 to {count - 1}")
-    marked[given.astype(int)] = True
-    return marked
+def adaptive_runs(train_only: Any, inputs: Table) -> Mask:
+    """Read a flag for each run, or a list of row numbers."""
+    given, count = np.asarray([] if train_only is None else list(train_only)), len(inputs)
+    if given.shape in ((count,), (count, 1)) and given.dtype.kind in "biuf" and np.isin(given, (0, 1)).all():
+        check_same_order(inputs, index_of(train_only), "train_only")
+        return given.ravel().astype(bool)
+    are_rows = given.dtype.kind in "iu" and given.ndim == 1 and len(np.unique(given)) == len(given)
+    if given.size and not (are_rows and 0 <= given.min() <= given.max() < count):
+        raise ValueError(
+            f"train_only must be {count} booleans, one a run, or different row numbers from 0 to {count - 1}; got "
+            f"{given.size} value(s)"
+        )
+    return np.isin(np.arange(count), given)
 
 
 def label_numbers(groups: Any, inputs: Table) -> Indices | None:

@@ -41,6 +41,32 @@ def are_generated(names: Names) -> bool:
     return all(re.fullmatch(rf"([xXyYv]|data_)?{place}|", name) for place, name in enumerate(names))
 
 
+def place_of(name: str, names: Names) -> int | None:
+    """Find a name, in another letter case too if that leaves no doubt."""
+    if name in names:
+        return names.index(name)
+    alike = [place for place, own in enumerate(names) if own.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def order_of(theirs: Iterable[str], ours: Names, owner: str) -> list[int]:
+    """Return where each of an `owner`'s columns is among ours: by name if they are the same, and else by position."""
+    theirs, in_order = tuple(theirs), list(range(len(ours)))
+    if are_generated(theirs):
+        return in_order
+    places = [place_of(name, ours) for name in theirs]
+    if sorted(found := [place for place in places if place is not None]) == in_order:
+        return found
+    # x1, x2 beside X0, X1 count the same columns from another start.
+    moved = [name for own, name in enumerate(theirs) if places[own] not in (None, own)]
+    if moved and not are_generated(ours):
+        raise ValueError(
+            f"{owner} names its columns {listed(theirs)}, where {listed(ours)} are expected. Only some names agree, "
+            f"and {moved[0]!r} is at another position: give both the same names"
+        )
+    return in_order
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """`label` is what messages call it; `lines` number its rows as in the file that it came from, if any.
@@ -81,6 +107,8 @@ class Table:
 
     def select(self, names: Names) -> Self:
         present = self.names or ()
+        if names != present and len({*(places := [place_of(name, present) for name in names]), None}) > len(names):
+            names = tuple(present[place] for place in places if place is not None)
         if missing := [name for name in names if name not in present]:
             raise ValueError(f"{self.label} has no column {listed(map(repr, missing))}; it has {listed(present, 30)}")
         if repeated := [name for name in names if present.count(name) > 1]:
@@ -121,7 +149,7 @@ class Table:
         """Return the columns that a model expects: by name where both sides have names, or else by position."""
         if names and self.names:
             named = not (are_generated(names) or are_generated(self.names))
-            if named or set(names) <= set(self.names):
+            if named or all(place_of(name, self.names) is not None for name in names):
                 return self.select(names)
         if self.values.shape[1] != count:
             expected = f"{count} ({listed(names, 30)})" if names else count

@@ -4,16 +4,17 @@ A cell is one component at one node. A design knows each run by the number of it
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
 
+from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.outputs import LARGEST_VALUE
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.data.table import Names, Table, listed
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, Mask
 
+CRASHED = -1.0  # the number of a curve that holds a crash code
 MOST_CELLS = 2_000_000  # of one field
 MOST_VALUES = 250_000_000  # of all the runs, or of all the points asked for: 2 GB
 
@@ -27,23 +28,23 @@ class Curves:
     simplices: Indices
     weights: Array  # of each node in an integral
     axes: Names
+    crash_codes: CrashCodes
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.vertices), len(self.components)
 
-    @cached_property
-    def extremes(self) -> Array:
-        return np.array([self.values.min(axis=1), self.values.max(axis=1)])
-
     def lie_at(self, vertices: Array) -> bool:
-        """Tell whether these are its nodes, in order and but for rounding."""
-        tolerance = 1e-6 * np.ptp(self.vertices)
-        return vertices.shape == self.vertices.shape and np.allclose(vertices, self.vertices, 0, tolerance)
+        return same_nodes(self.vertices, vertices)
 
     def of_runs(self, numbers: Array) -> Array:
         """Return (runs, nodes, components)."""
         return self.values[numbers.astype(np.intp)].reshape(len(numbers), *self.shape)
+
+
+def same_nodes(one: Array, other: Array) -> bool:
+    """Tell whether two meshes have the same nodes, in order and but for rounding."""
+    return one.shape == other.shape and np.allclose(other, one, 0, 1e-6 * np.ptp(one, axis=0).max())
 
 
 def check_size(runs: int, cells: int, what: str = "runs") -> None:
@@ -56,26 +57,27 @@ def check_size(runs: int, cells: int, what: str = "runs") -> None:
         )
 
 
-def numbered(values: Array, inputs: Table, drop_failed: bool) -> tuple[Array, Table]:
-    """From (runs, nodes, components), return the distinct curves, and each run's number or NaN if it failed."""
-    if len(values) != len(inputs):
-        raise ValueError(f"{inputs.label} has {len(inputs)} rows, but there are {len(values)} curves")
+def numbered(values: Array, inputs: Table, drop_failed: bool, coded: Mask) -> tuple[Array, Table]:
+    """From (runs, nodes, components), return the distinct curves, and each run's number, NaN or `CRASHED`."""
     missing = np.logical_not((np.abs(values) <= LARGEST_VALUE).all(axis=2))
-    if (failed := np.asarray(missing.any(axis=1))).any() and not drop_failed:
+    if (failed := np.asarray(missing.any(axis=1)) & ~coded).any() and not drop_failed:
         raise ValueError(
             f"the curves have missing, NaN or infinite values in {inputs.name_rows(failed)}, the first at node(s) "
             f"{listed(np.flatnonzero(missing[failed.argmax()]), 5)}. To leave such runs out, use "
             + ("drop_failed=True" if inputs.lines is None else "--drop-failed")
         )
-    curves, numbers = values.reshape(len(values), -1)[~failed], np.full(len(values), np.nan)
+    failed |= coded
+    curves, numbers = values.reshape(len(values), -1)[~failed], np.where(coded, CRASHED, np.nan)
     distinct = in_order_seen(np.array([blake2b(curve + 0.0, digest_size=16).hexdigest() for curve in curves]))
     numbers[~failed] = distinct
     kept = first_rows(distinct)
     return curves if len(kept) == len(curves) else curves[kept], Table(numbers[:, None], ("field",), "Y", inputs.lines)
 
 
-def check_limits(values: Array, limits: Array, names: Names, inputs: Table) -> None:
-    beyond = ((values < limits[0]) | (values > limits[1])).any(axis=1) & np.isfinite(values.sum(axis=(1, 2)))[:, None]
+def check_limits(values: Array, limits: Array, names: Names, inputs: Table, coded: Mask) -> None:
+    beyond = ((values < limits[0]) | (values > limits[1])).any(axis=1) & (
+        np.isfinite(values).all(axis=(1, 2)) & ~coded
+    )[:, None]
     for place in np.flatnonzero(beyond.any(axis=0)):
         raise ValueError(
             f"{names[place]!r} lies outside its limits [{limits[0, place]:g}, {limits[1, place]:g}] in "

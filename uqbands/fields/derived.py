@@ -25,7 +25,10 @@ def bounded(predictor: FieldPredictor, x: Array, component: int, quantity: Quant
 
 def integral(curves: Curves, is_mean: bool) -> Quantity:
     if not (used := curves.weights > 0).any():
-        raise ValueError("the mesh has no simplices, so it has no length, area or volume to integrate over")
+        raise ValueError(
+            "an integral needs the mesh's cells, and this one has no simplices: the nodes alone do not say what lies "
+            "between them. Fit with mesh=ot.Mesh(vertices, simplices)"
+        )
     weights = curves.weights[used] / (curves.weights.sum() if is_mean else 1.0)
     return lambda fields: fields[..., used] @ weights
 

@@ -9,7 +9,7 @@ import numpy as np
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
-from uqbands.numerics.outliers import placeholders, standing_out
+from uqbands.numerics.outliers import standing_out
 from uqbands.protocols import Mean, Method, Prediction, Runs
 
 from .curves import Curves
@@ -47,10 +47,9 @@ class Modes(Method):
         return (some[:, None] * components + np.arange(components)).ravel()
 
     def _look_bad(self, runs: Runs, process: GaussianProcess, seed: int) -> Mask:
-        """Mark the curves that hold a placeholder, or lie far from the others with nothing in the inputs to say why."""
+        """Mark the curves that lie far from the others with nothing in the inputs to say why."""
         numbers = runs.y.astype(np.intp)
-        values, extremes = self.curves.values[:, self._sampled_cells()][numbers], self.curves.extremes[:, numbers]
-        bad = placeholders(extremes[0]) | placeholders(extremes[1])
+        values, bad = self.curves.values[:, self._sampled_cells()][numbers], np.zeros(len(numbers), bool)
         gaps = np.abs(values - np.median(values, axis=0)).reshape(len(numbers), -1, self.curves.shape[1]).mean(axis=1)
         for sizes in gaps.T if np.count_nonzero(~bad) >= _FEWEST_JUDGED else ():
             if np.median(sizes) > 0 and (far := standing_out(sizes[~bad])).any():

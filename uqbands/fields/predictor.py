@@ -53,6 +53,15 @@ class FieldPredictor:
         check_size(len(x), self.curves.values.shape[1], "points")
         return self._shaped(self._stacks[1].means(self.design.features(x, 0)))
 
+    @one_blas_thread()
+    def means_at_runs(self) -> Array:
+        """Return the mean at each run: by the model that never saw it, if it calibrates."""
+        folds, means = self.band.plan.folds, np.empty((len(self.design.x), self.curves.values.shape[1]))
+        for fold in np.unique(folds):  # a run that only trains has the fold −1, and so the last model
+            features = self.design.features(self.design.x[folds == fold], 0)
+            means[folds == fold] = self._method.stack([self._models[fold]]).means(features)
+        return self._shaped(means)
+
     @cached_property
     def _cell_scores(self) -> Array:
         """Return (scored runs, cells), for a pointwise band."""
@@ -101,7 +110,32 @@ class FieldPredictor:
                     part[2 * side, points, cells] = (np.minimum if side == LOWER else np.maximum)(
                         edge, part[1, points, cells]
                     )
+            self._hold_own_runs(x[start : start + _POINTS_AT_ONCE], part)
         return self._shaped(values)
+
+    @cached_property
+    def _outlier_residuals(self) -> Array:
+        runs = self.band.outputs[0].outliers.runs
+        means = self._stacks[1].means(self.design.features(self.design.x[runs], 0))
+        return self.curves.values[self.design.y[runs, 0].astype(np.intp)] - means
+
+    def _hold_own_runs(self, x: Array, values: Array) -> None:
+        """Widen the bounds among the `values` near outliers, and to each run's field at its own input."""
+        if (own := self.band.own_runs[0]) is None:
+            return
+
+        def hold(points: Indices, fields: Array) -> None:
+            values[0, points], values[2, points] = (
+                np.minimum(values[0, points], fields),
+                np.maximum(values[2, points], fields),
+            )
+
+        if (bumps := own.bumps(x)) is not None:
+            for shares, residuals in zip(bumps.T, self._outlier_residuals, strict=True):
+                points = np.flatnonzero(shares)
+                hold(points, values[1, points] + shares[points, None] * residuals)
+        points, runs = own.coinciding(x)
+        hold(points, self.curves.values[self.design.y[runs, 0].astype(np.intp)])
 
     def suspect_rows(self) -> Indices:
         return self.design.table.rows[np.isin(self.design.table.y[:, 0], self._models[-1].resisted)]

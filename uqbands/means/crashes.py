@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
-from uqbands.data.repeats import group_equal_rows
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.data.repeats import first_rows, group_equal_rows
+from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Runs
 
 from .gp.average import Average
@@ -19,6 +19,31 @@ from .gp.process import GaussianProcess
 _PROCESS = GaussianProcess(warp=False)
 _SUREST = 7.0  # in log-odds: a few hundred runs cannot show a chance under one in a thousand
 _SLOPE_SPREAD = 3.0  # of its prior, which keeps a clean separation from giving certainty
+_FOLDS, _ENOUGH_HELD_OUT = 5, 1000
+
+
+def _logistic_fit(margins: Array, crashed: Mask) -> tuple[float, float, float]:
+    """Return the slope, the offset, and the gain in log-likelihood over a constant chance."""
+    terms, precision = np.column_stack([margins, np.ones(len(margins))]), np.diag([_SLOPE_SPREAD**-2, 0.01])
+    weights, signs = np.zeros(2), np.where(crashed, 1, -1)
+    for _ in range(25):  # Newton's steps
+        chance = expit(terms @ weights)
+        curvature = terms.T * (chance * (1 - chance)) @ terms + precision
+        weights += np.linalg.solve(curvature, terms.T @ (crashed - chance) - precision @ weights).clip(-2, 2)
+    gain = log_expit(signs * (terms @ weights)).sum() - log_expit(signs * logit(crashed.mean())).sum()
+    return float(weights[0]), float(weights[1]), float(gain)
+
+
+def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
+    """Return μ/σ at held-out runs, by processes whose very lengthscales never saw them, and mark those runs."""
+    crashes = np.bincount(runs.groups, runs.y > 0) > 0
+    order = np.lexsort((runs.shuffled_groups(seed)[first_rows(runs.groups)], crashes))
+    folds, margins = (np.argsort(order) % _FOLDS)[runs.groups], np.full(len(runs.y), np.nan)  # crashes are dealt evenly
+    for fold in np.unique(folds):
+        if np.count_nonzero(np.isfinite(margins)) < _ENOUGH_HELD_OUT and (folds != fold).any():
+            mean, deviation = _PROCESS.fit(runs.subset(folds != fold), seed).with_deviation(runs.x[folds == fold])
+            margins[folds == fold] = mean / deviation
+    return margins[np.isfinite(margins)], np.isfinite(margins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,20 +53,33 @@ class CrashModel:
     offset: float
 
     @classmethod
-    def of(cls, features: Array, crashed: Mask, share_seen: float, seed: int) -> Self:
-        """`share_seen` is that of the successful runs which are among these."""
-        runs = Runs(features, np.where(crashed, 1.0, -1.0), group_equal_rows(features))
+    def constant(cls, chance: float) -> Self:
+        return cls(Average.constant(0.0), 0.0, float(logit(chance)))
+
+    @classmethod
+    def of(cls, features: Array, inside: Mask, seed: int) -> Self:
+        """Learn a region that is known to be one, however few runs lie in it."""
+        runs = Runs(features, np.where(inside, 1.0, -1.0), group_equal_rows(features))
         process = _PROCESS.fit(runs, seed)
         mean, deviation = _PROCESS.held_out(process, runs, seed)
-        terms, precision = np.column_stack([mean / deviation, np.ones(len(mean))]), np.diag([_SLOPE_SPREAD**-2, 0.01])
-        weights = np.zeros(2)
-        for _ in range(25):  # Newton's steps on the logistic likelihood
-            chance = expit(terms @ weights)
-            curvature = terms.T * (chance * (1 - chance)) @ terms + precision
-            weights += np.linalg.solve(curvature, terms.T @ (crashed - chance) - precision @ weights).clip(-2, 2)
-        # Left out, a run's own label lowers its prediction, so crashes at random give a negative slope.
-        slope, offset = weights if weights[0] > 0 else (0.0, logit(crashed.mean()))
-        return cls(process, float(slope), float(offset + np.log(share_seen)))
+        slope, offset, _ = _logistic_fit(mean / deviation, inside)
+        # Left out, a run's own label lowers its prediction, so scattered labels give a negative slope.
+        return cls(process, slope, offset) if slope > 0 else cls.constant(inside.mean())
+
+    @classmethod
+    def earned(cls, features: Array, crashed: Mask, groups: Indices, seed: int) -> Self:
+        """Learn a region only if it predicts held-out runs better than a constant chance, by Schwarz's criterion."""
+        runs = Runs(features, np.where(crashed, 1.0, -1.0), np.unique(groups, return_inverse=True)[1])
+        margins, held_out = _cross_validated(runs, seed)
+        if crashed[held_out].any() and not crashed[held_out].all():
+            slope, offset, gain = _logistic_fit(margins, crashed[held_out])
+            if slope > 0 and gain * runs.group_count / len(crashed) > np.log(runs.group_count):
+                return cls(_PROCESS.fit(runs, seed), slope, offset)
+        return cls.constant(crashed.mean())
+
+    @property
+    def has_region(self) -> bool:
+        return self.slope > 0
 
     def log_odds(self, features: Array) -> Array:
         mean, deviation = self.process.with_deviation(features)

@@ -6,11 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from uqbands.data.design import Design
-from uqbands.data.repeats import group_equal_rows, seen_rows, spans
-from uqbands.data.runs import check_sizes, succeeded_runs
+from uqbands.data.repeats import group_equal_rows, partner_rows, seen_places
+from uqbands.data.runs import check_paired, check_sizes, succeeded_runs
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import FittedMean, Lesson, Mean, Prediction, Runs
 
@@ -44,30 +43,38 @@ class MultiFidelity:
             raise ValueError(f"MultiFidelity's process= must be a GaussianProcess(); got {self.process!r:.80}")
 
     def means(
-        self, design: Design, fine: Array, process: GaussianProcess, drop_failed: bool
+        self, design: Design, calibration: Design | None, process: GaussianProcess, drop_failed: bool
     ) -> tuple["TwoFidelities", ...]:
-        """Return one for each output. `fine` has the inputs of all fine runs."""
+        """Return one for each output. `calibration` has any separate calibration runs."""
         if process.lengthscales is not None or process.share:
             raise ValueError("with two fidelities the process takes neither fixed lengthscales nor share=True")
         inputs, outputs = design.like(self.X_coarse, self.Y_coarse, "coarse")
         check_sizes(inputs, outputs)
-        succeeded = succeeded_runs(inputs, outputs, drop_failed)
+        check_paired(inputs, outputs)
+        codes = design.crash_codes.with_those_in(inputs.values, outputs.values, design.limits)
+        succeeded = succeeded_runs(inputs, outputs, drop_failed, codes.marking(outputs.values))
         if (count := np.count_nonzero(succeeded)) < _FEWEST_COARSE:
             raise ValueError(f"MultiFidelity needs at least {_FEWEST_COARSE} coarse runs, and got {count}")
         x = inputs.values[succeeded]
-        features, nested = design.encoding.for_fitting(x), seen_rows(fine, x)
-        return tuple(TwoFidelities(process, x, features, y, nested) for y in outputs.values[succeeded].T)
+        designs = [design] if calibration is None else [design, calibration]
+        fine = np.vstack([own.x for own in designs])
+        places = partner_rows(fine, x)
+        for key in design.run_keys(x, designs[-1].pattern.run_inputs):
+            places = np.where(places >= 0, places, partner_rows(fine[:, key], x[:, key]))
+        features, partners = (design.encoding.for_fitting(own) for own in (x, fine[places]))
+        return tuple(TwoFidelities(process, x, features, y, places >= 0, partners) for y in outputs.values[succeeded].T)
 
 
 @dataclass(frozen=True, eq=False)
 class TwoFidelities(Mean):
-    """One output's coarse runs. Those `nested` at a fine run's inputs are held out with it: a new point has none."""
+    """One output's coarse runs. Those `nested` in a fine run's group are held out with it: a new run has none."""
 
     process: GaussianProcess
     inputs: Array
     x: Array  # their features
     y: Array
     nested: Mask
+    partners: Array  # the features of a fine run of that group
     _common: list[tuple[Runs, Average]] = field(default_factory=list, init=False)  # the fit on the others
 
     @property
@@ -83,7 +90,8 @@ class TwoFidelities(Mean):
 
     def _coarse_fit(self, fine: Runs, seed: int) -> tuple[Runs, Average]:
         self.before_folds(seed)
-        added = self.nested & seen_rows(fine.x, self.x)
+        points = group_equal_rows(np.vstack([self.partners, fine.x]))
+        added = self.nested & np.isin(points[: len(self.x)], points[len(self.x) :])
         if not self._common:
             kept = added | ~self.nested
             return self.process.alone(self._runs(kept), seed)[:2] if kept.any() else (fine, Average.constant(0.0))
@@ -100,10 +108,8 @@ class TwoFidelities(Mean):
         left_out = self.process.held_out(fitted, runs, seed).mean
         if fitted.is_constant or np.mean((runs.y - left_out) ** 2) > _MOSTLY_NOISE * runs.y.var():
             return None
-        values, seen = fitted.predict(fine.x), seen_rows(runs.x, fine.x)
-        nearest = KDTree(runs.x / spans(runs.x)).query(fine.x[seen] / spans(runs.x))[1]
-        values[seen] = left_out[nearest]
-        return fitted, values
+        places = seen_places(runs.x, fine.x)
+        return fitted, np.where(places >= 0, left_out[places], fitted.predict(fine.x))
 
     def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:
         return self.process.prepare(outputs, seed, partial(self._coarse, seed=seed))

@@ -7,10 +7,12 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,13 +30,31 @@ def _jit(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(function, **options)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on the first call, and keep the machine code beside the source or else in the user's cache folder."""
-    function.__qualname__ += f"_{_callees_checksum():x}"  # it names the cache, and Numba watches one file alone
+@cache
+def _cache_folder() -> str:
+    """Return "" if it cannot be written."""
+    folder = Path(numba.config.CACHE_DIR or user_cache_path("uqbands"))  # type: ignore[attr-defined]
     try:
-        return _jit(function, fastmath=_ANY_ORDER, nogil=True, cache=True)
-    except RuntimeError:  # neither can be written
-        return _jit(function, fastmath=_ANY_ORDER, nogil=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError:
+        return ""
+    return str(folder)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on the first call, and keep the machine code in the user's cache folder.
+
+    Numba would keep it beside the source, where it outlives the package and shadows the next install.
+    """
+    function.__qualname__ += f"_{_callees_checksum():x}"  # it names the cache, and Numba watches one file alone
+    settings: Any = numba.config
+    folder, usual = _cache_folder(), settings.CACHE_DIR
+    settings.CACHE_DIR = folder  # it is read once, as the function is wrapped
+    try:
+        return _jit(function, fastmath=_ANY_ORDER, nogil=True, cache=bool(folder))
+    finally:
+        settings.CACHE_DIR = usual
 
 
 def formula(function: Function) -> Function:

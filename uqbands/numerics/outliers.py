@@ -1,6 +1,4 @@
-"""Which runs stand out: by a value that only marks a failure, or by an error far beyond all the others'."""
-
-import re
+"""Which runs stand out: by an error far beyond all the others'."""
 
 import numpy as np
 
@@ -11,26 +9,8 @@ GAP = 3.0  # between the smallest bad error and the largest sound one. Real simu
 _USUAL, _FAR = 0.8, 2.3  # a bad error is also this many gaps above that quantile of the others
 # Of the output's middle range. A close fit has its own rare errors, so a slight one must be very many times the usual.
 _NEGLIGIBLE, _SLIGHT, _VERY_MANY = 3e-3, 0.2, 25.0
-_NINES = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
 _FLANK = 3.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
 _NEIGHBOURS = 2
-
-
-def placeholders(y: Array) -> Mask:
-    """Mark the runs at −1, −9999, 1e30 or the like, if the others are far from that value or of the other sign."""
-    marked = np.zeros(len(y), bool)
-    for end in 3 * (np.min, np.max):  # one kind of mark can hide another
-        value = end(y[~marked])
-        if value != -1 and not _NINES.fullmatch(f"{value:.12g}"):
-            continue
-        others = y[~marked & (y != value)]
-        if len(np.unique(others)) < max(0.2 * len(y), 4):
-            continue
-        distances = np.abs(others - value)
-        is_apart = distances.min() > (0.5 if value == -1 else 1.0) * np.ptp(others)
-        is_next_count = others.min() == value + 1 and (others == others.round()).all()
-        marked |= (y == value) & (is_apart or (value < 0 <= others.min() and not is_next_count))
-    return marked
 
 
 def most_bad(runs: int) -> int:

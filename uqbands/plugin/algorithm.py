@@ -73,6 +73,11 @@ class BandAlgorithm:
         What the outputs can never pass. Either may be None.
     train_only : sequence of bool or of int, optional
         The runs that were chosen adaptively, and so cannot calibrate.
+    design : {"auto", "random", "grid", "adaptive"}
+        How the runs were chosen. By default that is found from X. Only random runs give a guarantee.
+    failed : float or sequence of float, optional
+        The outputs that mark a crashed run, such as ``[-9999]``; ``()`` says that there are none. By default, a value
+        that is repeated and lies over ten ranges from all others. Such runs are left out, as by `drop_failed`.
     drop_failed : bool
         Leave out runs with NaN or infinite values, which are otherwise an error, and learn where runs fail.
     seed : int
@@ -102,6 +107,8 @@ class BandAlgorithm:
         standard_errors: Any = None,
         limits: Any = None,
         train_only: Any = None,
+        design: str = "auto",
+        failed: Any = None,
         drop_failed: bool = False,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -123,29 +130,31 @@ class BandAlgorithm:
         if isinstance(Y, ot.ProcessSample):
             raise ValueError("Y is a ProcessSample: for curves and fields, use uqbands.FieldBandAlgorithm")
         tables = with_text(X, "X"), as_table(Y, "Y")
-        design = Design.build(*tables, drop_failed, train_only, groups, standard_errors, categorical, limits)
+        runs = Design.build(
+            *tables, drop_failed, train_only, groups, standard_errors, categorical, limits, failed, design
+        )
         if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:
-            design = design.flawed("adaptive")
+            runs = runs.flawed("adaptive")
         given = None
         if isinstance(calibration, Split) and calibration.inputs is not None:
-            runs = calibration.inputs, calibration.outputs
-            given = design.further(*runs, "calibration", drop_failed, calibration.groups, calibration.standard_errors)
-        means, mean_inputs = means_of(mean, design, seed, drop_failed, design.x[:0] if given is None else given.x)
-        self._recipe = Recipe(method, tuple(resolved_mean(method, own, design) for own in means), level, seed)
+            tables = calibration.inputs, calibration.outputs
+            given = runs.further(*tables, "calibration", drop_failed, calibration.groups, calibration.standard_errors)
+        means, mean_inputs = means_of(mean, runs, seed, drop_failed, given)
+        self._recipe = Recipe(method, tuple(resolved_mean(method, own, runs) for own in means), level, seed)
         if given is not None:
-            design = with_seen_inputs(replace(design, mean_inputs=mean_inputs), self._recipe, given.x)
-            design = design.with_calibration_runs(given)
+            runs = with_seen_inputs(replace(runs, mean_inputs=mean_inputs), self._recipe, given.x)
+            runs = runs.with_calibration_runs(given)
         elif mean_inputs is not None:
-            design = design.around_fitted_mean(mean_inputs)
+            runs = runs.around_fitted_mean(mean_inputs)
         if isinstance(means[0], TwoFidelities):  # a test run at a coarse run's inputs would flatter the band
-            design = design.knowing(means[0].inputs)
-        promise.require(design.group_count, design.why_fewer())
+            runs = runs.knowing(means[0].inputs)
+        promise.require(runs.group_count, runs.why_fewer())
 
-        service = ServiceRatio.of(design, design_distribution, service_distribution)
+        service = ServiceRatio.of(runs, design_distribution, service_distribution)
         self._promise = replace(
-            promise, service=service, by=None if by is None else position(by, design.input_names, "input")
+            promise, service=service, by=None if by is None else position(by, runs.input_names, "input")
         )
-        self._design, self._plan = design, make_plan(design, calibration, self._promise, self._recipe)
+        self.design, self._plan = runs, make_plan(runs, calibration, self._promise, self._recipe)
         check_memory(self._plan, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress
         self._result: BandResult | None = None
@@ -153,8 +162,8 @@ class BandAlgorithm:
     def run(self) -> None:
         """Fit and calibrate."""
         with workers(self._n_jobs, self._progress):
-            announce_duration(self._design, self._plan, self._recipe)
-            self._result = BandResult(fitted_band(self._design, self._plan, self._recipe), self._promise)
+            announce_duration(self.design, self._plan, self._recipe)
+            self._result = BandResult(fitted_band(self.design, self._plan, self._recipe), self._promise)
 
     def getResult(self) -> BandResult:
         """Return the band that `run` fitted."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbands.conformal.band import Band
 from uqbands.conformal.calibrate import calibrate
-from uqbands.conformal.plans import Plan
+from uqbands.conformal.plans import TRAINS_ONLY, Plan
 from uqbands.conformal.suspects import SuspectRunsWarning, suspect_lines
 from uqbands.data.design import Design
 from uqbands.data.outputs import LARGEST_VALUE
@@ -25,10 +25,10 @@ def fitted_band(design: Design, plan: Plan, recipe: Recipe) -> Band:
 
 def _crash_model(design: Design, plan: Plan, seed: int) -> CrashModel | None:
     """It guides proposals, so it does not see the runs that a split holds out, unless there are no others."""
-    crashed = design.table.having(Outcome.FAILED).x
-    if not len(crashed := crashed[(np.abs(crashed) <= LARGEST_VALUE).all(axis=1)]):
+    crashed = design.table.having(Outcome.FAILED)
+    if not len(crashed := crashed[np.abs(crashed.x).max(axis=1) <= LARGEST_VALUE]):
         return None
-    seen = np.delete(design.x, plan.calibrating, axis=0) if plan.calibration.holds_runs_out else design.x
-    seen = seen if len(seen) else design.x
-    features = design.encoding.for_fitting(np.vstack([crashed, seen]))
-    return CrashModel.of(features, np.arange(len(features)) < len(crashed), len(seen) / len(design.x), seed)
+    succeeded = design.runs[plan.folds == TRAINS_ONLY] if plan.calibration.holds_runs_out else design.runs
+    seen = crashed + (succeeded if len(succeeded) else design.runs)
+    model = CrashModel.earned(design.encoding.for_fitting(seen.x), seen.outcomes == Outcome.FAILED, seen.groups, seed)
+    return replace(model, offset=model.offset + np.log((len(seen) - len(crashed)) / len(design.x)))

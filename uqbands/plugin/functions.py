@@ -9,6 +9,7 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER
 from uqbands.data.categories import with_known_codes
 from uqbands.data.design import Design
+from uqbands.data.inactive import standing_in
 from uqbands.data.table import Table
 from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array
@@ -32,13 +33,13 @@ class BandFunction(SavedAsBand):
     def _bound(self, x: Array, side: int) -> Array:
         return self.predictor.bound(x, side)
 
-    def _check(self, x: Array) -> None:
-        points = Table(x, None, "the sample of points").finite()
-        if self.predictor.design.categories:
-            with_known_codes(points, self.predictor.design.inputs)
+    def _checked(self, x: Array) -> Array:
+        design = self.predictor.design
+        points = Table(standing_in(design.inactive, x), None, "the sample of points").finite()
+        return (with_known_codes(points, design.inputs) if design.categories else points).values
 
     def _values(self, x: Array) -> Array:
-        self._check(x)
+        x = self._checked(x)
         if self.side is None:
             return self.predictor.mean(x)
         values = self._bound(x, self.side)
@@ -56,10 +57,8 @@ class BandFunction(SavedAsBand):
         return np.ascontiguousarray(self._values(np.array(points, float).reshape(-1, self.getInputDimension())))
 
     def _with_a_value(self, point: Sequence[float]) -> Array:
-        x = np.array([point], float)
-        if self.predictor.promise.service is None:  # no other bound can be infinite
-            self._check(x)
-        else:
+        x = self._checked(np.array([point], float))
+        if self.predictor.promise.service is not None:  # no other bound can be infinite
             self._values(x)
         return x[0]
 

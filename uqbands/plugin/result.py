@@ -25,6 +25,7 @@ from uqbands.reporting.summary import html_summary, plain_summary
 from uqbands.storage.atomic import PathLike
 from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
 from uqbands.studies.proposals import propose
+from uqbands.studies.rare.law import Law
 
 from .adapters.fitted import framed
 from .functions import BandFunction, SmoothBound, bound_names
@@ -32,7 +33,7 @@ from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, input_law, to_sample
 from .saving import band_bytes, band_from_bytes, write_band
 from .service import ServiceRatio
-from .studies.laws import law_of
+from .studies.laws import UnusableCopula, law_of
 from .studies.sensitivity import SobolIndices
 
 _KEEP: Any = object()
@@ -283,7 +284,14 @@ class BandResult(ot.MetaModelResult):
         design = self._band.design
         place = meant_output(output, design.output_names)
         points = draw_inputs(design, distribution, size, seed)
-        law = partial(law_of, input_law(distribution, design.input_names, "distribution"), design.input_names)
+        given = input_law(distribution, design.input_names, "distribution")
+
+        def law() -> Law | None:
+            try:
+                return law_of(given, design.input_names)
+            except UnusableCopula:  # plain Monte Carlo can still draw from it
+                return None
+
         return Study(self.predictor, place, confidence, points, law, seed)
 
     def computeSobolIndices(
@@ -359,7 +367,10 @@ class BandResult(ot.MetaModelResult):
         return graphs.grid(graphs.crash_graphs(self.predictor))
 
     def save(self, path: PathLike) -> None:
-        """Write the band to one file, without pickle. A failed write leaves any earlier file whole."""
+        """Write the band to one file, without pickle.
+
+        A failed write leaves any earlier file whole, and a file with finished runs that this band lacks is refused.
+        """
         write_band(path, self._band, self._promise)
 
 

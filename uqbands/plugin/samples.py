@@ -8,7 +8,7 @@ import numpy as np
 import openturns as ot
 
 from uqbands.data.design import Design
-from uqbands.data.table import Names, are_generated
+from uqbands.data.table import Names, order_of
 from uqbands.numerics.arrays import Array
 
 _ATOM_DISTANCE = "Distribution-SupportEpsilon"
@@ -33,19 +33,13 @@ def seeded(seed: int) -> Iterator[None]:
         ot.RandomGenerator.SetState(state)
 
 
-def order_of(theirs: Sequence[str], ours: Names) -> list[int]:
-    """Return where each of an OpenTURNS object's columns is among ours: by name if it has the same names."""
-    by_name = sorted(theirs) == sorted(ours) and not are_generated(tuple(theirs))
-    return [ours.index(name) for name in theirs] if by_name else list(range(len(ours)))
-
-
 def input_law(distribution: ot.Distribution, names: Names, argument: str) -> ot.Distribution:
     """Return a private copy of the user's distribution, with its components in the design's order."""
     if not hasattr(distribution, "computePDF"):
         raise ValueError(f"{argument} must be an ot.Distribution; got a {type(distribution).__name__}")
     if distribution.getDimension() != len(names):
         raise ValueError(f"{argument} has dimension {distribution.getDimension()}, but there are {len(names)} inputs")
-    order = np.argsort(order_of(list(distribution.getDescription()), names)).tolist()
+    order = np.argsort(order_of(distribution.getDescription(), names, argument)).tolist()
     return ot.Distribution(distribution) if order == sorted(order) else distribution.getMarginal(order)
 
 

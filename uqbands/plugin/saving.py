@@ -15,7 +15,8 @@ from uqbands.means.user import Learner, Surrogate
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
-from uqbands.storage.atomic import PathLike, replacing
+from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import Guard, study_guard
 from uqbands.storage.records import Record
 from uqbands.studies.rare.campaign import Campaign
 
@@ -153,12 +154,14 @@ def _read(stream: IO[bytes], name: str, given: UsersObjects) -> dict[str, Any]:
 
 
 def write_band(path: PathLike, band: Band, promise: Promise) -> None:
-    with replacing(path) as stream:
+    runs = [(band.design.table.x, band.design.table.y)]
+    guard = Guard(runs) if band.additions is None else study_guard(band.additions.log)
+    with guard.writing(path) as stream:
         _write(stream, band, promise)
 
 
 def write_campaign(path: PathLike, campaign: Campaign) -> None:
-    with replacing(path) as stream:
+    with study_guard(campaign.log).writing(path) as stream:
         archive.write(stream, {"campaign": campaign}, UsersObjects().stand_in)
 
 

@@ -38,6 +38,8 @@ class ServiceRatio:
             raise ValueError("service conditions need both design_distribution= and service_distribution=")
         drawn = input_law(design_distribution, design.input_names, "design_distribution")
         served = input_law(service_distribution, design.input_names, "service_distribution")
+        if design.inactive:
+            raise ValueError("service conditions need a density at every run, and some runs leave an input empty")
         _check_densities(drawn, served, design.input_names)
         runs = design.x[design.set_aside if design.has_runs_set_aside else ~design.adaptive]
         if strays := np.count_nonzero(_log_density(drawn, runs) == _NO_DENSITY):

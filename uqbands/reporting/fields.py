@@ -5,6 +5,7 @@ import openturns as ot
 from scipy.spatial import KDTree
 
 from uqbands.conformal.guarantee import guarantee_of, percent
+from uqbands.conformal.suspects import treatment
 from uqbands.data.table import listed
 from uqbands.fields.curves import Curves
 from uqbands.fields.predictor import FieldPredictor
@@ -18,12 +19,11 @@ _MOST_NODES, _PIXELS = 2000, 70
 
 
 def suspect_fields(predictor: FieldPredictor) -> list[str]:
-    if not len(rows := predictor.suspect_rows()):
-        return []
-    return [
-        f"Some fields hold a placeholder or lie far from all the others: row(s) {listed(rows)}. Check them. The model "
-        "was fitted without them, but only you may drop a run, so they can still widen the band."
-    ]
+    curves = predictor.curves
+    lines = list(curves.crash_codes.remarks(curves.values.reshape(-1, *curves.shape), curves.components))
+    if len(rows := predictor.suspect_rows()):
+        lines.append(f"Some fields lie far from all the others: row(s) {listed(rows)}. {treatment(predictor.band)}")
+    return lines
 
 
 def summary(predictor: FieldPredictor) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.studies.rare.campaign import Purpose
+from uqbands.data.run_log import Purpose, State
 from uqbands.studies.rare.outcome import CONFIDENCE
 from uqbands.studies.rare.statement import Statement, event_of
 
@@ -24,12 +24,12 @@ def convergence(statement: Statement) -> ot.Graph:
         curve(runs, likely, legend="its estimate"),
     ]
     if campaign.zone is not None:
-        end = np.full(2, len(campaign.x), float)
+        end = np.full(2, len(campaign.log), float)
         drawables.append(curve(end, np.maximum(statement.bracket, floor), RED, "the checked bracket"))
         drawables.append(cloud(end[:1], [max(statement.estimate, floor)], RED, style="fcircle"))
     made = graph("", "runs", "probability", *drawables)
     heights = np.maximum([*low, *high, *statement.bracket], floor)
-    made.setBoundingBox(ot.Interval([runs[0] - 5, heights.min() / 2], [len(campaign.x) + 5.0, heights.max() * 4]))
+    made.setBoundingBox(ot.Interval([runs[0] - 5, heights.min() / 2], [len(campaign.log) + 5.0, heights.max() * 4]))
     made.setLogScale(ot.GraphImplementation.LOGY)
     return made
 
@@ -41,10 +41,11 @@ def importance(statement: Statement) -> ot.Graph:
 
 def checks(statement: Statement, output: int) -> ot.Graph:
     """Draw what the frozen model said of the check runs."""
-    campaign, rows = statement.campaign, statement.campaign.done & (statement.campaign.purposes == Purpose.CHECK)
+    campaign, log = statement.campaign, statement.campaign.log
     assert campaign.zone is not None
-    y, predicted = campaign.y[rows, output], campaign.zone.states.predict(campaign.x[rows])[:, output]
-    limit, failed = campaign.limits.thresholds[output], campaign.limits.failing(campaign.y[rows])
+    rows = log.among(State.DONE) & (log.roles == Purpose.CHECK)
+    y, predicted = log.y[rows, output], campaign.zone.states.predict(log.x[rows])[:, output]
+    limit, failed = campaign.limits.thresholds[output], campaign.limits.passed(log.y[rows])
     ends = np.nanquantile([limit, *y, *predicted], [0, 1])
     lines = curve(ends, ends, GREY, style="dashed"), curve([limit, limit], ends, GREY, "threshold")
     runs = (
@@ -55,14 +56,14 @@ def checks(statement: Statement, output: int) -> ot.Graph:
 
 
 def record(statement: Statement) -> dict[str, Any]:
-    campaign, done = statement.campaign, statement.campaign.done
+    campaign, log, done = statement.campaign, statement.campaign.log, statement.campaign.log.finished
     findings, law, zone = campaign.findings, campaign.law, campaign.zone
     assert findings is not None
-    failing, crashed = campaign.limits.failing(campaign.y), np.isnan(campaign.y.sum(axis=1))
+    failing, crashed = statement.failing, log.among(State.CRASHED)
     stages = [
         {"role": role, "runs": rows.sum(), "failed": failing[rows].sum(), "crashed": crashed[rows].sum()}
         for purpose, role in enumerate(ROLES)
-        if (rows := done & (campaign.purposes == purpose)).any()
+        if (rows := done & (log.roles == purpose)).any()
     ]
     quantiles = law.quantiles[
         :, np.rint((law.quantiles.shape[1] - 1) * (0.5 + np.array([-1.645, 0, 1.645]) / 15)).astype(int)
@@ -72,11 +73,13 @@ def record(statement: Statement) -> dict[str, Any]:
         "event": event_of(campaign),
         "estimate": statement.estimate,
         "bracket": statement.bracket,
+        "limit_state": statement.limit_state._asdict(),
+        "crashes": statement.crashes and statement.crashes._asdict(),
         "confidence": None if zone is None else CONFIDENCE,
         "checked": campaign.is_finished,
         "headline": statement.headline(),
-        "statements": list(statement.sentences()),
-        "cautions": statement.cautions(),
+        "statements": [*statement.doubts(), *statement.sentences()],
+        "cautions": statement.doubts(),
         "zone": None if zone is None else {"probability": zone.probability, "relative_error": zone.error},
         "budget": campaign.budget,
         "stages": stages,
@@ -93,6 +96,6 @@ def record(statement: Statement) -> dict[str, Any]:
         "design_points": [
             {"inputs": x, "reliability_index": np.linalg.norm(u), "share": share} for u, x, share in points
         ],
-        "sha256": hashed(campaign.x[done], campaign.y[done]),
+        "sha256": hashed(log.x[done], log.y[done]),
     }
     return plain(found | stamp(campaign.seed))

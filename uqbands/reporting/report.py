@@ -19,7 +19,8 @@ from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.columns import Column
 from uqbands.data.table import listed
-from uqbands.storage.atomic import PathLike, replacing
+from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import Guard
 from uqbands.studies.rare.statement import Statement
 from uqbands.validation.fields import HeldOutFields
 from uqbands.validation.output_metrics import OutputMetrics
@@ -104,7 +105,7 @@ def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: A
         "listed": listed,
     }
     page = environment.get_template(template).render(record, **parts)
-    with replacing(path) as stream:
+    with Guard().writing(path) as stream:
         stream.write(page.encode())
 
 
@@ -151,5 +152,5 @@ def write_reliability_report(path: PathLike, statement: Statement, about: About)
 
 
 def write_json(path: PathLike, record: dict[str, Any]) -> None:
-    with replacing(path) as stream:
+    with Guard().writing(path) as stream:
         stream.write(json.dumps(record, indent=2, allow_nan=False).encode())

@@ -12,11 +12,11 @@ import numpy as np
 
 from uqbands import __version__
 
-from . import version1
+from . import version1, version2
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 2
+VERSION = 3
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = ("file", "study-file")
@@ -80,7 +80,7 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
             f"{name} has format version {tree['version']}, newer than this release reads ({VERSION}): upgrade uqbands"
         )
     if tree["version"] == 1:
-        return version1.migrated(tree["content"], archive.read("arrays.bin"))
+        return version2.migrated(version1.migrated(tree["content"], archive.read("arrays.bin")))
 
     def decoded(node: Any) -> Any:
         match node:
@@ -100,7 +100,8 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
                 return {key: decoded(item) for key, item in node.items()}
         return node
 
-    return decoded(tree["content"])
+    root = decoded(tree["content"])
+    return version2.migrated(root) if tree["version"] == 2 else root
 
 
 @contextmanager
@@ -113,6 +114,11 @@ def _undamaged(name: str) -> Iterator[None]:
         raise ValueError(f"{name} is not a band file that this release reads, or is damaged ({error})") from error
     except Exception as error:  # damage can surface as almost any kind
         raise ValueError(f"{name} is not a band file, or is truncated or damaged") from error
+
+
+def is_archive(head: bytes) -> bool:
+    """Tell from its first bytes whether a file is one of these, be it cut short."""
+    return head.startswith(b"PK") and _TREE.encode() in head[:64]
 
 
 def read_root(stream: IO[bytes], name: str) -> Record:

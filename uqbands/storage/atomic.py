@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -43,7 +43,8 @@ def _named(path: PathLike) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
+def replacing(path: PathLike, turn: AbstractContextManager[None]) -> Iterator[BinaryIO]:
+    """Write a draft, and put it in place within `turn`, which may refuse."""
     if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
         with _named(path), Path(path).open("wb") as stream:  # a device or a pipe, which must not be replaced
             yield stream
@@ -57,6 +58,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(target)
+        with turn:
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

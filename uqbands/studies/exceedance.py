@@ -3,12 +3,14 @@
 import numpy as np
 
 from uqbands.data.options import check_probability
+from uqbands.data.runs import Outcome
 from uqbands.fields.derived import bounded, direction
 from uqbands.fields.predictor import FieldPredictor
 from uqbands.metrics.hits import binomial_upper_bound
 from uqbands.numerics.arrays import Array
 
-from .propagation import Propagation, monte_carlo_bracket
+from .counting import Crashing, Estimate, RunCounts
+from .propagation import Propagation, monte_carlo_bracket, on_the_runs
 from .trials import trials_of
 
 
@@ -21,25 +23,38 @@ def exceedance(
     def excess(fields: Array) -> Array:
         return (sign * (fields - limit)).max(axis=-1)
 
-    def failures(numbers: Array) -> int:
-        crashed = np.isnan(numbers)
-        return int(crashed.sum() + np.count_nonzero(excess(curves.of_runs(numbers[~crashed])[..., component]) > 0))
+    def peaks(numbers: Array) -> Array:
+        """NaN stands for a crash."""
+        values = np.full(len(numbers), np.nan)
+        values[~np.isnan(numbers)] = excess(curves.of_runs(numbers[~np.isnan(numbers)])[..., component])
+        return values
 
-    fewest, expected, most = np.count_nonzero(
-        bounded(predictor.under(side="both"), points, component, excess) > 0, axis=0
-    )
     trials = trials_of(predictor.scalar, None, points)
-    bound = max((binomial_upper_bound(failures(own), len(own), confidence) for own in trials.readings), default=None)
+    crashing, readings = Crashing.of(predictor.scalar, trials, points, confidence), list(map(peaks, trials.readings))
+    x, pair = (
+        crashing.points,
+        np.array([peaks(predictor.design.y[:, 0]), excess(predictor.means_at_runs()[..., component])]),
+    )
+    fewest, expected, most = np.count_nonzero(bounded(predictor.under(side="both"), x, component, excess) > 0, axis=0)
+    counts = RunCounts.of(predictor.scalar, 0, trials, x, pair, confidence)
+    found = counts.probability(0.0, Estimate(float(expected / len(x)), monte_carlo_bracket(fewest, most, len(x))))
+    whole, among_successes = crashing.probabilities(found, readings, 0.0, confidence)
+    bound = max(
+        (binomial_upper_bound(int(np.sum(~(own <= 0))), len(own), confidence) for own in readings), default=None
+    )
     return Propagation(
-        estimate=float(expected / len(points)),
-        bracket=monte_carlo_bracket(fewest, most, len(points)),
+        estimate=whole.estimate,
+        bracket=whole.bracket,
+        among_successes=among_successes,
         bound=bound,
         runs_only_bound=bound,
         confidence=confidence,
         runs=0,
         runs_to_tighten=0,
-        crashed=len(trials.crashed_x),
-        beyond_runs=not failures(predictor.design.y[:, 0]),
+        crashed=len(predictor.design.rows_of(Outcome.FAILED)),
+        failed_runs=counts.failures(0.0)[0],
+        beyond_runs=not counts.failures(0.0)[0],
+        _on_the_runs=on_the_runs(counts, 0.0, "fail"),
         _subject=f"P({curves.components[component]} {'>' if sign > 0 else '<'} {limit:g} anywhere)",
         _direction="at most",
         _remark="a field's band gives no other" if trials.readings else trials.remark,

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import ceil, log, log1p
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER
 from uqbands.conformal.ranks import conformal_mass, exact
 from uqbands.data.options import check_choice, check_finite, check_probability
+from uqbands.data.runs import Outcome
 from uqbands.metrics.hits import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
+from .counting import Crashing, Estimate, RunCounts
 from .rare.law import Law
 from .rare.tails import tail_probability, tail_quantile
 from .screening import screened_bounds
@@ -35,10 +38,13 @@ class Propagation:
     Attributes
     ----------
     estimate : float
-        From the metamodel alone.
+        From the metamodel, corrected by the runs that it misjudges. A crash counts as a failure, or as beyond the
+        quantile, which is then infinite if enough runs crash.
     bracket : tuple of float
-        From the band's two bounds, widened by the sampler's error. It is indicative: a band's misses can gather in
-        the very tail that fails.
+        From the band's two bounds, widened by the sampler's error and by the runs that stand out. One end counts a
+        crash as safe. It is indicative: a band's misses can gather in the very tail that fails.
+    among_successes : tuple of a float and a bracket, or None
+        If runs crashed, the estimate and the bracket for runs that succeed.
     bound : float or None
         The rigorous bound at `confidence`: the better of the band's and the runs' alone, each taken at half the risk.
         A crashed run counts as a failure, or as beyond the quantile. None if the runs are no random sample of the law.
@@ -50,40 +56,50 @@ class Propagation:
     runs_to_tighten : int
         The held-out runs that would bring the bound's probability to about twice the estimate's.
     crashed : int
-        The crashed runs that the rigorous bounds count. The estimate and the bracket know nothing of them.
+        The runs that crashed.
+    failed_runs : int
+        The runs that lie past the threshold, or past the quantile's estimate.
     beyond_runs : bool
         Whether no run reaches the threshold or the quantile, so that the estimate and the bracket are extrapolations.
     """
 
     estimate: float
     bracket: tuple[float, float]
+    among_successes: Estimate | None
     bound: float | None
     runs_only_bound: float | None
     confidence: float
     runs: int
     runs_to_tighten: int
     crashed: int
+    failed_runs: int
     beyond_runs: bool
+    _on_the_runs: str
     _subject: str
     _direction: str
     _remark: str  # why there is no bound, or why it is that of the runs alone
     _is_noisy: bool
 
     def __repr__(self) -> str:
-        low, high = self.bracket
+        (low, high), counted = self.bracket, ", if a crash counts as a failure" if self.crashed else ""
         lines = [
-            f"{self._subject} is {self.estimate:.4g} by the metamodel.",
+            f"{self._subject} is {self.estimate:.4g} by the metamodel and the runs{counted}.",
             f"The band brackets it in [{low:.4g}, {high:.4g}]. That is indicative, not guaranteed.",
         ]
+        if self.among_successes is not None:
+            lines.append(
+                f"{self.crashed:,} run(s) crashed, and the bracket holds whether a crash is safe or a failure. Among "
+                "runs that succeed it is {:.4g}, in [{:.4g}, {:.4g}].".format(
+                    self.among_successes[0], *self.among_successes[1]
+                )
+            )
         if self.beyond_runs:
             lines.append(
-                "No run reaches that value, so both are extrapolations that no run has tested. For a checked answer, "
+                "No run reaches that value, so these are extrapolations that no run has tested. For a checked answer, "
                 "use uqbands.ReliabilityStudy, which places its runs there."
             )
-        if self.crashed:
-            lines.append(
-                f"Both ignore the {self.crashed:,} run(s) that crashed, and are too hopeful if a crash is a failure."
-            )
+        else:
+            lines.append(self._on_the_runs)
         if self.bound is None:
             return "\n".join([*lines, f"There is no rigorous bound: {self._remark}."])
         source = (
@@ -130,8 +146,20 @@ class Study:
         return trials_of(self.predictor, self.output, self.points)
 
     @cached_property
+    def _crashing(self) -> Crashing:
+        return Crashing.of(self.predictor, self._trials, self.points, self.confidence)
+
+    @cached_property
     def _mean(self) -> Array:
-        return self.predictor.mean(self.points, [self.output])[:, 0]
+        """At the points that would succeed."""
+        return self.predictor.mean(self._crashing.points, [self.output])[:, 0]
+
+    def _counts(self, sign: int) -> RunCounts:
+        pair = sign * np.array([self.predictor.design.y[:, self.output], self.predictor.means_at_runs(self.output)])
+        return RunCounts.of(self.predictor, self.output, self._trials, self._crashing.points, pair, self.confidence)
+
+    def _bounds(self, matters: Callable[[Array, Array], Mask]) -> Array:
+        return screened_bounds(self._two_sided, self.output, self._crashing.points, self._mean, matters)
 
     @cached_property
     def _two_sided(self) -> Predictor:
@@ -148,7 +176,15 @@ class Study:
             lambda x, side=side: sign * self._two_sided.bound(x, side, [self.output])[:, 0]
             for side in (LOWER, UPPER)[::sign]
         )
-        return [lower, lambda x: sign * self.predictor.mean(x, [self.output])[:, 0], upper]
+
+        def succeeding(values: Array, x: Array) -> Array:
+            return np.where(self.predictor.likely_to_crash(x), -np.inf, values) if self._crashing.has_region else values
+
+        return [
+            lambda x: succeeding(lower(x), x),
+            lambda x: succeeding(sign * self.predictor.mean(x, [self.output])[:, 0], x),
+            upper,
+        ]
 
     def _unseen(self, missed_crashes: Mask) -> float:
         """Bound the chance of a score above every held-out run's, or of a crash like those marked."""
@@ -160,30 +196,39 @@ class Study:
         return chance
 
     def _result(
-        self,
-        estimate: float,
-        bracket: list[float],
-        bounds: list[float | None],
-        tail: float,
-        subject: str,
-        sign: int,
-        beyond: bool,
+        self, found: Estimate, among_successes: Estimate | None, bounds: list[float | None], tail: float, **words: Any
     ) -> Propagation:
         return Propagation(
-            estimate=estimate,
-            bracket=(min(bracket), max(bracket)),
+            *found,
+            among_successes,
             bound=bounds[-1],
             runs_only_bound=bounds[0],
             confidence=self.confidence,
-            runs=len(self._trials.held_out),
+            runs=len(self._trials.held_out) if len(bounds) > 1 else 0,
             runs_to_tighten=ceil(log(1 - self.confidence) / log1p(-min(max(tail, 1e-10), 0.5))),
-            crashed=len(self._trials.crashed_x),
-            beyond_runs=beyond,
-            _subject=subject,
-            _direction="at most" if sign > 0 else "at least",
-            _remark=self._trials.remark,
+            crashed=len(self.predictor.design.rows_of(Outcome.FAILED)),
             _is_noisy=self.predictor.design.has_errors,
+            **words,
         )
+
+    def _model_probability(self, threshold: float, sign: int) -> Estimate:
+        """Return the band's own figures, for runs that succeed."""
+
+        def failing(y: Array) -> Mask:
+            return sign * (y - threshold) > 0
+
+        hits, size = np.count_nonzero(failing(self._mean)), len(self._mean)
+        if hits < _FEWEST_HITS and (law := self.law()) is not None:
+            low, estimate, high = (
+                tail_probability(curve, sign * threshold, law, self.seed, _BRACKET_CONFIDENCE)[end]
+                * len(self.points)
+                / size
+                for end, curve in enumerate(self._curves(sign))
+            )
+            return Estimate(estimate, (min(low, estimate), max(high, estimate)))
+        ends = self._bounds(lambda low, high: failing(low) != failing(high))
+        fewest, most = sorted(np.count_nonzero(failing(ends), axis=1).tolist())
+        return Estimate(hits / size, monte_carlo_bracket(fewest, most, size))
 
     def failure_probability(self, threshold: float, fails: str) -> Propagation:
         """P(failure) ≤ P(the bound at t fails) + P(a failure or a crash that the bound at t misses).
@@ -192,7 +237,7 @@ class Study:
         """
         check_finite("threshold", threshold)
         check_choice("fails", fails, ("above", "below"))
-        sign, side, size = (1, UPPER, len(self.points)) if fails == "above" else (-1, LOWER, len(self.points))
+        (sign, side), size = (1, UPPER) if fails == "above" else (-1, LOWER), len(self.points)
         design, trials = self.predictor.design, self._trials
 
         def failing(y: Array) -> Mask:
@@ -205,19 +250,10 @@ class Study:
             each = (binomial_upper_bound(int(failing(y).sum()), len(y), confidence) for y in trials.readings)
             return max(each, default=None)
 
-        estimate, bounds = float(failing(self._mean).mean()), [alone(self.confidence)]
-        if estimate * size < _FEWEST_HITS and (law := self.law()) is not None:
-            low, estimate, high = (
-                tail_probability(curve, sign * threshold, law, self.seed, _BRACKET_CONFIDENCE)[end]
-                for end, curve in enumerate(self._curves(sign))
-            )
-            bracket = [min(low, estimate), max(high, estimate)]
-        else:
-            ends = screened_bounds(
-                self._two_sided, self.output, self.points, self._mean, lambda low, high: failing(low) != failing(high)
-            )
-            fewest, most = sorted(np.count_nonzero(failing(ends), axis=1).tolist())
-            bracket = list(monte_carlo_bracket(fewest, most, size))
+        counts, bounds = self._counts(sign), [alone(self.confidence)]
+        found = counts.probability(sign * threshold, self._model_probability(threshold, sign))
+        readings = [sign * own for own in trials.readings]
+        whole, among_successes = self._crashing.probabilities(found, readings, sign * threshold, self.confidence)
         if len(trials.held_out):
             failed = failing(design.y[trials.held_out, self.output])
             t = flagging_score(design.x[trials.held_out])[failed].max(initial=-np.inf)
@@ -227,58 +263,112 @@ class Study:
             flagged = int(np.count_nonzero(flagging_score(self.points) <= t))
             by_band = binomial_upper_bound(flagged, size, self._risks()[0]) + self._unseen(missed)
             bounds.append(min(by_band, alone((1 + self.confidence) / 2) or 1.0))
-        subject = f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:g})"
         return self._result(
-            estimate, bracket, bounds, estimate, subject, 1, not failing(design.y[:, self.output]).any()
+            whole,
+            among_successes,
+            bounds,
+            whole.estimate,
+            failed_runs=(count := counts.failures(sign * threshold)[0]),
+            beyond_runs=not count,
+            _on_the_runs=on_the_runs(counts, sign * threshold, "fail"),
+            _subject=f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:g})",
+            _direction="at most",
+            _remark=trials.remark,
         )
 
-    def quantile(self, probability: float) -> Propagation:
-        """If the bound at t misses a share ε at most, the output's p-quantile is within its (p + ε)-quantile."""
-        check_probability("probability", probability)
-        sign, side = (1, UPPER) if probability >= 0.5 else (-1, LOWER)
-        level, each = max(probability, float(1 - exact(probability))), (1 + _BRACKET_CONFIDENCE) / 2
-        design, trials = self.predictor.design, self._trials
+    def _quantile_among_successes(self, tail: float, sign: int, counts: RunCounts) -> Estimate:
+        """Return the value that `sign` times the output exceeds with the probability `tail`."""
+        if not 0 < tail < 1:
+            return Estimate(end := np.inf if tail <= 0 else -np.inf, (end, end))
+        each, sample = (1 + _BRACKET_CONFIDENCE) / 2, sign * self._mean
 
-        def lowest(values: Array) -> float:
-            return -_wilks(-values, 1 - probability, each)
+        def ends(low: Array, high: Array, confidence: float = each) -> tuple[float, float]:
+            return -_wilks(-low, tail, confidence), _wilks(high, 1 - tail, confidence)
 
-        def highest(values: Array) -> float:
-            return _wilks(values, probability, each)
+        def straddles(*sides: Array) -> Mask:
+            low, high = (sign * own for own in sides[::sign])
+            lowest, highest = ends(low, high)
+            return (high >= lowest) & (low <= highest)
 
-        def straddles(low: Array, high: Array) -> Mask:
-            return (high >= lowest(low)) & (low <= highest(high))
+        if tail * len(sample) < _FEWEST_HITS and (law := self.law()) is not None:
+            low, estimate, high = (
+                tail_quantile(curve, law, tail * len(sample) / len(self.points), self.seed, _BRACKET_CONFIDENCE)[end]
+                for end, curve in enumerate(self._curves(sign))
+            )
+            model, sample = Estimate(estimate, (min(low, estimate), max(high, estimate))), sample[:0]
+        else:
+            model = Estimate(float(np.quantile(sample, 1 - tail)), ends(*sign * self._bounds(straddles)[::sign]))
+        found = counts.quantile(tail, model, sample)
+        for values in (sign * own[~np.isnan(own)] for own in self._trials.readings):
+            low, high = ends(values, values, (1 + self.confidence) / 2)
+            if high < found.bracket[0] or found.bracket[1] < low:
+                found = found.reaching(low, high)
+        return found
+
+    def _quantile_bounds(self, level: float, sign: int) -> list[float | None]:
+        """Return Wilks' bound and, if the counts let the band's be finite, the better of the two at half the risk.
+
+        If the bound at t misses a share ε at most, the output's p-quantile is within its (p + ε)-quantile.
+        """
+        design, trials, side = self.predictor.design, self._trials, UPPER if sign > 0 else LOWER
 
         def alone(confidence: float) -> float:
             return max(_wilks(np.where(np.isnan(y), np.inf, sign * y), level, confidence) for y in trials.readings)
 
-        bounds = [sign * alone(self.confidence) if trials.readings else None]
-        if (1 - level) * len(self.points) < _FEWEST_HITS and (law := self.law()) is not None:
-            low, estimate, high = (
-                sign * tail_quantile(curve, law, 1 - level, self.seed, _BRACKET_CONFIDENCE)[end]
-                for end, curve in enumerate(self._curves(sign))
-            )
-        else:
-            lower, upper = screened_bounds(self._two_sided, self.output, self.points, self._mean, straddles)
-            low, estimate, high = lowest(lower), sign * float(np.quantile(sign * self._mean, level)), highest(upper)
-        if len(trials.held_out):
+        if not trials.readings:
+            return [None]
+        bounds = [alone(self.confidence)]
+        unseen = self._unseen(np.ones(len(trials.crashed_x), bool)) if len(trials.held_out) else 1.0
+        if (
+            len(trials.held_out)
+            and level + binomial_upper_bound(0, len(trials.held_out), (1 + self.confidence) / 2) < 1
+        ):
             held = self.predictor.intervals(design.x[trials.held_out], self.output)
             t = held.scores(design.y[trials.held_out, self.output])[side].max()
-            edges = edge(self.predictor.intervals(self.points, self.output), side, t)
-            edges = sign * self.predictor.limited(edges, self.output)
-            unseen = self._unseen(np.ones(len(trials.crashed_x), bool))
-            bounds.append(sign * min(_wilks(edges, level + unseen, self._risks()[0]), alone((1 + self.confidence) / 2)))
-        subject = f"The {percent(probability)} quantile of {design.output_names[self.output]}"
-        bracket = self.predictor.limited(np.array([low, estimate, high]), self.output).tolist()
-        bounds = [own if own is None else float(self.predictor.limited(np.array(own), self.output)) for own in bounds]
+            edges = sign * self.predictor.limited(
+                edge(self.predictor.intervals(self.points, self.output), side, t), self.output
+            )
+            bounds.append(min(_wilks(edges, level + unseen, self._risks()[0]), alone((1 + self.confidence) / 2)))
+        return [self._output_at(own, sign) for own in bounds]
+
+    def _output_at(self, signed: float, sign: int) -> float:
+        return float(self.predictor.limited(np.array(sign * signed), self.output))
+
+    def quantile(self, probability: float) -> Propagation:
+        check_probability("probability", probability)
+        sign, tail = 1 if probability >= 0.5 else -1, min(probability, float(1 - exact(probability)))
+        counts, (chance, most, *_) = self._counts(sign), self._crashing
+        at = partial(self._quantile_among_successes, sign=sign, counts=counts)
+
+        def as_outputs(found: Estimate) -> Estimate:
+            low, high = sorted(self._output_at(end, sign) for end in found.bracket)
+            return Estimate(self._output_at(found.estimate, sign), (low, high))
+
+        whole = found = at(tail)
+        if most:  # crashes take up part of the tail or, at the bracket's near end, none of it
+            ends = at(tail / max(1 - most, 1e-100)).bracket[0], at((tail - most) / max(1 - most, 1e-100)).bracket[1]
+            whole = Estimate(at((tail - chance) / (1 - chance)).estimate, ends)
+        bounds = self._quantile_bounds(max(probability, float(1 - exact(probability))), sign)
         return self._result(
-            estimate,
-            bracket,
+            as_outputs(whole),
+            as_outputs(found) if most else None,
             bounds,
-            (1 - level) / 2,
-            subject,
-            sign,
-            bool((sign * (design.y[:, self.output] - estimate) < 0).all()),
+            tail / 2,
+            failed_runs=counts.failures(found.estimate)[0],
+            beyond_runs=bool((counts.values < found.estimate).all()),
+            _on_the_runs=on_the_runs(counts, found.estimate, f"lie beyond {self._output_at(found.estimate, sign):.4g}"),
+            _subject=f"The {percent(probability)} quantile of {self.predictor.design.output_names[self.output]}",
+            _direction="at most" if sign > 0 else "at least",
+            _remark="too few are held out for the band to give one"
+            if len(self._trials.held_out)
+            else self._trials.remark,
         )
+
+
+def on_the_runs(counts: RunCounts, threshold: float, verb: str) -> str:
+    failures, missed = counts.failures(threshold)
+    by_the_mean = f" The metamodel alone would miss {missed:,} of them." if missed else ""
+    return f"Of the {len(counts.values):,} runs that gave a result, {failures:,} {verb}.{by_the_mean}"
 
 
 def monte_carlo_bracket(fewest: int, most: int, size: int) -> tuple[float, float]:

@@ -42,6 +42,7 @@ def _nearest_or_first(distances: Array, size: int) -> Indices:
 
 
 def _not_run(design: Design, x: Array) -> Array:
+    x = design.canonical(x)
     x = x[first_rows(group_equal_rows(x))]
     return x[~seen_rows(design.table.x[np.isfinite(design.table.x).all(axis=1)], x)]
 

@@ -22,6 +22,7 @@ class Trials(NamedTuple):
     """
 
     readings: list[Array]
+    weights: Array  # of each used run: the independent draws that it stands for
     held_out: Indices  # the runs of the first reading that the model never saw
     crashed_x: Array
     remark: str  # why there is no reading, or no run held out
@@ -29,7 +30,7 @@ class Trials(NamedTuple):
 
 def trials_of(predictor: Predictor, output: int | None, points: Array) -> Trials:
     """With no `output`, the readings are those of a field: its curves' numbers."""
-    design, table = predictor.design, predictor.design.table
+    design, table, points = predictor.design, predictor.design.table, predictor.design.canonical(points)
     pools = [table.roles != Role.ADAPTIVE]
     if (given := table.roles == Role.GIVEN).any():
         pools = [*pools, given] if design.is_random_sample(pools[0] & ~given) else [given]
@@ -37,7 +38,7 @@ def trials_of(predictor: Predictor, output: int | None, points: Array) -> Trials
         if (trials := _trials_among(predictor, output, points, pool)).readings:
             return trials
     crashed = table.x[pools[0] & (table.outcomes == Outcome.FAILED)]
-    return Trials([], np.empty(0, np.intp), crashed, _NO_SAMPLE)
+    return Trials([], np.zeros(len(design.x)), np.empty(0, np.intp), crashed, _NO_SAMPLE)
 
 
 def _trials_among(predictor: Predictor, output: int | None, points: Array, pool: Mask) -> Trials:
@@ -53,11 +54,14 @@ def _trials_among(predictor: Predictor, output: int | None, points: Array, pool:
     def predictions(x: Array) -> Array:
         return predictor.mean(x, [output or 0])
 
-    readings = []
-    for runs, crashed in samples:
+    # Every row of a group counts for its share, or else for itself.
+    shares = np.isin(design.groups, design.groups[drawn]) / np.bincount(design.groups)[design.groups]
+    readings, weights = [], shares
+    for (runs, crashed), own in zip(samples, (shares, 1.0 * design.runs.counts * in_pool), strict=False):
         x = np.vstack([design.x[runs], crashed[np.isfinite(crashed).all(axis=1)]])
         if follow_law(x, points, None if output is None else predictions):
             readings.append(np.append(design.y[runs, output or 0], np.full(len(crashed), np.nan)))
+            weights = own
 
     remark = ""
     if not plan.calibration.holds_runs_out:
@@ -69,4 +73,4 @@ def _trials_among(predictor: Predictor, output: int | None, points: Array, pool:
     held_out = drawn[:0] if remark else np.intersect1d(drawn, plan.calibrating)
     # Where a group's inputs differ, those of one crashed row do not place it.
     crashed = samples[0][1] if design.pattern.grouping == "inputs" else np.full_like(samples[0][1], np.nan)
-    return Trials(readings, held_out, crashed, remark or "none is held out")
+    return Trials(readings, weights, held_out, crashed, remark or "none is held out")

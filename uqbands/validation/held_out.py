@@ -73,12 +73,13 @@ class HeldOut:
         drop_failed: bool,
     ) -> Self:
         """`design` tells which inputs the model has seen."""
-        succeeded = succeeded_runs(inputs, outputs, drop_failed)
+        coded = design.codes_beside(inputs, outputs).marking(outputs.values)
+        succeeded = succeeded_runs(inputs, outputs, drop_failed, coded)
         labels = label_numbers(groups, inputs)
         found = recognise(inputs.values, design.input_names, succeeded, succeeded, labels, design.pattern.run_inputs)
         errors = errors_of(standard_errors, inputs, design.output_names, succeeded)
         runs = RunTable.of(inputs, outputs, errors, found.groups, succeeded).having(Outcome.USED)
-        known = design.is_known(runs.x)
+        known = design.is_known(runs.x, found.pattern.run_inputs)
         return replace(
             cls.of(runs if known.all() else runs[~known]),
             failed=int(np.count_nonzero(~succeeded)),

@@ -1,4 +1,4 @@
-"""Which inputs the mean depends on, over the design's own values."""
+"""Which inputs the mean depends on, over the values of the runs that were not chosen adaptively."""
 
 import numpy as np
 
@@ -13,7 +13,8 @@ def influence(predictor: Predictor, output: int) -> Array:
 
     For independent inputs these are rough total Sobol' indices, scaled to add up to 1.
     """
-    x, count = predictor.design.x, len(predictor.design.inputs)
+    design = predictor.design
+    x, count = design.x if design.adaptive.all() else design.x[~design.adaptive], len(design.inputs)
     first, second = x[np.random.default_rng(0).integers(len(x), size=(2, _POINTS))]
     swapped = np.where(np.eye(count + 1, count, dtype=bool)[:, None], second, first)
     means = predictor.mean(swapped.reshape(-1, count), [output]).reshape(count + 1, -1)

@@ -42,6 +42,8 @@ def fit(
     pointwise: Annotated[bool, Option("--pointwise", help="Cover each time of a curve on its own.")] = False,
     by: Annotated[str | None, Option(help="A categorical input: the level holds within each category.")] = None,
     coarse: Annotated[Path | None, Option(help="A table of a coarser code's runs, with the same columns.")] = None,
+    design: o.Design = "auto",
+    failed: o.Failed = None,
     drop_failed: o.DropFailed = False,
     report: o.Report = None,
     study: o.Study = None,
@@ -49,19 +51,26 @@ def fit(
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
     header: o.Header = None,
+    hidden_rows: o.HiddenRows = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = 1,
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
-    from uqbands.cli import files, typed
+    from uqbands.cli import files, texts, typed
     from uqbands.cli.fields import Layout
     from uqbands.cli.runs import Source
+    from uqbands.storage.guard import Guard
 
     files.check([runs, coarse], [save, report])
+    files.check_report(report)
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
-    source, layout = Source(runs, decimal, sheet, header, group, standard_errors), Layout(field or [], time)
+    source, layout = (
+        Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors),
+        Layout(field or [], time),
+    )
     shared: dict[str, Any] = {"level": level, "side": side, "confidence": confidence, "drop_failed": drop_failed}
     shared |= {"calibration": typed.calibration_in(calibration), "seed": seed, "n_jobs": jobs}
+    shared |= {"design": design, "failed": typed.codes_in(failed)}
     typed.refuse_unused(
         "for a curve",
         bool(layout),
@@ -78,7 +87,7 @@ def fit(
         shared |= {"groups": x.groups, "categorical": categories, "limits": typed.limits_in(limits, names)}
         algorithm = uqbands.FieldBandAlgorithm(x, y, times, names=names, pointwise=pointwise, **shared)
     else:
-        x, values, errors, categories = source.runs(inputs, outputs, categorical)
+        x, values, errors, categories, _ = source.runs(inputs, outputs, categorical)
         shared |= {
             "groups": x.groups,
             "categorical": categories,
@@ -86,15 +95,15 @@ def fit(
         }
         if coarse is not None:
             labels = [x.words[place].labels if place in x.words else None for place in range(x.values.shape[1])]
-            shared["mean"] = uqbands.MultiFidelity(
-                *Source(coarse, decimal).matching(x.names_or("X"), values.names_or("Y"), labels)[:2]
-            )
+            table = Source(coarse, decimal, hidden_rows=hidden_rows if coarse.suffix == runs.suffix else None)
+            shared["mean"] = uqbands.MultiFidelity(*table.matching(x.names_or("X"), values.names_or("Y"), labels)[:2])
         shared |= {"method": method and getattr(uqbands, method)(), "by": typed.name_among(by, x.names_or("X"))}
         algorithm = uqbands.BandAlgorithm(x, values, standard_errors=errors, simultaneous=simultaneous, **shared)
+    Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
     with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
         algorithm.run()
     algorithm.getResult().save(save)
-    typer.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
+    texts.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
     if report is not None:
         check = uqbands.BandValidation(algorithm.getResult(), n_jobs=jobs)
         check.writeReport(report, study=study, data=runs.name, simulator=simulator)
@@ -116,14 +125,15 @@ def info(
     from uqbands.cli import files, texts, typed
 
     files.check([saved, laws, service], [report])
+    files.check_report(report)
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
     if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
         typed.refuse_unused("for a study", True, level=level, laws=laws, service=service)
-        typer.echo(texts.study_text(opened))
+        texts.echo(texts.study_text(opened))
         subject: Any = report and opened.getResult()
     else:
         band = files.promised(opened, level, laws, service)
-        typer.echo(texts.band_text(band))
+        texts.echo(texts.band_text(band))
         subject = report and uqbands.BandValidation(band)
     if report is not None:
         subject.writeReport(report, study=study, data=saved.name, simulator=simulator)
@@ -141,6 +151,7 @@ def predict(
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
     header: o.Header = None,
+    hidden_rows: o.HiddenRows = None,
 ) -> None:
     """Write each output's mean and bounds at new points. A curve takes a row for each point and time."""
     from uqbands.cli import files
@@ -149,7 +160,7 @@ def predict(
 
     files.check([band, points, laws, service], [to])
     result = files.promised(files.band(band), level, laws, service)
-    write_predictions(result, Source(points, decimal, sheet, header, None, standard_errors), to)
+    write_predictions(result, Source(points, decimal, sheet, header, hidden_rows, None, standard_errors), to)
 
 
 def validate(
@@ -170,6 +181,7 @@ def validate(
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
     header: o.Header = None,
+    hidden_rows: o.HiddenRows = None,
 ) -> None:
     """Check a band on test runs.
 
@@ -182,9 +194,10 @@ def validate(
     from uqbands.cli.runs import Source
 
     files.check([band, runs, laws, service], [report])
+    files.check_report(report)
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
     result = files.promised(files.band(band), level, laws, service)
-    source = Source(runs, decimal, sheet, header, group, standard_errors)
+    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
     is_field, design = isinstance(result, uqbands.FieldBandResult), result.predictor.design
     typed.refuse_unused(
         "for this band", True, **({"standard_errors": standard_errors} if is_field else {"field": field, "time": time})
@@ -194,7 +207,7 @@ def validate(
     if is_field:
         (x, y, *_), errors = Layout(field or [], time).like(source, design, result.predictor.curves), {}
     else:
-        x, y, given, _ = source.like(design)
+        x, y, given, *_ = source.like(design)
         errors = {"standard_errors": given}
     watch_domain(result, x)
     check = uqbands.BandValidation(result, x, y, groups=x.groups, drop_failed=drop_failed, **errors)
@@ -219,10 +232,13 @@ def compare(
         list[str] | None,
         Option("--method", parser=o.method_name, metavar="NAME", help="Repeat for more. [default: all]"),
     ] = None,
+    design: o.Design = "auto",
+    failed: o.Failed = None,
     drop_failed: o.DropFailed = False,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
     header: o.Header = None,
+    hidden_rows: o.HiddenRows = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = 1,
 ) -> None:
@@ -231,11 +247,10 @@ def compare(
     from uqbands.cli.runs import Source
     from uqbands.data.design import Design
 
-    x, y, errors, categories = Source(runs, decimal, sheet, header, group, standard_errors).runs(
+    x, y, errors, categories, _ = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors).runs(
         inputs, outputs, categorical
     )
-    design = Design.build(
-        x, y, drop_failed, None, x.groups, errors, categories, typed.limits_in(limits, y.names_or("Y"))
-    )
+    ends = typed.limits_in(limits, y.names_or("Y"))
+    built = Design.build(x, y, drop_failed, None, x.groups, errors, categories, ends, typed.codes_in(failed), design)
     chosen = {name: getattr(uqbands, name)() for name in methods or o.METHODS}
-    typer.echo(texts.comparison_text(design, chosen, level, seed, jobs))
+    typer.echo(texts.comparison_text(built, chosen, level, seed, jobs))

@@ -2,16 +2,16 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import uqbands
 from uqbands.cli import options as o
 
 if TYPE_CHECKING:
-    from uqbands.cli.runs import Source
+    from uqbands.plugin.studies.study import Study
 
 
 def design(
@@ -51,6 +51,7 @@ def reliability(
     save: Annotated[Path, Option(help="Write the study here.", show_default=False)],
     budget: Annotated[int, Option(help="The most runs to ask for.")] = 150,
     crashes: Annotated[str, Option(help="fail or safe: what a run with no output counts as.")] = "fail",
+    failed: o.Failed = None,
     seed: o.Seed = 0,
 ) -> None:
     """Start a study of a rare failure. Go on with `propose` and `add`, and read its answer with `info`."""
@@ -63,7 +64,12 @@ def reliability(
             f"{save} exists, and may hold runs that a new study would destroy: remove it, or choose another name"
         )
     study = uqbands.ReliabilityStudy(
-        Laws.read(laws).distribution(), *typed.failures_in(threshold), budget, seed, crashes=crashes
+        Laws.read(laws).distribution(),
+        *typed.failures_in(threshold),
+        budget,
+        seed,
+        crashes=crashes,
+        failed=typed.codes_in(failed),
     )
     study.save(save)
     typer.echo(f"{study}\nSaved it to {save}.")
@@ -77,31 +83,38 @@ def propose(
     output: o.Output = None,
     to: o.To = None,
 ) -> None:
-    """Write the inputs to run next. A study's file is rewritten, to record them."""
+    """Write the inputs to run next, and their ids. The file is rewritten, to record them."""
     import numpy as np
 
     from uqbands.cli import files, typed
     from uqbands.cli.runs import remark
-    from uqbands.cli.tables.writer import write_table
+    from uqbands.cli.tables.writer import ID_COLUMN, table_guard, write_table
+    from uqbands.data.table import Table
 
-    files.check([saved, laws], [to])
-    if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
-        typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
-        files.check([], [saved])
-        with files.taking_turns(saved) as opened:
-            points = np.array(opened.proposeRuns(count))
-            opened.save(saved)
-        remark(repr(opened))
-        write_table(to, opened.campaign.law.names, [points])
-        return
-    band = files.split_band(opened, saved)
-    known = band.predictor.design
-    law = None if laws is None else files.distribution(laws, band)
-    study = uqbands.Enrichment.resume(
-        band, law, threshold=threshold, output=typed.name_among(output, known.output_names)
-    )
-    points = np.array(study.proposeRuns(10 if count is None else count))
-    write_table(to, known.input_names, [points], [column.labels for column in known.inputs])
+    files.check([laws], [saved, to])
+    with files.taking_turns(saved) as opened:
+        if isinstance(study := opened, uqbands.ReliabilityStudy):
+            typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
+        else:
+            band, count = files.split_band(opened, saved), 10 if count is None else count
+            law, names = None if laws is None else files.distribution(laws, band), band.predictor.design.output_names
+            study = uqbands.Enrichment.resume(band, law, threshold=threshold, output=typed.name_among(output, names))
+        names, results = (*study.input_names, ID_COLUMN), Table(study.log.y, study.output_names, "the study")
+        if to is not None:
+            table_guard(names, results).check(to)
+        ids = study.propose(count)
+        study.save(saved)
+    if study is opened:
+        remark(repr(study))
+    write_table(to, names, [np.column_stack([study.log.x[ids], ids])], [*study.labels, None], results)
+
+
+def _study(opened: Any, saved: Path, **options: Any) -> "Study":
+    from uqbands.cli import files
+
+    if isinstance(opened, uqbands.ReliabilityStudy):
+        return opened
+    return uqbands.Enrichment.resume(files.split_band(opened, saved), **options)
 
 
 def add(
@@ -110,9 +123,11 @@ def add(
     group: o.Group = None,
     standard_errors: o.Errors = None,
     drop_failed: o.DropFailed = False,
+    force: Annotated[bool, Option("--force", help="Add them even if the simulator seems to have changed.")] = False,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
     header: o.Header = None,
+    hidden_rows: o.HiddenRows = None,
     jobs: o.Jobs = 1,
 ) -> None:
     """Add runs, refit, and rewrite the file. A band keeps its guarantee, since they never calibrate it."""
@@ -120,23 +135,54 @@ def add(
     from uqbands.cli.runs import Source
 
     files.check([runs], [saved])
-    source = Source(runs, decimal, sheet, header, group, standard_errors)
+    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
     with files.taking_turns(saved) as opened:
-        if not isinstance(opened, uqbands.ReliabilityStudy):
-            _add_to_band(files.split_band(opened, saved), saved, source, drop_failed, jobs)
-            return
-        typed.refuse_unused("for a study", True, group=group, standard_errors=standard_errors, drop_failed=drop_failed)
-        opened.addRuns(*source.matching(opened.campaign.law.names, opened.campaign.output_names, ())[:2])
-        opened.save(saved)
-    typer.echo(texts.study_text(opened))  # this refits, so the other jobs are let in first
+        study = _study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
+        x, y, errors, _, ids = source.matching(study.input_names, study.output_names, study.labels)
+        before = study.log
+        if isinstance(study, uqbands.Enrichment):
+            with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens so
+                study.addRuns(x, y, x.groups, errors, ids=ids, force=force)
+            if study.log is before:
+                raise ValueError(f"every run of {runs} is in {saved} already")
+        else:
+            unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
+            typed.refuse_unused("for a study", True, **unused)
+            opened.addRuns(x, y, ids)
+        study.save(saved)
+    if isinstance(study, uqbands.Enrichment):
+        added = study.log.finished.sum() - before.finished.sum()
+        texts.echo(f"{study.getResult()}\nAdded {added:,} runs, and rewrote {saved}.")
+    else:
+        texts.echo(texts.study_text(opened))  # this refits, so the other jobs are let in first
 
 
-def _add_to_band(band: "uqbands.BandResult", saved: Path, source: "Source", drop_failed: bool, jobs: int) -> None:
-    x, y, errors, _ = source.like(band.predictor.design)
-    if band.predictor.design.has_all(x, y):
-        raise ValueError(f"every run of {source.path} is in {saved} already")
-    study = uqbands.Enrichment.resume(band, drop_failed=drop_failed, n_jobs=jobs)
-    with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
-        result = study.addRuns(x, y, x.groups, errors)
-    study.save(saved)
-    typer.echo(f"{result}\nAdded {len(x):,} runs, and rewrote {saved}.")
+def lost(
+    saved: o.SavedFile,
+    ids: Annotated[list[int], Argument(help="Their ids, as `propose` and `runs` give them.", show_default=False)],
+) -> None:
+    """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken."""
+    from uqbands.cli import files
+
+    files.check([], [saved])
+    with files.taking_turns(saved) as opened:
+        (study := _study(opened, saved)).markLost(ids)
+        study.save(saved)
+    typer.echo(f"Marked {len(set(ids)):,} run(s) as lost, and rewrote {saved}.")
+
+
+def runs(saved: o.SavedFile, to: o.To = None) -> None:
+    """Write a study's table of runs, with each one's id, role and state."""
+    import numpy as np
+
+    from uqbands.cli import files
+    from uqbands.cli.tables.writer import ID_COLUMN, write_table
+    from uqbands.data.table import Table, with_text
+
+    files.check([saved], [to])
+    study = _study(uqbands.load(saved), saved)
+    table = with_text(study.getRuns(), "the runs")
+    words = [table.words.get(place) for place in range(table.values.shape[1])]
+    columns = [column if own is None else own.places for column, own in zip(table.values.T, words, strict=True)]
+    names, results = (ID_COLUMN, *table.names_or("")[1:]), Table(study.log.y, study.output_names, "the study")
+    write_table(to, names, [np.column_stack(columns)], [own and own.labels for own in words], results)

@@ -10,6 +10,7 @@ from uqbands.data.table import Names, are_generated, listed
 
 from .numbers import is_missing, is_number, read_column
 from .reader import TableFile
+from .writer import ID_COLUMN
 
 _INDEX_NAME = re.compile(
     r"|#|unnamed: \d+|level_0|(run|eval|case|row|sample|job|sim|simulation|exp|experiment|point|essai|calcul)?"
@@ -33,6 +34,8 @@ class Columns(NamedTuple):
 def _not_data(table: TableFile, column: int, first: bool) -> str | None:
     """Say why a column is no part of the model, if it is not."""
     cells, name = table.sample(column), table.names[column]
+    if name.casefold() == ID_COLUMN:
+        return "a run number or a saved index"
     if not any(cells) and not (table.has_header and name):
         return "empty"
     if not any(map(is_number, cells)) and not all(map(is_missing, cells)):
@@ -140,6 +143,7 @@ def choose_columns(
 def match_columns(table: TableFile, names: Names, reserved: Sequence[int] = ()) -> Columns:
     """Find a band's columns, all returned as `inputs`: by name or, where one side has no names, by position."""
     unnamed = are_generated(names) or all(re.fullmatch(r"column\d+|[XY]\d+", name) for name in names)
+    reserved = [*reserved, *(place for place, name in enumerate(table.names) if name.casefold() == ID_COLUMN)]
     filled = [place for place in range(len(table.names)) if any(table.sample(place)) and place not in reserved]
     found = all(table.find(name) is not None for name in names)
     if table.has_header and (found or not (unnamed or are_generated(table.names))):

@@ -123,29 +123,34 @@ def clean_name(cell: str) -> str:
     return name[1:] if re.match(r"'[=+@-]", name) else name
 
 
-def _open_rows(path: Path, sheet: str | None, files: ExitStack) -> tuple[Iterator[Row], str]:
+def _open_rows(path: Path, sheet: str | None, hidden_rows: str | None, files: ExitStack) -> tuple[Iterator[Row], str]:
     """Also return the separator, which a workbook lacks."""
     if path.suffix.lower() in (".xls", ".ods"):
         raise ValueError("this spreadsheet format is not supported: save it as .xlsx or .csv")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         from .workbooks import workbook_rows
 
-        return workbook_rows(files.enter_context(path.open("rb")), sheet), ""
-    if sheet is not None:
-        raise ValueError("--sheet applies to .xlsx files only")
+        return workbook_rows(files.enter_context(path.open("rb")), sheet, hidden_rows), ""
+    if sheet is not None or hidden_rows is not None:
+        raise ValueError(f"{'--hidden-rows' if sheet is None else '--sheet'} applies to .xlsx files only")
     return text_rows(path, files)
 
 
 @contextmanager
 def open_table(
-    path: Path, decimal: str | None = None, sheet: str | None = None, header: int | None = None
+    path: Path,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    header: int | None = None,
+    hidden_rows: str | None = None,
 ) -> Iterator[TableFile]:
     """Errors raised while it is open are prefixed with the file's name."""
     check_choice("--decimal", decimal, (None, ".", ","))
+    check_choice("--hidden-rows", hidden_rows, (None, "read", "skip"))
     label = "standard input" if str(path) == "-" else str(path)
     try:
         with ExitStack() as files:
-            rows, separator = _open_rows(path, sheet, files)
+            rows, separator = _open_rows(path, sheet, hidden_rows, files)
             yield _locate(label, rows, separator, decimal, header)
     except (ValueError, csv.Error, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{label}: {error}") from error

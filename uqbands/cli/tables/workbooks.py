@@ -46,12 +46,12 @@ def _rows(page: Any) -> Iterator[Row]:
                 yield Row(line, cells, cells[0].startswith(COMMENTS) and not any(cells[1:]))
 
 
-def _check_what_streaming_hides(stream: IO[bytes], sheet: str) -> None:
-    """Only a whole workbook in memory shows hidden rows and formulas, so load one only if the XML suggests any."""
+def _hidden_lines(stream: IO[bytes], sheet: str) -> list[int]:
+    """Also refuse formulas with no value. Only a whole workbook shows either, so load one if the XML suggests any."""
     with _undamaged(), zipfile.ZipFile(stream) as archive:
         parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
         if not any(_HIDDEN.search(part) or _NO_VALUE.search(part) for part in parts):
-            return
+            return []
         formulas, values = (openpyxl.load_workbook(stream, data_only=cached)[sheet] for cached in (False, True))
     cells = (cell for row in formulas.rows for cell in row if cell.data_type == "f")
     if empty := [
@@ -62,13 +62,10 @@ def _check_what_streaming_hides(stream: IO[bytes], sheet: str) -> None:
         raise ValueError(
             f"the formulas in {listed(empty, 5)} have no saved value: open the workbook in a spreadsheet, and save it"
         )
-    if hidden := [line for line, row in formulas.row_dimensions.items() if row.hidden]:
-        warnings.warn(
-            f"the hidden row(s) {listed(hidden)} are read like the others: delete any that are no runs", stacklevel=1
-        )
+    return [line for line, row in formulas.row_dimensions.items() if row.hidden]
 
 
-def workbook_rows(stream: IO[bytes], sheet: str | None) -> Iterator[Row]:
+def workbook_rows(stream: IO[bytes], sheet: str | None, hidden_rows: str | None) -> Iterator[Row]:
     with _undamaged():
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         names = [page.title for page in book.worksheets]
@@ -79,5 +76,10 @@ def workbook_rows(stream: IO[bytes], sheet: str | None) -> Iterator[Row]:
         sheet = (tables or names)[0]
     if sheet not in names:
         raise ValueError(f"it has no sheet {sheet!r}; it has {', '.join(names)}")
-    _check_what_streaming_hides(stream, sheet)
-    return _rows(book[sheet])
+    hidden = set(_hidden_lines(stream, sheet))
+    if hidden and hidden_rows is None and (lines := [row.line for row in _rows(book[sheet]) if row.line in hidden]):
+        raise ValueError(
+            f"its row(s) {listed(lines)} are hidden, perhaps by a filter: give --hidden-rows read to use them, or "
+            "--hidden-rows skip to leave them out"
+        )
+    return (row for row in _rows(book[sheet]) if hidden_rows != "skip" or row.line not in hidden)

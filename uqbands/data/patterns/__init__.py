@@ -1,5 +1,5 @@
 """Designs that are not random samples, recognised from their inputs alone."""
 
-from .recognition import Pattern, recognise
+from .recognition import DECLARABLE, Pattern, recognise
 
-__all__ = ["Pattern", "recognise"]
+__all__ = ["DECLARABLE", "Pattern", "recognise"]

@@ -18,13 +18,18 @@ _FEWEST_POINTS, _MOST_POINTS = 12, 400
 _MOST_LEVELS = 8
 
 
-def is_history(x: Array, groups: Indices) -> bool:
-    """`groups` join near-copies, whose own crowding is no sign of an optimiser."""
+def search_sign(x: Array, groups: Indices) -> str | None:
+    """Return "history" if the runs crowd, and "order" if only the order of their rows is that of a search.
+
+    `groups` join near-copies, whose own crowding is no sign of an optimiser.
+    """
     runs, copies = _tested(x[first_rows(groups)]), float(np.median(np.bincount(groups)))
-    if len(runs) >= _FEWEST_POINTS and (_crowds(runs, 1.0) or _is_in_search_order(runs)):
-        return True
+    if len(runs) >= _FEWEST_POINTS and _crowds(runs, 1.0):
+        return "history"
     # The end of a search may have been taken for one group of copies.
-    return groups.max() + 1 < len(x) and len(rows := _tested(x)) >= _FEWEST_POINTS and _crowds(rows, copies)
+    if groups.max() + 1 < len(x) and len(rows := _tested(x)) >= _FEWEST_POINTS and _crowds(rows, copies):
+        return "history"
+    return "order" if len(runs) >= _FEWEST_POINTS and _is_in_search_order(runs) else None
 
 
 def _tested(x: Array) -> Array:

@@ -12,11 +12,13 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .copies import near_copies
 from .grids import gridded_inputs, is_grid
-from .histories import is_history
+from .histories import search_sign
 from .steps import MANY_RUNS, constant_within, time_steps
 from .sweeps import base_point, is_walk, separate_sweeps
 
+DECLARABLE = ("auto", "random", "grid", "adaptive")
 _FEWEST_GROUPS = 20  # a design with no guarantee is not grouped into fewer: level 0.95 needs 19
+_SEARCHES = ("sweep", "history", "order")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +26,16 @@ class Pattern:
     """How a design's runs are laid out. The defaults describe a random sample."""
 
     grouping: str = "inputs"  # what makes a group: equal "inputs", the user's "labels", "steps", "copies" or "sweeps"
-    flaw: str | None = None  # why the groups are no random sample: "grid", "sweep", "history", "law", "adaptive"
+    flaw: str | None = None  # why the groups are no random sample: a key of `guarantee.FLAWS`
     run_inputs: tuple[int, ...] = ()  # the inputs that tell the groups apart, if others vary within one
     gridded: tuple[int, ...] = ()  # the inputs between whose levels the band is widened
     base_point: Array | None = None  # of a one-at-a-time sweep
+    declared: str = "auto"  # the user's word, which decides the flaw
 
     @property
     def name(self) -> str:
+        if self.flaw == "order":
+            return "history"
         return self.flaw or ("random" if self.grouping == "inputs" else self.grouping)
 
     def describe_groups(self, names: Names) -> str:
@@ -59,7 +64,13 @@ class _Finding(NamedTuple):
 
 
 def recognise(
-    x: Array, names: Names, succeeded: Mask, eligible: Mask, labels: Indices | None, same_run: tuple[int, ...] = ()
+    x: Array,
+    names: Names,
+    succeeded: Mask,
+    eligible: Mask,
+    labels: Indices | None,
+    same_run: tuple[int, ...] = (),
+    declared: str = "auto",
 ) -> Recognition:
     """Group all the rows of `x`, and describe those that succeeded and are `eligible` to calibrate.
 
@@ -73,14 +84,16 @@ def recognise(
 
     if labels is not None:
         grouping, units = "labels", labels[rows[first_rows(points)]]
-        if flaw in ("sweep", "history") and base is None:  # a search within each group is no flaw
+        if flaw in _SEARCHES and base is None:  # a search within each group is no flaw
             flaw = _flaw_of_runs(distinct, levels, first_rows(units), list(range(len(names))))
     elif same_run and (runs := group_equal_rows(distinct[:, list(same_run)])).max() < len(runs) - 1:
         grouping, units = "steps", runs
     run_inputs = _run_inputs(levels, in_order_seen(units)) if grouping in ("steps", "labels") else ()
     if run_inputs and flaw is None:
         flaw = _flaw_of_runs(distinct, levels, first_rows(units), list(run_inputs))
-    gridded = () if flaw in ("sweep", "history") else gridded_inputs(columns, levels, flaw == "grid")
+    if declared != "auto":
+        flaw, base = (None, None) if declared == "random" else (declared, base)
+    gridded = () if flaw in _SEARCHES else gridded_inputs(columns, levels, flaw == "grid")
     if flaw != "grid":  # a run's parameters are left out with it
         gridded = tuple(place for place in gridded if place not in run_inputs)
 
@@ -88,7 +101,7 @@ def recognise(
         labels = np.arange(len(x)) + len(x)
         labels[rows] = units[points]
     groups = _joined(labels, x, succeeded, run_inputs if grouping == "steps" else (), grouping == "labels")
-    return Recognition(groups, columns, Pattern(grouping, flaw, run_inputs, gridded, base))
+    return Recognition(groups, columns, Pattern(grouping, flaw, run_inputs, gridded, base, declared))
 
 
 def _levels_and_finding(x: Array, counts: Indices) -> tuple[Indices, _Finding]:
@@ -122,7 +135,7 @@ def _find(x: Array, levels: Indices, counts: Indices) -> _Finding:
     sweeps = separate_sweeps(own_levels)
     units = near_copies(own, alone if sweeps is None else sweeps)
     grouping = "sweeps" if sweeps is not None else "copies" if units.max() + 1 < len(x) else "inputs"
-    flaw = "history" if is_history(own, units) else None
+    flaw = search_sign(own, units)
     if flaw is None and (grouping == "inputs" or units.max() > len(x) / 2) and is_walk(own_levels, counts):
         flaw = "sweep"
     if flaw and units.max() + 1 < _FEWEST_GROUPS:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import openturns as ot
 
 from uqbands.data.design import Design
@@ -22,7 +21,7 @@ _UNSET_NUGGET = 1e-12  # what OpenTURNS gives every covariance model
 
 
 def means_of(
-    mean: Any, design: Design, seed: int, drop_failed: bool, calibration_x: Array
+    mean: Any, design: Design, seed: int, drop_failed: bool, calibration: Design | None
 ) -> tuple[tuple[Mean | None, ...], Array | None]:
     """Return the means and, if known, the inputs that a fitted one was trained on.
 
@@ -32,7 +31,7 @@ def means_of(
     outputs, probes = range(len(design.output_names)), design.x[:PROBES]
     if isinstance(mean, MultiFidelity):
         process = _with_named_kernel(mean.process or GaussianProcess(), len(design.input_names))
-        return mean.means(design, np.vstack([design.x, calibration_x]), process, drop_failed), None
+        return mean.means(design, calibration, process, drop_failed), None
     if isinstance(mean, Mean | None):
         mean = _with_named_kernel(mean, len(design.input_names)) if isinstance(mean, GaussianProcess) else mean
         return (mean,) * len(outputs), None

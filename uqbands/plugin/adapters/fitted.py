@@ -12,9 +12,8 @@ import numpy as np
 import openturns as ot
 
 from uqbands.data.design import seen_rows
-from uqbands.data.table import Names
+from uqbands.data.table import Names, order_of
 from uqbands.numerics.arrays import Array, Mask, in_blocks
-from uqbands.plugin.samples import order_of
 
 from .settings import Settings
 
@@ -213,7 +212,7 @@ def adapted(
     if (count := function.getOutputDimension()) != len(output_names):
         raise ValueError(f"the metamodel has {count} output(s), but Y has {len(output_names)}")
     inputs = _places(function.getInputDimension(), tuple(function.getInputDescription()), input_names)
-    outputs = np.argsort(order_of(list(function.getOutputDescription()), output_names)).tolist()
+    outputs = np.argsort(order_of(function.getOutputDescription(), output_names, "the metamodel")).tolist()
     if _is_function(model):
         return Function(function, name, inputs, outputs)
     if isinstance(model, ot.GaussianProcessRegressionResult):
@@ -224,4 +223,4 @@ def adapted(
 def _places(count: int, described: Names, input_names: Names) -> list[int]:
     if count != len(input_names):
         raise ValueError(f"the metamodel takes {count} input(s), but X has {len(input_names)}")
-    return order_of(described, input_names)
+    return order_of(described, input_names, "the metamodel")

@@ -10,6 +10,7 @@ from uqbands.conformal.suspects import SuspectRunsWarning
 from uqbands.data.design import Design
 from uqbands.data.options import check_choice, check_count
 from uqbands.data.table import with_text
+from uqbands.fields.curves import CRASHED
 from uqbands.fields.method import Modes
 from uqbands.fields.predictor import FieldPredictor
 from uqbands.means.gp.process import GaussianProcess
@@ -41,8 +42,8 @@ class FieldBandAlgorithm:
         What the field can never pass.
     calibration : Split or CVPlus, optional
         By default CV+ up to 400 runs.
-    side, confidence, groups, categorical, drop_failed, seed, n_jobs, progress
-        As in `BandAlgorithm`. A run has failed if any of its values is missing.
+    side, confidence, groups, categorical, design, failed, drop_failed, seed, n_jobs, progress
+        As in `BandAlgorithm`. A run has failed if any of its values is missing, or marks a crash.
     """
 
     def __init__(
@@ -60,6 +61,8 @@ class FieldBandAlgorithm:
         confidence: float | None = None,
         groups: Any = None,
         categorical: Any = None,
+        design: str = "auto",
+        failed: Any = None,
         drop_failed: bool = False,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -74,18 +77,20 @@ class FieldBandAlgorithm:
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)
         inputs = with_text(X, "X")
-        curves, numbers = curves_of(Y, mesh, names, limits, inputs, drop_failed)
-        design = Design.build(inputs, numbers, drop_failed, groups=groups, categorical=categorical)
-        self._design = replace(design, pattern=replace(design.pattern, gridded=()))
+        curves, numbers = curves_of(Y, mesh, names, limits, inputs, failed, drop_failed)
+        runs = Design.build(
+            inputs, numbers, drop_failed, groups=groups, categorical=categorical, failed=CRASHED, declared=design
+        )
+        self.design = replace(runs, pattern=replace(runs.pattern, gridded=()))
         self._recipe = Recipe(Modes(curves), (GaussianProcess(),), level, seed)
-        self._plan = make_plan(self._design, calibration, self._promise, self._recipe)
+        self._plan = make_plan(self.design, calibration, self._promise, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress
         self._result: FieldBandResult | None = None
 
     def run(self) -> None:
         """Fit and calibrate."""
         with workers(self._n_jobs, self._progress):
-            predictor = FieldPredictor(fitted_band(self._design, self._plan, self._recipe), self._promise)
+            predictor = FieldPredictor(fitted_band(self.design, self._plan, self._recipe), self._promise)
         self._result = FieldBandResult(predictor)
         for line in suspect_fields(predictor):
             warnings.warn(line, SuspectRunsWarning, stacklevel=2)

@@ -1,26 +1,41 @@
 """Between OpenTURNS' meshes and process samples, and plain arrays."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import openturns as ot
-from scipy.spatial import Delaunay, QhullError
 
+from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.outputs import limits_of
-from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of
-from uqbands.fields.curves import Curves, check_limits, check_size, numbered
+from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of, listed, order_of
+from uqbands.fields.curves import Curves, check_limits, check_size, numbered, same_nodes
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.samples import to_sample
 
-_MOST_TRIANGULATED = 3  # dimensions
+
+def _check_one_mesh(runs: Sequence[Any]) -> None:
+    """An `ot.Field` has its own mesh, and a pandas object its own index."""
+    nodes = {
+        place: np.array(run.getMesh().getVertices()) if isinstance(run, ot.Field) else run.index.to_numpy(float)
+        for place, run in enumerate(runs)
+        if isinstance(run, ot.Field) or (hasattr(run, "iloc") and run.index.dtype.kind == "f")
+    }
+    first = min(nodes, default=0)
+    if odd := [place for place, own in nodes.items() if not same_nodes(nodes[first], own)]:
+        raise ValueError(
+            f"the fields lie on different meshes: that of run(s) {listed(odd)} is not that of run {first}. Interpolate "
+            "them onto one mesh"
+        )
 
 
 def field_values(Y: Any, inputs: Table) -> tuple[Array, Names]:
     """Return (runs, nodes, components), and the components' names."""
-    if isinstance(Y, list | tuple) and len(Y) and isinstance(Y[0], ot.Field):
-        Y = [field.getValues() for field in Y]
+    if isinstance(Y, list | tuple):
+        _check_one_mesh(Y)
+        Y = [run.getValues() if isinstance(run, ot.Field) else run for run in Y]
     if isinstance(Y, ot.ProcessSample):
         check_size(Y.getSize(), Y.getMesh().getVerticesNumber() * Y.getDimension())
         Y = [Y[place] for place in range(Y.getSize())]
@@ -40,6 +55,8 @@ def field_values(Y: Any, inputs: Table) -> tuple[Array, Names]:
             "Y must be an ot.ProcessSample, or an array (runs, nodes) or (runs, nodes, components); got the shape "
             f"{shape}"
         )
+    if shape[0] != len(inputs):
+        raise ValueError(f"{inputs.label} has {len(inputs)} rows, but there are {shape[0]} curves")
     check_size(shape[0], int(np.prod(shape[1:])))
     values = as_table(raw.reshape(len(raw), -1) if len(shape) == 3 else raw, "Y", copy=False).values
     values = values.reshape(*shape[:2], -1)
@@ -47,14 +64,11 @@ def field_values(Y: Any, inputs: Table) -> tuple[Array, Names]:
 
 
 def _simplices(vertices: Array) -> Indices:
-    if (dimension := vertices.shape[1]) == 1:
-        order = np.argsort(vertices[:, 0], kind="stable")
-        return np.column_stack([order[:-1], order[1:]])
-    try:
-        found = Delaunay(vertices).simplices if dimension <= _MOST_TRIANGULATED else []
-    except QhullError:  # the nodes lie on a line or a plane
-        found = []
-    return np.array(found, np.intp).reshape(-1, dimension + 1)
+    """Join times in order. Above one dimension, the nodes alone cannot tell a hole or a notch from the material."""
+    if vertices.shape[1] > 1:
+        return np.empty((0, vertices.shape[1] + 1), np.intp)
+    order = np.argsort(vertices[:, 0], kind="stable")
+    return np.column_stack([order[:-1], order[1:]])
 
 
 def _own_mesh(Y: Any) -> Any:
@@ -90,7 +104,9 @@ def _as_mesh(given: Any) -> ot.Mesh:
     return mesh
 
 
-def curves_of(Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, drop_failed: bool) -> tuple[Curves, Table]:
+def curves_of(
+    Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, failed: Any, drop_failed: bool
+) -> tuple[Curves, Table]:
     """Return the user's fields, and the number of each run's."""
     values, own_names = field_values(Y, inputs)
     names = own_names if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
@@ -103,8 +119,9 @@ def curves_of(Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, drop_fa
     if (nodes := mesh.getVerticesNumber()) != values.shape[1]:
         raise ValueError(f"the mesh has {nodes:,} nodes, but each curve has {values.shape[1]:,} values")
     dimension, described, ends = mesh.getDimension(), tuple(mesh.getDescription()), limits_of(limits, names)
-    check_limits(values, ends, names, inputs)
-    distinct, numbers = numbered(values, inputs, drop_failed)
+    codes = CrashCodes.stated(failed, len(names)).with_those_in(inputs.values, values, ends)
+    check_limits(values, ends, names, inputs, coded := codes.marking(values))
+    distinct, numbers = numbered(values, inputs, drop_failed, coded)
     usual = ("t",) if dimension == 1 else tuple(f"x{axis}" for axis in range(dimension))
     simplices = np.array(mesh.getSimplices(), np.intp).reshape(-1, dimension + 1)
     curves = Curves(
@@ -115,6 +132,7 @@ def curves_of(Y: Any, mesh: Any, names: Any, limits: Any, inputs: Table, drop_fa
         simplices=simplices,
         weights=np.array(mesh.computeWeights()) if len(simplices) else np.zeros(nodes),
         axes=usual if are_generated(described) else described,
+        crash_codes=codes,
     )
     return curves, numbers
 
@@ -127,9 +145,10 @@ def further_curves(Y: Any, known: Curves, inputs: Table, drop_failed: bool) -> t
             f"the test fields have {values.shape[1:]} nodes and components, but the band's have {known.shape}"
         )
     _check_own_mesh(Y, known)
-    if set(names) == set(known.components):
-        values = values[..., [names.index(name) for name in known.components]]
-    curves, numbers = numbered(values, inputs, drop_failed)
+    if (order := order_of(names, known.components, "each test field")) != sorted(order):
+        values = values[..., np.argsort(order)]
+    codes = known.crash_codes.with_those_in(inputs.values, values, known.limits)
+    curves, numbers = numbered(values, inputs, drop_failed, codes.marking(values))
     return curves, replace(numbers, label="the test fields")
 
 

@@ -1,27 +1,36 @@
 """Adding well-chosen runs without losing the guarantee."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import openturns as ot
 
+from uqbands.conformal.band import Band
 from uqbands.conformal.plans import Split, make_plan
+from uqbands.data.design import Design
 from uqbands.data.options import check_count
-from uqbands.data.table import meant_output, position
-from uqbands.numerics.arrays import Array
+from uqbands.data.outputs import errors_of
+from uqbands.data.repeats import spans
+from uqbands.data.run_log import Additions, Purpose, RunLog, State
+from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
+from uqbands.data.table import Names, Table, as_table, meant_output, position, with_text
+from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import BandAlgorithm
 from uqbands.plugin.fitting import fitted_band
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, draw_inputs
+from uqbands.plugin.saving import write_band
 from uqbands.storage.atomic import PathLike
+from uqbands.studies.drift import changed_output, covered_runs
 from uqbands.studies.trials import trials_of
 
-from .running import check_save, check_simulator, run_batch
+from .study import Study, warn_of
 
 
-class Enrichment:
+class Enrichment(Study):
     """Propose runs, add them and refit, with calibration runs that are set aside first and never guide a proposal.
 
     Parameters
@@ -93,70 +102,229 @@ class Enrichment:
         if threshold is not None:
             meant_output(output, result.predictor.design.output_names)
         self._result, self._distribution, self._threshold, self._output = result, distribution, threshold, output
-        self._unfitted: tuple[Array, Array] | None = None
+        self._additions = result.predictor.band.additions or Additions(_log_of(result.predictor.band))
         self._drop_failed, self._n_jobs, self._progress = drop_failed, n_jobs, progress
 
+    @property
+    def _design(self) -> Design:
+        return self._result.predictor.design
+
+    @property
+    def _reserved(self) -> Design:
+        return self._design.reserving(self._result.predictor.band.plan.calibrating)
+
+    @property
+    def log(self) -> RunLog:
+        return self._additions.log
+
+    def _set_log(self, log: RunLog) -> None:
+        """A crash that proves to be a lost job no longer teaches the band where runs crash."""
+        lost = log.among(State.LOST)[: len(self.log)] & self.log.among(State.CRASHED)
+        unfitted = np.setdiff1d(self._additions.unfitted, np.flatnonzero(lost))
+        additions = replace(self._additions, log=log, unfitted=unfitted)
+        if lost.any():
+            self._refit(self._reserved.without_crashes_at(self.log.x[lost]), additions)
+        self._additions = additions
+
+    @property
+    def input_names(self) -> Names:
+        return self._design.input_names
+
+    @property
+    def output_names(self) -> Names:
+        return self._design.output_names
+
+    @property
+    def labels(self) -> Sequence[Names | None]:
+        return [column.labels for column in self._design.inputs]
+
+    @property
+    def _spread(self) -> Array:
+        return np.maximum(2 * self._design.x.std(axis=0), 1e-6 * spans(self._design.x))
+
+    def _points(self, X: Any) -> Table:
+        points = self._design.matched(with_text(X, "the new inputs", len(self.input_names)))
+        return replace(points, values=self._design.canonical(points.values))
+
     def getResult(self) -> BandResult:
-        """Return the band fitted on all the runs so far."""
+        """Return the band fitted on all the runs so far.
+
+        Returns
+        -------
+        BandResult
+        """
         return self._result
+
+    def isFinished(self) -> bool:
+        """Tell whether no run is awaited. The study has no budget, so it can always go on.
+
+        Returns
+        -------
+        bool
+        """
+        return not (self.log.outstanding.any() or len(self._additions.unfitted))
+
+    def propose(self, count: int) -> Indices:
+        seed = (self._result.predictor.band.recipe.seed + len(self.log)) % 2**32
+        options: dict[str, Any] = {"threshold": self._threshold, "output": self._output, "seed": seed}
+        points = np.array(self._result.proposeRuns(count, self._distribution, **options))
+        self._set_log(self.log.appending(points, Purpose.PROPOSED, State.AWAITED))
+        return np.arange(len(self.log) - len(points), len(self.log))
 
     def proposeRuns(self, count: int) -> ot.Sample:
-        """Return a batch of spread-out points to run next."""
-        band = self._result.predictor.band
-        seed = (band.recipe.seed + len(band.design.table)) % 2**32
-        return self._result.proposeRuns(
-            count, self._distribution, threshold=self._threshold, output=self._output, seed=seed
-        )
+        """Return a batch of spread-out points to run next. They are awaited from then on.
 
-    def addRuns(self, X: Any, Y: Any, groups: Any = None, standard_errors: Any = None) -> BandResult:
-        """Train on these runs too, and return the new band. If that fails, nothing changes."""
-        band, promise = self._result.predictor.band, self._result.predictor.promise
-        added = band.design.added_runs(X, Y, self._drop_failed, groups, standard_errors)
-        design = band.design.reserving(band.plan.calibrating).with_adaptive_runs(added)
-        plan = make_plan(design, None, promise, band.recipe)
-        with workers(self._n_jobs, self._progress):
-            self._result = BandResult(fitted_band(design, plan, band.recipe), promise)
+        Parameters
+        ----------
+        count : int
+
+        Returns
+        -------
+        ot.Sample of shape (count, d)
+        """
+        return self._sample(self.propose(count))
+
+    def addRuns(
+        self, X: Any, Y: Any, groups: Any = None, standard_errors: Any = None, *, ids: Any = None, force: bool = False
+    ) -> BandResult:
+        """Train on these runs too, be they proposed ones or your own. If that fails, nothing changes.
+
+        Parameters
+        ----------
+        X, Y : ot.Sample, array or DataFrame, of shapes (n, d) and (n, outputs)
+            With `ids`, X may be None. A result replaces a crash at the same inputs.
+        groups, standard_errors : optional
+            Those of these runs, as in `BandAlgorithm`.
+        ids : sequence of int, optional
+            Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
+        force : bool
+            Add them even if so few lie inside the band that the simulator seems to have changed.
+
+        Returns
+        -------
+        BandResult
+            The new band.
+        """
+        self._fit_finished(force)
+        count = len(self.output_names)
+        outputs = as_table(Y, "the new outputs", count).matched(self.output_names, count)
+        inputs, intake = self._intake(X, outputs, ids)
+        self._design.check_errors_given(standard_errors, "new")
+        if (taken := intake.taken).any():
+            labels = label_numbers(groups, inputs)
+            errors = errors_of(standard_errors, inputs, self.output_names, ~outputs.failed())[taken]
+            inputs = replace(inputs, values=intake.log.x[intake.ids])
+            tables = (inputs, outputs) if taken.all() else (inputs.rows(taken), outputs.rows(taken))
+            beside = None if labels is None else labels[taken], errors if errors.size else None
+            added = self._design.added_runs(*tables, self._drop_failed, *beside)
+            self._add(added, intake.log, intake.ids[taken], force)
+        warn_of(intake.remarks)
         return self._result
 
-    def run(self, simulator: Any, count: int, batch: int = 10, save: PathLike | None = None) -> BandResult:
-        """Propose, run and add `count` runs, a `batch` at a time, and write the band to `save` after each batch.
+    def _fit_finished(self, force: bool) -> None:
+        if len(rows := self._additions.unfitted):
+            added = self._design.added_runs(self.log.x[rows], self.log.y[rows], self._drop_failed, None, None)
+            self._add(added, self.log, rows, force)
 
-        If the simulator raises or you interrupt, the runs that finished are kept, and the next call starts with them.
+    def _add(self, added: RunTable, log: RunLog, ids: Indices, force: bool) -> None:
+        batch, earlier = covered_runs(self._result.predictor, added), self._additions.covered
+        earlier = batch[:0] if earlier is None else earlier
+        additions = Additions(log, covered=np.vstack([earlier, batch]), forced=self._additions.forced)
+        if (change := changed_output(earlier, batch)) is not None:
+            if not force:
+                raise ValueError(
+                    f"only {change[1]} of the last {change[2]} runs have {self.output_names[change[0]]} inside the "
+                    "band, so the simulator seems to have changed, and the band was not refitted. If it has, fit a "
+                    "new band on its runs, with the old ones as a coarse code (uqbands.MultiFidelity). If not, insist "
+                    "with force=True"
+                )
+            additions = Additions(log, forced=additions.forced + change[2])
+        replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
+        design = self._reserved.without_crashes_at(self.log.x[replaced]).with_adaptive_runs(added)
+        self._refit(design, replace(additions, log=log.with_crashes(design.crash_codes.marking(log.y))))
+
+    def _refit(self, design: Design, additions: Additions) -> None:
+        recipe, promise = self._result.predictor.band.recipe, self._result.predictor.promise
+        with workers(self._n_jobs, self._progress):
+            band = fitted_band(design, make_plan(design, None, promise, recipe), recipe)
+        self._result, self._additions = BandResult(replace(band, additions=additions), promise), additions
+
+    def run(
+        self, simulator: Any, count: int, batch: int = 10, save: PathLike | None = None, *, force: bool = False
+    ) -> BandResult:
+        """Propose, run and add runs, starting with any that are awaited.
+
+        If the simulator raises or you interrupt, the runs that finished are kept, and the next call goes on from them.
+
+        Parameters
+        ----------
+        simulator : ot.Function, or a callable of one point
+        count : int
+            How many runs to make.
+        batch : int
+            How many to make between two fits.
+        save : str or path, optional
+            Write the study here after every run.
+        force : bool
+            As in `addRuns`.
+
+        Returns
+        -------
+        BandResult
         """
-        design = self._result.predictor.design
         check_count("count", count, 0)
         check_count("batch", batch)
-        check_simulator(simulator, design.input_names, design.output_names)
-        if design.has_errors:
+        outputs_of = self._runner(simulator, save)
+        if self._design.has_errors:
             raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
-        if save is not None:
-            check_save(save, design.table.x)
+        self._catch_up(save, force)
+        while count:
+            awaited = np.flatnonzero(self.log.outstanding)[: min(batch, count)]
+            try:
+                for row in awaited if len(awaited) else self.propose(min(batch, count)):
+                    log = self._intake(None, Table(outputs_of(row), None, "Y"), [row])[1].log
+                    unfitted, count = np.append(self._additions.unfitted, row), count - 1
+                    self._additions = replace(self._additions, log=log, unfitted=unfitted)
+                    if save is not None:
+                        self.save(save)
+            finally:
+                self._catch_up(save, force)
+        return self._result
 
-        def keep(x: Array, y: Array) -> None:
-            self._unfitted = x, y  # the refit itself may fail, or be interrupted
-            self.addRuns(x, y)
-            self._unfitted = None
+    def _catch_up(self, save: PathLike | None, force: bool) -> None:
+        if len(self._additions.unfitted):
+            self._fit_finished(force)
             if save is not None:
                 self.save(save)
 
-        if self._unfitted is not None:
-            keep(*self._unfitted)
-        for done in range(0, count, batch):
-            points = np.array(self.proposeRuns(min(batch, count - done)))
-            run_batch(simulator, points, design.input_names, design.output_names, keep)
-        return self._result
-
     def getUnfittedRuns(self) -> tuple[Array, Array] | None:
-        """Return the inputs and outputs of the batch that `run` finished but could not add, if there is one."""
-        return self._unfitted
+        """Return the runs that `run` finished but could not fit, if there are any. They are saved with the study.
+
+        Returns
+        -------
+        tuple of two arrays of shapes (n, d) and (n, outputs), or None
+        """
+        rows = self._additions.unfitted
+        return (self.log.x[rows], self.log.y[rows]) if len(rows) else None
 
     def save(self, path: PathLike) -> None:
-        """Write the band, with each run's role. `resume` goes on from it.
+        """Write the band and the table of runs to one file. `resume` goes on from it.
 
-        A file that holds added runs which this study lacks is never replaced.
+        Parameters
+        ----------
+        path : str or path
+            A file that holds added runs which this study lacks is never replaced.
         """
-        check_save(path, self._result.predictor.design.table.x)
-        self._result.save(path)
+        predictor = self._result.predictor
+        write_band(path, replace(predictor.band, additions=self._additions), predictor.promise)
+
+
+def _log_of(band: Band) -> RunLog:
+    """Start a study's table from a band's rows. One whose inputs are missing cannot be told from any other."""
+    table = band.design.table[np.isfinite(band.design.table.x.sum(axis=1))]
+    calibrates = np.isin(table.groups, band.design.runs.groups[band.plan.calibrating])
+    roles = np.select([table.roles == Role.ADAPTIVE, calibrates], [Purpose.GIVEN, Purpose.CALIBRATION], Purpose.FIRST)
+    return RunLog(table.x, table.y, roles, np.where(table.outcomes == Outcome.FAILED, State.CRASHED, State.DONE))
 
 
 def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:

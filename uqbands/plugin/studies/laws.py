@@ -10,26 +10,53 @@ from scipy.special import ndtr, ndtri
 
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
-from uqbands.studies.rare.law import SCORES, Copula, GaussianCopula, Law, MixedLaw
+from uqbands.studies.rare.law import FARTHEST, SCORES, Copula, GaussianCopula, Law, MixedLaw
 
-COPULA_FAMILIES = ("AliMikhailHaq", "Clayton", "FarlieGumbelMorgenstern", "Frank", "Gumbel", "Joe", "Plackett")
+COPULA_FAMILIES = (
+    "AliMikhailHaq",
+    "Clayton",
+    "FarlieGumbelMorgenstern",
+    "Frank",
+    "Galambos",
+    "Gumbel",
+    "Joe",
+    "Plackett",
+)
+_MOST_RETREATS = 8  # from the farthest point to five deviations
+
+
+class UnusableCopula(ValueError):
+    """It gives no map from independent normal variables."""
 
 
 def probes(dimension: int) -> Array:
     return np.random.default_rng(0).normal(size=(20, dimension))
 
 
+def _applied(transform: ot.Function, points: Array, centre: float, retreats: int = 0) -> Array:
+    """OpenTURNS' root finder can fail past 5.5 deviations. Such a point, and no other, is drawn in until it works."""
+    try:
+        values = np.array(transform(np.ascontiguousarray(points))) if len(points) else points
+        if not np.isnan(values).any():
+            return values
+    except RuntimeError:
+        pass
+    if len(points) > 1:
+        return np.vstack([_applied(transform, half, centre) for half in np.array_split(points, 2)])
+    if retreats == _MOST_RETREATS:
+        raise UnusableCopula("OpenTURNS cannot compute this copula's Rosenblatt transform, which the sampler needs")
+    return _applied(transform, centre + 0.95 * (points - centre), centre, retreats + 1)
+
+
 class _ByRosenblatt:
     copula: ot.Distribution
 
     def scores(self, u: Array) -> Array:
-        uniform = ot.Function(ot.InverseRosenblattEvaluation(self.copula))(u.clip(-7.5, 7.5)) if len(u) else u
-        return ndtri(np.array(uniform).clip(1e-16, 1 - 1e-16))
+        uniform = _applied(ot.Function(ot.InverseRosenblattEvaluation(self.copula)), u.clip(-FARTHEST, FARTHEST), 0.0)
+        return ndtri(uniform.clip(1e-16, 1 - 1e-16))
 
     def independent(self, scores: Array) -> Array:
-        return np.array(ot.Function(ot.RosenblattEvaluation(self.copula))(np.ascontiguousarray(ndtr(scores)))).clip(
-            -8, 8
-        )
+        return _applied(ot.Function(ot.RosenblattEvaluation(self.copula)), ndtr(scores), 0.5).clip(-8, 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +69,7 @@ class UsersCopula(_ByRosenblatt):
 @dataclass(frozen=True, eq=False)
 class NamedCopula(_ByRosenblatt):
     family: str
-    parameter: float
+    parameters: Array
 
     def __post_init__(self) -> None:
         if self.family not in COPULA_FAMILIES:
@@ -50,15 +77,16 @@ class NamedCopula(_ByRosenblatt):
 
     @cached_property
     def copula(self) -> ot.Distribution:
-        return ot.Distribution(getattr(ot, f"{self.family}Copula")(self.parameter))
+        return ot.Distribution(getattr(ot, f"{self.family}Copula")(*self.parameters))
 
 
 def _copula_of(distribution: ot.Distribution) -> Copula:
     if distribution.hasIndependentCopula() or (dimension := distribution.getDimension()) == 1:
         return GaussianCopula(np.eye(distribution.getDimension()))
     given = UsersCopula(distribution.getCopula())
+    given.independent(given.scores(probes(dimension)))  # any refusal comes before the first run
     if (family := given.copula.getImplementation().getClassName().removesuffix("Copula")) in COPULA_FAMILIES:
-        return NamedCopula(family, given.copula.getParameter()[0])
+        return NamedCopula(family, np.array(given.copula.getParameter()))
     # However it was put together, a Gaussian copula is linear in the normal scores.
     linear = GaussianCopula(np.tril(given.scores(np.eye(dimension)).T))
     return (

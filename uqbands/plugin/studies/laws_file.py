@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import openturns as ot
+from scipy.optimize import least_squares
 
 from uqbands.data.categories import MOST_CATEGORIES
 from uqbands.data.design import Design
@@ -21,6 +22,7 @@ from uqbands.plugin.samples import seeded
 
 LARGEST_BYTES, MOST_WHOLE = 2**20, 100_000
 _LARGEST, _MOST_SHAPE = 1e100, 1e6
+_REFUSALS = (TypeError, RuntimeError, ZeroDivisionError)  # OpenTURNS' own
 _POSITIVE = ("sd", "scale", "shape", "alpha", "beta")
 
 
@@ -62,7 +64,33 @@ def _truncated(law: ot.Distribution, low: float | None, high: float | None) -> o
     if low is None or high is None:
         side = ot.TruncatedDistribution.UPPER if low is None else ot.TruncatedDistribution.LOWER
         return ot.TruncatedDistribution(law, high if low is None else low, side)
-    return ot.TruncatedDistribution(law, low, high)
+    return ot.TruncatedDistribution(law, ot.Interval(low, high))
+
+
+def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
+    """Return the truncated law whose own mean and deviation are those stated: truncation moves both."""
+    low, high, mean = numbers.get("low"), numbers.get("high"), numbers["mean"]
+    spread, count = numbers.get("sd", mean), 1 + ("sd" in numbers)
+
+    def law_at(shifts: Array) -> ot.Distribution:
+        parameters = mean + spread * shifts[0], spread * np.exp(shifts[-1])
+        return _truncated(LAWS[kind](*parameters[-count:]), low, high)
+
+    def misfit(shifts: Array) -> Array:
+        try:
+            law = law_at(shifts)
+        except (*_REFUSALS, ValueError):
+            return np.full(count, 1e3)
+        return np.array([law.getMean()[0] - mean, law.getStandardDeviation()[0] - spread])[:count] / spread
+
+    law_at(np.zeros(count))  # any other fault of the parameters is named first
+    found = least_squares(misfit, np.zeros(count), bounds=(-10, 10), diff_step=1e-5, xtol=1e-12, max_nfev=100)
+    if np.abs(found.fun).max() > 1e-5:
+        raise ValueError(
+            f"no {kind} law within these limits has this {' and '.join(('mean', 'sd')[:count])}. They are those of "
+            "the input itself, after low and high have cut its law"
+        )
+    return law_at(found.x)
 
 
 def _parametric(kind: str, given: dict[str, Any]) -> ot.Distribution:
@@ -78,9 +106,11 @@ def _parametric(kind: str, given: dict[str, Any]) -> ot.Distribution:
     if not numbers.get("low", -np.inf) < numbers.get("high", np.inf):
         raise ValueError("low must be under high")
     try:
+        if len(numbers) > len(needed) and "mean" in numbers:
+            return _with_moments(kind, numbers)
         law = LAWS[kind](*(numbers[key] for key in needed))
         return law if len(numbers) == len(needed) else _truncated(law, numbers.get("low"), numbers.get("high"))
-    except (TypeError, RuntimeError, ZeroDivisionError) as error:  # OpenTURNS' own refusals
+    except _REFUSALS as error:
         raise ValueError(f"these values give no {kind} law ({str(error).split(':', 1)[-1].strip()})") from error
 
 
@@ -118,12 +148,15 @@ class _Input:
 
 
 def _rank_correlations(entries: Any, names: Names) -> Array:
-    matrix = np.eye(len(names))
+    matrix, pairs = np.eye(len(names)), []
     for entry in entries if isinstance(entries, list) else [None]:
         match entry:
             case {"between": [one, other], "rank": float(rank) | int(rank), **rest} if (
                 not rest and -1 < rank < 1 and one != other and one in names and other in names
             ):
+                if {one, other} in pairs:
+                    raise ValueError(f"the correlation between {one!r} and {other!r} is given twice: keep one")
+                pairs.append({one, other})
                 matrix[names.index(one), names.index(other)] = matrix[names.index(other), names.index(one)] = rank
             case _:
                 raise ValueError('each [[correlation]] needs between = ["one input", "another"], and a rank within ±1')

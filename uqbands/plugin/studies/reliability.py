@@ -1,34 +1,54 @@
 """The probability of a rare failure, from few runs and with a checked bracket."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import openturns as ot
 
+from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.options import check_choice, check_count, check_finite
 from uqbands.data.outputs import LARGEST_VALUE
-from uqbands.data.table import are_generated, as_table, check_same_order
-from uqbands.numerics.arrays import Array
-from uqbands.plugin.samples import to_sample
+from uqbands.data.run_log import RunLog, State
+from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of
+from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.saving import write_campaign
 from uqbands.storage.atomic import PathLike
-from uqbands.studies.rare.campaign import Campaign, Progress, fewest_runs
+from uqbands.studies.rare.campaign import Campaign, fewest_runs
 from uqbands.studies.rare.law import MixedLaw
-from uqbands.studies.rare.statement import event_of
+from uqbands.studies.rare.statement import event_of, lost_runs
 from uqbands.studies.rare.states import Limits
 
 from .laws import law_of, names_in
 from .reliability_result import ReliabilityResult
-from .running import check_save, check_simulator, run_batch
+from .study import Study, warn_of
 
 MOST_RUNS, MOST_INPUTS, MOST_STATES = 2000, 100, 50
 
 
-def _limits_of(threshold: Any, fails: Any, crashes: str) -> Limits:
-    thresholds = list(threshold.values() if isinstance(threshold, dict) else np.atleast_1d(np.array(threshold, object)))
+def _sides_of(fails: Any, names: Names) -> list[Any]:
+    if not isinstance(fails, Mapping):
+        return list(fails) if np.ndim(fails) else [fails] * len(names)
+    sides = {place_of(str(name), names): side for name, side in fails.items()}
+    if len(fails) != len(names) or set(sides) != set(range(len(names))):
+        raise ValueError(f"as a dict, fails needs the keys of the thresholds, {listed(names)}; got {listed(fails)}")
+    return [sides[place] for place in range(len(names))]
+
+
+def _limits_of(threshold: Any, fails: Any, crashes: str) -> tuple[Limits, Names]:
+    """Also return the outputs' names, which are the keys of either dict."""
+    is_named = isinstance(threshold, Mapping)
+    thresholds = list(threshold.values() if is_named else np.atleast_1d(np.array(threshold, object)))
     check_count("the number of thresholds", len(thresholds), 1, MOST_STATES)
-    sides = list(fails) if isinstance(fails, list | tuple) else [fails] * len(thresholds)
+    keys = (
+        threshold
+        if is_named
+        else fails
+        if isinstance(fails, Mapping)
+        else (f"Y{own}" for own in range(len(thresholds)))
+    )
+    sides = _sides_of(fails, names := tuple(map(str, keys)))
     if len(sides) != len(thresholds):
         raise ValueError(
             f"fails must be 'above' or 'below', or one of these for each of the {len(thresholds)} thresholds"
@@ -37,14 +57,15 @@ def _limits_of(threshold: Any, fails: Any, crashes: str) -> Limits:
         check_finite("threshold", value)
         check_choice("fails", side, ("above", "below"))
     check_choice("crashes", crashes, ("fail", "safe"))
-    return Limits(np.array(thresholds, float), np.where(np.equal(sides, "above"), 1.0, -1.0), crashes == "fail")
+    return Limits(np.array(thresholds, float), np.where(np.equal(sides, "above"), 1.0, -1.0), crashes == "fail"), names
 
 
-class ReliabilityStudy:
+class ReliabilityStudy(Study):
     """Find where a simulator fails, and check the answer on runs drawn at random there.
 
-    It makes a first design that reaches the tails, then batches near the limit state and far from all runs. When more
-    would change little, or four fifths of the budget are spent, it freezes its model and draws the check runs.
+    It makes a first design that reaches the tails, then batches near the limit state and far from all runs. Once the
+    known failures are settled, all its runs explore. With four fifths of the budget spent, it freezes its model and
+    draws the check runs.
 
     Parameters
     ----------
@@ -52,12 +73,14 @@ class ReliabilityStudy:
         The inputs' law: continuous, and dependent or not.
     threshold : float, or a sequence or a dict of them
         One for each output. A run fails if any output passes its own. A dict's keys name the outputs.
-    fails : {"above", "below"}, or a sequence of these
+    fails : {"above", "below"}, or a sequence or a dict of these
     budget : int
         The most runs that it will ask for.
     seed : int
     crashes : {"fail", "safe"}
         What a run counts as if an output is NaN or infinite.
+    failed : float or sequence of float, optional
+        The outputs that mark a crashed run too, as in `BandAlgorithm`.
     """
 
     def __init__(
@@ -69,17 +92,15 @@ class ReliabilityStudy:
         seed: int = 0,
         *,
         crashes: str = "fail",
+        failed: Any = None,
     ) -> None:
-        names, limits = names_in(distribution), _limits_of(threshold, fails, crashes)
+        names, (limits, outputs) = names_in(distribution), _limits_of(threshold, fails, crashes)
         check_count("the number of inputs", len(names), 1, MOST_INPUTS)
         check_count(f"with {len(names)} input(s), budget", budget, fewest_runs(len(names)), MOST_RUNS)
         check_count("seed", seed, 0, 2**32 - 1)
         if (law := law_of(distribution, names)) is None or isinstance(law, MixedLaw):
             raise ValueError("a reliability study needs continuous inputs: make one for each value of a discrete input")
-        outputs = (
-            map(str, threshold) if isinstance(threshold, dict) else (f"Y{own}" for own in range(len(limits.signs)))
-        )
-        self.campaign = Campaign.start(law, limits, tuple(outputs), budget, seed)
+        self.campaign = Campaign.start(law, limits, outputs, budget, seed, CrashCodes.stated(failed, len(outputs)))
 
     @classmethod
     def of(cls, campaign: Campaign) -> Self:
@@ -90,50 +111,94 @@ class ReliabilityStudy:
     def __repr__(self) -> str:
         campaign = self.campaign
         stage = "finished" if campaign.is_finished else "searching" if campaign.zone is None else "checking"
-        awaited = np.count_nonzero(campaign.progress == Progress.AWAITED)
         return (
-            f"ReliabilityStudy of P({event_of(campaign)}), {stage}: {campaign.done.sum()} runs done and {awaited} "
-            f"awaited, of a budget of {campaign.budget}."
+            f"ReliabilityStudy of P({event_of(campaign)}), {stage}: {self.log.finished.sum()} runs done and "
+            f"{self.log.among(State.AWAITED).sum()} awaited, of a budget of {campaign.budget}."
         )
 
+    @property
+    def log(self) -> RunLog:
+        return self.campaign.log
+
+    def _set_log(self, log: RunLog) -> None:
+        self.campaign = self.campaign.with_log(log)
+
+    def _states(self) -> Indices:
+        is_known = self.campaign.zone is not None and self.log.among(State.CRASHED).any()
+        return self.log.marking(lost_runs(self._concluded()), State.LOST).states if is_known else self.log.states
+
+    @property
+    def input_names(self) -> Names:
+        return self.campaign.law.names
+
+    @property
+    def output_names(self) -> Names:
+        return self.campaign.output_names
+
+    @property
+    def _spread(self) -> Array:
+        return self.campaign.law.spread
+
+    def _points(self, X: Any) -> Table:
+        return as_table(X, "X", len(self.input_names)).matched(self.input_names, len(self.input_names))
+
     def isFinished(self) -> bool:
-        """Tell whether every check run has been added."""
+        """Tell whether no check run is still awaited.
+
+        Returns
+        -------
+        bool
+        """
         return self.campaign.is_finished
 
-    def proposeRuns(self, count: int | None = None) -> ot.Sample:
-        """Return up to `count` points to run next: by default a whole stage, or a fifteenth of the budget.
-
-        When the study cannot go on without the runs that are still awaited, it returns those again. When it has
-        finished, it returns none.
-        """
+    def propose(self, count: int | None) -> Indices:
         if count is not None:
             check_count("count", count)
         self.campaign, rows = self.campaign.proposing(count)
-        return to_sample(self.campaign.x[rows], self.campaign.law.names)
+        return rows
 
-    def getAwaitedRuns(self) -> ot.Sample:
-        """Return the points that were proposed and have not been added."""
-        return to_sample(self.campaign.x[self.campaign.progress == Progress.AWAITED], self.campaign.law.names)
+    def proposeRuns(self, count: int | None = None) -> ot.Sample:
+        """Return points to run next.
 
-    def addRuns(self, X: Any, Y: Any) -> None:
-        """Add some or all of the runs proposed, in any order, with NaN for a crash. If that fails, nothing changes.
+        When the study cannot go on without the runs that are still awaited, it returns those again.
 
-        Until the model is frozen you may add runs of your own too. A run that was added before is skipped.
+        Parameters
+        ----------
+        count : int, optional
+            The most to return. By default a whole stage, or a fifteenth of the budget.
+
+        Returns
+        -------
+        ot.Sample of shape (n, d)
+            It is empty once the study has finished.
         """
-        campaign, count = self.campaign, len(self.campaign.output_names)
-        inputs = as_table(X, "X", campaign.law.dimension).matched(campaign.law.names, campaign.law.dimension).finite()
-        outputs = as_table(Y, "Y", count).matched(campaign.output_names, count)
-        if len(inputs) != len(outputs):
-            raise ValueError(f"{inputs.label} has {len(inputs)} rows but {outputs.label} has {len(outputs)}")
-        check_same_order(inputs, outputs.index, outputs.label)
-        added = campaign.adding(inputs, np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
-        self.campaign = added if added is campaign else replace(added, findings=None)
+        return self._sample(self.propose(count))
+
+    def addRuns(self, X: Any, Y: Any, ids: Any = None) -> None:
+        """Add some or all of the runs proposed, in any order. If that fails, nothing changes.
+
+        Until the model is frozen you may add runs of your own too. One that was added before is named in a warning.
+
+        Parameters
+        ----------
+        X, Y : ot.Sample, array or DataFrame, of shapes (n, d) and (n, outputs)
+            Y is NaN for a crash, and a later result replaces that. With `ids`, X may be None.
+        ids : sequence of int, optional
+            Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
+        """
+        outputs = as_table(Y, "Y", len(self.output_names)).matched(self.output_names, len(self.output_names))
+        outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
+        refusal = None if self.campaign.zone is None else "the model is frozen, and none of its check runs is in {rows}"
+        intake = self._intake(X, outputs, ids, refusal)[1]
+        if intake.taken.any():
+            self._set_log(intake.log)
         self._name_outputs(outputs.names)
+        warn_of(intake.remarks)
 
     def _name_outputs(self, names: Any) -> None:
         if (
             names
-            and are_generated(self.campaign.output_names)
+            and are_generated(self.output_names)
             and not are_generated(tuple(names))
             and len(set(names)) == len(names)
         ):
@@ -148,33 +213,36 @@ class ReliabilityStudy:
         save : str or path, optional
             Write the study here after every run.
         """
-        check_simulator(simulator, self.campaign.law.names, self.campaign.output_names)
+        outputs_of = self._runner(simulator, save)
         self._name_outputs(list(simulator.getOutputDescription()) if hasattr(simulator, "getOutputDescription") else ())
-        if save is not None:
-            check_save(save, self.campaign.x[self.campaign.done])
-
-        def keep(x: Array, y: Array) -> None:
-            self.addRuns(x, y)
-            if save is not None:
-                self.save(save)
-
         while not self.isFinished():
-            for point in np.array(self.getAwaitedRuns() or self.proposeRuns()):
-                run_batch(simulator, point[None], self.campaign.law.names, self.campaign.output_names, keep)
+            awaited = np.flatnonzero(self.log.among(State.AWAITED))
+            for row in awaited if len(awaited) else self.propose(None):
+                self.addRuns(None, outputs_of(row), [row])
+                if save is not None:
+                    self.save(save)
 
-    def getResult(self) -> ReliabilityResult:
-        """Return the answer. Before the study has finished it is provisional, and says so."""
+    def _concluded(self) -> Campaign:
         concluded = self.campaign if self.campaign.findings is not None else self.campaign.concluded()
         if concluded.is_finished:
             self.campaign = concluded
-        return ReliabilityResult(concluded)
+        return concluded
+
+    def getResult(self) -> ReliabilityResult:
+        """Return the answer. Before the study has finished it is provisional, and says so.
+
+        Returns
+        -------
+        ReliabilityResult
+        """
+        return ReliabilityResult(self._concluded())
 
     def save(self, path: PathLike) -> None:
-        """Write the study to one file, with each run's role and without pickle. `uqbands.load` resumes it.
+        """Write the study to one file, without pickle. `uqbands.load` resumes it.
 
-        A file that holds finished runs which this study lacks is never replaced.
+        Parameters
+        ----------
+        path : str or path
+            A file that holds finished runs which this study lacks is never replaced.
         """
-        check_save(path, self.campaign.x[self.campaign.done])
-        if self.isFinished():
-            self.getResult()
-        write_campaign(path, self.campaign)
+        write_campaign(path, self._concluded() if self.isFinished() else self.campaign)

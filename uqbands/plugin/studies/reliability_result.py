@@ -22,6 +22,11 @@ class ReliabilityResult:
         From a model of all the runs or, if the check runs rule that out, from those.
     bracket : tuple of float
         At 95% confidence, the sampler's error included, for the failures inside the critical zone.
+    limit_state, crashes : tuple of a float and a bracket
+        The two parts of that probability: runs that pass a threshold, and runs that crash. `crashes` is None if none
+        did, or if they count as safe and lie in a region, whose probability the study then does not measure.
+    doubts : list of str
+        Reasons to distrust the bracket. The printed result opens with them.
     checked : bool
         Whether all the check runs are in. Before any is drawn, the bracket is only the model's own.
     runs : int
@@ -35,28 +40,33 @@ class ReliabilityResult:
         assert campaign.findings is not None
         self.statement, law = Statement(campaign), campaign.law
         self.estimate, self.bracket = self.statement.estimate, self.statement.bracket
-        self.checked, self.runs = campaign.is_finished, int(campaign.done.sum())
+        self.limit_state, self.crashes = self.statement.limit_state, self.statement.crashes
+        self.doubts, self.checked, self.runs = (
+            self.statement.doubts(),
+            campaign.is_finished,
+            int(campaign.log.finished.sum()),
+        )
         self.design_points = to_sample(law.physical(campaign.findings.design_points), law.names)
         self.importance = ot.PointWithDescription(ot.Point(campaign.findings.importance))
         self.importance.setDescription(law.names)
 
     def __repr__(self) -> str:
-        return "\n".join([self.statement.headline(), *self.statement.sentences()])
+        return "\n".join([*self.doubts, self.statement.headline(), *self.statement.sentences()])
 
     def getInputSample(self) -> ot.Sample:
         """Return the inputs of the runs so far."""
         campaign = self.statement.campaign
-        return to_sample(campaign.x[campaign.done], campaign.law.names)
+        return to_sample(campaign.log.x[campaign.log.finished], campaign.law.names)
 
     def getOutputSample(self) -> ot.Sample:
-        """Return their outputs."""
+        """Return their outputs, with NaN for a crash."""
         campaign = self.statement.campaign
-        return to_sample(campaign.y[campaign.done], campaign.output_names)
+        return to_sample(campaign.log.results[campaign.log.finished], campaign.output_names)
 
     def getRoles(self) -> list[str]:
         """Return why each was run: "first", "near", "exploring", "check" or "given"."""
         campaign = self.statement.campaign
-        return np.take(drawing.ROLES, campaign.purposes[campaign.done]).tolist()
+        return np.take(drawing.ROLES, campaign.log.roles[campaign.log.finished]).tolist()
 
     def drawConvergence(self) -> ot.Graph:
         """Draw the model's estimate and its own range against the runs, and the checked bracket at the end."""

@@ -42,6 +42,12 @@ class Law:
     def dimension(self) -> int:
         return len(self.names)
 
+    @property
+    def spread(self) -> Array:
+        """The length of each input's middle 68%."""
+        scores = np.linspace(-FARTHEST, FARTHEST, self.quantiles.shape[1])
+        return np.array([np.ptp(np.interp([-1, 1], scores, own)) for own in self.quantiles])
+
     def _places(self, u: Array) -> Array:
         last = self.quantiles.shape[1] - 1
         return ((self.copula.scores(u) / FARTHEST + 1) / 2 * last).clip(0, last - 1e-9)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from uqbands.metrics.hits import coverage_interval
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.arrays import Array, Indices
 
 from .law import Law
 from .sampler import Pool, RareSet
@@ -27,16 +27,19 @@ class Zone:
     probability: float
     error: float
 
-    def bracket(self, failures: int, awaited: int, runs: int) -> tuple[float, float]:
-        """The check runs' failures are binomial, whatever the model. One that is still awaited may go either way."""
+    def bracket(self, failures: int, undecided: int, runs: int) -> tuple[float, float]:
+        """The check runs' failures are binomial, whatever the model. One with no outcome may go either way."""
         low = coverage_interval(failures, runs, _CHECK_CONFIDENCE)[0]
-        high = coverage_interval(failures + awaited, runs, _CHECK_CONFIDENCE)[1]
+        high = coverage_interval(failures + undecided, runs, _CHECK_CONFIDENCE)[1]
         return self.probability * max(1 - self.error, 0) * low, min(self.probability * (1 + self.error) * high, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
     estimate: float
+    by_limits: float | None  # the part of it that is no crash
+    scattered: Indices  # the runs with no output that no crash region explains
+    escape: float  # see `_escape`
     design_points: Array  # in standard normal space, one for each failure region
     shares: Array  # of the probability, in each of those regions
     importance: Array  # of each input
@@ -58,7 +61,10 @@ def _nearest_failure(states: States, law: Law, start: Array) -> Array:
     return found if height(found) > -1e-4 and found @ found <= start @ start else start
 
 
-def findings_of(states: States, law: Law, pool: Pool, failing: Mask) -> Findings:
+def findings_of(states: States, law: Law, pool: Pool, scattered: Indices, runs: Array) -> Findings:
+    """`runs` are in standard normal space."""
+    x = law.physical(pool.u)
+    failing, passing = (own.heights(x, (0.0,))[0] >= 0 for own in (states, states.with_crashes_safe()))
     u, weights = pool.u[failing], pool.weights[failing]
     points, left = list[Array](), np.ones(len(u), bool)
     while len(points) < _MOST_DESIGN_POINTS and weights[left].sum() > _SLIGHT * weights.sum():
@@ -69,9 +75,10 @@ def findings_of(states: States, law: Law, pool: Pool, failing: Mask) -> Findings
         for own in (point, start):
             left &= u @ own < _SAME_REGION * own @ own
     if not points:
-        return Findings(0.0, np.empty((0, law.dimension)), np.empty(0), np.zeros(law.dimension))
+        return Findings(0.0, 0.0, scattered, 0.0, np.empty((0, law.dimension)), np.empty(0), np.zeros(law.dimension))
     regions = (u @ np.transpose(points) / (np.linalg.norm(points, axis=1) + 1e-100)).argmax(axis=1)
     # How much farther out each input is among the failures than it usually is. For a plane, these are FORM's α².
     excess = np.abs(weights @ law.copula.scores(u) ** 2 / weights.sum() - 1)
     shares = np.bincount(regions, weights, len(points)) / weights.sum()
-    return Findings(float(weights.sum()), np.array(points), shares, excess / excess.sum())
+    estimate, by_limits = (min(float(pool.weights @ own), 1.0) for own in (failing, passing))
+    return Findings(estimate, by_limits, scattered, 0.0, np.array(points), shares, excess / excess.sum())

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.arrays import Array
 
 from .sampler import Pool
 
@@ -12,6 +12,7 @@ _FIRST_INDEX = 4.5  # the first design is spread for failures this many deviatio
 _WIDEST, _FARTHEST = 2.3, 5.5
 _BEYOND = 1.3  # deviations past the known failures: a failure region that matters reaches well inside that sphere
 _CANDIDATES = 3000
+_STEP = 0.1  # deviations
 
 
 def first_design(count: int, dimension: int, generator: np.random.Generator) -> Array:
@@ -38,19 +39,28 @@ def near_the_limit(pool: Pool, doubt: Array, taken: Array, count: int, generator
     return u[chosen]
 
 
-def shell(probability: float, dimension: int, generator: np.random.Generator) -> Array:
-    """Return points in every direction, far enough out to meet any other failure region of such a probability."""
+def ball(probability: float, dimension: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """Return points as far out as any other failure region of such a probability could lie, and their weights.
+
+    Nearer the centre a smaller region matters, so a gap among the runs weighs more there.
+    """
     index = max(-float(ndtri(np.clip(probability, 1e-8, 0.1))), 0.0) + _BEYOND
     directions = generator.normal(size=(_CANDIDATES, dimension))
-    radii = np.sqrt(dimension - 1 + index**2) * generator.uniform(0.85, 1.0, (_CANDIDATES, 1))
-    return radii * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    radii = np.sqrt(dimension - 1 + index**2) * generator.uniform(size=_CANDIDATES) ** (1 / dimension)
+    weights = np.exp(-(radii**2) / (dimension - 1 + index**2))
+    return radii[:, None] * directions / np.linalg.norm(directions, axis=1, keepdims=True), weights
 
 
-def unexplored(candidates: Array, outside: Mask, taken: Array, count: int) -> Array:
-    """Take in turn the candidate outside the zone that is farthest from every run. No deviation is trusted here."""
-    u, chosen = candidates[outside] if np.count_nonzero(outside) >= count else candidates, []
-    nearest = cdist(u, taken).min(axis=1)
+def unexplored(candidates: Array, weights: Array, taken: Array, count: int) -> Array:
+    """Take in turn the candidate in the widest gap among the runs. No model is trusted here."""
+    nearest, chosen = cdist(candidates, taken).min(axis=1), []
     for _ in range(count):
-        chosen.append(int(nearest.argmax()))
-        nearest = np.minimum(nearest, np.linalg.norm(u - u[chosen[-1]], axis=1))
-    return u[chosen]
+        chosen.append(int((weights * nearest).argmax()))
+        nearest = np.minimum(nearest, np.linalg.norm(candidates - candidates[chosen[-1]], axis=1))
+    return candidates[chosen]
+
+
+def beside(crashes: Array, taken: Array) -> Array:
+    """Return a point just beyond each crash that has no run there yet. If a region is the cause, it crashes too."""
+    probes = crashes + _STEP * crashes / np.maximum(np.linalg.norm(crashes, axis=1, keepdims=True), 1e-100)
+    return probes[cdist(probes, taken).min(axis=1, initial=np.inf) > _STEP / 2]

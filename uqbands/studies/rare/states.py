@@ -1,10 +1,11 @@
 """A model of the limit states, which are in series, and the critical zone that it draws around their failures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import logit
 
 from uqbands.data.repeats import group_equal_rows
@@ -18,6 +19,7 @@ from uqbands.protocols import Prediction, Runs
 REACH = 3.0  # in deviations
 _PROCESS = GaussianProcess()
 _DOUBTFUL = 0.1  # the chance of a crash or a collapse at which the zone starts
+_NEIGHBOURS = 6
 _SPOILED = 3.0  # times the other runs' errors
 _USUAL, _USUAL_SCORE = 0.8, 1.28  # a quantile of the normal law's size
 
@@ -33,9 +35,9 @@ class Limits:
     def excess(self, y: Array) -> Array:
         return self.signs * (y - self.thresholds)
 
-    def failing(self, y: Array) -> Mask:
-        crashed = np.isnan(y).any(axis=1)
-        return np.asarray((self.excess(y) > 0).any(axis=1) | (crashed & self.crashes_fail))
+    def passed(self, y: Array) -> Mask:
+        """Mark the runs that are past a threshold. A NaN is past none."""
+        return np.asarray((self.excess(y) > 0).any(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +46,31 @@ class Region:
 
     model: CrashModel
     doubt: float  # the deviation of its log-odds
+    of_crashes: bool
     fails: bool
 
     @classmethod
-    def of(cls, x: Array, inside: Mask, fails: bool, seed: int) -> Self:
-        """The zone holds every such run that was seen. If they strike anywhere, it is everywhere."""
-        model = CrashModel.of(x, inside, 1.0, seed)
-        start = min(_DOUBTFUL, 0.9 * model.chance(x[inside]).min())
-        return cls(model, float(-logit(max(start, 1e-9)) / REACH), fails)
+    def of(cls, model: CrashModel, inside: Array, of_crashes: bool, fails: bool) -> Self:
+        """The zone holds every run that was seen `inside`. If they strike anywhere, it is everywhere."""
+        start = min(_DOUBTFUL, 0.9 * model.chance(inside).min())
+        return cls(model, float(-logit(max(start, 1e-9)) / REACH), of_crashes, fails)
+
+    def may_hold(self, x: Array) -> Mask:
+        return self.model.log_odds(x) + REACH * self.doubt >= 0
 
     def applied(self, heights: Array, x: Array, reaches: tuple[float, ...]) -> Array:
         odds, more = self.model.log_odds(x), self.doubt * np.array(reaches)[:, None]
         return np.maximum(heights, (odds + more) / 10) if self.fails else np.minimum(heights, (more - odds) / 10)
+
+
+def _crash_regions(x: Array, u: Array, crashed: Mask, fails: bool, seed: int) -> list[Region]:
+    """Return the region, if the crashes earn one. A crash among runs that all succeed is no part of it."""
+    neighbours = np.argsort(cdist(u[crashed], u), axis=1, kind="stable")[:, : _NEIGHBOURS + 1]
+    (lone := crashed.copy())[crashed] = crashed[neighbours].sum(axis=1) <= 1
+    if (lone == crashed).all() or not (model := CrashModel.earned(x, crashed, group_equal_rows(x), seed)).has_region:
+        return []
+    model = CrashModel.of(x[~lone], crashed[~lone], seed) if lone.any() else model
+    return [Region.of(model, x[crashed & ~lone], True, fails)] if model.has_region else []
 
 
 def _beyond_a_gap(excess: Array) -> Mask:
@@ -89,7 +104,8 @@ class States:
     regions: tuple[Region, ...]
 
     @classmethod
-    def of(cls, limits: Limits, x: Array, y: Array, seed: int) -> Self:
+    def of(cls, limits: Limits, x: Array, u: Array, y: Array, seed: int) -> Self:
+        """`u` has the same runs in standard normal space, and `y` is NaN for a crash."""
         crashed = np.asarray(np.isnan(y).any(axis=1))
         groups, collapsed = group_equal_rows(x[~crashed]), np.zeros(np.count_nonzero(~crashed), bool)
         processes, gains, scales = [], [], []
@@ -101,9 +117,24 @@ class States:
             gains.append(0.0 if fitted.is_constant else max(usual, 1.0))
             scales.append(values[kept].std() if np.ptp(values[kept]) else np.abs(excess[kept]).max() / 10 or 1.0)
             collapsed |= ~kept
-        kinds = (x[~crashed], collapsed, True), (x, crashed, limits.crashes_fail)
-        regions = tuple(Region.of(points, inside, fails, seed) for points, inside, fails in kinds if inside.any())
-        return cls(limits, tuple(processes), np.array(gains), np.array(scales), regions)
+        regions = []
+        if collapsed.any():
+            regions.append(Region.of(CrashModel.of(x[~crashed], collapsed, seed), x[~crashed][collapsed], False, True))
+        regions += _crash_regions(x, u, crashed, limits.crashes_fail, seed)
+        return cls(limits, tuple(processes), np.array(gains), np.array(scales), tuple(regions))
+
+    @property
+    def leaps(self) -> bool:
+        return any(not region.of_crashes for region in self.regions)
+
+    def explains_crash(self, x: Array) -> Mask:
+        explained = np.zeros(len(x), bool)
+        for region in self.regions:
+            explained |= region.of_crashes and region.may_hold(x)
+        return explained
+
+    def with_crashes_safe(self) -> Self:
+        return replace(self, regions=tuple(replace(own, fails=not own.of_crashes) for own in self.regions))
 
     @cached_property
     def _stack(self) -> ProcessStack:

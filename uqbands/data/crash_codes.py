@@ -1,0 +1,113 @@
+"""Outputs that only say that a run crashed, such as −9999 or 1e30."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product, zip_longest
+from typing import Any, Self
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Mask
+
+from .table import Names, listed
+
+MANY_RANGES = 10
+_MOST_AT_AN_END = 3  # different codes
+_FEWEST_RESULTS = 5  # different ones: a flag or a step has no range to compare with
+_CUSTOMARY = re.compile(r"-1|-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
+
+
+def far_values(y: Array) -> Array:
+    """Return the few extreme values that lie many ranges from all the others. No unit or origin matters."""
+    rising = np.unique(y[np.isfinite(y)])
+    far, scaled = rising[:0], rising / 100  # differences of the largest floats must not overflow
+    for low, high in product(range(_MOST_AT_AN_END + 1), repeat=2):
+        end = len(rising) - high
+        if end - low >= _FEWEST_RESULTS and low + high > len(far):
+            gaps = np.append(scaled[low] - scaled[:low], scaled[end:] - scaled[end - 1])
+            if gaps.min() > MANY_RANGES * (scaled[end - 1] - scaled[low]):
+                far = np.append(rising[:low], rising[end:])
+    return far
+
+
+def _repeated(x: Array, y: Array, values: Array) -> list[float]:
+    """Keep the values that several inputs gave. `y` is (runs, values of one output)."""
+    return [value for value in values.tolist() if len(np.unique(x[(y == value).any(axis=1)], axis=0)) > 1]
+
+
+@dataclass(frozen=True, eq=False)
+class CrashCodes:
+    """`values` has a column for each output, filled up with NaN. Unless the user `declared` them, they were found.
+
+    Outputs are (runs, outputs) or, for fields, (runs, nodes, components).
+    """
+
+    values: Array
+    declared: bool
+
+    @classmethod
+    def stated(cls, failed: Any, outputs: int) -> Self:
+        """Read `failed=`."""
+        try:
+            values = np.array([] if failed is None else list(failed) if np.iterable(failed) else [failed])
+        except ValueError:
+            values = np.array([None])
+        if values.dtype.kind not in "iuf" or values.ndim != 1:
+            raise ValueError(
+                f"failed= takes the outputs that mark a crashed run, as in [-9999], or () for none; got {failed!r:.80}"
+            )
+        return cls(np.tile(values.astype(float)[:, None], outputs), failed is not None)
+
+    def with_those_in(self, x: Array, y: Array, limits: Array | None = None) -> Self:
+        """Add each value that is repeated and many ranges from all others, unless it is a physical limit."""
+        if self.declared:
+            return self
+        ends, found = y[:, None] if y.ndim == 2 else np.stack([y.min(axis=1), y.max(axis=1)], axis=1), []
+        for output, known in enumerate(self.values.T):
+            values = ends[..., output]
+            far = far_values(values[~np.isin(values, known)])
+            far = far if limits is None else far[~np.isin(far, limits[:, output])]
+            found.append([*known[~np.isnan(known)], *_repeated(x, values, far)])
+        return replace(self, values=np.reshape(list(zip_longest(*found, fillvalue=np.nan)), (-1, len(found))))
+
+    def marking(self, y: Array) -> Mask:
+        marked = np.zeros(len(y), bool)
+        for codes in self.values:
+            marked |= (y == codes).any(axis=tuple(range(1, y.ndim)))
+        return marked
+
+    def describe(self, names: Names) -> str:
+        if self.declared:
+            return listed(f"{code:g}" for code in self.values[:, 0])
+        return listed((f"{names[output]} = {self.values[row, output]:g}" for row, output in self._places()), 3)
+
+    def _places(self) -> list[list[int]]:
+        return np.argwhere(~np.isnan(self.values)).tolist()
+
+    def remarks(self, results: Array, names: Names) -> Iterator[str]:
+        """Say what was taken for a code without the user's word, and what may be one but was taken for a result."""
+        if self.declared:
+            return
+        if self._places():
+            yield (
+                f"The runs with {self.describe(names)} were taken to have crashed, since that value is repeated and "
+                "lies far from all others. If it is a result, say with failed=() that no value marks a crash."
+            )
+        for name, values in zip(names, np.moveaxis(results, -1, 0), strict=True):
+            if (value := _customary_code(values)) is not None:
+                yield (
+                    f"{name} = {value:g} was taken as a result. If it marks a run that crashed, say so with "
+                    f"failed=[{value:g}]; failed=() says that it does not."
+                )
+                return
+
+
+def _customary_code(y: Array) -> float | None:
+    """Find a −1 or a −9999 that stands apart from the other outputs. It only prompts a hint, so units may matter."""
+    for end in (y.min(), y.max()) if y.size else ():
+        if _CUSTOMARY.fullmatch(f"{end:.12g}") and len(others := np.unique(y[y != end])) >= _FEWEST_RESULTS:
+            is_next_count = others[0] == end + 1 and (others == others.round()).all()
+            if np.abs(others - end).min() > np.ptp(others) / 2 or (end < 0 <= others[0] and not is_next_count):
+                return float(end)
+    return None

@@ -1,0 +1,179 @@
+"""What every study shares: one table of runs, and one way to take results, run a simulator and save."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import openturns as ot
+
+from uqbands.data.intake import Intake, RunsWarning, candidates, taken_in
+from uqbands.data.run_log import Purpose, RunLog, State
+from uqbands.data.table import Names, Table, as_table, check_same_order, index_of, order_of
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.plugin.adapters.fitted import framed
+from uqbands.plugin.samples import to_sample
+from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import study_guard
+
+
+class Study(ABC):
+    """A study proposes runs, takes their results in any order, and loses none.
+
+    Each run has an id, a role, and a state: "awaited", "done", "crashed" or "lost".
+    """
+
+    @property
+    @abstractmethod
+    def log(self) -> RunLog: ...
+
+    @abstractmethod
+    def _set_log(self, log: RunLog) -> None: ...
+
+    @property
+    @abstractmethod
+    def input_names(self) -> Names: ...
+
+    @property
+    @abstractmethod
+    def output_names(self) -> Names: ...
+
+    @property
+    def labels(self) -> Sequence[Names | None]:
+        """The text of each input's codes, if it has any."""
+        return [None] * len(self.input_names)
+
+    @property
+    @abstractmethod
+    def _spread(self) -> Array:
+        """Twice each input's deviation, or the like."""
+
+    @abstractmethod
+    def _points(self, X: Any) -> Table:
+        """Return the user's points with the study's columns."""
+
+    @abstractmethod
+    def propose(self, count: Any) -> Indices:
+        """Hand out runs, and return their ids."""
+
+    @abstractmethod
+    def save(self, path: PathLike) -> None: ...
+
+    def _sample(self, rows: Any) -> ot.Sample:
+        return to_sample(self.log.x[rows], self.input_names)
+
+    def _states(self) -> Indices:
+        return self.log.states
+
+    def getRuns(self) -> Any:
+        """Return the table of all runs that were proposed or added.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each run, with its ``id``, ``role`` and ``state``, then its inputs and its outputs. If one of
+            those three names is an input's or an output's, it gets the prefix ``run_``.
+        """
+        log, names = self.log, (*self.input_names, *self.output_names)
+        ids = np.flatnonzero(log.states != State.QUEUED)
+        table = framed(log.x[ids], self.input_names, self.labels).set_axis(ids)
+        for name, values in zip(self.output_names, log.y[ids].T, strict=True):
+            table.insert(table.shape[1], name, values, allow_duplicates=True)
+        columns = {
+            "id": ids,
+            "role": [Purpose(role).name.lower() for role in log.roles[ids]],
+            "state": [State(state).name.lower() for state in self._states()[ids]],
+        }
+        for place, (name, column) in enumerate(columns.items()):
+            table.insert(place, f"run_{name}" if name in names else name, column)
+        return table
+
+    def getAwaitedRuns(self) -> ot.Sample:
+        """Return the points that were proposed and have not been added.
+
+        Returns
+        -------
+        ot.Sample of shape (awaited, d)
+        """
+        return self._sample(self.log.among(State.AWAITED))
+
+    def getIds(self, X: Any) -> ot.Indices:
+        """Return the ids of proposed points, for `addRuns` and `markLost`.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (n, d)
+            Points as `proposeRuns` gave them.
+
+        Returns
+        -------
+        ot.Indices of size n
+        """
+        points, ids, is_done = self._points(X).finite(), list[int](), self.log.among(State.DONE)
+        for place, rows in enumerate(candidates(self.log, points.values, self._spread)):
+            if not len(rows):
+                where = points.name_rows(np.arange(len(points)) == place)
+                raise ValueError(f"the point in {where} is none of this study's runs")
+            ids.append(min(rows.tolist(), key=lambda row: (row in ids, is_done[row])))
+        return ot.Indices(ids)
+
+    def markLost(self, ids: Any) -> None:
+        """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken.
+
+        Parameters
+        ----------
+        ids : int or sequence of int
+            Those of awaited runs, or of runs that were added as NaN.
+        """
+        self._set_log(self.log.losing(_ids_in(ids)))
+
+    def _intake(self, X: Any, outputs: Table, ids: Any, refusal: str | None = None) -> tuple[Table, Intake]:
+        """Return the runs' inputs, and the table with those runs in. The study does not change yet."""
+        if X is None and ids is None:
+            raise ValueError("give the runs' inputs, their ids, or both")
+        numbers = np.full(len(outputs), np.nan) if ids is None else _ids_in(ids)
+        if len(numbers) != len(outputs):
+            raise ValueError(f"there are {len(numbers)} ids, but {outputs.label} has {len(outputs)} rows")
+        check_same_order(outputs, index_of(ids), "ids")
+        if X is None:
+            inputs = Table(self.log.x[self.log.checked_ids(numbers)], self.input_names, "X", outputs.lines)
+        else:
+            inputs = self._points(X).finite()
+        if len(inputs) != len(outputs):
+            raise ValueError(f"{inputs.label} has {len(inputs)} rows but {outputs.label} has {len(outputs)}")
+        check_same_order(inputs, outputs.index, outputs.label)
+        return inputs, taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
+
+    def _runner(self, simulator: Any, save: PathLike | None) -> Callable[[int], Array]:
+        """Check all that could waste a run, and return a function from a run's id to its outputs."""
+        if not callable(simulator):
+            raise ValueError(f"the simulator must be an ot.Function, or a callable of one point; got {simulator!r:.80}")
+        sizes, described = (len(self.input_names), len(self.output_names)), ((), ())
+        if hasattr(simulator, "getInputDimension"):
+            if (found := (simulator.getInputDimension(), simulator.getOutputDimension())) != sizes:
+                raise ValueError(
+                    f"the simulator has {found[0]} input(s) and {found[1]} output(s), but the study has {sizes[0]} and "
+                    f"{sizes[1]}"
+                )
+            described = simulator.getInputDescription(), simulator.getOutputDescription()
+        columns = order_of(described[0], self.input_names, "the simulator")
+        places = np.argsort(order_of(described[1], self.output_names, "the simulator"))
+        if save is not None:
+            study_guard(self.log).check(save)
+
+        def outputs_of(row: int) -> Array:
+            if len(answer := np.ravel(simulator(ot.Point(self.log.x[row, columns]))).astype(float)) != sizes[1]:
+                raise ValueError(f"the simulator gave {len(answer)} output(s), but the study has {sizes[1]}")
+            return answer[None, places]
+
+        return outputs_of
+
+
+def _ids_in(ids: Any) -> Array:
+    return as_table(ids if np.iterable(ids) else [ids], "ids").values.ravel()
+
+
+def warn_of(remarks: Sequence[str]) -> None:
+    for remark in remarks:
+        warnings.warn(remark, RunsWarning, stacklevel=3)

@@ -1,0 +1,105 @@
+"""The one guard of every writer: finished runs that exist nowhere else are never destroyed."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from uqbands.data.run_log import Purpose, RunLog, State
+from uqbands.data.runs import Outcome, Role
+from uqbands.numerics.arrays import Array, Mask
+
+from .archive import is_archive, read_root
+from .atomic import PathLike, check_writable, replacing
+from .records import Record
+
+_HEAD_BYTES = 2**16
+_REPORT = re.compile(rb'<!doctype html|\{\s*"verdict"', re.IGNORECASE)
+_MAY_HOLD_NUMBERS = re.compile(rb"[\d\0]")
+_REMEDY = "remove it, or choose another name"
+
+
+def _lock_of(path: PathLike) -> Path:
+    target = Path(path).resolve()
+    return target.with_name(f".{target.name}.lock")
+
+
+def locked(path: PathLike) -> AbstractContextManager[Any]:
+    """Keep other writers from a file. A cluster's jobs may all add their runs to it at once."""
+    from filelock import FileLock
+
+    return FileLock(_lock_of(path), is_singleton=True)
+
+
+def _keys(x: Array, y: Array, is_result: Mask | bool) -> set[bytes]:
+    """A crash is known by its inputs alone, since a late result may replace it."""
+    rows = zip(x + 0.0, y + 0.0, np.broadcast_to(is_result, len(x)), strict=True)
+    return {point.tobytes() + (output.tobytes() if whole else b"") for point, output, whole in rows}
+
+
+def _only_copies(root: Record) -> set[bytes]:
+    """Return the finished runs that a study added. Those that a band was first fitted on came from the user's table."""
+    study = root["campaign"] if "campaign" in root.fields else root["band"]["additions"]
+    if study is not None:
+        log = study["log"]
+        rows = np.isin(log["states"], (State.DONE, State.CRASHED))
+        if "band" in root.fields:
+            rows &= np.isin(log["roles"], (Purpose.PROPOSED, Purpose.GIVEN))
+        return _keys(log["x"][rows], log["y"][rows], log["states"][rows] == State.DONE)
+    table = root["band"]["design"]["table"]
+    rows = (table["roles"] == Role.ADAPTIVE) & np.isfinite(table["x"]).all(axis=1)
+    return _keys(table["x"][rows], table["y"][rows], table["outcomes"][rows] != Outcome.FAILED)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What a writer keeps: the inputs and outputs of its `runs`. `is_spare` says which tables it may replace."""
+
+    runs: Sequence[tuple[Array, Array]] = ()
+    is_study: bool = False
+    is_spare: Callable[[Path], bool] | None = None
+
+    def check(self, path: PathLike) -> None:
+        """Refuse a destination that cannot be written, or that holds runs. It is cheap to ask before any long work."""
+        check_writable(path)
+        if not Path(path).is_file():
+            return
+        with Path(path).open("rb") as stream:
+            if is_archive(head := stream.read(_HEAD_BYTES)):
+                self._check_archive(stream, path)
+                return
+        if _MAY_HOLD_NUMBERS.search(head) and not (
+            _REPORT.match(head) or (self.is_spare and self.is_spare(Path(path)))
+        ):
+            raise ValueError(f"{path} exists, and may hold results that writing would destroy: {_REMEDY}")
+
+    def _check_archive(self, stream: BinaryIO, path: PathLike) -> None:
+        try:
+            lost = _only_copies(read_root(stream, str(path)))
+        except ValueError as error:
+            raise ValueError(f"{error}. It may hold finished runs, so it is not replaced: {_REMEDY}") from error
+        for x, y in self.runs if lost else ():
+            lost -= _keys(x, y, True) | _keys(x, y, False)
+        if lost:
+            raise ValueError(
+                f"{path} holds {len(lost):,} finished run(s) that this {'study' if self.is_study else 'file'} lacks, "
+                f"and writing would destroy them: go on from that file and add any new runs to it, {_REMEDY}"
+            )
+
+    @contextmanager
+    def _turn(self, path: PathLike) -> Iterator[None]:
+        """Only a study makes a lock file. From then on every writer waits for it."""
+        with locked(path) if self.is_study or _lock_of(path).exists() else nullcontext():
+            self.check(path)
+            yield
+
+    def writing(self, path: PathLike) -> AbstractContextManager[BinaryIO]:
+        return replacing(path, self._turn(path))
+
+
+def study_guard(log: RunLog) -> Guard:
+    return Guard([(log.x[~log.outstanding], log.y[~log.outstanding])], is_study=True)

@@ -1,0 +1,59 @@
+"""Format version 2, read into version 3's records. Every constant here is that version's, and never changes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .records import Record
+
+_CHECK, _DONE, _CRASHED = 3, 2, 3
+
+
+def _no_codes(outputs: int) -> Record:
+    """Version 2 took every number for a result."""
+    return Record("crash-codes", {"values": np.empty((0, outputs)), "declared": True})
+
+
+def _campaign(old: Record) -> Record:
+    crashed, zone = (np.asarray(old["progress"]) == _DONE) & np.isnan(old["y"]).any(axis=1), old["zone"]
+    if zone is not None:
+        # If a run had crashed before the model was frozen, its last region is that of crashes.
+        regions, has_crashes = zone["states"]["regions"], (crashed & (np.asarray(old["purposes"]) != _CHECK)).any()
+        regions = [own.changed(of_crashes=bool(has_crashes) and own is regions[-1]) for own in regions]
+        zone = zone.changed(states=zone["states"].changed(regions=regions))
+    log = {
+        "x": old["x"],
+        "y": old["y"],
+        "roles": old["purposes"],
+        "states": np.where(crashed, _CRASHED, old["progress"]),
+    }
+    return old.changed(
+        without=["x", "y", "purposes", "progress"],
+        log=Record("run-log", log),
+        stated_codes=_no_codes(len(old["output_names"])),
+        zone=zone,
+    )
+
+
+_MIGRATIONS: dict[str, Callable[[Record], Record]] = {
+    "band": lambda old: old.changed(legacy=True, additions=None),
+    "campaign": _campaign,
+    "curves": lambda old: old.changed(crash_codes=_no_codes(len(old["components"]))),
+    "design": lambda old: old.changed(crash_codes=_no_codes(len(old["output_names"])), inactive=()),
+    "findings": lambda old: old.changed(by_limits=None, scattered=[], escape=0.0),
+    "named-copula": lambda old: old.changed(without=["parameter"], parameters=[old["parameter"]]),
+    "output-band": lambda old: old.changed(outliers=Record("outliers", {"runs": [], "radii": []})),
+    "pattern": lambda old: old.changed(declared="auto"),
+    "two-fidelities": lambda old: old.changed(partners=old["x"]),
+}
+
+
+def migrated(node: Any) -> Any:
+    """Rewrite the tree from its leaves up. A record with no migration has kept its fields."""
+    if isinstance(node, Record):
+        old = Record(node.kind, {name: migrated(value) for name, value in node.fields.items()})
+        return _MIGRATIONS[old.kind](old) if old.kind in _MIGRATIONS else old
+    if isinstance(node, list | tuple) and any(isinstance(item, Record) for item in node):
+        return [migrated(item) for item in node]
+    return node

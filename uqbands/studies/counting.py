@@ -1,0 +1,169 @@
+"""A probability counts every run: what the mean misjudges on the runs corrects what it says of the whole law.
+
+This is prediction-powered inference (Angelopoulos et al., 2023; with folds, Zrnic and Candès, 2024). Values are signed,
+so that a failure lies above its threshold.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from uqbands.conformal.predictor import Predictor
+from uqbands.data.runs import Outcome
+from uqbands.metrics.hits import coverage_interval
+from uqbands.numerics.arrays import Array, Mask
+
+from .trials import Trials
+
+_BUMP_POINTS = 20_000
+
+
+class Estimate(NamedTuple):
+    """A figure, and the bracket around it."""
+
+    estimate: float
+    bracket: tuple[float, float]
+
+    def reaching(self, low: float, high: float) -> "Estimate":
+        """Stretch the bracket until it meets this interval, and bring the estimate into both."""
+        estimate = min(max(self.estimate, low), high)
+        return Estimate(estimate, (min(self.bracket[0], estimate), max(self.bracket[1], estimate)))
+
+
+def either(one: float, other: float) -> float:
+    """Return the probability that at least one of two independent events occurs."""
+    return one + other - one * other
+
+
+def _weight_above(values: Array, weights: Array, thresholds: Array) -> Array:
+    order = np.argsort(values)
+    return np.append(np.cumsum(weights[order][::-1])[::-1], 0)[values[order].searchsorted(thresholds, "right")]
+
+
+@dataclass(frozen=True, eq=False)
+class RunCounts:
+    """The runs that succeeded, each with its prediction by a model that did not see it, where there is one.
+
+    A run's weight is the number of independent draws that it stands for, out of `size`.
+    """
+
+    values: Array
+    predictions: Array
+    weights: Array
+    size: int
+    is_outlier: Mask
+    confidence: float
+
+    @classmethod
+    def of(
+        cls, predictor: Predictor, output: int, trials: Trials, points: Array, pair: Array, confidence: float
+    ) -> Self:
+        """`pair` has the values and the predictions. An outlier that is no random draw stands for its bump's mass."""
+        design, own_runs = predictor.design, predictor.band.own_runs[output]
+        weights, size = trials.weights.copy(), round(trials.weights.sum()) or design.group_count
+        is_outlier = np.isin(np.arange(len(weights)), predictor.band.outputs[output].outliers.runs)
+        if own_runs is not None and (bumps := own_runs.bumps(points[:_BUMP_POINTS])) is not None:
+            weights[is_outlier] = np.where(weights[is_outlier], weights[is_outlier], size * bumps.mean(axis=0))
+        if design.has_errors:  # the estimate is for the noise-free value
+            weights *= is_outlier
+        return cls(pair[0], pair[1], weights, size, is_outlier, confidence)
+
+    def _misjudged(self, thresholds: Array, among: Mask) -> tuple[Array, Array]:
+        """Return the weights of the failures that the mean takes for safe, and of the reverse."""
+        pairs = self.values, self.predictions, np.minimum(self.values, self.predictions)
+        failing, predicted, both = (_weight_above(own[among], self.weights[among], thresholds) for own in pairs)
+        return (failing - both).round(9), (predicted - both).round(9)
+
+    def correction(self, thresholds: Array) -> Array:
+        """An outlier counts in full. The other runs' net error is shrunk by its own variance, as James and Stein's is.
+
+        Unshrunk, one run that happens to lie next to the threshold would move an accurate estimate by 1/n.
+        """
+        missed, false = self._misjudged(thresholds, ~self.is_outlier)
+        net = missed - false
+        shrunk = net * np.maximum(1 - (missed + false) / np.maximum(net**2, 1e-300), 0)
+        return (shrunk + np.subtract(*self._misjudged(thresholds, self.is_outlier))) / self.size
+
+    def allowances(self, thresholds: Array) -> Array:
+        """Return (2, thresholds): how far down, and how far up, points like the outliers may move a probability."""
+        counts, places = np.unique(self._misjudged(thresholds, self.is_outlier)[::-1], return_inverse=True)
+        limits = np.array([coverage_interval(own, self.size, self.confidence)[1] if own else 0.0 for own in counts])
+        return limits[places].reshape(2, -1) * [[-1], [1]]
+
+    def probability(self, threshold: float, model: Estimate) -> Estimate:
+        at = np.array([threshold])
+        estimate = float(np.clip(model.estimate + self.correction(at)[0], 0, 1))
+        low, high = np.clip(model.bracket + self.allowances(at)[:, 0], 0, 1).tolist()
+        return Estimate(estimate, (min(low, estimate), max(high, estimate)))
+
+    def quantile(self, tail: float, model: Estimate, sample: Array) -> Estimate:
+        """Move a quantile of the mean as the corrections move that of its `sample`, which is empty for a rare tail."""
+        thresholds = np.unique(np.concatenate([sample, self.values, self.predictions]))
+        above = _weight_above(sample, np.full(len(sample), 1 / max(len(sample), 1)), thresholds)
+
+        def crossing(shift: Array | float) -> float:
+            past = np.flatnonzero(above + shift > tail)
+            if len(sample):
+                return float(thresholds[min(past.max(initial=-1) + 1, len(thresholds) - 1)])
+            return max(float(thresholds[past[-1] + 1]) if len(past) else -np.inf, model.estimate)
+
+        down, up = self.allowances(thresholds)
+        move, low, high = (crossing(own) - crossing(0.0) for own in (self.correction(thresholds), down, up))
+        estimate = model.estimate + move
+        return Estimate(estimate, (min(model.bracket[0] + low, estimate), max(model.bracket[1] + high, estimate)))
+
+    def failures(self, threshold: float) -> tuple[int, int]:
+        """Count the runs that fail, and those of them that the mean takes for safe."""
+        failing = self.values > threshold
+        return int(failing.sum()), int(np.sum(failing & (self.predictions <= threshold)))
+
+
+def within_the_runs_interval(found: Estimate, failing: list[Mask], confidence: float) -> Estimate:
+    """No bracket may lie wholly outside Clopper and Pearson's interval, on each reading of the runs."""
+    for own in failing:
+        low, high = coverage_interval(int(own.sum()), len(own), confidence)
+        if high < found.bracket[0] or found.bracket[1] < low or (found.estimate == 0 and own.any()):
+            found = found.reaching(low, high)
+    return found
+
+
+class Crashing(NamedTuple):
+    """The chance that a run crashes under a law, its upper limit, and the points of that law that would succeed."""
+
+    chance: float
+    most: float
+    points: Array
+    has_region: bool
+
+    @classmethod
+    def of(cls, predictor: Predictor, trials: Trials, points: Array, confidence: float) -> Self:
+        crashes, count = predictor.band.crashes, predictor.design.group_count + len(trials.crashed_x)
+        if not len(predictor.design.rows_of(Outcome.FAILED)):
+            return cls(0.0, 0.0, points, False)
+        has_region = crashes is not None and crashes.has_region
+        chances = predictor.crash_chance(points if has_region else points[:1])
+        chance = float(chances.mean())
+        if trials.readings and len(trials.crashed_x):
+            chance, count = float(np.isnan(trials.readings[-1]).mean()), len(trials.readings[-1])
+        succeeding = points[np.random.default_rng(0).uniform(size=len(points)) >= chances] if has_region else points
+        most = coverage_interval(chance * count, count, confidence)[1]
+        return cls(chance, most, succeeding if len(succeeding) else points, has_region)
+
+    def probabilities(
+        self, found: Estimate, readings: list[Array], threshold: float, confidence: float
+    ) -> tuple[Estimate, Estimate | None]:
+        """From the model's figure for runs that succeed, return that for all runs and, if any crashed, that one too.
+
+        The estimate counts a crash as a failure. The bracket's lower end counts it as safe.
+        """
+        failing = [own[~np.isnan(own)] > threshold for own in readings]
+        found = within_the_runs_interval(found, failing, confidence)
+        if not self.most:
+            return found, None
+        low, high = found.bracket
+        for own in failing if self.has_region else ():  # its edge is too unsure to say more than the runs do
+            ends = coverage_interval(int(own.sum()), len(own), confidence)
+            low, high = min(low, ends[0]), max(high, ends[1])
+        whole = Estimate(either(self.chance, found.estimate), ((1 - self.most) * low, either(self.most, high)))
+        return whole, Estimate(found.estimate, (low, high))

@@ -4,11 +4,14 @@ The RP problems are those of the black-box reliability challenge (Rózsás and S
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import openturns as ot
 from openturns.usecases import cantilever_beam
+from scipy import stats
+from scipy.spatial.distance import cdist
 
 from uqbands.plugin.studies.laws import law_of, names_in
 from uqbands.studies.rare.sampler import RareSet
@@ -101,3 +104,51 @@ def reference(name, near):
 
     each = [RareSet.of(height, law.dimension, generator).pool(height, 2**17, generator).weights.sum() for _ in range(8)]
     return threshold, float(np.mean(each))
+
+
+class Hard(NamedTuple):
+    """A problem that no smooth model of a few runs describes. `truths` are the probabilities that a bracket may hold."""
+
+    inputs: ot.Distribution
+    function: Callable
+    threshold: float
+    truths: tuple[float, ...]
+
+
+def islands(seed, width=0.3):
+    """Four discs of radius 0.3, at 2.5 to 2.8 deviations, each at the top of a Gaussian bump."""
+    generator = np.random.default_rng([seed, 81])
+    distances = generator.uniform(2.5, 2.8, 4)
+    angles = np.pi / 2 * (np.arange(4) + generator.uniform() + generator.uniform(-0.3, 0.3, 4))
+    centres = distances[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
+
+    def function(x):
+        return np.exp(-cdist(x, centres, "sqeuclidean") / (2 * width**2)).max(axis=1)
+
+    truth = float(stats.ncx2.cdf(0.3**2, 2, distances**2).sum())
+    return Hard(ot.Normal(2), function, float(np.exp(-(0.3**2) / (2 * width**2))), (truth,))
+
+
+def thin_strip(seed):
+    def function(x):
+        return np.sin(2 * x[:, 0]) + x[:, 1] + 10 * (np.abs(x[:, 0] - x[:, 1]) < 0.015)
+
+    return Hard(_joint([ot.Uniform(0.0, 1.0)] * 2), function, 5.0, (1 - 0.985**2,))
+
+
+def chance_crashes(seed):
+    """The bracket must hold the limit state's probability, and also that with the crashes."""
+    generator, truth = np.random.default_rng([seed, 76]), float(stats.norm.sf(3.4))
+
+    def function(x):
+        return np.where(generator.uniform(size=len(x)) < 0.03, np.nan, x @ [0.6, 0.48, 0.64])
+
+    return Hard(ot.Normal(3), function, 3.4, (truth, 0.03 + 0.97 * truth))
+
+
+HARD = {
+    "islands": islands,
+    "islands, on narrower bumps": partial(islands, width=0.15),
+    "thin strip": thin_strip,
+    "chance crashes": chance_crashes,
+}

@@ -1,4 +1,4 @@
-"""Reliability studies of 150 runs, against AK-SS."""
+"""Reliability studies of 150 runs, against AK-SS and OpenTURNS' active learning."""
 
 import time
 
@@ -6,64 +6,100 @@ import numpy as np
 import pandas as pd
 
 import uqbands
+from uqbands.plugin.studies.laws import law_of, names_in
 
 from .ak_ss import ak_ss
 from .harness import LIBRARY, fingerprint, geometric_mean, options, publish, run_cells
-from .limit_states import STATES, reference
+from .limit_states import HARD, STATES, reference
+from .openturns_active_learning import active_learning
 
 BUDGET, DESIGNS, PROBABILITIES = 150, 20, (1e-3, 1e-5)
 SOURCE = LIBRARY + fingerprint("uqbands/studies/rare/*.py")
+PEERS = {"AK-SS": ak_ss, "OpenTURNS": active_learning}
+
+
+def our_figures(inputs, function, threshold, seed):
+    start, study = time.process_time(), uqbands.ReliabilityStudy(inputs, threshold, budget=BUDGET, seed=seed)
+    while len(x := np.array(study.proposeRuns())):
+        study.addRuns(x, function(x))
+    result = study.getResult()
+    return result.estimate, *result.bracket, bool(result.doubts), time.process_time() - start
 
 
 def our_cell(name, threshold, seed):
-    start, state = time.process_time(), STATES[name]
-    study = uqbands.ReliabilityStudy(state.inputs, threshold, budget=BUDGET, seed=seed)
-    while len(x := np.array(study.proposeRuns())):
-        study.addRuns(x, state.function(x))
-    result = study.getResult()
-    return result.estimate, *result.bracket, result.runs, time.process_time() - start
+    return our_figures(STATES[name].inputs, STATES[name].function, threshold, seed)
 
 
-def peer_cell(name, threshold, seed):
-    return ak_ss(STATES[name].function, STATES[name].law, threshold, BUDGET, seed)
+def peer_cell(peer, name, threshold, seed):
+    return PEERS[peer](STATES[name].function, STATES[name].law, threshold, BUDGET, seed)
 
 
-def figures(found, truth):
-    estimates, low, high = np.array(found)[:, :3].T
-    return (
-        np.mean((low <= truth) & (truth <= high)),
-        np.median(high / (low + 1e-300)),
-        np.median(np.abs(estimates / truth - 1)),
-    )
+def hard_cell(name, seed):
+    return our_figures(*HARD[name](seed)[:3], seed)
 
 
-def compare(name, near, truth, ours, theirs):
-    (held, ratio, error), (their_held, _, their_error) = figures(ours, truth), figures(theirs, truth)
+def hard_peer_cell(peer, name, seed):
+    inputs, function, threshold, _ = HARD[name](seed)
+    return PEERS[peer](function, law_of(inputs, names_in(inputs)), threshold, BUDGET, seed)
+
+
+def holds(found, truths):
+    """`truths` has a row of probabilities for each design, or one for all."""
+    return ((found[:, [1]] <= truths) & (truths <= found[:, [2]])).all(axis=1)
+
+
+def median_error(estimates, truth):
+    """A design on which a peer raises has no estimate, and counts as its worst."""
+    return np.median(np.nan_to_num(np.abs(estimates / truth - 1), nan=np.inf))
+
+
+def compare(name, near, truth, ours, peers):
     label = f"{name} ({STATES[name].inputs.getDimension()})" + ", set aside" * STATES[name].set_aside
-    ours, with_our_sampler = np.array(ours), np.median(np.abs(np.array(theirs)[:, 3] / truth - 1))
-    return (
-        {"limit state (inputs)": label, "P": f"{near:g}", "bracket holds": held, "upper/lower": ratio, "error": error}
-        | {"AK-SS' error": their_error, "with our sampler": with_our_sampler, "its ±2σ holds": their_held}
-        | {"runs": np.median(ours[:, 3]), "seconds, at most": ours[:, 4].max()}
-    )
+    held = holds(ours, truth)
+    row = {"limit state (inputs)": label, "P": f"{near:g}", "bracket holds": held.mean()}
+    row |= {"holds, yet doubts": np.mean(held & (ours[:, 3] > 0)), "upper/lower": np.median(ours[:, 2] / ours[:, 1])}
+    row["error"] = median_error(ours[:, 0], truth)
+    for peer, found in peers.items():
+        row |= {peer: median_error(found[:, 0], truth), f"{peer}, our sampler": median_error(found[:, 3], truth)}
+    return row | {"AK-SS' ±2σ holds": holds(peers["AK-SS"], truth).mean(), "seconds, at most": ours[:, 4].max()}
 
 
 def summary(label, table):
-    columns = {"over AK-SS'": "AK-SS' error", "over AK-SS' with our sampler": "with our sampler"}
-    return {"our error": label} | {name: geometric_mean(table["error"] / table[own]) for name, own in columns.items()}
+    columns = [own for peer in PEERS for own in (peer, f"{peer}, our sampler")]
+    return {"our error over": label} | {own: geometric_mean(table["error"] / table[own]) for own in columns}
+
+
+def hard_row(name, seeds, jobs):
+    ours = np.array(run_cells(hard_cell, [(name, seed) for seed in seeds], f"rare-{SOURCE}", jobs))
+    truths = np.array([HARD[name](seed).truths for seed in seeds])
+    held, doubts = holds(ours, truths), ours[:, 3] > 0
+    row = {"problem": name, "bracket holds": held.mean(), "leads with a doubt": doubts.mean()}
+    row |= {"one or the other": np.mean(held | doubts), "error": median_error(ours[:, 0], truths[:, -1])}
+    for peer in PEERS if truths.shape[1] == 1 else ():  # neither takes a crash
+        found = np.array(run_cells(hard_peer_cell, [(peer, name, seed) for seed in seeds], "rare-peers", jobs))
+        row[f"{peer}: error"] = median_error(found[:, 3], truths[:, 0])
+        row[f"{peer}: ±2σ holds"] = holds(found, truths).mean()
+    return row
 
 
 def main():
     arguments, rows = options(__doc__), []
-    problems = [(name, near) for name in STATES for near in PROBABILITIES][: 1 if arguments.quick else None]
+    seeds, count = (range(2), 1) if arguments.quick else (range(DESIGNS), None)
+    problems = [(name, near) for name in STATES for near in PROBABILITIES][:count]
     references = run_cells(reference, problems, "rare-references", arguments.jobs)
     for (name, near), (threshold, truth) in zip(problems, references, strict=True):
-        cells = [(name, threshold, seed) for seed in range(2 if arguments.quick else DESIGNS)]
-        theirs = run_cells(peer_cell, cells, "rare-peers", arguments.jobs)
-        rows.append(compare(name, near, truth, run_cells(our_cell, cells, f"rare-{SOURCE}", arguments.jobs), theirs))
+        cells = [(name, threshold, seed) for seed in seeds]
+        ours = np.array(run_cells(our_cell, cells, f"rare-{SOURCE}", arguments.jobs))
+        peers = {
+            peer: np.array(run_cells(peer_cell, [(peer, *cell) for cell in cells], "rare-peers", arguments.jobs))
+            for peer in PEERS
+        }
+        rows.append(compare(name, near, truth, ours, peers))
     table = pd.DataFrame(rows)
     groups = {"all": table, "set aside": table[table.iloc[:, 0].str.contains("aside")]}
-    publish("rare_events", arguments, table, pd.DataFrame([summary(*pair) for pair in groups.items() if len(pair[1])]))
+    summaries = pd.DataFrame([summary(*pair) for pair in groups.items() if len(pair[1])])
+    hard = pd.DataFrame([hard_row(name, seeds, arguments.jobs) for name in list(HARD)[:count]])
+    publish("rare_events", arguments, table, summaries, "Problems that no smooth model of a few runs describes:", hard)
 
 
 if __name__ == "__main__":

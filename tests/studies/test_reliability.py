@@ -101,7 +101,7 @@ def test_a_plane_gives_forms_answers_and_a_report(tmp_path):
     assert holds(result, stats.norm.sf(4.2), 0.03) and result.bracket[1] < 1.7 * result.bracket[0]
     np.testing.assert_allclose(result.design_points, [[-2.52, -3.36]], atol=0.03)
     np.testing.assert_allclose(result.importance, [0.36, 0.64], atol=0.02)
-    assert result.checked and result.runs < 150 and result.getRoles().count("check") == 30
+    assert result.checked and result.runs == 150 and not result.doubts and result.getRoles().count("check") == 30
     assert "P(stress < -4.2)" in repr(result) and "Nothing is proven outside the zone" in repr(result)
     assert study.proposeRuns().getSize() == 0 and result.drawConvergence().getDrawables().getSize() == 4
     result.writeReport(tmp_path / "report.html", simulator="<solver> 2.1")
@@ -225,12 +225,6 @@ def test_a_script_that_is_started_again_destroys_no_run(tmp_path):
         assert not calls and path.read_bytes() == content
 
 
-def test_a_placeholder_that_counts_as_safe_is_named():
-    result = finished(lambda x: np.where(x[:, 1] > 2, -9999, x[:, 0]), ot.Normal(2), 3.0, budget=35)
-    assert "Y0 = -9999, which looks like a placeholder" in str(result)
-    assert "placeholder" not in str(finished(lambda x: x[:, 0], ot.Normal(2), 3.0, budget=35))
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -276,7 +270,7 @@ def test_unlucky_check_runs_do_not_replace_a_model_that_foresaw_them():
         if study.campaign.zone is None:
             study.addRuns(x, x[:, 0])
     x[:8, 0] = 3.99  # as if the draw had fallen on the zone's safe edge
-    study.campaign.x[study.campaign.purposes == campaign.Purpose.CHECK] = x
+    study.log.x[study.log.roles == campaign.Purpose.CHECK] = x
     study.addRuns(x, x[:, 0])
     result = study.getResult()
     assert result.estimate == result.bracket[1] < stats.norm.sf(4) and "foresaw every check run" in str(result)

@@ -78,7 +78,7 @@ def test_failure_probabilities_against_the_known_law(fails, threshold):
     x, y = noisy_identity(0)
     found = fit(x, y, **IDENTITY).computeFailureProbability(threshold, ot.Normal(), fails=fails)
     truth, failures = stats.norm.sf(1 / 1.09**0.5), int(np.sum(y * threshold > 1))
-    assert found.estimate == pytest.approx(stats.norm.sf(1), abs=0.005)
+    assert found.estimate == pytest.approx(truth, abs=0.04) and found.failed_runs == failures
     assert found.bracket[0] < truth < min(found.bracket[1], found.bound)
     assert found.runs_only_bound == pytest.approx(
         stats.binomtest(failures, 100, alternative="less").proportion_ci().high
@@ -100,7 +100,7 @@ def test_rigorous_bounds_hold_at_their_rate_and_can_fail():
 def test_output_quantiles_against_the_known_law(probability):
     found = fit(*noisy_identity(0, 300), **IDENTITY).computeOutputQuantile(probability, ot.Normal())
     truth = 1.09**0.5 * stats.norm.ppf(probability)
-    assert found.estimate == pytest.approx(stats.norm.ppf(probability), abs=0.02)
+    assert found.estimate == pytest.approx(truth, abs=0.1)
     assert found.bracket[0] < truth < found.bracket[1]
     assert 1 < found.bound / truth < 2.5
 

@@ -64,12 +64,11 @@ class Band:
     outputs: tuple[OutputBand, ...]
     crashes: Crashes | None = None
     additions: Additions | None = None
-    legacy: bool = False  # a file from before format version 3 keeps its bounds
+    legacy: bool = False  # a file from before format version 3 keeps its ranks
 
     @cached_property
-    def own_runs(self) -> list[OwnRuns | None]:
-        outputs = enumerate(self.outputs)
-        return [None if self.legacy else OwnRuns(self.design, place, own.outliers) for place, own in outputs]
+    def own_runs(self) -> list[OwnRuns]:
+        return [OwnRuns(self.design, place, own.outliers) for place, own in enumerate(self.outputs)]
 
     @cached_property
     def outlier_residuals(self) -> list[Array]:

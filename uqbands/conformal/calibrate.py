@@ -14,7 +14,8 @@ import numpy as np
 
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
-from uqbands.data.repeats import copies_of_first, spans
+from uqbands.data.noise import are_noisy
+from uqbands.data.repeats import copies_of_first, first_rows, spans
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
 from uqbands.numerics.parallel import map_tasks
 from uqbands.protocols import Intervals, Lesson, Model, Recipe, Runs
@@ -115,28 +116,46 @@ class _Fits:
         # Bounds are cut to the limits, so no upper bound misses a run on the lower limit.
         return np.where(y == self.design.limits[::-1, [output]], ALWAYS_HELD, scores)
 
-    def outliers(self, output: int, fit: _Fit, plan: Plan, scores: Array) -> Outliers:
-        """Judge the runs that have no score by the last model, which trained on them or left them out as bad."""
+    def _unscored(self, model: Any, output: int, rows: Any) -> Array:
+        """Return the scores of runs that only trained."""
         method: Any = self.recipe.method
-        y, every = self.design.y[:, output], np.zeros(len(self.design.x))
-        every[plan.scored] = scores.max(axis=0)
-        if len(rest := np.setdiff1d(np.arange(len(y)), plan.scored)):
-            stack = method.stack([fit.model])
+        y, stack = self.design.y[:, output], method.stack([model])
 
-            def worst(rows: Any) -> Array:
-                x = self._features(output, rows)
-                if method.is_field:
-                    return method.scores(fit.model, x, y[rows]).max(axis=0)
-                own = Intervals._make(field[0] for field in stack.intervals(x)).scores(y[rows])
-                return np.where(y[rows] == self.design.limits[::-1, [output]], 0.0, own).max(axis=0)
+        def worst(block: Any) -> Array:
+            x = self._features(output, block)
+            if method.is_field:
+                return method.scores(model, x, y[block]).max(axis=0)
+            scores = Intervals._make(field[0] for field in stack.intervals(x)).scores(y[block])
+            return np.where(y[block] == self.design.limits[::-1, [output]], 0.0, scores).max(axis=0)
 
-            every[rest] = in_blocks(worst, rest, _SCORED_AT_ONCE)  # type: ignore[arg-type]
-        marked = beyond_the_fence(every, every[plan.scored][showing_an_error(scores)])
+        return in_blocks(worst, rows, _SCORED_AT_ONCE) if len(rows) else np.empty(0)
+
+    def _errors(self, models: Sequence[Model], output: int, plan: Plan) -> Array:
+        errors = self.design.y[:, output].copy()
+        for fold in np.unique(plan.folds):  # a run that only trains has the fold −1, and so the last model
+            x = self._features(output, plan.folds == fold)
+            errors[plan.folds == fold] -= in_blocks(models[fold].predict, x, _SCORED_AT_ONCE).clip(
+                *self.design.limits[:, output]
+            )
+        return np.abs(errors)
+
+    def outliers(
+        self, output: int, models: Sequence[Any], resisted: Indices | None, plan: Plan, scores: Array
+    ) -> Outliers:
+        """They were left out as bad, or stand out by their score and by their error too."""
+        design, method, y = self.design, self.recipe.method, self.design.y[:, output]
+        usual, rest, every = plan.scored[showing_an_error(scores)], np.setdiff1d(np.arange(len(y)), plan.scored), 0 * y
+        every[plan.scored], every[rest] = scores.max(axis=0), self._unscored(models[-1], output, rest)
+        marked = beyond_the_fence(every, every[usual])
         if method.is_field:
-            marked |= np.isin(y, fit.model.resisted)  # type: ignore[attr-defined]
-        elif fit.resisted is not None:
-            marked[fit.resisted] = True
-        return Outliers.of(self.design, output, marked, every)
+            return Outliers.of(design, output, marked | np.isin(y, models[-1].resisted), every, True)
+        if marked.any():
+            errors = self._errors(models, output, plan)
+            marked &= beyond_the_fence(errors, errors[usual])
+        marked[[] if resisted is None else resisted] = True
+        # A band that learns nothing is the user's own model, give or take one figure, and stays so.
+        learns, distinct = method.fewest_runs(self.recipe.means[output]) > 0, first_rows(design.points)
+        return Outliers.of(design, output, marked, every, learns and not are_noisy(design.x[distinct], y[distinct]))
 
     def level(self, output: int, held: Mask) -> Array:
         """Return the errors at a grid's levels, when they are left out."""
@@ -189,7 +208,7 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
         if len(models) > 1 and hasattr(final := models[-1], "pooled"):
             models[-1] = final.pooled(models[:-1], design.encoding.for_fitting(design.x))
         last = fitted[0].fit
-        outliers = fits.outliers(output, last, plan, scores)
+        outliers = fits.outliers(output, models, last.resisted, plan, scores)
         outputs.append(
             OutputBand(tuple(models), scores, outliers, errors if refits else None, last.resisted, last.margins)
         )

@@ -45,20 +45,24 @@ def _scales(design: Design) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """The `runs` that a model errs on far more than on the others, and how far the band is widened around each."""
+    """The `runs` that a model errs on far more than on the others, and how far the band is widened around each.
+
+    If it `holds_all`, the band also holds each of the other runs at its own input.
+    """
 
     runs: Indices
     radii: Array
+    holds_all: bool
 
     @classmethod
-    def of(cls, design: Design, output: int, marked: Mask, scores: Array) -> Self:
+    def of(cls, design: Design, output: int, marked: Mask, scores: Array, holds_all: bool) -> Self:
         runs = np.flatnonzero(marked & _is_repeatable(design, output))
         runs = np.sort(runs[np.argsort(-scores[runs], kind="stable")[:_MOST_OUTLIERS]])
         others, z, radii = np.setdiff1d(first_rows(design.points), runs), design.x * _scales(design), []
         for run in runs:
             distances = np.sort(cdist(z[[run]], z[others[design.groups[others] != design.groups[run]]])[0])
             radii.append(distances[:_NEIGHBOUR].max(initial=SAME))
-        return cls(runs, np.array(radii))
+        return cls(runs, np.array(radii), holds_all)
 
 
 class OwnRuns:
@@ -69,7 +73,9 @@ class OwnRuns:
         self._origin = design.x.min(axis=0)
         self._centres, self._squared_radii = self._standardised(design.x[outliers.runs]), outliers.radii**2
         is_exact = design.runs.errors[:, output] == 0 if design.has_errors else True
-        exact = np.flatnonzero(_is_repeatable(design, output) & is_exact)
+        exact = np.union1d(
+            np.flatnonzero(_is_repeatable(design, output) & is_exact & outliers.holds_all), outliers.runs
+        )
         # Runs are looked up along one random direction, so the cost does not grow with their number.
         self._direction = np.random.default_rng(0).uniform(0.5, 1, len(self._scales)) / len(self._scales)
         keys = self._standardised(design.x[exact]) @ self._direction

@@ -166,7 +166,7 @@ class Predictor:
 
     def outliers_reach(self, x: Array, output: int, mean: Array | None = None) -> Array | None:
         """Return (2 sides, points): what the band must hold near outliers. None if no point is near one."""
-        if (own := self.band.own_runs[output]) is None or (bumps := own.bumps(x)) is None:
+        if (bumps := self.band.own_runs[output].bumps(x)) is None:
             return None
         shifts = bumps * self.band.outlier_residuals[output]
         mean = self.mean(x, [output])[:, 0] if mean is None else mean
@@ -175,8 +175,8 @@ class Predictor:
 
     def runs_reach(self, x: Array, output: int, mean: Array | None = None) -> Array | None:
         """Likewise, and at the input of each deterministic run."""
-        reach, own = self.outliers_reach(x, output, mean), self.band.own_runs[output]
-        if own is None or not len((found := own.coinciding(x))[0]):
+        reach, found = self.outliers_reach(x, output, mean), self.band.own_runs[output].coinciding(x)
+        if not len(found[0]):
             return reach
         reach = np.tile([[np.inf], [-np.inf]], len(x)) if reach is None else reach
         np.minimum.at(reach[LOWER], found[0], self.design.y[found[1], output])

@@ -3,37 +3,24 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product, zip_longest
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.outliers import FEWEST_RESULTS, far_values
 
 from .table import Names, listed
 
-MANY_RANGES = 10
-_MOST_AT_AN_END = 3  # different codes
-_FEWEST_RESULTS = 5  # different ones: a flag or a step has no range to compare with
 _CUSTOMARY = re.compile(r"-1|-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
-
-
-def far_values(y: Array) -> Array:
-    """Return the few extreme values that lie many ranges from all the others. No unit or origin matters."""
-    rising = np.unique(y[np.isfinite(y)])
-    far, scaled = rising[:0], rising / 100  # differences of the largest floats must not overflow
-    for low, high in product(range(_MOST_AT_AN_END + 1), repeat=2):
-        end = len(rising) - high
-        if end - low >= _FEWEST_RESULTS and low + high > len(far):
-            gaps = np.append(scaled[low] - scaled[:low], scaled[end:] - scaled[end - 1])
-            if gaps.min() > MANY_RANGES * (scaled[end - 1] - scaled[low]):
-                far = np.append(rising[:low], rising[end:])
-    return far
 
 
 def _repeated(x: Array, y: Array, values: Array) -> list[float]:
     """Keep the values that several inputs gave. `y` is (runs, values of one output)."""
-    return [value for value in values.tolist() if len(np.unique(x[(y == value).any(axis=1)], axis=0)) > 1]
+    return [
+        value for value in values.tolist() if len(np.unique(np.nan_to_num(x[(y == value).any(axis=1)]), axis=0)) > 1
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +93,7 @@ class CrashCodes:
 def _customary_code(y: Array) -> float | None:
     """Find a −1 or a −9999 that stands apart from the other outputs. It only prompts a hint, so units may matter."""
     for end in (y.min(), y.max()) if y.size else ():
-        if _CUSTOMARY.fullmatch(f"{end:.12g}") and len(others := np.unique(y[y != end])) >= _FEWEST_RESULTS:
+        if _CUSTOMARY.fullmatch(f"{end:.12g}") and len(others := np.unique(y[y != end])) >= FEWEST_RESULTS:
             is_next_count = others[0] == end + 1 and (others == others.round()).all()
             if np.abs(others - end).min() > np.ptp(others) / 2 or (end < 0 <= others[0] and not is_next_count):
                 return float(end)

@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     GIVEN = 4  # the user's own: it trains, and is not counted in a budget
     PROPOSED = 5  # to narrow a band
     CALIBRATION = 6
+    PROBE = 7  # beside a crash, to tell a region from chance
 
 
 class State(IntEnum):

@@ -9,7 +9,7 @@ import numpy as np
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
-from uqbands.numerics.outliers import standing_out
+from uqbands.numerics.outliers import lone_far_runs, standing_out
 from uqbands.protocols import Mean, Method, Prediction, Runs
 
 from .curves import Curves
@@ -51,6 +51,8 @@ class Modes(Method):
         numbers = runs.y.astype(np.intp)
         values, bad = self.curves.values[:, self._sampled_cells()][numbers], np.zeros(len(numbers), bool)
         gaps = np.abs(values - np.median(values, axis=0)).reshape(len(numbers), -1, self.curves.shape[1]).mean(axis=1)
+        for sizes in gaps.T:
+            bad |= lone_far_runs(sizes)
         for sizes in gaps.T if np.count_nonzero(~bad) >= _FEWEST_JUDGED else ():
             if np.median(sizes) > 0 and (far := standing_out(sizes[~bad])).any():
                 bad[~bad] = far & process.alone(replace(runs, y=sizes).subset(~bad), seed)[2]

@@ -121,8 +121,7 @@ class FieldPredictor:
 
     def _hold_own_runs(self, x: Array, values: Array) -> None:
         """Widen the bounds among the `values` near outliers, and to each run's field at its own input."""
-        if (own := self.band.own_runs[0]) is None:
-            return
+        own = self.band.own_runs[0]
 
         def hold(points: Indices, fields: Array) -> None:
             values[0, points], values[2, points] = (

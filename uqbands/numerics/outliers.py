@@ -1,4 +1,6 @@
-"""Which runs stand out: by an error far beyond all the others'."""
+"""Which runs stand out: by a value many ranges from all others, or by an error far beyond all the others'."""
+
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +13,29 @@ _USUAL, _FAR = 0.8, 2.3  # a bad error is also this many gaps above that quantil
 _NEGLIGIBLE, _SLIGHT, _VERY_MANY = 3e-3, 0.2, 25.0
 _FLANK = 3.5  # times the usual error: a neighbour that errs so much, and the same way, is on the same peak or step
 _NEIGHBOURS = 2
+_MANY_RANGES, _MOST_AT_AN_END = 10, 3
+FEWEST_RESULTS = 5  # different ones: a flag or a step has no range to compare with
+
+
+def far_values(y: Array) -> Array:
+    """Return the few extreme values that lie many ranges from all the others. No unit or origin matters."""
+    rising = np.unique(y[np.isfinite(y)])
+    far, scaled = rising[:0], rising / 100  # differences of the largest floats must not overflow
+    for low, high in product(range(_MOST_AT_AN_END + 1), repeat=2):
+        end = len(rising) - high
+        if end - low >= FEWEST_RESULTS and low + high > len(far):
+            gaps = np.append(scaled[low] - scaled[:low], scaled[end:] - scaled[end - 1])
+            if gaps.min() > _MANY_RANGES * (scaled[end - 1] - scaled[low]):
+                far = np.append(rising[:low], rising[end:])
+    return far
+
+
+def lone_far_runs(y: Array) -> Mask:
+    """Mark each such value that only one run has, unless the others thin out toward it, as decades do."""
+    far = np.isin(y, far_values(y))
+    low, middle, high = np.quantile(y[~far], [0, 0.5, 1])
+    _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
+    return far & (counts[places] == 1) & (_MANY_RANGES * min(middle - low, high - middle) > high - low)
 
 
 def most_bad(runs: int) -> int:

@@ -43,7 +43,7 @@ _MIGRATIONS: dict[str, Callable[[Record], Record]] = {
     "design": lambda old: old.changed(crash_codes=_no_codes(len(old["output_names"])), inactive=()),
     "findings": lambda old: old.changed(by_limits=None, scattered=[], escape=0.0),
     "named-copula": lambda old: old.changed(without=["parameter"], parameters=[old["parameter"]]),
-    "output-band": lambda old: old.changed(outliers=Record("outliers", {"runs": [], "radii": []})),
+    "output-band": lambda old: old.changed(outliers=Record("outliers", {"runs": [], "radii": [], "holds_all": False})),
     "pattern": lambda old: old.changed(declared="auto"),
     "two-fidelities": lambda old: old.changed(partners=old["x"]),
 }

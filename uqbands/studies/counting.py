@@ -26,9 +26,12 @@ class Estimate(NamedTuple):
     bracket: tuple[float, float]
 
     def reaching(self, low: float, high: float) -> "Estimate":
-        """Stretch the bracket until it meets this interval, and bring the estimate into both."""
-        estimate = min(max(self.estimate, low), high)
-        return Estimate(estimate, (min(self.bracket[0], estimate), max(self.bracket[1], estimate)))
+        """Move the estimate toward this interval, as far as its bracket goes. Then stretch the bracket to meet it."""
+        estimate = min(max(min(max(self.estimate, low), high), self.bracket[0]), self.bracket[1])
+        return Estimate(estimate, (min(self.bracket[0], high), max(self.bracket[1], low)))
+
+    def holding(self, low: float, high: float) -> "Estimate":
+        return Estimate(self.estimate, (min(self.bracket[0], low), max(self.bracket[1], high)))
 
 
 def either(one: float, other: float) -> float:
@@ -63,7 +66,7 @@ class RunCounts:
         design, own_runs = predictor.design, predictor.band.own_runs[output]
         weights, size = trials.weights.copy(), round(trials.weights.sum()) or design.group_count
         is_outlier = np.isin(np.arange(len(weights)), predictor.band.outputs[output].outliers.runs)
-        if own_runs is not None and (bumps := own_runs.bumps(points[:_BUMP_POINTS])) is not None:
+        if (bumps := own_runs.bumps(points[:_BUMP_POINTS])) is not None:
             weights[is_outlier] = np.where(weights[is_outlier], weights[is_outlier], size * bumps.mean(axis=0))
         if design.has_errors:  # the estimate is for the noise-free value
             weights *= is_outlier
@@ -95,6 +98,8 @@ class RunCounts:
         at = np.array([threshold])
         estimate = float(np.clip(model.estimate + self.correction(at)[0], 0, 1))
         low, high = np.clip(model.bracket + self.allowances(at)[:, 0], 0, 1).tolist()
+        missed = float(self._misjudged(at, self.is_outlier)[0][0])
+        low = max(low, coverage_interval(missed, self.size, self.confidence)[0]) if missed >= 1 else low
         return Estimate(estimate, (min(low, estimate), max(high, estimate)))
 
     def quantile(self, tail: float, model: Estimate, sample: Array) -> Estimate:
@@ -105,13 +110,16 @@ class RunCounts:
         def crossing(shift: Array | float) -> float:
             past = np.flatnonzero(above + shift > tail)
             if len(sample):
-                return float(thresholds[min(past.max(initial=-1) + 1, len(thresholds) - 1)])
+                return float(thresholds[min(len(past), len(thresholds) - 1)])
             return max(float(thresholds[past[-1] + 1]) if len(past) else -np.inf, model.estimate)
 
         down, up = self.allowances(thresholds)
         move, low, high = (crossing(own) - crossing(0.0) for own in (self.correction(thresholds), down, up))
         estimate = model.estimate + move
-        return Estimate(estimate, (min(model.bracket[0] + low, estimate), max(model.bracket[1] + high, estimate)))
+        # One side of the band's bracket may hold the outliers' bumps already, so the other gives its usual reach.
+        reach = float(np.abs(np.subtract(model.bracket, model.estimate)).min())
+        ends = model.estimate + low - reach, model.estimate + high + reach, estimate, *model.bracket
+        return Estimate(estimate, (min(ends), max(ends)))
 
     def failures(self, threshold: float) -> tuple[int, int]:
         """Count the runs that fail, and those of them that the mean takes for safe."""
@@ -122,9 +130,7 @@ class RunCounts:
 def within_the_runs_interval(found: Estimate, failing: list[Mask], confidence: float) -> Estimate:
     """No bracket may lie wholly outside Clopper and Pearson's interval, on each reading of the runs."""
     for own in failing:
-        low, high = coverage_interval(int(own.sum()), len(own), confidence)
-        if high < found.bracket[0] or found.bracket[1] < low or (found.estimate == 0 and own.any()):
-            found = found.reaching(low, high)
+        found = found.reaching(*coverage_interval(int(own.sum()), len(own), confidence))
     return found
 
 
@@ -161,9 +167,8 @@ class Crashing(NamedTuple):
         found = within_the_runs_interval(found, failing, confidence)
         if not self.most:
             return found, None
-        low, high = found.bracket
         for own in failing if self.has_region else ():  # its edge is too unsure to say more than the runs do
-            ends = coverage_interval(int(own.sum()), len(own), confidence)
-            low, high = min(low, ends[0]), max(high, ends[1])
+            found = found.holding(*coverage_interval(int(own.sum()), len(own), confidence))
+        low, high = found.bracket
         whole = Estimate(either(self.chance, found.estimate), ((1 - self.most) * low, either(self.most, high)))
-        return whole, Estimate(found.estimate, (low, high))
+        return whole, found

@@ -88,7 +88,7 @@ class Propagation:
         ]
         if self.among_successes is not None:
             lines.append(
-                f"{self.crashed:,} run(s) crashed, and the bracket holds whether a crash is safe or a failure. Among "
+                f"{self.crashed:,} run(s) crashed, and the bracket holds whether a crash is a failure or is safe. Among "
                 "runs that succeed it is {:.4g}, in [{:.4g}, {:.4g}].".format(
                     self.among_successes[0], *self.among_successes[1]
                 )
@@ -270,7 +270,7 @@ class Study:
             whole.estimate,
             failed_runs=(count := counts.failures(sign * threshold)[0]),
             beyond_runs=not count,
-            _on_the_runs=on_the_runs(counts, sign * threshold, "fail"),
+            _on_the_runs=on_the_runs(counts, sign * threshold, "failed"),
             _subject=f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:g})",
             _direction="at most",
             _remark=trials.remark,
@@ -300,9 +300,8 @@ class Study:
             model = Estimate(float(np.quantile(sample, 1 - tail)), ends(*sign * self._bounds(straddles)[::sign]))
         found = counts.quantile(tail, model, sample)
         for values in (sign * own[~np.isnan(own)] for own in self._trials.readings):
-            low, high = ends(values, values, (1 + self.confidence) / 2)
-            if high < found.bracket[0] or found.bracket[1] < low:
-                found = found.reaching(low, high)
+            by_the_runs = ends(values, values, (1 + self.confidence) / 2)
+            found = found.holding(*by_the_runs) if self._crashing.has_region else found.reaching(*by_the_runs)
         return found
 
     def _quantile_bounds(self, level: float, sign: int) -> list[float | None]:
@@ -356,7 +355,9 @@ class Study:
             tail / 2,
             failed_runs=counts.failures(found.estimate)[0],
             beyond_runs=bool((counts.values < found.estimate).all()),
-            _on_the_runs=on_the_runs(counts, found.estimate, f"lie beyond {self._output_at(found.estimate, sign):.4g}"),
+            _on_the_runs=on_the_runs(
+                counts, found.estimate, f"went beyond {self._output_at(found.estimate, sign):.4g}"
+            ),
             _subject=f"The {percent(probability)} quantile of {self.predictor.design.output_names[self.output]}",
             _direction="at most" if sign > 0 else "at least",
             _remark="too few are held out for the band to give one"

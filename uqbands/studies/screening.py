@@ -27,8 +27,7 @@ def screened_bounds(
     widths = np.abs(widths) + np.median(np.abs(widths)) + 1e-300  # near a run, the fold that lacks it is wider
     values, known, wanted = np.array([mean, mean]), np.zeros(len(x), bool), np.arange(len(x)) < _PILOT
     # An outlier widens the band by its own amount, which says nothing of the other points.
-    own = predictor.band.own_runs[output]
-    near = np.zeros(len(x), bool) if own is None else own.near_outliers(x)
+    near = predictor.band.own_runs[output].near_outliers(x)
     wanted |= near
     while wanted.any():
         values[:, wanted] = predictor.bounds(x[wanted], [output])[:, :, 0]

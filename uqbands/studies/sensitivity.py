@@ -5,18 +5,25 @@ about ε/√n, as it would a regression coefficient, and may besides belong whol
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
+from uqbands.conformal.plans import TRAINS_ONLY
 from uqbands.conformal.predictor import Predictor
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, Mask
+
+Curve = Callable[[Array], Array]
 
 _REPLICATES = 8
 _SLACK = 1.5  # on ε/√n: a process shrinks toward its mean, so its errors are less even than a regression's
 _SAMPLING_SHARE = 0.2  # of the risk: points are cheap and runs are not
 _WIDTH_POINTS = 1000
+_STRETCH = 0.1  # for one input: a normal score of 3 is drawn at 5.7
+_BINS, _MOST_DRAWS = 24, 20
+_CRASH_CHANCES = 0.5, 0.1, 0.9  # the edge of a crash region, then the ends of its doubt
 
 
 class Estimates(NamedTuple):
@@ -26,58 +33,135 @@ class Estimates(NamedTuple):
     lower: Array
     upper: Array
     unexplained: float  # ε², at its upper limit
+    beyond: float  # the part of it that lies beyond the runs' domain
+    among_successes: Array | None  # the values where runs do not crash, if they do so in a region
 
 
-def _replicate(mean: Callable[[Array], Array], a: Array, b: Array) -> tuple[Array, float]:
-    """Return the parts of the variance, as in Saltelli et al. (2010) and Jansen (1999), and its whole."""
-    at_a, at_b = mean(a), mean(b)
-    changes = np.array([mean(np.where(np.arange(a.shape[1]) == place, b, a)) for place in range(a.shape[1])]) - at_a
-    both = np.append(at_a, at_b)
-    return np.array([changes @ (at_b - both.mean()) / len(a), np.mean(changes**2, axis=1) / 2]), float(both.var())
+class _Draw(NamedTuple):
+    """Two independent samples of the inputs, and the weight of each pair of points."""
+
+    a: Array
+    b: Array
+    weights: Array
+
+    def parts(self, mean: Curve) -> tuple[Array, float]:
+        """Return the parts of the variance, as in Saltelli et al. (2010) and Jansen (1999), and its whole."""
+        a, b, shares = self.a, self.b, self.weights / self.weights.sum()
+        both = np.array([mean(a), mean(b)])
+        changes = (
+            np.array([mean(np.where(np.arange(a.shape[1]) == place, b, a)) for place in range(a.shape[1])]) - both[0]
+        )
+        both -= np.mean(both @ shares)
+        return np.array([changes * both[1], changes**2 / 2]) @ shares, float(np.mean(both**2 @ shares))
+
+    def parts_among(self, mean: Curve, succeeds: Callable[[Array], Mask]) -> tuple[Array, float]:
+        """Likewise where runs succeed. The inputs are dependent there, so those estimators do not apply.
+
+        A first-order part is the variance of the means in bins of one input. For a total part, that input is drawn
+        again until the run succeeds.
+        """
+        if np.count_nonzero(kept := succeeds(self.a)) < _BINS:
+            return self.parts(mean)
+        a, shares, parts = self.a[kept], self.weights[kept] / self.weights[kept].sum(), np.empty((2, self.a.shape[1]))
+        centred = (values := mean(a)) - values @ shares
+        for place, column in enumerate(a.T):
+            bins = np.searchsorted(np.quantile(column, np.arange(1, _BINS) / _BINS), column)
+            parts[0, place] = np.sum(np.bincount(bins, shares * centred) ** 2 / (np.bincount(bins, shares) + 1e-300))
+            moved, left, generator = a.copy(), np.arange(len(a)), np.random.default_rng(0)
+            for _ in range(_MOST_DRAWS):
+                tried = a[left]
+                tried[:, place] = generator.choice(self.b[:, place], len(left), p=self.weights / self.weights.sum())
+                found = succeeds(tried)
+                moved[left[found]] = tried[found]
+                if not len(left := left[~found]):
+                    break
+            parts[1, place] = (mean(moved) - values) ** 2 @ shares / 2
+        return parts, float(centred**2 @ shares)
+
+    def beyond(self, mean: Curve, domain: tuple[Array, Array]) -> float:
+        """Return the mean square of what the mean adds beyond the runs' domain."""
+        within = self.a.clip(*domain)
+        if not (outside := (within != self.a).any(axis=1)).any():
+            return 0.0
+        return float((mean(self.a[outside]) - mean(within[outside])) ** 2 @ self.weights[outside] / self.weights.sum())
+
+
+def _toward_the_tails(uniform: Array, is_unbounded: Mask) -> tuple[Array, Array]:
+    """Move the unbounded inputs outward, and return each point's weight. A long tail holds much of the variance."""
+    scores, stretch = ndtri(uniform), is_unbounded * _STRETCH / max(is_unbounded.sum(), 1) ** 0.75
+    moved = scores * (1 + stretch * scores**2)
+    weights = np.prod((1 + 3 * stretch * scores**2) * np.exp((scores**2 - moved**2) / 2), axis=1)
+    return np.where(is_unbounded, ndtr(moved), uniform).clip(1e-12, 1 - 1e-12), weights
 
 
 def _squared_error(predictor: Predictor, output: int, points: Array, score: float) -> float:
     """Return an upper limit of the mean squared error, scaled up if the law goes where the band is wider."""
-    band = predictor.band
-    runs, mean = band.plan.calibrating, band.held_out[output][0]
-    squares = (band.design.y[runs, output] - mean) ** 2
-    squares = np.bincount(band.design.groups[runs], squares * band.scored.shares[np.isin(band.plan.scored, runs)])
-    squares = squares[np.unique(band.design.groups[runs])]
+    band, design = predictor.band, predictor.design
+    runs, errors = band.plan.calibrating, design.y[:, output] - predictor.means_at_runs(output)
+    squares = np.bincount(design.groups, errors**2) / np.bincount(design.groups)
+    # A training run that the mean discounts is an error too, though no held-out run may show its like.
+    discounted = band.outputs[output].outliers.runs
+    ignored = np.sum(errors[discounted[band.plan.folds[discounted] == TRAINS_ONLY]] ** 2) / len(errors)
+    squares = squares[np.unique(design.groups[runs])]
     there, here = (
         np.median(own.below + own.above + own.high - own.low)
         for own in (predictor.intervals(points, output), band.held_out[output][1])
     )
-    return float(squares.mean() + score * squares.std() / np.sqrt(len(squares))) * max(there / here, 1.0) ** 2
+    held_out = squares.mean() + score * squares.std() / np.sqrt(len(squares))
+    return float(held_out * max(there / here, 1.0) ** 2 + (1 + score) * ignored)
+
+
+def _indices(replicates: list[tuple[Array, float]], confidence: float) -> tuple[Array, Array, float]:
+    """Return the mean's indices, the half-widths of their sampling error, and its variance."""
+    parts, wholes = (np.array(own) for own in zip(*replicates, strict=True))
+    variance = float(wholes.mean()) + 1e-300
+    values = parts.mean(axis=0) / variance
+    scatter = (parts - values * wholes[:, None, None]).std(axis=0, ddof=1) / variance / np.sqrt(_REPLICATES)
+    return values, stdtrit(_REPLICATES - 1, 1 - _SAMPLING_SHARE * (1 - confidence) / 2) * scatter, variance
+
+
+def _lowest(part: Array, unexplained: float, shift: float) -> Array:
+    """Return the lowest share of the output's variance that this part of the mean's can stand for."""
+    own = np.maximum(np.sqrt(part.clip(0, 1)) - shift, 0) ** 2
+    return own / (own + (np.sqrt(1 - part.clip(0, 1)) + shift) ** 2 + unexplained + 1e-300)
 
 
 def sobol_indices(
-    predictor: Predictor, output: int, quantiles: Callable[[Array], Array], size: int, confidence: float, seed: int
+    predictor: Predictor, output: int, quantiles: Curve, is_unbounded: Mask, size: int, confidence: float, seed: int
 ) -> Estimates:
-    """`quantiles` turns uniform points into inputs."""
+    """`quantiles` turns uniform points into inputs. With a crash region, the intervals hold with and without it."""
     from scipy.stats import qmc
 
     def mean(x: Array) -> Array:
         return predictor.mean(x, [output])[:, 0]
 
-    inputs, generator, each = len(predictor.design.inputs), np.random.default_rng(seed), []
+    def succeeds(x: Array, most_chance: float) -> Mask:
+        return predictor.crash_chance(x) <= most_chance
+
+    inputs, generator, draws = len(predictor.design.inputs), np.random.default_rng(seed), []
     for _ in range(_REPLICATES):
         uniform = qmc.Sobol(2 * inputs, seed=generator).random_base2(int(np.ceil(np.log2(size / _REPLICATES))))
-        a, b = (quantiles(half.clip(1e-12, 1 - 1e-12)) for half in np.split(uniform, 2, axis=1))
-        each.append(_replicate(mean, a, b))
-    if not (variance := float(np.mean([whole for _, whole in each]))) > (1e-14 * np.abs(mean(a)).max()) ** 2:
+        moved, weights = _toward_the_tails(uniform := uniform.clip(1e-12, 1 - 1e-12), np.tile(is_unbounded, 2))
+        a, b = map(quantiles, np.split(moved, 2, axis=1))
+        draws.append(_Draw(a, b, weights))
+    readings = [_indices([draw.parts(mean) for draw in draws], confidence)]
+    if not (variance := readings[0][2]) > (1e-14 * np.abs(mean(a)).max()) ** 2 + 1e-300:
         raise ValueError("the metamodel is constant under this distribution, so it has no Sobol' indices")
-    parts, wholes = np.array([own for own, _ in each]), np.array([whole for _, whole in each])
-    values = parts.mean(axis=0) / variance
-    scatter = (parts - values * wholes[:, None, None]).std(axis=0, ddof=1) / variance / np.sqrt(_REPLICATES)
-    sampling = stdtrit(_REPLICATES - 1, 1 - _SAMPLING_SHARE * (1 - confidence) / 2) * scatter
+    has_region = predictor.band.crashes is not None and predictor.band.crashes.has_region
+    for chance in _CRASH_CHANCES if has_region else ():
+        replicates = [draw.parts_among(mean, partial(succeeds, most_chance=chance)) for draw in draws]
+        readings.append(_indices(replicates, confidence))
+
     score = float(ndtri((1 + confidence) / 2))
-
-    unexplained = _squared_error(predictor, output, a[:_WIDTH_POINTS], score) / variance
-    shift = _SLACK * score * np.sqrt(unexplained / predictor.design.group_count)
-
-    def ratio(part: Array) -> Array:
-        """The lowest share of the variance that this part of the mean's can stand for."""
-        own = np.maximum(np.sqrt(part.clip(0, 1)) - shift, 0) ** 2
-        return own / (own + (np.sqrt(1 - part.clip(0, 1)) + shift) ** 2 + unexplained + 1e-300)
-
-    return Estimates(values.clip(0, 1), ratio(values - sampling), 1 - ratio(1 - values - sampling), unexplained)
+    beyond = float(np.mean([draw.beyond(mean, predictor.design.domain) for draw in draws]))
+    error = _squared_error(predictor, output, quantiles(uniform[:_WIDTH_POINTS, :inputs]), score)
+    lower, upper = np.ones((2, inputs)), np.zeros((2, inputs))
+    for values, sampling, whole in readings:
+        # An error beyond the runs is no average over them, so it does not shrink with their number.
+        shift = _SLACK * score * np.sqrt(error / whole / predictor.design.group_count) + np.sqrt(beyond / whole) / 2
+        lower = np.minimum(lower, _lowest(values - sampling, (error + beyond) / whole, shift))
+        upper = np.maximum(upper, 1 - _lowest(1 - values - sampling, (error + beyond) / whole, shift))
+    among_successes = readings[1][0].clip(0, 1) if has_region else None
+    return Estimates(
+        readings[0][0].clip(0, 1), lower, upper, (error + beyond) / variance, beyond / variance, among_successes
+    )

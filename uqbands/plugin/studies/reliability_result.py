@@ -64,7 +64,7 @@ class ReliabilityResult:
         return to_sample(campaign.log.results[campaign.log.finished], campaign.output_names)
 
     def getRoles(self) -> list[str]:
-        """Return why each was run: "first", "near", "exploring", "check" or "given"."""
+        """Return why each was run: "first", "near", "exploring", "probe", "check" or "given"."""
         campaign = self.statement.campaign
         return np.take(drawing.ROLES, campaign.log.roles[campaign.log.finished]).tolist()
 

@@ -1,5 +1,6 @@
 """Sobol' indices, as OpenTURNS objects."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,16 @@ import openturns as ot
 
 from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.options import check_count, check_probability
+from uqbands.data.runs import Outcome
+from uqbands.data.table import listed
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.samples import input_law
 from uqbands.reporting.graphs import sobol_graph
 from uqbands.studies.sensitivity import sobol_indices
+
+_DOMAIN_POINTS = 4000
 
 
 class SobolIndices:
@@ -24,9 +30,12 @@ class SobolIndices:
     first_order_interval, total_interval : ot.Interval
         For the simulator's own indices, each at `confidence`. They allow for the metamodel's error on held-out runs and
         for the sampling error. Their rate is measured, and not proven.
+    among_successes : tuple of two ot.Point, or None
+        If runs crash in a region: the first-order and the total indices outside it. The intervals hold these too.
     confidence : float
     unexplained : float
-        An upper estimate of the metamodel's squared error, over its variance. Noise counts as error.
+        An upper estimate of the metamodel's squared error, over its variance. Noise counts as error, and so does all
+        that the metamodel does beyond the runs' domain.
     """
 
     def __init__(
@@ -41,19 +50,24 @@ class SobolIndices:
             raise ValueError(
                 "Sobol' indices need independent inputs, and this distribution's copula is not independent"
             )
-        marginals, outside = [law.getMarginal(place) for place in range(len(design.inputs))], []
+        marginals = [law.getMarginal(place) for place in range(len(design.inputs))]
 
         def quantiles(uniform: Array) -> Array:
             x = np.column_stack(
                 [own.computeQuantile(shares.tolist()) for own, shares in zip(marginals, uniform.T, strict=True)]
             )
-            outside.append(predictor.outside(x := design.matched(x, "the sample of the distribution").values).mean())
-            return x
+            return design.matched(x, "the sample of the distribution").values
 
-        self._found = found = sobol_indices(predictor, output, quantiles, size, confidence, seed)
+        ends = law.getRange().getFiniteLowerBound(), law.getRange().getFiniteUpperBound()
+        is_unbounded = ~np.all(ends, axis=0) & [own.isContinuous() for own in marginals]
+        self._found = found = sobol_indices(predictor, output, quantiles, is_unbounded, size, confidence, seed)
+        self.among_successes = None if found.among_successes is None else tuple(map(ot.Point, found.among_successes))
+        points = quantiles(np.random.default_rng(seed).uniform(size=(_DOMAIN_POINTS, len(marginals))))
+        self._outside, self._crashing = design.outside(points).mean(), predictor.crash_chance(points).mean()
+        self._crashed, self._outliers = len(design.rows_of(Outcome.FAILED)), len(suspect_rows(predictor.band, output))
         self.first_order, self.total = map(ot.Point, found.values)
         self.first_order_interval, self.total_interval = map(ot.Interval, found.lower, found.upper)
-        self.confidence, self.unexplained, self._outside = confidence, found.unexplained, float(np.mean(outside))
+        self.confidence, self.unexplained = confidence, found.unexplained
         self._names, self._output = design.input_names, design.output_names[output]
 
     def __repr__(self) -> str:
@@ -66,14 +80,34 @@ class SobolIndices:
             cells = ("{:.3f} ({:.3f} to {:.3f})".format(*(own[kind, place] for own in found[:3])) for kind in (0, 1))
             lines.append("  ".join([f"{self._names[place]:<{width}}", *cells]))
         lines.append(
-            f"The intervals allow for the metamodel's error, up to {self.unexplained:.2%} of its variance on held-out "
-            "runs. They are not proven: they miss any effect that no run shows."
+            f"The intervals allow for the metamodel's error, up to {self.unexplained:.2%} of its variance. They are "
+            "not proven: they miss any effect that no run shows."
         )
-        if self._outside > 0.01:
-            lines.append(
-                f"{self._outside:.0%} of this distribution lies outside the band's domain, where that error is unknown."
+        return "\n".join([*lines, *self._remarks()])
+
+    def _remarks(self) -> Iterator[str]:
+        if self._outliers:
+            yield f"The metamodel may discount {self._outliers} run(s) that stand out. The intervals count them."
+        if self._outside > 0.01 or self._found.beyond > 0.001:
+            yield (
+                f"{self._outside:.1%} of this distribution lies outside the band's domain. No run tests the metamodel "
+                f"there, so the {self._found.beyond:.1%} of the variance that it adds beyond the runs counts as error."
             )
-        return "\n".join(lines)
+        if (successes := self._found.among_successes) is not None:
+            each = (
+                f"{name} {first:.3f} and {total:.3f}"
+                for name, (first, total) in zip(self._names, successes.T, strict=True)
+            )
+            yield (
+                f"{self._crashed} run(s) crashed, in a region that holds about {self._crashing:.0%} of this "
+                "distribution. The table extends the metamodel into it. Among runs that succeed, the first-order and "
+                f"total indices are: {listed(each, 200)}. The intervals hold both readings."
+            )
+        elif self._crashed:
+            yield (
+                f"{self._crashed} run(s) crashed, in no region that the runs show. They are taken to strike at random, "
+                "which leaves the indices as they are."
+            )
 
     def draw(self) -> ot.Graph:
         """Draw both indices of each input, with their intervals."""

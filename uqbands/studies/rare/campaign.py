@@ -91,8 +91,8 @@ class Campaign:
             raise ValueError(
                 f"the study needs {FEWEST_SUCCESSES} runs that succeed before it can go on, and has {count}"
             )
-        x = self.log.x[rows]
-        return States.of(self.limits, x, self.law.standard(x), self.log.results[rows], self.seed)
+        x, probes = self.log.x[rows], self.log.roles[rows] == Purpose.PROBE
+        return States.of(self.limits, x, self.law.standard(x), self.log.results[rows], probes, self.seed)
 
     def scattered(self, states: States) -> Mask:
         """Mark the runs with no output that lie in none of this model's crash regions."""
@@ -130,7 +130,7 @@ class Campaign:
         if np.count_nonzero(outside := self._zone_height(states, candidates) < 0) >= count:
             candidates, weights = candidates[outside], weights[outside]
         far = placing.unexplored(candidates, weights, np.vstack([taken, near]), count - len(near))
-        return self._queueing(near, Purpose.NEAR)._queueing(np.vstack([probes, far]), Purpose.EXPLORING)
+        return self._queueing(near, Purpose.NEAR)._queueing(probes, Purpose.PROBE)._queueing(far, Purpose.EXPLORING)
 
     def _frozen(self, states: States) -> Self:
         generator = self._generator()
@@ -185,5 +185,5 @@ class Campaign:
             scattered, campaign = self.scattered(self.zone.states), self
             states = self.states(finished & ~scattered)
             pool = self.zone.region.pool(partial(self._zone_height, self.zone.states), _FINAL_POINTS, generator)
-        runs = self.law.standard(self.log.x[finished])
-        return replace(campaign, findings=findings_of(states, self.law, pool, np.flatnonzero(scattered), runs))
+        searched = self.law.standard(self.log.x[finished & ~np.isin(self.log.roles, (Purpose.NEAR, Purpose.CHECK))])
+        return replace(campaign, findings=findings_of(states, self.law, pool, np.flatnonzero(scattered), searched))

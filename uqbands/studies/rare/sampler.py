@@ -11,31 +11,34 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logsumexp, ndtri, softmax, stdtrit
 
-from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 
 Height = Callable[[Array], Array]
 
 RAREST = 1e-10  # the search stops at the highest set of about this probability
-_CHAINS, _STEPS = 200, 10  # a tenth of each level starts the next
+_STEPS = 10  # of each chain: a tenth of each level starts the next
 _COMPONENTS, _REFITS, _REFIT_POINTS = 16, 2, 3000
 _DEFENSIVE = 0.1  # the share of a wide, centred component, which also reaches branches that the chains lost
 _REPLICATES = 16
+_NORMALS, _NORMAL_STEP = 200, 0.05
+_SLIGHT_DIRECTION = 0.015  # of the normals' energy. A slighter direction is kept only if it stands above the noise
 
 
 def climbed(
     height: Height, dimension: int, generator: np.random.Generator, rarest: float, goal: float
 ) -> tuple[float, Array]:
     """Return the `goal`, or the highest level that is likelier than `rarest`, and points at or above it."""
-    u, probability, stride = generator.normal(size=(_CHAINS * _STEPS, dimension)), 1.0, 0.6
+    chains = min(200 + 30 * dimension, 500)  # more inputs allow more branches, and a lost one is never found again
+    u, probability, stride = generator.normal(size=(chains * _STEPS, dimension)), 1.0, 0.6
     heights = height(u)
     while True:
-        level = float(np.sort(heights)[-_CHAINS])
+        level = float(np.sort(heights)[-chains])
         if level == heights.min() < heights.max():  # a plateau: go on from whatever is above it
             level = float(heights[heights > level].min())
         probability *= np.mean(heights >= level)
         if level >= goal or probability <= rarest or level == heights.min() or stride < 1e-3:
             return min(level, goal), u[heights >= min(level, goal)]
-        starts = np.resize(np.flatnonzero(heights >= level), _CHAINS)
+        starts = np.resize(np.flatnonzero(heights >= level), chains)
         points, values, chain = u[starts], heights[starts], []
         for _ in range(_STEPS):  # this move leaves the normal law as it is, in any dimension
             moved = np.sqrt(1 - stride**2) * points + stride * generator.normal(size=points.shape)
@@ -44,6 +47,23 @@ def climbed(
             stride = min(stride * np.exp(accepted.mean() - 0.4), 0.95)
             chain.append((points, values))
         u, heights = (np.concatenate(own) for own in zip(*chain, strict=True))
+
+
+def informed_projection(height: Height, points: Array) -> Array:
+    """Return the projection on the directions along which the set's edge is crossed (Uribe et al., 2021).
+
+    In any other direction the set's mean is zero, and a sample's is noise, which in many inputs ruins the weights.
+    """
+    u, dimension = points[evenly_spaced(len(points), _NORMALS)], points.shape[1]
+    moved = u[:, None] + _NORMAL_STEP * np.eye(dimension + 1, dimension)
+    heights = height(moved.reshape(-1, dimension)).reshape(len(u), -1)
+    slopes = heights[:, :-1] - heights[:, -1:]
+    if not (sizes := np.abs(slopes).max(axis=1)).all():  # a plateau shows no direction
+        return np.eye(dimension)
+    normals = slopes / sizes[:, None]
+    energies, directions = np.linalg.eigh(normals.T @ (normals / np.vecdot(normals, normals)[:, None]) / len(u))
+    kept = directions[:, energies > min(_SLIGHT_DIRECTION, 10 * np.median(energies) + 1e-6)]
+    return kept @ kept.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,29 +75,29 @@ class Mixture:
     shares: Array
 
     @classmethod
-    def around(cls, points: Array, generator: np.random.Generator) -> Self:
+    def around(cls, points: Array, projection: Array, generator: np.random.Generator) -> Self:
         """Start from points that are spread out, as k-means++ does."""
-        chosen, distances = list[Array](), np.ones(len(points))
+        chosen, distances, projected = list[Array](), np.ones(len(points)), points @ projection
         while len(chosen) < _COMPONENTS and distances.any():
-            chosen.append(points[generator.choice(len(points), p=distances / distances.sum())])
-            squares = ((points - chosen[-1]) ** 2).sum(axis=1)
+            chosen.append(projected[generator.choice(len(points), p=distances / distances.sum())])
+            squares = ((projected - chosen[-1]) ** 2).sum(axis=1)
             distances = np.minimum(distances, squares) if len(chosen) > 1 else squares
         centres = np.array([*chosen, 0 * points[0]])
         return cls(centres, np.ones(len(centres)), np.full(len(centres), 1 / len(centres))).fitted(
-            points, np.ones(len(points))
+            points, np.ones(len(points)), projection
         )
 
     def _log_terms(self, u: Array) -> Array:
         squares = np.vecdot(u, u)[:, None] - 2 * u @ self.centres.T + np.vecdot(self.centres, self.centres)
         return np.log(self.shares) - u.shape[1] * np.log(self.spreads) - squares / (2 * self.spreads**2)
 
-    def fitted(self, u: Array, weights: Array) -> Self:
+    def fitted(self, u: Array, weights: Array, projection: Array) -> Self:
         """Take a few steps of expectation-maximisation. The last component stays the defensive one."""
         mixture, weights = self, weights / weights.sum()
         for _ in range(3):
             parts = softmax(mixture._log_terms(u)[:, :-1], axis=1) * weights[:, None] + 1e-100
             masses = parts.sum(axis=0)
-            centres = parts.T @ u / masses[:, None]
+            centres = parts.T @ u / masses[:, None] @ projection
             variances = (np.vecdot(u, u) @ parts / masses - np.vecdot(centres, centres)) / u.shape[1]
             spreads = np.sqrt(np.append(variances, weights @ np.vecdot(u, u) / u.shape[1]).clip(1))
             shares = 0.8 * masses + 0.2 / len(masses)  # a slight branch still needs points of its own
@@ -116,11 +136,12 @@ class RareSet:
         cls, height: Height, dimension: int, generator: np.random.Generator, rarest: float = RAREST, goal: float = 0.0
     ) -> Self:
         level, points = climbed(height, dimension, generator, rarest, goal)
-        mixture = Mixture.around(points, generator)
+        projection = informed_projection(height, points)
+        mixture = Mixture.around(points, projection, generator)
         for _ in range(_REFITS):
             u, weights = mixture.at(generator.uniform(size=(_REFIT_POINTS, dimension + 1)))
             if np.count_nonzero(inside := height(u) >= level) > 10 * _COMPONENTS:
-                mixture = mixture.fitted(u[inside], weights[inside])
+                mixture = mixture.fitted(u[inside], weights[inside], projection)
         return cls(level, mixture)
 
     def at_least(self, probability: float, height: Height, size: int, generator: np.random.Generator) -> Self:

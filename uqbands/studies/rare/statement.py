@@ -61,7 +61,8 @@ class Statement:
 
     @cached_property
     def _by_chance(self) -> Mask:
-        return _scattered(self.campaign) & ~lost_runs(self.campaign)
+        """Check runs all lie in the zone, and show no rate outside it."""
+        return _scattered(self.campaign) & ~lost_runs(self.campaign) & ~self._checks
 
     @cached_property
     def failing(self) -> Mask:
@@ -120,7 +121,10 @@ class Statement:
 
     def _rate_of(self, scattered: Mask) -> Estimate:
         """Crashes that ignore the inputs are binomial, wherever the runs were placed."""
-        count, runs = int(scattered.sum()), int(np.sum(self.campaign.log.finished & ~self._in_crash_region))
+        count, runs = (
+            int(scattered.sum()),
+            int(np.sum(self.campaign.log.finished & ~self._in_crash_region & ~self._checks)),
+        )
         return Estimate(count / runs, coverage_interval(count, runs, CONFIDENCE) if count else (0.0, 0.0))
 
     @cached_property
@@ -212,12 +216,12 @@ class Statement:
         if count := int(self._by_chance.sum()):
             counted = "failures, and so set the upper end" if self.campaign.limits.crashes_fail else "safe"
             yield (
-                f"{count} runs crashed, and no region of the inputs explains them. If they strike at random, their "
+                f"{count} run(s) crashed, and no region of the inputs explains them. If they strike at random, their "
                 f"probability is {_in_words(self._rate_of(self._by_chance))}. They count as {counted}. The limit "
                 f"state's own probability is {_in_words(self.limit_state)}. Mend the crashes or, if those jobs were "
                 "only lost, mark them so."
             )
-        elif (lone := _scattered(self.campaign)).any():
+        elif (lone := _scattered(self.campaign) & ~self._checks).any():
             yield (
                 f"Run {lone.argmax()} gave no output, and no crash region explains that. It is taken for a lost job, "
                 "neither a failure nor safe: add its result if it comes. If it crashed by chance, crashes have a "
@@ -245,10 +249,16 @@ class Statement:
         if not self.failing.any():
             yield "No run failed, so the study has seen no failure region, and may have missed one."
             return
-        if self.campaign.zone.states.leaps:
+        if regions := [own for own in self.campaign.zone.states.regions if own.fails]:
+            abrupt = "Runs crash" if regions[0].of_crashes else "The output leaps past the threshold"
             yield (
-                "The output leaps past the threshold, so a safe run says nothing of the points around it. Failures in "
-                "the gaps between the runs would go unseen, and the probability may be higher than the bracket."
+                f"{abrupt} without warning, so a safe run says nothing of the points around it. Failures in the gaps "
+                "between the runs would go unseen, and the probability may be higher than the bracket."
+            )
+        elif self._findings.escape > 0.5:
+            yield (
+                "A failure region is enclosed by safe points, and one like it would hold none of the searching runs "
+                f"{self._findings.escape:.0%} of the time. There may be more, and the probability higher than the bracket."
             )
         if self.is_contradicted:
             yield f"The check runs rule out the model's own estimate, {estimate:.3g}: the estimate is theirs."

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import logit
+from scipy.special import logit, pdtrc
 
 from uqbands.data.repeats import group_equal_rows
 from uqbands.means.crashes import CrashModel
@@ -17,9 +17,9 @@ from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import Prediction, Runs
 
 REACH = 3.0  # in deviations
-_PROCESS = GaussianProcess()
+_PROCESS, _INTERPOLANT = GaussianProcess(), GaussianProcess(warp=False, noise=0.0)
 _DOUBTFUL = 0.1  # the chance of a crash or a collapse at which the zone starts
-_NEIGHBOURS = 6
+_JOINED, _NEIGHBOURS, _CLUSTERED = 3, 6, 0.02  # neighbours in the test, and in all; the test's level
 _SPOILED = 3.0  # times the other runs' errors
 _USUAL, _USUAL_SCORE = 0.8, 1.28  # a quantile of the normal law's size
 
@@ -63,14 +63,24 @@ class Region:
         return np.maximum(heights, (odds + more) / 10) if self.fails else np.minimum(heights, (more - odds) / 10)
 
 
-def _crash_regions(x: Array, u: Array, crashed: Mask, fails: bool, seed: int) -> list[Region]:
-    """Return the region, if the crashes earn one. A crash among runs that all succeed is no part of it."""
-    neighbours = np.argsort(cdist(u[crashed], u), axis=1, kind="stable")[:, : _NEIGHBOURS + 1]
-    (lone := crashed.copy())[crashed] = crashed[neighbours].sum(axis=1) <= 1
-    if (lone == crashed).all() or not (model := CrashModel.earned(x, crashed, group_equal_rows(x), seed)).has_region:
+def _crash_regions(x: Array, u: Array, crashed: Mask, probes: Mask, fails: bool, seed: int) -> list[Region]:
+    """Return the region, if crashes have crashes for neighbours more often than chance explains.
+
+    Cross-validation would not do: the study puts its runs on the region's very edge, where none can be predicted.
+    """
+    if (count := np.count_nonzero(crashed)) < 2:
         return []
-    model = CrashModel.of(x[~lone], crashed[~lone], seed) if lone.any() else model
-    return [Region.of(model, x[crashed & ~lone], True, fails)] if model.has_region else []
+    nearest = np.argsort(cdist(u, u) - np.eye(len(u)), axis=1, kind="stable")[:, 1 : _NEIGHBOURS + 1]
+    joins = np.column_stack([np.repeat(np.arange(len(u)), _JOINED), nearest[:, :_JOINED].ravel()])
+    joins = np.unique(np.sort(joins, axis=1), axis=0)
+    by_chance = len(joins) * count * (count - 1) / (len(u) * (len(u) - 1))
+    if not (both := np.count_nonzero(crashed[joins].all(axis=1))) or pdtrc(both - 1, by_chance) > _CLUSTERED:
+        return []
+    # A crash among runs that all succeed is no part of it. A probe would make it seem as small as the probe's step.
+    kept = (~crashed | crashed[nearest].any(axis=1)) & ~probes
+    if not (crashed & kept).any():
+        return []
+    return [Region.of(CrashModel.of(x[kept], crashed[kept], seed), x[crashed & kept], True, fails)]
 
 
 def _beyond_a_gap(excess: Array) -> Mask:
@@ -81,12 +91,19 @@ def _beyond_a_gap(excess: Array) -> Mask:
     return excess > rising[is_gap.argmax()] if is_gap.any() else np.zeros(len(excess), bool)
 
 
+def _following(runs: Runs, seed: int) -> Average:
+    """A warp and a noise can explain away the few runs on a narrow peak, and those are what the study is after."""
+    fitted = _PROCESS.fit(runs, seed)
+    is_ignoring = np.abs(fitted.predict(runs.x) - runs.y).max() > np.ptp(runs.y) / 2
+    return _INTERPOLANT.fit(runs, seed) if is_ignoring else fitted
+
+
 def _smooth_part(runs: Runs, excess: Array, seed: int) -> tuple[Average, Prediction, Mask]:
     """Return a process, its left-out values, and its runs: all but those of a collapse, which would spoil it."""
-    whole, kept = _PROCESS.fit(runs, seed), ~_beyond_a_gap(excess)
+    whole, kept = _following(runs, seed), ~_beyond_a_gap(excess)
     left_out = _PROCESS.held_out(whole, runs, seed)
     if not kept.all():
-        part = _PROCESS.fit(rest := runs.subset(kept), seed)
+        part = _following(rest := runs.subset(kept), seed)
         own = _PROCESS.held_out(part, rest, seed)
         if _SPOILED * np.abs(own.mean - rest.y).mean() < np.abs(left_out.mean - runs.y)[kept].mean():
             return part, own, kept
@@ -104,7 +121,7 @@ class States:
     regions: tuple[Region, ...]
 
     @classmethod
-    def of(cls, limits: Limits, x: Array, u: Array, y: Array, seed: int) -> Self:
+    def of(cls, limits: Limits, x: Array, u: Array, y: Array, probes: Mask, seed: int) -> Self:
         """`u` has the same runs in standard normal space, and `y` is NaN for a crash."""
         crashed = np.asarray(np.isnan(y).any(axis=1))
         groups, collapsed = group_equal_rows(x[~crashed]), np.zeros(np.count_nonzero(~crashed), bool)
@@ -120,12 +137,8 @@ class States:
         regions = []
         if collapsed.any():
             regions.append(Region.of(CrashModel.of(x[~crashed], collapsed, seed), x[~crashed][collapsed], False, True))
-        regions += _crash_regions(x, u, crashed, limits.crashes_fail, seed)
+        regions += _crash_regions(x, u, crashed, probes, limits.crashes_fail, seed)
         return cls(limits, tuple(processes), np.array(gains), np.array(scales), tuple(regions))
-
-    @property
-    def leaps(self) -> bool:
-        return any(not region.of_crashes for region in self.regions)
 
     def explains_crash(self, x: Array) -> Mask:
         explained = np.zeros(len(x), bool)

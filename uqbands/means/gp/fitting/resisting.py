@@ -13,7 +13,7 @@ from uqbands.means.gp.average import Average
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 from uqbands.numerics.kernels import matern52
 from uqbands.numerics.linear import inverse_root
-from uqbands.numerics.outliers import GAP, is_material, isolated, most_bad, runs_away, standing_out
+from uqbands.numerics.outliers import GAP, is_material, isolated, lone_far_runs, most_bad, runs_away, standing_out
 from uqbands.numerics.scaling import snapped, varies
 from uqbands.protocols import Runs
 
@@ -119,17 +119,20 @@ def _confirmed(cleaner: Average, runs: Runs, doubtful: Mask, foreseen: Array) ->
 
 def resisting(runs: Runs, fit: Fit, simple: Fit, adjusted: Callable[[Average, Runs], Average]) -> tuple[Average, Mask]:
     """Return the fit on the sound runs, and mark the others. `adjusted` fits runs from a fit on more."""
-    fitted, bad = fit(runs), np.zeros(len(runs.y), bool)
-    if fitted.is_constant or runs.group_count < _FEWEST_RUNS:
-        return fitted, bad
-    foreseen = _errors(fitted, runs, bad)[1]
+    far = lone_far_runs(runs.y)
+    rest = runs.subset(~far) if far.any() else runs
+    fitted, bad = fit(rest), np.zeros(len(rest.y), bool)
+    if fitted.is_constant or rest.group_count < _FEWEST_RUNS:
+        return fitted, far
+    foreseen = _errors(fitted, rest, bad)[1]
     for _ in range(_ROUNDS):
         doubtful = bad.copy()
-        doubtful[~bad] = _doubtful(fitted, runs.subset(~bad) if bad.any() else runs, simple, adjusted)
+        doubtful[~bad] = _doubtful(fitted, rest.subset(~bad) if bad.any() else rest, simple, adjusted)
         if (doubtful == bad).all():
             break
-        cleaner = fit(runs.subset(~doubtful))
-        if ((confirmed := _confirmed(cleaner, runs, doubtful, foreseen)) <= bad).all():
+        cleaner = fit(rest.subset(~doubtful))
+        if ((confirmed := _confirmed(cleaner, rest, doubtful, foreseen)) <= bad).all():
             break
-        fitted, bad = cleaner if (confirmed == doubtful).all() else fit(runs.subset(~confirmed)), confirmed
-    return fitted, bad
+        fitted, bad = cleaner if (confirmed == doubtful).all() else fit(rest.subset(~confirmed)), confirmed
+    far[~far] = bad
+    return fitted, far

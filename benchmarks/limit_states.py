@@ -107,7 +107,7 @@ def reference(name, near):
 
 
 class Hard(NamedTuple):
-    """A problem that no smooth model of a few runs describes. `truths` are the probabilities that a bracket may hold."""
+    """A problem that no smooth model of a few runs describes. Its bracket must hold all the `truths`."""
 
     inputs: ot.Distribution
     function: Callable

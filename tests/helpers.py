@@ -83,3 +83,7 @@ def quick_mean(method):
 
 def method_name(method):
     return type(method).__name__ + ("-alone" if getattr(method, "stand_alone", False) else "")
+
+
+def cube(inputs):
+    return ot.JointDistribution([ot.Uniform(0.0, 1.0)] * inputs)

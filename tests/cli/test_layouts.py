@@ -182,9 +182,11 @@ def workbook(path, last):
 
 def test_a_workbooks_durations_formulas_hidden_rows_and_damage(tmp_path):
     with pytest.warns(UserWarning) as said:
-        table = read(workbook(tmp_path / "a.xlsx", lambda hours: datetime.timedelta(hours=hours)))[0]
+        table = read(workbook(tmp_path / "a.xlsx", lambda hours: datetime.timedelta(hours=hours)), hidden_rows="read")[
+            0
+        ]
     np.testing.assert_allclose(table.values[:, 2], 3600 * RUNS[:, 2])
-    assert {str(own.message)[:22] for own in said} == {"durations are read in ", "the hidden row(s) 4 ar"}
+    assert {str(own.message)[:22] for own in said} == {"durations are read in "}
     with pytest.raises(ValueError, match=r"formulas in C2, C3.*no saved value"):
         read(workbook(tmp_path / "b.xlsx", lambda sag: f"={sag}"))
     with (

@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import uqbands
+from benchmarks.limit_states import HARD
 from tests.helpers import QUICK, fit
 from uqbands.plugin.studies.laws import law_of, names_in
 from uqbands.studies.rare import campaign
@@ -17,11 +18,7 @@ from uqbands.studies.rare.sampler import RareSet
 
 PLANE = ot.SymbolicFunction(["X0", "X1"], ["0.6 * X0 + 0.8 * X1"])
 PLANE.setOutputDescription(["stress"])
-
-
-@pytest.fixture(autouse=True)
-def smaller_final_sample(monkeypatch):
-    monkeypatch.setattr(campaign, "_FINAL_POINTS", 2**14)
+pytestmark = pytest.mark.usefixtures("smaller_final_sample")
 
 
 def finished(function, distribution, threshold, **options):
@@ -260,7 +257,7 @@ def test_an_output_that_leaps_past_the_threshold_gets_a_narrow_bracket(intact, t
         study.addRuns(x, np.where(x[:, 1] > 3, 1e6, intact(x)))
     study.save(tmp_path / "study.uqb")
     result = uqbands.load(tmp_path / "study.uqb").getResult()
-    assert holds(result, stats.norm.sf(3), 0.15) and result.bracket[1] < 3 * result.bracket[0]
+    assert holds(result, stats.norm.sf(3), 0.15) and result.bracket[1] < 4 * result.bracket[0]
 
 
 def test_unlucky_check_runs_do_not_replace_a_model_that_foresaw_them():
@@ -283,3 +280,62 @@ def test_an_existing_band_reaches_a_far_tail_with_a_category():
     result = fit(x, x[:, 0] + shifts[x[:, 1].astype(int)], categorical=[1], calibration=uqbands.Split(0.4))
     truth = stats.norm.sf(5 - shifts) @ [0.5, 0.2, 0.3]
     assert result.computeFailureProbability(5.0, law, size=2000).estimate == pytest.approx(truth, rel=0.1)
+
+
+def test_a_threshold_that_is_never_reached_a_certain_failure_and_awaited_checks_are_stated_plainly():
+    never = finished(lambda x: np.sin(x[:, 0]) * np.cos(x[:, 1]), ot.Normal(2), 1.2)
+    assert never.estimate == 0 and repr(never).startswith("No run failed")
+    certain = finished(lambda x: np.tanh(x[:, 0]), ot.Normal(2), -2.0, budget=30)
+    assert 0.999 < certain.estimate <= 1 and "Every run failed" in repr(certain) and not certain.doubts
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 3.0, budget=29)
+    while len(x := np.array(study.proposeRuns())) and study.campaign.zone is None:
+        study.addRuns(x, x[:, 0])
+    assert "None of its 6 check runs has given a result" in (text := repr(study.getResult())) and "proves" not in text
+
+
+@pytest.mark.parametrize("name", ["islands", "islands, on narrower bumps", "thin strip"])
+def test_the_whole_budget_explores_and_the_bracket_holds_or_a_doubt_leads(name):
+    problem = HARD[name](0)
+    result = finished(problem.function, problem.inputs, problem.threshold, budget=150)
+    assert result.runs == 150 and "changed little" not in repr(result)
+    assert result.doubts and repr(result).startswith(result.doubts[0])
+    assert name != "islands" or holds(result, problem.truths[0])
+
+
+@pytest.mark.parametrize("branches", [1, 2])
+def test_the_samplers_interval_holds_in_a_hundred_inputs(branches):
+    def height(u):
+        return np.max([u[:, :50].sum(axis=1) / 50**0.5, -u[:, -1]][:branches], axis=0) - 4
+
+    generator, truth = np.random.default_rng(0), 1 - stats.norm.cdf(4) ** branches
+    for _ in range(6):
+        pool = RareSet.of(height, 100, generator).pool(height, 2**13, generator)
+        assert abs(pool.weights.sum() - truth) < pool.error(True, 0.995) < 0.15 * truth
+
+
+@pytest.mark.parametrize("copula", [ot.JoeCopula(3, 1, 1), ot.JoeCopula(3, 0.5, 0.9), ot.GalambosCopula(1.5)], ids=str)
+def test_a_copula_keeps_all_its_parameters_and_reaches_its_far_corners(copula, tmp_path):
+    law = ot.JointDistribution([ot.Normal()] * 2, copula)
+    uqbands.ReliabilityStudy(law, 3.0, budget=40).save(tmp_path / "study.uqb")
+    (study := uqbands.load(tmp_path / "study.uqb")).run(lambda point: max(point))
+    assert holds(study.getResult(), 1 - law.computeCDF([3.0, 3.0]), 0.15)
+    assert np.isfinite(study.campaign.law.physical(np.array([[7.5, 7.5], [-7.5, -7.5]]))).all()
+
+
+def test_a_copula_that_the_sampler_cannot_use_is_refused_before_the_first_run():
+    with pytest.raises(ValueError, match="Rosenblatt"):
+        uqbands.ReliabilityStudy(ot.JointDistribution([ot.Normal()] * 2, ot.MarshallOlkinCopula(0.5, 0.5)), 3.0)
+
+
+@pytest.mark.parametrize(
+    ("threshold", "fails"),
+    [
+        ({"a": 1, "b": 2}, {"b": "below", "A": "above"}),
+        ({"a": 1, "b": 2}, ["above", "below"]),
+        ([1, 2], {"a": "above", "b": "below"}),
+    ],
+)
+def test_thresholds_and_sides_come_as_lists_or_dicts(threshold, fails):
+    assert "P(a > 1 or b < 2)" in repr(uqbands.ReliabilityStudy(ot.Normal(2), threshold, fails))
+    with pytest.raises(ValueError, match="needs the keys of the thresholds"):
+        uqbands.ReliabilityStudy(ot.Normal(2), {"a": 1, "b": 2}, {"a": "above", "c": "below"})

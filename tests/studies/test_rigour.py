@@ -66,14 +66,14 @@ def test_a_true_sample_passes_for_its_law(law):
     assert all(follow_law(runs, points, lambda x: x.sum(axis=1, keepdims=True)) for runs in samples)
 
 
-def test_a_bound_under_its_own_bracket_is_not_printed_without_comment():
+def test_a_bound_under_its_own_estimate_is_not_printed_without_comment():
     x = np.random.default_rng(0).normal(size=100)
     found = fit(x, x, **IDENTITY).computeFailureProbability(1.0, ot.Normal())
     assert "contradicts" not in str(found)
     calm = x[x < 1.7]  # a sample that misses the tail, yet passes for its law
     found = fit(calm, calm, **IDENTITY).computeFailureProbability(1.7, ot.Normal())
-    assert found.bound < found.bracket[0]
-    assert "contradicts the band's own bracket" in str(found)
+    assert found.bracket[0] <= found.bound < found.estimate
+    assert "contradicts the estimate" in str(found)
 
 
 def test_a_failing_input_that_repeats_by_chance_keeps_its_weight():

@@ -86,12 +86,10 @@ class Propagation:
             f"{self._subject} is {self.estimate:.4g} by the metamodel and the runs{counted}.",
             f"The band brackets it in [{low:.4g}, {high:.4g}]. That is indicative, not guaranteed.",
         ]
-        if self.among_successes is not None:
+        if (successes := self.among_successes) is not None:
             lines.append(
-                f"{self.crashed:,} run(s) crashed, and the bracket holds whether a crash is a failure or is safe. Among "
-                "runs that succeed it is {:.4g}, in [{:.4g}, {:.4g}].".format(
-                    self.among_successes[0], *self.among_successes[1]
-                )
+                f"{self.crashed:,} run(s) crashed, and the bracket allows for a crash being a failure or safe. Among "
+                f"runs that succeed it is {successes[0]:.4g}, in [{successes[1][0]:.4g}, {successes[1][1]:.4g}]."
             )
         if self.beyond_runs:
             lines.append(
@@ -117,9 +115,9 @@ class Propagation:
             lines.append("The rigorous bounds count each crashed run as a failure, beyond any value.")
         if self._is_noisy:
             lines.append("They are for runs as noisy as the design's, and the estimate for the noise-free value.")
-        if self.bound < low if self._direction == "at most" else self.bound > high:
+        if self.bound < self.estimate if self._direction == "at most" else self.bound > self.estimate:
             lines.append(
-                "That bound contradicts the band's own bracket, so trust neither: the runs may not follow this "
+                "That bound contradicts the estimate, so trust neither: the runs may not follow this "
                 "distribution, or the metamodel is wrong where it has no runs."
             )
         if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:

@@ -16,7 +16,7 @@ from . import placing
 from .law import Law
 from .outcome import SAMPLER_CONFIDENCE, Findings, Zone, findings_of
 from .sampler import Pool, RareSet
-from .states import REACH, Limits, States
+from .states import REACH, Limits, States, in_crash_region
 
 FIRST_SHARE, CHECK_SHARE = 0.27, 0.2  # of the budget
 _EXPLORING = 0.25  # of the batches' runs, and all once the known failures are settled
@@ -86,13 +86,19 @@ class Campaign:
         last = self.history[-2:, 1:]
         return len(last) == 2 and bool(last.max() <= _SETTLED * last.min() or last.max() < 1e-9)
 
-    def states(self, rows: Mask) -> States:
+    def states(self, rows: Mask, is_tested: bool = True) -> States:
         if (count := np.count_nonzero(self.log.among(State.DONE))) < FEWEST_SUCCESSES:
             raise ValueError(
                 f"the study needs {FEWEST_SUCCESSES} runs that succeed before it can go on, and has {count}"
             )
-        x, probes = self.log.x[rows], self.log.roles[rows] == Purpose.PROBE
-        return States.of(self.limits, x, self.law.standard(x), self.log.results[rows], probes, self.seed)
+        x, crashed, probes = (
+            self.log.x[rows],
+            self.log.among(State.CRASHED)[rows],
+            self.log.roles[rows] == Purpose.PROBE,
+        )
+        # A probe that crashed would make the region seem as small as its own step.
+        kept = ~crashed | (in_crash_region(self.law.standard(x), crashed, is_tested) & ~probes)
+        return States.of(self.limits, x[kept], self.log.results[rows][kept], self.seed)
 
     def scattered(self, states: States) -> Mask:
         """Mark the runs with no output that lie in none of this model's crash regions."""
@@ -177,7 +183,8 @@ class Campaign:
         """Return it with its findings. They come from a fit on all the runs, which the bracket does not rest on."""
         generator, finished = self._generator(0), self.log.finished
         if self.zone is None:
-            scattered = self.scattered(states := self.states(finished))
+            is_probed = bool((self.log.roles[finished] == Purpose.PROBE).any())
+            scattered = self.scattered(states := self.states(finished, is_probed))
             _, pool, probabilities = self._surveyed(states, 4 * _QUICK_POINTS, generator)
             campaign = self._noting(probabilities)
         else:

@@ -249,7 +249,7 @@ class Statement:
         if not self.failing.any():
             yield "No run failed, so the study has seen no failure region, and may have missed one."
             return
-        if regions := [own for own in self.campaign.zone.states.regions if own.fails]:
+        if high < 1 and (regions := [own for own in self.campaign.zone.states.regions if own.fails]):
             abrupt = "Runs crash" if regions[0].of_crashes else "The output leaps past the threshold"
             yield (
                 f"{abrupt} without warning, so a safe run says nothing of the points around it. Failures in the gaps "
@@ -258,7 +258,7 @@ class Statement:
         elif self._findings.escape > 0.5:
             yield (
                 "A failure region is enclosed by safe points, and one like it would hold none of the searching runs "
-                f"{self._findings.escape:.0%} of the time. There may be more, and the probability higher than the bracket."
+                f"{self._findings.escape:.0%} of the time. There may be more, and the bracket too low."
             )
         if self.is_contradicted:
             yield f"The check runs rule out the model's own estimate, {estimate:.3g}: the estimate is theirs."

@@ -13,7 +13,7 @@ from uqbands.means.crashes import CrashModel
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.means.gp.stack import ProcessStack
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Prediction, Runs
 
 REACH = 3.0  # in deviations
@@ -63,24 +63,24 @@ class Region:
         return np.maximum(heights, (odds + more) / 10) if self.fails else np.minimum(heights, (more - odds) / 10)
 
 
-def _crash_regions(x: Array, u: Array, crashed: Mask, probes: Mask, fails: bool, seed: int) -> list[Region]:
-    """Return the region, if crashes have crashes for neighbours more often than chance explains.
+def _are_clustered(crashed: Mask, nearest: Indices) -> bool:
+    """Tell whether crashes have crashes for neighbours more often than chance explains: a join-count test."""
+    runs, count = len(crashed), np.count_nonzero(crashed)
+    joins = np.column_stack([np.repeat(np.arange(runs), nearest.shape[1]), nearest.ravel()])
+    joins = np.unique(np.sort(joins, axis=1), axis=0)
+    by_chance = len(joins) * count * (count - 1) / (runs * (runs - 1))
+    return bool((both := np.count_nonzero(crashed[joins].all(axis=1))) and pdtrc(both - 1, by_chance) < _CLUSTERED)
+
+
+def in_crash_region(u: Array, crashed: Mask, is_tested: bool) -> Mask:
+    """Mark the crashes that lie together. Until it `is_tested`, they need not do so beyond chance.
 
     Cross-validation would not do: the study puts its runs on the region's very edge, where none can be predicted.
     """
-    if (count := np.count_nonzero(crashed)) < 2:
-        return []
+    if not crashed.any():
+        return crashed
     nearest = np.argsort(cdist(u, u) - np.eye(len(u)), axis=1, kind="stable")[:, 1 : _NEIGHBOURS + 1]
-    joins = np.column_stack([np.repeat(np.arange(len(u)), _JOINED), nearest[:, :_JOINED].ravel()])
-    joins = np.unique(np.sort(joins, axis=1), axis=0)
-    by_chance = len(joins) * count * (count - 1) / (len(u) * (len(u) - 1))
-    if not (both := np.count_nonzero(crashed[joins].all(axis=1))) or pdtrc(both - 1, by_chance) > _CLUSTERED:
-        return []
-    # A crash among runs that all succeed is no part of it. A probe would make it seem as small as the probe's step.
-    kept = (~crashed | crashed[nearest].any(axis=1)) & ~probes
-    if not (crashed & kept).any():
-        return []
-    return [Region.of(CrashModel.of(x[kept], crashed[kept], seed), x[crashed & kept], True, fails)]
+    return crashed & crashed[nearest].any(axis=1) & (not is_tested or _are_clustered(crashed, nearest[:, :_JOINED]))
 
 
 def _beyond_a_gap(excess: Array) -> Mask:
@@ -121,8 +121,8 @@ class States:
     regions: tuple[Region, ...]
 
     @classmethod
-    def of(cls, limits: Limits, x: Array, u: Array, y: Array, probes: Mask, seed: int) -> Self:
-        """`u` has the same runs in standard normal space, and `y` is NaN for a crash."""
+    def of(cls, limits: Limits, x: Array, y: Array, seed: int) -> Self:
+        """`y` is NaN for the runs from which to learn a crash region."""
         crashed = np.asarray(np.isnan(y).any(axis=1))
         groups, collapsed = group_equal_rows(x[~crashed]), np.zeros(np.count_nonzero(~crashed), bool)
         processes, gains, scales = [], [], []
@@ -137,7 +137,8 @@ class States:
         regions = []
         if collapsed.any():
             regions.append(Region.of(CrashModel.of(x[~crashed], collapsed, seed), x[~crashed][collapsed], False, True))
-        regions += _crash_regions(x, u, crashed, probes, limits.crashes_fail, seed)
+        if crashed.any():
+            regions.append(Region.of(CrashModel.of(x, crashed, seed), x[crashed], True, limits.crashes_fail))
         return cls(limits, tuple(processes), np.array(gains), np.array(scales), tuple(regions))
 
     def explains_crash(self, x: Array) -> Mask:

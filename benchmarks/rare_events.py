@@ -1,15 +1,18 @@
 """Reliability studies of 150 runs, against AK-SS and OpenTURNS' active learning."""
 
 import time
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import uqbands
 from uqbands.plugin.studies.laws import law_of, names_in
 
 from .ak_ss import ak_ss
-from .harness import LIBRARY, fingerprint, geometric_mean, options, publish, run_cells
+from .harness import LIBRARY, fingerprint, geometric_mean, in_own_process, options, publish, run_cells
 from .limit_states import HARD, STATES, reference
 from .openturns_active_learning import active_learning
 
@@ -30,17 +33,22 @@ def our_cell(name, threshold, seed):
     return our_figures(STATES[name].inputs, STATES[name].function, threshold, seed)
 
 
-def peer_cell(peer, name, threshold, seed):
-    return PEERS[peer](STATES[name].function, STATES[name].law, threshold, BUDGET, seed)
-
-
 def hard_cell(name, seed):
     return our_figures(*HARD[name](seed)[:3], seed)
 
 
-def hard_peer_cell(peer, name, seed):
-    inputs, function, threshold, _ = HARD[name](seed)
-    return PEERS[peer](function, law_of(inputs, names_in(inputs)), threshold, BUDGET, seed)
+@threadpool_limits.wrap(1)
+def peer_figures(peer, name, threshold, seed, attempt):
+    inputs, function, *_ = HARD[name](seed) if name in HARD else (STATES[name].inputs, STATES[name].function)
+    return PEERS[peer](function, law_of(inputs, names_in(inputs)), threshold, BUDGET, seed + 1000 * attempt)
+
+
+def peer_cell(peer, name, threshold, seed):
+    """OpenTURNS' algorithm sometimes kills its process. Its user would start again with another seed."""
+    for attempt in range(3):
+        with suppress(BrokenProcessPool):
+            return in_own_process(peer_figures, peer, name, threshold, seed, attempt)
+    return (np.nan,) * 4
 
 
 def holds(found, truths):
@@ -76,7 +84,8 @@ def hard_row(name, seeds, jobs):
     row = {"problem": name, "bracket holds": held.mean(), "leads with a doubt": doubts.mean()}
     row |= {"one or the other": np.mean(held | doubts), "error": median_error(ours[:, 0], truths[:, -1])}
     for peer in PEERS if truths.shape[1] == 1 else ():  # neither takes a crash
-        found = np.array(run_cells(hard_peer_cell, [(peer, name, seed) for seed in seeds], "rare-peers", jobs))
+        cells = [(peer, name, HARD[name](seed).threshold, seed) for seed in seeds]
+        found = np.array(run_cells(peer_cell, cells, "rare-peers", jobs))
         row[f"{peer}: error"] = median_error(found[:, 3], truths[:, 0])
         row[f"{peer}: ±2σ holds"] = holds(found, truths).mean()
     return row

@@ -73,6 +73,49 @@ def test_a_changed_simulator_needs_force_and_crash_codes_an_option(command):
     assert uqbands.load("other.uqb").getInputSample().getSize() == 30
 
 
+@pytest.mark.usefixtures("started")
+@pytest.mark.filterwarnings("ignore::uqbands.RunsWarning")
+@pytest.mark.parametrize("saved", ["band.uqb", "study.uqb"])
+def test_a_studys_own_table_can_be_filled_in_added_back_and_fitted(command, saved):
+    command("propose", saved, "--count", 20)
+    command("runs", saved, "--to", "all.csv")
+    table = simulated("all.csv")
+    table.assign(gap=table.gap[:-4]).to_csv("all.csv", index=False)
+    assert command("runs", saved, "--to", "all.csv")[0] == 1
+    assert command("add", saved, "all.csv")[0] == command("add", saved, "all.csv")[0] == 0
+    assert command("runs", saved, "--to", "all.csv")[0] == 0
+    Path("all.csv").unlink()
+    assert command("lost", saved, len(table) - 5, "--force")[0] == command("runs", saved, "--to", "all.csv")[0] == 0
+    assert pd.read_csv("all.csv").state.tolist()[-7:] == ["done", "lost", *["awaited"] * 4, "lost"]
+    assert command("fit", "all.csv", "--method", "GPScaled", "--save", "again.uqb")[0] == 0
+    again = uqbands.load("again.uqb")
+    assert again.getInputSample().getDimension() == 2 and again.getInputSample().getSize() == len(table) - 5
+    assert again.getGuarantee().lost == (saved == "band.uqb")
+
+
+@pytest.mark.usefixtures("started")
+def test_results_beside_predictions_are_never_written_over(command):
+    command("predict", "band.uqb", "runs.csv", "--to", "bounds.csv")
+    predictions, runs = pd.read_csv("bounds.csv"), pd.read_csv("runs.csv")
+    predictions.assign(measured=runs.gap).to_csv("measured.csv", index=False)
+    runs.assign(gap_lower=0.0, gap_upper=1.0).to_csv("compared.csv", index=False)
+    with pd.ExcelWriter("sheets.xlsx") as book:
+        predictions.to_excel(book, index=False)
+        runs[:2].to_excel(book, sheet_name="results")
+    for name in ("measured.csv", "compared.csv", "sheets.xlsx", "bounds.csv"):
+        assert command("predict", "band.uqb", "runs.csv", "--to", name)[0] == (name != "bounds.csv")
+
+
+@pytest.mark.parametrize(
+    ("kind", "mean", "sd", "low"),
+    [("normal", 1, 0.95, 0), ("normal", 1e6 + 1e-3, 5e-4, 1e6), ("lognormal", 1e3, 1e-3, 999.998)],
+)
+def test_truncated_laws_far_from_zero_or_deep_in_a_tail(kind, mean, sd, low, tmp_path):
+    law = law_in(f'a = {{ law = "{kind}", mean = {mean}, sd = {sd}, low = {low} }}', tmp_path)
+    values = np.ravel(law.getMarginal(0).computeQuantile(((np.arange(4000) + 0.5) / 4000).tolist()))
+    assert abs(values.mean() - mean) < 3e-3 * sd and values.std() == pytest.approx(sd, rel=3e-3)
+
+
 def law_in(text, tmp_path):
     (tmp_path / "laws.toml").write_text(f"[inputs]\n{text}\n")
     return Laws.read(tmp_path / "laws.toml").distribution()

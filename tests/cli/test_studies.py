@@ -72,7 +72,7 @@ def test_a_loop_of_proposals_keeps_the_guarantee_and_the_laws_open_the_rest(comm
     with_sag(table_from(command, "propose", "b.uqb", "--count", 6, "--laws", "laws.toml")).to_csv(
         "more.csv", index=False
     )
-    assert command("add", "b.uqb", "more.csv")[0] == 0 and "already" in command("add", "b.uqb", "more.csv")[2]
+    assert command("add", "b.uqb", "more.csv")[0] == 0 and "Added 0 runs" in command("add", "b.uqb", "more.csv")[1]
     assert "6 run(s) were added" in command("info", "b.uqb")[1] and not uqbands.load("b.uqb").getGuarantee().lost
     assert "Weighted for service" in command("info", "b.uqb", "--laws", "laws.toml", "--service", "service.toml")[1]
 
@@ -87,10 +87,11 @@ def test_a_loop_of_proposals_keeps_the_guarantee_and_the_laws_open_the_rest(comm
 def test_a_reliability_study_goes_through_its_file(command):
     Path("laws.toml").write_text('inputs.x = { law = "normal", mean = 0, sd = 1 }')
     start = "reliability", "laws.toml", "--threshold", "y<-4", "--budget", 40, "--save", "s.uqb"
-    assert command(*start)[0] == 0 and "would destroy" in command(*start)[2]
+    assert command(*start)[0] == 0
     while len(points := table_from(command, "propose", "s.uqb", "--count", 12)):
         points.assign(y=points.x)[::-1].to_csv("more.csv", index=False, float_format="%.5g")
         assert command("add", "s.uqb", "more.csv")[0] == 0
+    assert "would destroy" in command(*start)[2]
     assert "finished" in command("info", "s.uqb", "--report", "r.html")[1] and Path("r.html").exists()
     assert uqbands.load("s.uqb").getResult().estimate == pytest.approx(stats.norm.sf(4), rel=0.03)
     assert "not a band" in command("predict", "s.uqb", "more.csv")[2]

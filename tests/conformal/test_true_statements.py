@@ -153,3 +153,35 @@ def test_row_order_alone_says_how_to_restore_the_guarantee():
         assert guarantee.lost and guarantee.design == design
     with pytest.raises(ValueError, match="design must be one of"):
         fit(x, y, design="latin")
+
+
+def test_a_run_seen_once_at_another_time_is_known_to_a_fitted_mean():
+    generator = np.random.default_rng(0)
+    x, seen = (np.column_stack([PARAMETERS, generator.uniform(size=24)]) for _ in range(2))
+    mean = KNeighborsRegressor(1).fit(seen, seen[:, 0])
+    with pytest.raises(ValueError, match="fitted on 24 of the given runs"):
+        fit(x, x[:, 0], mean=mean, method=uqbands.ConstantWidth())
+    # Centred Latin hypercubes share every value, and no run.
+    x, seen = (generator.permuted(np.tile(np.arange(24) + 0.5, (3, 1)), axis=1).T / 24 for _ in range(2))
+    mean = KNeighborsRegressor(1).fit(seen, seen[:, 0])
+    assert fit(x, x[:, 0], mean=mean, method=uqbands.ConstantWidth()).getGuarantee().runs == 24
+
+
+@pytest.mark.filterwarnings("ignore::uqbands.SuspectRunsWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_an_output_that_is_mostly_on_its_limit(seed):
+    x = np.random.default_rng(seed).uniform(size=(80, 2))
+    y = np.maximum(x.sum(axis=1) + 0.1 * np.sin(9 * x[:, 0]) - 1.5, 0)
+    result = fit(x, y, limits=(0, None), calibration=uqbands.Split(0.4))
+    found = result.computeFailureProbability(0, cube(2), size=5000)
+    assert found.estimate == pytest.approx(0.14, abs=0.07) and found.bound > 0.14
+    assert "little use" not in repr(result)
+
+
+def test_random_runs_of_a_step_are_a_random_sample_and_figures_keep_their_digits():
+    x = np.random.default_rng(0).uniform(size=(80, 2))
+    result = fit(x, 101325.0 + (x[:, 0] > 0.8), calibration=uqbands.CVPlus(5))
+    found = result.computeFailureProbability(101325.25, cube(2), size=5000)
+    assert found.bound > 0.2 and "P(Y0 > 101325.25)" in repr(found)
+    quantile = fit(x, 101325 + x[:, 0], **QUICK).computeOutputQuantile(0.9, cube(2), size=5000)
+    assert float(repr(quantile).split()[6]) == pytest.approx(101325.9, abs=0.02)

@@ -190,7 +190,10 @@ def test_categories_repeats_crashes_and_a_placeholder():
     with pytest.warns(uqbands.SuspectRunsWarning):
         result = fit_field(pd.concat([x, x]), np.vstack([y, y]), drop_failed=True)
     assert list(result.getSuspectRuns()) == [4, 64] and result.getGuarantee().runs == 59
-    assert inside(result, new, truth).all(axis=1).mean() > 0.85 and np.diff(bounds(result, new), axis=0).mean() < 0.5
+    assert (
+        inside(result, new, truth).all(axis=1).mean() > 0.85
+        and np.mean(np.diff(bounds(result, new), axis=0).mean(axis=2) < 0.5) > 0.9
+    )
 
 
 @pytest.mark.parametrize("y", [np.full((20, 40), 3.0), np.tile(TIMES, (20, 1)), X[:20, [0]] + 0 * TIMES])

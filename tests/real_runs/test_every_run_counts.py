@@ -112,7 +112,7 @@ def test_a_repeated_value_far_from_all_others_marks_crashes_everywhere(code, tmp
         fit(x, y, **SPLIT, **QUICK).save(tmp_path / "band.uqb")
     result, as_nan = uqbands.load(tmp_path / "band.uqb"), np.where(y == code, np.nan, y)
     np.testing.assert_array_equal(bounds(result, new), bounds(fit(x, as_nan, drop_failed=True, **SPLIT, **QUICK), new))
-    assert f"Y0 = {code:g}" in repr(result) and "that succeeds" in repr(result)
+    assert f"Y0 = {code:.8g}" in repr(result) and "that succeeds" in repr(result)
     risk = result.computeFailureProbability(3.0, cube(2), size=2000)
     assert risk.crashed == np.sum(y == code) and risk.bracket[0] < 0.13 < min(risk.bound, risk.bracket[1])
     assert uqbands.BandValidation(result, new, truth).held_out.failed == np.sum(truth == code)
@@ -213,3 +213,46 @@ def test_property_a_bracket_overlaps_the_runs_own_interval(seed):
         own = stats.binomtest(int(np.sum(~(y <= threshold))), count).proportion_ci()
         assert risk.bracket[0] <= own.high + 1e-9 and own.low <= risk.bracket[1] + 1e-9
         assert risk.estimate > 0 and risk.bracket[0] <= risk.estimate <= risk.bracket[1]
+
+
+@pytest.mark.parametrize("is_field", [False, True])
+def test_a_code_that_only_test_runs_have_confirms_nothing_until_the_user_says_what_it_is(is_field):
+    def runs(x, regime=False):
+        y = np.where(regime & (x[:, 0] > 0.7), 320, 300 + x[:, 0] + np.abs(x[:, 1] - 0.4))
+        return x, np.column_stack([y, y]) if is_field else y
+
+    algorithm = (uqbands.FieldBandAlgorithm if is_field else uqbands.BandAlgorithm)(*runs(uniform(60, 3)), **SPLIT)
+    algorithm.run()
+    verdicts = [
+        uqbands.BandValidation(algorithm.getResult(), *runs(uniform(300, 4), True), failed=failed).getVerdict()
+        for failed in (None, [320], ())
+    ]
+    assert [own.status for own in verdicts] == ["inconclusive", "holds", "contradicted"]
+    assert "Y0 = 320" in verdicts[0].explanation
+
+
+def test_a_boundary_condition_is_no_crash_code_and_fields_that_the_mean_ignores_are_named():
+    x, times = uniform(80, 6), np.linspace(0, 1, 40)
+    y = 300 + (1 + x[:, :1]) * np.sin(3 * times * (1 + 0.3 * x[:, 1:])) + 3 * (abs(x[:, 1:] - 0.5) < 0.025) * times
+    y[:, 0], y[:3] = 0, -9999
+    algorithm = uqbands.FieldBandAlgorithm(x, y)
+    algorithm.run()
+    result = algorithm.getResult()
+    assert "77, without 3 that failed" in repr(result) and list(result.getSuspectRuns()) == [11, 43]
+
+
+@pytest.mark.parametrize("code", [1e30, -999.9])
+def test_a_code_in_single_precision_is_that_code(code):
+    y = gentle(x := uniform(30)).astype(np.float32)
+    y[0] = code
+    assert f"failed=[{code:g}]" in repr(fit(x, y, **QUICK))
+    assert "29, without 1 that failed" in repr(fit(x, y, failed=[code], **QUICK))
+
+
+def test_a_cell_filled_in_by_mistake_does_not_cost_a_category_its_runs():
+    x = pd.DataFrame(uniform(30), columns=["load", "thick"]).assign(coat=["none", "zinc"] * 15)
+    x.loc[2::2, "thick"] = np.nan
+    with pytest.raises(ValueError, match="empty in most runs of the category 'none' of 'coat', but not in row 0"):
+        fit(x, x.load, drop_failed=True, **QUICK)
+    x.loc[0, "thick"] = np.nan
+    assert uqbands.Enrichment(x, x.load, **QUICK).getRuns().thick.isna().tolist() == [True, False] * 15

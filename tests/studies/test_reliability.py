@@ -332,7 +332,6 @@ def test_a_copula_that_the_sampler_cannot_use_is_refused_before_the_first_run():
     [
         ({"a": 1, "b": 2}, {"b": "below", "A": "above"}),
         ({"a": 1, "b": 2}, ["above", "below"]),
-        ([1, 2], {"a": "above", "b": "below"}),
     ],
 )
 def test_thresholds_and_sides_come_as_lists_or_dicts(threshold, fails):

@@ -1,5 +1,7 @@
 """Studies lose nothing (rows 74 to 79 of the awkward inputs)."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import openturns as ot
 import pytest
@@ -178,6 +180,90 @@ def test_runs_of_a_changed_simulator_are_refused_unless_the_user_insists(batch):
     assert len(study.getRuns()) == 60 + start
     forced = study.addRuns(x[start:], y[start:] + 99, force=True)
     assert "as if the simulator had changed" in str(forced.getGuarantee())
+
+
+def wavy(x):
+    return 10 + x[..., 0] + x[..., 1] + 0.3 * np.sin(3 * x[..., 0] * x[..., 1])
+
+
+def test_a_batch_that_run_refuses_can_be_withdrawn_and_the_study_goes_on(tmp_path):
+    x, path = np.random.default_rng(0).normal(size=(60, 2)), tmp_path / "band.uqb"
+    study = uqbands.Enrichment(x, wavy(x), ot.Normal(2), **QUICK)
+    with pytest.raises(ValueError, match=r"seems to have changed.*the runs 60, .* 69 are wrong, withdraw them"):
+        study.run(lambda point: 1000 * wavy(np.array(point)), 20, save=path)
+    study.markLost(range(60, 70), force=True)
+    result = study.run(lambda point: wavy(np.array(point)), 4, save=path)
+    assert np.max(result.getOutputSample()) < 20 and study.getRuns().role.value_counts()["withdrawn"] == 10
+
+
+def test_sound_runs_around_one_miss_are_no_changed_simulator():
+    generator = np.random.default_rng(0)
+    x, new = generator.normal(size=(60, 2)), generator.normal(size=(500, 2))
+    study = uqbands.Enrichment(x, wavy(x), **QUICK)
+    lower, upper = bounds(study.getResult(), new[:, :].clip(-1.5, 1.5))
+    worst = np.maximum(lower - (y := wavy(new.clip(-1.5, 1.5))), y - upper).argmax()
+    near = new[worst].clip(-1.5, 1.5) + 0.01 * generator.normal(size=(12, 2))
+    lower, upper = bounds(study.getResult(), near)
+    assert ((wavy(near) < lower) | (wavy(near) > upper)).all()
+    assert study.addRuns(near, wavy(near)).getInputSample().getSize() == 72
+
+
+@pytest.mark.filterwarnings("ignore::uqbands.SuspectRunsWarning")
+@pytest.mark.parametrize("start", [enriched, searching])
+def test_a_wrong_result_is_withdrawn_kept_for_the_record_and_replaced(start, tmp_path):
+    study, path = start(), tmp_path / "study.uqb"
+    [run] = study.getIds(x := study.proposeRuns(1))
+    study.addRuns(x, [77.0])
+    study.save(path)
+    with pytest.raises(ValueError, match="first withdraw it"):
+        study.addRuns(x, [0.5], ids=[run])
+    study.markLost(run, force=True)
+    study.addRuns(x, [0.5])
+    study.save(path)
+    runs = study.getRuns()
+    assert runs.Y0[run] == 0.5 and runs[runs.Y0 == 77][["role", "state"]].values.tolist() == [["withdrawn", "lost"]]
+    with pytest.warns(uqbands.RunsWarning, match="inputs of earlier runs and other outputs"):
+        study.addRuns(x, [0.6])
+    if start is enriched:
+        assert np.max(study.getResult().getOutputSample()) < 77
+        with pytest.raises(ValueError, match="first design"):
+            study.markLost(0, force=True)
+
+
+def test_a_first_design_that_was_lost_is_replaced_within_the_budget():
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 3.0, budget=60)
+    study.markLost(study.getIds(study.proposeRuns()))
+    study.run(lambda point: point[0])
+    assert holds(study.getResult(), stats.norm.sf(3)) and len(study.getRuns()) == 60
+
+
+def test_a_study_with_jobs_out_is_not_replaced_by_one_that_would_reuse_their_ids(tmp_path):
+    for seed in (0, 0, 1):
+        study = uqbands.ReliabilityStudy(ot.Normal(2), 3.0, seed=seed)
+        study.proposeRuns(5)
+        with pytest.raises(ValueError, match="awaits 5 run") if seed else nullcontext():
+            study.save(tmp_path / "study.uqb")
+
+
+def test_what_a_study_cannot_read_in_one_way_is_refused_or_named():
+    with pytest.raises(ValueError, match="threshold as a dict too"):
+        uqbands.ReliabilityStudy(ot.Normal(2), [1.0, 2.0], {"stress": "above", "life": "below"})
+    with pytest.raises(ValueError, match="Rosenblatt"):
+        uqbands.ReliabilityStudy(ot.JointDistribution([ot.Normal()] * 2, ot.MinCopula(2)), 3.0)
+    study = uqbands.ReliabilityStudy(TIGHT, 50.00001)
+    with pytest.warns(uqbands.RunsWarning, match="far outside their law"):
+        study.addRuns([[1000, 50]], [0.0])
+    assert "Y0 > 50.00001" in repr(study)
+
+
+def test_a_lone_failure_on_a_small_island_stays_in_the_zone():
+    def function(u):
+        return u[0] + 8 * np.exp(-((u[0] + 1.5) ** 2 + (u[1] - 1.5) ** 2) / 0.3)
+
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 3.5, budget=100)
+    study.run(function)
+    result = study.getResult()
+    assert holds(result, 0.00841) and len(result.design_points) == 2 and "outside the zone, so" not in str(result)
 
 
 def test_an_enrichment_keeps_awaited_lost_and_unfitted_runs_in_its_file(tmp_path):

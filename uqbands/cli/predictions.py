@@ -19,9 +19,9 @@ from uqbands.validation.usefulness import calibration_warnings, leading_lines
 from .runs import Source, labelled, places_of, remark, split_columns
 from .tables.columns import match_columns
 from .tables.reader import TableFile
+from .tables.spare import CRASH_COLUMN, ENDINGS
 from .tables.writer import write_table
 
-_ENDINGS = ("", "_lower", "_upper")
 _VALUES_AT_ONCE = 2**19
 
 
@@ -56,8 +56,8 @@ def _of_outputs(predictor: Predictor, chunks: Iterator[Array]) -> tuple[list[str
         return np.column_stack([values, predictor.crash_chance(x)]) if has_crashes else values
 
     remark(*leading_lines(calibration_warnings(predictor)))
-    names = [name + ending for name in predictor.design.output_names for ending in _ENDINGS]
-    return [*names, "crash_probability"] if has_crashes else names, map(rows, chunks)
+    names = [name + ending for name in predictor.design.output_names for ending in ENDINGS]
+    return [*names, CRASH_COLUMN] if has_crashes else names, map(rows, chunks)
 
 
 def _of_fields(predictor: FieldPredictor, chunks: Iterator[Array]) -> tuple[list[str], Iterator[Array]]:
@@ -70,7 +70,7 @@ def _of_fields(predictor: FieldPredictor, chunks: Iterator[Array]) -> tuple[list
             numbers, done = np.repeat(done + 1 + np.arange(len(x)), curves.shape[0]), done + len(x)
             yield np.column_stack([numbers, np.tile(curves.vertices, (len(x), 1)), values])
 
-    return ["point", *curves.axes, *(name + ending for name in curves.components for ending in _ENDINGS)], blocks()
+    return ["point", *curves.axes, *(name + ending for name in curves.components for ending in ENDINGS)], blocks()
 
 
 def write_predictions(result: Any, source: Source, to: Path | None) -> None:

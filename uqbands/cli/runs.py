@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import typer
 
 from uqbands.data.design import Design
@@ -13,10 +14,9 @@ from uqbands.data.runs import LIMITS
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
 
-from .tables.columns import choose_columns, match_columns, run_label
+from .tables.columns import ID_COLUMN, choose_columns, match_columns, run_label, run_log_column
 from .tables.numbers import is_number
 from .tables.reader import TableFile, open_table
-from .tables.writer import ID_COLUMN
 
 MOST_TEST_RUNS = 2_000_000
 
@@ -32,6 +32,7 @@ class ReadRuns(NamedTuple):
     beside: Table | None  # the standard errors, or a long table's times
     categorical: list[int]
     ids: Array | None = None  # of a study's proposals
+    are_chosen: bool = False  # by a study, and so no random sample
 
 
 def places_of(table: TableFile, typed: Sequence[str] | None) -> list[int]:
@@ -52,6 +53,21 @@ def split_columns(runs: Table, inputs: int, outputs: int) -> tuple[Table, Table,
     places, end = list(range(runs.values.shape[1])), inputs + outputs
     errors = replace(runs.columns(places[end:]), names=None) if places[end:] else None
     return runs.columns(places[:inputs]), runs.columns(places[inputs:end]), errors
+
+
+def _read(
+    table: TableFile, columns: list[int], outputs: Sequence[int], most_rows: int, group: int | None, text: list[int]
+) -> tuple[Table, bool]:
+    """Also tell whether a study chose the runs. In its own table, runs that are out have no output, and no crash."""
+    record = [place for name in ("role", "state") if (place := run_log_column(table, name)) is not None]
+    runs = table.read(columns + record, most_rows, group, text + record)
+    if not record:
+        return runs, False
+    words = np.array([runs.words[len(columns) + place].cells() for place in range(len(record))])
+    kept = np.isfinite(runs.values[:, outputs]).any(axis=1) | ~np.isin(words, ("awaited", "lost")).any(axis=0)
+    kept &= (words != "withdrawn").all(axis=0)
+    is_chosen = not np.isin(words[:, kept], ("first", "calibration", "awaited", "done", "crashed", "lost")).all()
+    return runs.columns(list(range(len(columns)))).rows(kept), is_chosen
 
 
 @dataclass(frozen=True)
@@ -96,7 +112,8 @@ class Source:
                 for own in columns.inputs
                 if table.holds_text(own) and (own in named or not any(map(is_number, table.sample(own))))
             ]
-            runs = table.read(columns.inputs + columns.outputs + beside, most_rows, group, text)
+            results = range(len(columns.inputs), len(columns.inputs + columns.outputs))
+            runs, are_chosen = _read(table, columns.inputs + columns.outputs + beside, results, most_rows, group, text)
         x, y, further = split_columns(replace(runs, label=table.label), len(columns.inputs), len(columns.outputs))
         typer.echo(
             f"Read {len(x):,} {'runs' if self.time is None else 'rows'}.\nInputs: "
@@ -106,16 +123,20 @@ class Source:
             typer.echo(f"Categories of {table.names[place]}: {listed(x.words[columns.inputs.index(place)].labels, 20)}")
         for note in columns.notes:
             typer.echo(note)
-        return ReadRuns(x, y, further, [columns.inputs.index(place) for place in named])
+        return ReadRuns(x, y, further, [columns.inputs.index(place) for place in named], are_chosen=are_chosen)
 
-    def matching(self, inputs: Names, outputs: Names, labels: Sequence[Names | None]) -> ReadRuns:
+    def matching(
+        self, inputs: Names, outputs: Names, labels: Sequence[Names | None], is_quiet: bool = False
+    ) -> ReadRuns:
         """Read further runs, whose columns are known."""
         with self.opened() as table:
             group, beside, reserved = self._reserved(table)
             columns = match_columns(table, inputs + outputs, reserved)
             ids = [] if (place := table.find(ID_COLUMN)) is None else [place]
-            runs = table.read(columns.inputs + beside + ids, MOST_TEST_RUNS, group, labelled(columns.inputs, labels))
-        remark(*columns.notes)
+            results, text = range(len(inputs), len(columns.inputs)), labelled(columns.inputs, labels)
+            runs, _ = _read(table, columns.inputs + beside + ids, results, MOST_TEST_RUNS, group, text)
+        if not is_quiet:
+            remark(*columns.notes)
         named = replace(runs, names=inputs + outputs + ("",) * len(beside + ids), label=table.label)
         parts = split_columns(named.columns(list(range(len(columns.inputs + beside)))), len(inputs), len(outputs))
         return ReadRuns(*parts, [], runs.values[:, -1] if ids else None)

@@ -7,6 +7,7 @@ import typer
 
 from uqbands.conformal.guarantee import FLAWS
 from uqbands.data.design import Design
+from uqbands.data.rounding import digits_for
 from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome
 from uqbands.plugin.fields.validation import FieldBandValidation
@@ -32,7 +33,10 @@ def _aligned(cells: Sequence[Sequence[str]]) -> str:
 def band_text(result: Any) -> str:
     design, cells = result.predictor.design, [["input", "unit", "the runs' values"]]
     for column, unit, values in zip(design.inputs, design.units, design.x.T, strict=False):
-        span = f"{values.min():.6g} to {values.max():.6g}" + (", whole numbers" if column.kind == "whole" else "")
+        digits = digits_for(values, 6)
+        span = f"{values.min():.{digits}g} to {values.max():.{digits}g}" + (
+            ", whole numbers" if column.kind == "whole" else ""
+        )
         cells.append(
             [column.name, unit, ", ".join(map(column.label_of, column.codes.values())) if column.is_category else span]
         )

@@ -17,10 +17,12 @@ _WORDS = {
     "by=": "--by",
     'design="random"': "--design random",
     "failed=()": "--failed none",
+    "markLost": "`uqbands lost`",
+    "failed=": "--failed",
     "force=True": "--force",
     "uqbands.MultiFidelity": "--coarse",
 }
-_PATTERN = re.compile(rf"(?<![\w'])({'|'.join(map(re.escape, _WORDS))})(?![\w'])")
+_PATTERN = re.compile(rf"(?<![\w'-])({'|'.join(map(re.escape, _WORDS))})(?![\w'])")
 
 
 def for_the_shell(message: object) -> str:

@@ -14,13 +14,18 @@ from uqbands.numerics.outliers import FEWEST_RESULTS, far_values
 from .table import Names, listed
 
 _CUSTOMARY = re.compile(r"-1|-?9{3,}(\.9+)?|-99(\.9+)?|-?(1|9\.9+)e\+[2-9]\d")
+_SINGLE_PRECISION = 2.0**-23  # a solver may write its code as a float32
 
 
-def _repeated(x: Array, y: Array, values: Array) -> list[float]:
-    """Keep the values that several inputs gave. `y` is (runs, values of one output)."""
-    return [
-        value for value in values.tolist() if len(np.unique(np.nan_to_num(x[(y == value).any(axis=1)]), axis=0)) > 1
-    ]
+def _repeated(x: Array, y: Array, values: Array) -> Iterator[float]:
+    """Keep the values that several inputs gave. `y` is (runs, values of one output).
+
+    One that every field with a result has is a boundary condition.
+    """
+    for value in values.tolist():
+        has_it = (y == value).any(axis=1)
+        if len(np.unique(np.nan_to_num(x[has_it]), axis=0)) > 1 and len(np.unique(y[~has_it])) >= FEWEST_RESULTS:
+            yield value
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +66,27 @@ class CrashCodes:
     def marking(self, y: Array) -> Mask:
         marked = np.zeros(len(y), bool)
         for codes in self.values:
-            marked |= (y == codes).any(axis=tuple(range(1, y.ndim)))
+            ends = np.nan_to_num(np.abs(codes), posinf=0) * _SINGLE_PRECISION
+            with np.errstate(over="ignore"):
+                marked |= ((codes - ends <= y) & (y <= codes + ends)).any(axis=tuple(range(1, y.ndim)))
         return marked
 
     def describe(self, names: Names) -> str:
         if self.declared:
-            return listed(f"{code:g}" for code in self.values[:, 0])
-        return listed((f"{names[output]} = {self.values[row, output]:g}" for row, output in self._places()), 3)
+            return listed(f"{code:.8g}" for code in self.values[:, 0])
+        return listed((f"{names[output]} = {self.values[row, output]:.8g}" for row, output in self._places()), 3)
 
     def _places(self) -> list[list[int]]:
         return np.argwhere(~np.isnan(self.values)).tolist()
+
+    def doubt_beyond(self, known: Self, names: Names) -> str | None:
+        """A value that only test runs have may be a regime that the design missed, which is what they are for."""
+        if self.declared or len(self._places()) == len(known._places()):
+            return None
+        return (
+            f"The test runs with {self.describe(names)} were left out as crashed, since that value is repeated and "
+            "lies far from all others. Confirm that with failed=, or say with failed=() that it is a result."
+        )
 
     def remarks(self, results: Array, names: Names) -> Iterator[str]:
         """Say what was taken for a code without the user's word, and what may be one but was taken for a result."""
@@ -84,8 +100,8 @@ class CrashCodes:
         for name, values in zip(names, np.moveaxis(results, -1, 0), strict=True):
             if (value := _customary_code(values)) is not None:
                 yield (
-                    f"{name} = {value:g} was taken as a result. If it marks a run that crashed, say so with "
-                    f"failed=[{value:g}]; failed=() says that it does not."
+                    f"{name} = {value:.7g} was taken as a result. If it marks a run that crashed, say so with "
+                    f"failed=[{value:.7g}]; failed=() says that it does not."
                 )
                 return
 
@@ -93,7 +109,7 @@ class CrashCodes:
 def _customary_code(y: Array) -> float | None:
     """Find a −1 or a −9999 that stands apart from the other outputs. It only prompts a hint, so units may matter."""
     for end in (y.min(), y.max()) if y.size else ():
-        if _CUSTOMARY.fullmatch(f"{end:.12g}") and len(others := np.unique(y[y != end])) >= FEWEST_RESULTS:
+        if _CUSTOMARY.fullmatch(f"{end:.7g}") and len(others := np.unique(y[y != end])) >= FEWEST_RESULTS:
             is_next_count = others[0] == end + 1 and (others == others.round()).all()
             if np.abs(others - end).min() > np.ptp(others) / 2 or (end < 0 <= others[0] and not is_next_count):
                 return float(end)

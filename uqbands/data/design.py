@@ -15,11 +15,20 @@ from .cloud import Cloud
 from .columns import SAME, Column
 from .crash_codes import CrashCodes
 from .encoding import Encoding
-from .inactive import Inactivity, inactivities, standing_in
+from .inactive import Inactivity, check_all_or_none, inactivities, standing_in
 from .options import check_choice
 from .outputs import check_limits, errors_of, limits_of
 from .patterns import DECLARABLE, Pattern, recognise
-from .repeats import copies_of_first, first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, spans
+from .repeats import (
+    copies_of_first,
+    first_rows,
+    group_equal_rows,
+    in_order_seen,
+    reused_rows,
+    seen_rows,
+    shared_inputs,
+    spans,
+)
 from .runs import Outcome, Role, RunTable, adaptive_runs, check_paired, check_sizes, label_numbers, succeeded_runs
 from .table import Names, Table, as_table, listed, with_text
 
@@ -66,6 +75,7 @@ class Design:
         check_paired(inputs, outputs)
         inactive = tuple(inactivities(inputs.values, categories))
         inputs = replace(inputs, values=standing_in(inactive, inputs.values))
+        check_all_or_none(inputs, categories)
         limits = limits_of(limits, outputs.names_or("Y"))
         codes = CrashCodes.stated(failed, limits.shape[1]).with_those_in(inputs.values, outputs.values, limits)
         options = drop_failed, train_only, groups, standard_errors, declared
@@ -78,9 +88,11 @@ class Design:
             if empty := [repr(column.label_of(code)) for code in column.codes.values() if code not in self.x[:, place]]:
                 raise ValueError(
                     f"every run of the category {listed(empty)} of {column.name!r} failed, so nothing can be predicted "
-                    "there: add runs that succeed, or remove its rows"
-                    + "".join(f". {line}" for line in islice(self.crash_codes.remarks(self.y, self.output_names), 1))
+                    "there: add runs that succeed, or remove its rows" + self._on_codes()
                 )
+
+    def _on_codes(self) -> str:
+        return "".join(f". {line[:-1]}" for line in islice(self.crash_codes.remarks(self.y, self.output_names), 1))
 
     def codes_beside(self, inputs: Table, outputs: Table) -> CrashCodes:
         """Return the crash codes, with any that further runs reveal."""
@@ -210,6 +222,8 @@ class Design:
             reasons += (
                 f". The model was fitted on {known} of the given runs, or at their inputs: those cannot calibrate"
             )
+        if failed := len(self.rows_of(Outcome.FAILED)):
+            reasons += f". {failed} failed run(s) were left out{self._on_codes()}"
         if self.pattern.grouping != "inputs":
             reasons += f". {self.pattern.describe_groups(self.input_names)}"
         if self.pattern.grouping not in ("inputs", "labels"):
@@ -279,12 +293,13 @@ class Design:
         """Record why the runs are no random sample, unless a reason is known already."""
         return replace(self, pattern=replace(self.pattern, flaw=self.pattern.flaw or flaw))
 
-    def without_crashes_at(self, x: Array) -> Self:
-        """Forget the crashes at inputs whose results have come after all."""
-        table, inputs = self.table, {point.tobytes() for point in x}
-        return replace(
-            self, table=table[(table.outcomes != Outcome.FAILED) | [own.tobytes() not in inputs for own in table.x]]
-        )
+    def without(self, x: Array, y: Array) -> Self:
+        """Forget these runs: crashes whose results have come after all, or added results that were withdrawn."""
+        table = self.table
+        kept = (table.outcomes != Outcome.FAILED) & (table.roles != Role.ADAPTIVE)
+        gone = {run.tobytes() for run in _comparable(x, y)}
+        table = table[kept | [run.tobytes() not in gone for run in _comparable(table.x, table.y)]]
+        return replace(self, table=table)
 
     def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""
@@ -308,7 +323,8 @@ class Design:
         """Return the sets of inputs that name a run, beyond its time, in this design or in a table of other runs."""
         every = np.ones(len(others), bool)
         theirs = recognise(others, self.input_names, every, every, None).pattern.run_inputs
-        return [list(key) for key in sorted({self.pattern.run_inputs, theirs, *run_inputs}) if key]
+        keys = {self.pattern.run_inputs, theirs, shared_inputs(others, self.x), *run_inputs}
+        return [list(key) for key in sorted(keys) if key]
 
     def _is_known_to_mean(self, x: Array, run_inputs: tuple[int, ...] = ()) -> Mask:
         if (seen := self.mean_inputs) is None:
@@ -348,6 +364,10 @@ class Design:
             moved = np.abs(x - self.pattern.base_point) > _AXIS_MARGIN * spans(self.x)
             outside |= np.count_nonzero(moved, axis=1) > 1
         return outside | self._cloud.outside(x)
+
+
+def _comparable(x: Array, y: Array) -> Array:
+    return np.hstack([x, np.where(np.isfinite(y), y, np.inf)])
 
 
 def _without_duplicates(table: RunTable) -> RunTable:

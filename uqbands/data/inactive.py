@@ -1,6 +1,6 @@
 """Inputs that apply to some categories only, such as a coating's thickness, and are left empty for the others."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Mask
 
 from .categories import MOST_CATEGORIES
+from .columns import Column
+from .table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,20 @@ def inactivities(x: Array, categories: Collection[int]) -> Iterator[Inactivity]:
             if without.any() and (switch in categories or (is_flag and counts[without].sum() == empty.sum())):
                 yield Inactivity(place, switch, levels[without], float(given[len(given) // 2]))
                 break
+
+
+def check_all_or_none(inputs: Table, categories: Mapping[int, Column]) -> None:
+    """Dropped as failed, the empty rows would leave such a category next to no run."""
+    empty = np.isnan(inputs.values)
+    for switch, column in categories.items() if empty.any() else ():
+        for label, code in column.codes.items():
+            counts = empty[rows := inputs.values[:, switch] == code].sum(axis=0)
+            for place in np.flatnonzero((counts > max(rows.sum() / 2, 1)) & (counts < rows.sum())).tolist():
+                raise ValueError(
+                    f"{inputs.name_column(place)} is empty in most runs of the category {label!r} of {column.name!r}, "
+                    f"but not in {inputs.name_rows(rows & ~empty[:, place])}: empty it there too if it does not apply, "
+                    "and else fill it in everywhere"
+                )
 
 
 def inactive_cells(rules: Sequence[Inactivity], x: Array) -> Mask:

@@ -66,7 +66,7 @@ def _chosen(log: RunLog, rows: Indices, y: Array, tolerance: Array) -> tuple[int
     repeats = ((np.abs(log.y[rows] - y) <= tolerance) | (np.isnan(log.y[rows]) & np.isnan(y))).all(axis=1)
     preferences = (
         (np.isin(states, (State.QUEUED, State.AWAITED)), True),
-        ((states == State.LOST) & is_result, True),
+        ((states == State.LOST) & (log.roles[rows] != Purpose.WITHDRAWN) & is_result, True),
         (repeats | (not is_result), False),
         (states == State.CRASHED, True),
     )
@@ -88,7 +88,10 @@ def taken_in(log: RunLog, inputs: Table, y: Array, ids: Array, spread: Array, re
         row, taken[place] = rows[place], _ = _chosen(new, among, y[place], tolerances[place])
         if row == _NO_RUN and len(among) and (refusal or not np.isnan(own)):
             where = inputs.name_rows(np.arange(len(y)) == place)
-            raise ValueError(f"the run in {where} was added before with another output{_NOTHING_ADDED}")
+            raise ValueError(
+                f"the run in {where} was added before with another output: if that one is wrong, first withdraw it "
+                f"with markLost and force=True{_NOTHING_ADDED}"
+            )
         if row != _NO_RUN and taken[place]:
             is_result = np.isfinite(y[place]).all()
             new.y[row], new.states[row] = y[place], State.DONE if is_result else State.CRASHED
@@ -100,7 +103,13 @@ def taken_in(log: RunLog, inputs: Table, y: Array, ids: Array, spread: Array, re
     rows[foreign] = len(new) + np.arange(np.count_nonzero(foreign))
     new = new.appending(inputs.values[foreign], Purpose.GIVEN, State.DONE)
     new.y[rows[foreign]] = y[foreign]
-    return Intake(new, rows, taken, _remarks(new, inputs, spread, rows, taken, too_rounded & taken))
+    remarks = _remarks(new, inputs, spread, rows, taken, too_rounded & taken)
+    if (again := foreign & [len(own) > 0 for own in options]).any():
+        remarks.append(
+            f"The runs in {inputs.name_rows(again)} have the inputs of earlier runs and other outputs, and both are "
+            "kept. If either is wrong, withdraw it with markLost and force=True."
+        )
+    return Intake(new, rows, taken, remarks)
 
 
 def _remarks(log: RunLog, inputs: Table, spread: Array, rows: Indices, taken: Mask, too_rounded: Mask) -> list[str]:

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.special import bdtrc, betaincinv, pdtrc
 
-from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.scaling import varies
 
 from .columns import SAME
@@ -15,6 +15,7 @@ from .rounding import rounding_steps
 _SEARCHED_DIMENSIONS = 6  # in many more, a k-d tree compares every pair
 _ROUNDINGS = (1e-5, 1e-4, 1e-3, 1e-2, 5e-2)  # of an input, as shares of the distance to the next run
 _BEYOND_CHANCE = 1e-4
+_MOST_COMPARED = 10**7  # values
 
 
 def spans(values: Array) -> Array:
@@ -125,6 +126,21 @@ def partner_rows(known: Array, rows: Array) -> Indices:
     partners = np.full(len(rows), -1)
     partners[points[back[back >= 0]]] = np.flatnonzero(back >= 0)
     return np.where(places >= 0, places, partners[points])
+
+
+def shared_inputs(known: Array, rows: Array) -> tuple[int, ...]:
+    """Return the inputs in which rows of two tables agree together beyond chance, as a run's do at another time."""
+    equal = [known == row for row in rows[evenly_spaced(len(rows), max(_MOST_COMPARED // known.size, 20))]]
+    best = np.array([own[own.sum(axis=1).argmax()] for own in equal])
+    patterns, counts = np.unique(best[(best.sum(axis=1) > 1) & ~best.all(axis=1)], axis=0, return_counts=True)
+    rates = np.mean([own.mean(axis=0) for own in equal], axis=0)
+    for pattern in patterns[np.argsort(-counts)[:1]]:
+        by_chance = len(best) * len(known) * rates[pattern].prod()
+        # A material's constants also agree together, and name no run.
+        names_runs = 2 * len(np.unique(rows[:, pattern], axis=0)) > len(rows)
+        if names_runs and pdtrc(counts.max() - 1, by_chance) < _BEYOND_CHANCE:
+            return tuple(np.flatnonzero(pattern).tolist())
+    return ()
 
 
 def reused_rows(known: Array, rows: Array) -> Mask:

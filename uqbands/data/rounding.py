@@ -1,11 +1,20 @@
 """How finely numbers were written, and so which others they may be roundings of."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from uqbands.numerics.arrays import Array, evenly_spaced
 
 _MOST_DIGITS = 9
 _READ_ROWS = 1000
+
+
+def digits_for(values: ArrayLike, least: int = 4) -> int:
+    """Return the significant digits that show `least` of the values' spread, however far from 0 they lie."""
+    finite = (array := np.asarray(values, float))[np.isfinite(array)]
+    if not len(finite) or finite.min() == finite.max():
+        return least
+    return min(least + max(int(np.log10(np.abs(finite).max()) - np.log10(np.ptp(finite)) + 0.5), 0), 16)
 
 
 def rounding_steps(x: Array) -> Array:

@@ -20,6 +20,7 @@ class Purpose(IntEnum):
     PROPOSED = 5  # to narrow a band
     CALIBRATION = 6
     PROBE = 7  # beside a crash, to tell a region from chance
+    WITHDRAWN = 8  # a result that the user took back, kept for the record
 
 
 class State(IntEnum):
@@ -58,6 +59,11 @@ class RunLog:
         return self.among(State.QUEUED, State.AWAITED)
 
     @property
+    def asked_for(self) -> int:
+        """How many runs count in a budget."""
+        return int(np.count_nonzero(~np.isin(self.roles, (Purpose.GIVEN, Purpose.WITHDRAWN))))
+
+    @property
     def results(self) -> Array:
         """The outputs, with NaN for a crash's code too."""
         return np.where(self.among(State.DONE)[:, None], self.y, np.nan)
@@ -82,14 +88,20 @@ class RunLog:
 
     def checked_ids(self, ids: Array) -> Indices:
         if len(unknown := ids[~np.isin(ids, np.flatnonzero(self.states != State.QUEUED))]):
-            raise ValueError(f"this study has proposed no run with the id {listed(f'{own:g}' for own in unknown)}")
+            raise ValueError(
+                f"this study has proposed no run with the id {listed(f'{own:g}' for own in unknown)}: leave the ids "
+                "out to add such runs as your own"
+            )
         return ids.astype(np.intp)
 
-    def losing(self, ids: Array) -> Self:
-        rows = self.checked_ids(ids)
-        if len(done := rows[self.states[rows] == State.DONE]):
-            raise ValueError(f"the run(s) {listed(done)} have a result, and so are not lost")
-        return self.marking(rows, State.LOST)
+    def losing(self, ids: Array, withdraw: bool) -> Self:
+        """A result that is withdrawn moves to a row of its own, so that its run can take another."""
+        rows = np.unique(self.checked_ids(ids))
+        if len(done := rows[self.states[rows] == State.DONE]) and not withdraw:
+            raise ValueError(f"the run(s) {listed(done)} have a result: if it is wrong, withdraw it with force=True")
+        log = self.appending(self.x[done], Purpose.WITHDRAWN, State.LOST)
+        log.y[len(self) :], log.y[done] = self.y[done], np.nan
+        return log.marking(rows, State.LOST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,5 +110,5 @@ class Additions:
 
     log: RunLog
     unfitted: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # finished, and not yet in the band
-    covered: Mask | None = None  # (added runs, outputs): whether each was inside the band that it was added to
+    covered: Mask | None = None  # whether added runs were inside the band that they were added to, and near it
     forced: int = 0  # the runs that were added though they seemed to come from another simulator

@@ -137,4 +137,10 @@ class FieldPredictor:
         hold(points, self.curves.values[self.design.y[runs, 0].astype(np.intp)])
 
     def suspect_rows(self) -> Indices:
-        return self.design.table.rows[np.isin(self.design.table.y[:, 0], self._models[-1].resisted)]
+        """Also name the outliers that the mean misses by more than the other fields differ at any node."""
+        numbers = self.design.y[self.band.outputs[0].outliers.runs, 0].astype(np.intp)
+        if 0 < len(numbers) < len(self.curves.values):
+            spreads = np.ptp(np.delete(self.curves.values, numbers, axis=0), axis=0).reshape(self.curves.shape)
+            misses = np.abs(self._outlier_residuals).reshape(-1, *self.curves.shape)
+            numbers = numbers[(misses > spreads.max(axis=0)).any(axis=(1, 2))]
+        return self.design.table.rows[np.isin(self.design.table.y[:, 0], np.append(self._models[-1].resisted, numbers))]

@@ -38,8 +38,8 @@ class BandValidation:
         the whole fit is repeated in an outer cross-validation, and the figures are marked approximate.
     level : float, optional
         By default the result's.
-    groups, standard_errors, drop_failed, n_jobs, progress
-        As in `BandAlgorithm`. The groups and errors are those of the test runs.
+    groups, standard_errors, failed, drop_failed, n_jobs, progress
+        As in `BandAlgorithm`. The groups, errors and crash codes are those of the test runs.
     """
 
     def __new__(cls, result: Any = None, *runs: Any, **options: Any) -> Any:
@@ -58,6 +58,7 @@ class BandValidation:
         level: float | None = None,
         groups: Any = None,
         standard_errors: Any = None,
+        failed: Any = None,
         drop_failed: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -68,9 +69,9 @@ class BandValidation:
             )
         if (X is None) != (Y is None):
             raise ValueError("give both the test inputs and the test outputs, or neither")
-        if X is None and (groups is not None or standard_errors is not None):
+        if X is None and any(own is not None for own in (groups, standard_errors, failed)):
             raise ValueError(
-                "groups= and standard_errors= are the test runs': a cross-validation keeps those of the fit"
+                "groups=, standard_errors= and failed= are the test runs': a cross-validation keeps those of the fit"
             )
         check_jobs(n_jobs)
         self._predictor, self._guarantee = result.predictor.at(level), result.getGuarantee(level)
@@ -80,7 +81,7 @@ class BandValidation:
             inputs, outputs = band.design.like(X, Y, "test")
             design = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
             self.held_out = HeldOut.from_test_runs(
-                design, inputs, outputs, groups, standard_errors, drop_failed
+                design, inputs, outputs, groups, standard_errors, drop_failed, failed
             ).predicted_by(self._predictor)
         else:
             with workers(n_jobs, progress):

@@ -76,7 +76,7 @@ def record(statement: Statement) -> dict[str, Any]:
         "limit_state": statement.limit_state._asdict(),
         "crashes": statement.crashes and statement.crashes._asdict(),
         "confidence": None if zone is None else CONFIDENCE,
-        "checked": campaign.is_finished,
+        "checked": statement.is_checked,
         "headline": statement.headline(),
         "statements": [*statement.doubts(), *statement.sentences()],
         "cautions": statement.doubts(),

@@ -18,6 +18,7 @@ from openturns.viewer import View
 from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.columns import Column
+from uqbands.data.rounding import digits_for
 from uqbands.data.table import listed
 from uqbands.storage.atomic import PathLike
 from uqbands.storage.guard import Guard
@@ -89,7 +90,7 @@ def _number(value: float | None, digits: int = 4) -> str:
 
 def _limits(ends: Sequence[float | None]) -> str:
     return ", ".join(
-        f"at {word} {end:.6g}" for word, end in zip(("least", "most"), ends, strict=True) if end is not None
+        f"at {word} {end:.12g}" for word, end in zip(("least", "most"), ends, strict=True) if end is not None
     )
 
 
@@ -98,6 +99,7 @@ def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: A
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
         "number": _number,
+        "digits": digits_for,
         "share": "{:.1%}".format,
         "percent": percent,
         "text": as_text,

@@ -8,6 +8,7 @@ from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import guarantee_of
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.suspects import suspect_lines
+from uqbands.data.runs import Outcome
 from uqbands.data.table import listed
 from uqbands.protocols import Facts
 from uqbands.validation.influence import ranked_inputs
@@ -24,11 +25,11 @@ def as_text(value: Any) -> str:
 
 
 def overview(band: Band) -> Facts:
-    design = band.design
+    design, failed = band.design, len(band.design.rows_of(Outcome.FAILED))
     return {
         "method": type(band.recipe.method).__name__,
         "calibration": band.plan.calibration.describe(band.plan),
-        "runs": f"{len(design.x):,}",
+        "runs": f"{len(design.x):,}" + (f", without {failed:,} that failed" if failed else ""),
         "inputs": listed(design.input_names, 25),
         "outputs": listed(design.output_names, 25),
     } | {f"codes of {own.name}": own.listed_codes() for own in design.categories.values() if own.labels}

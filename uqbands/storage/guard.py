@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from uqbands.data.intake import SHARE_OF_SPREAD
 from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.runs import Outcome, Role
 from uqbands.numerics.arrays import Array, Mask
@@ -41,11 +42,24 @@ def _keys(x: Array, y: Array, is_result: Mask | bool) -> set[bytes]:
     return {point.tobytes() + (output.tobytes() if whole else b"") for point, output, whole in rows}
 
 
+def _log_in(root: Record) -> Record | None:
+    study = root["campaign"] if "campaign" in root.fields else root["band"]["additions"]
+    return None if study is None else study["log"]
+
+
+def _forgotten_jobs(root: Record, points: Array) -> int:
+    """Count the awaited runs whose ids would name other `points`, or none. Inputs may have come back rounded."""
+    if (log := _log_in(root)) is None or not len(awaited := np.flatnonzero(log["states"] == State.AWAITED)):
+        return 0
+    if points.shape[1] != log["x"].shape[1]:
+        return len(awaited)
+    known, tolerance = awaited[awaited < len(points)], 2 * SHARE_OF_SPREAD * np.ptp(log["x"], axis=0)
+    return len(awaited) - int(np.isclose(points[known], log["x"][known], atol=tolerance).all(axis=1).sum())
+
+
 def _only_copies(root: Record) -> set[bytes]:
     """Return the finished runs that a study added. Those that a band was first fitted on came from the user's table."""
-    study = root["campaign"] if "campaign" in root.fields else root["band"]["additions"]
-    if study is not None:
-        log = study["log"]
+    if (log := _log_in(root)) is not None:
         rows = np.isin(log["states"], (State.DONE, State.CRASHED))
         if "band" in root.fields:
             rows &= np.isin(log["roles"], (Purpose.PROPOSED, Purpose.GIVEN))
@@ -57,11 +71,18 @@ def _only_copies(root: Record) -> set[bytes]:
 
 @dataclass(frozen=True)
 class Guard:
-    """What a writer keeps: the inputs and outputs of its `runs`. `is_spare` says which tables it may replace."""
+    """What a writer keeps: the inputs and outputs of its `runs` and, if it is a study, its `points` by their ids.
+
+    `is_spare` says which tables it may replace.
+    """
 
     runs: Sequence[tuple[Array, Array]] = ()
-    is_study: bool = False
+    points: Array | None = None
     is_spare: Callable[[Path], bool] | None = None
+
+    @property
+    def is_study(self) -> bool:
+        return self.points is not None
 
     def check(self, path: PathLike) -> None:
         """Refuse a destination that cannot be written, or that holds runs. It is cheap to ask before any long work."""
@@ -79,7 +100,7 @@ class Guard:
 
     def _check_archive(self, stream: BinaryIO, path: PathLike) -> None:
         try:
-            lost = _only_copies(read_root(stream, str(path)))
+            lost = _only_copies(root := read_root(stream, str(path)))
         except ValueError as error:
             raise ValueError(f"{error}. It may hold finished runs, so it is not replaced: {_REMEDY}") from error
         for x, y in self.runs if lost else ():
@@ -88,6 +109,11 @@ class Guard:
             raise ValueError(
                 f"{path} holds {len(lost):,} finished run(s) that this {'study' if self.is_study else 'file'} lacks, "
                 f"and writing would destroy them: go on from that file and add any new runs to it, {_REMEDY}"
+            )
+        if self.points is not None and (jobs := _forgotten_jobs(root, self.points)):
+            raise ValueError(
+                f"{path} awaits {jobs:,} run(s) that this study has not proposed, so their results would go to other "
+                f"runs: go on from that file, {_REMEDY}"
             )
 
     @contextmanager
@@ -102,4 +128,4 @@ class Guard:
 
 
 def study_guard(log: RunLog) -> Guard:
-    return Guard([(log.x[~log.outstanding], log.y[~log.outstanding])], is_study=True)
+    return Guard([(log.x[~log.outstanding], log.y[~log.outstanding])], log.x)

@@ -1,28 +1,44 @@
 """Whether added runs come from the simulator that a band was calibrated on."""
 
 import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 from scipy.special import bdtr
 
 from uqbands.conformal.predictor import Predictor
+from uqbands.data.design import Design
+from uqbands.data.rounding import rounding_steps
 from uqbands.data.runs import Outcome, RunTable
-from uqbands.numerics.arrays import Mask
+from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 
-_PLAINLY = 0.005  # with none inside, nine runs are refused
-_REMEMBERED = 30
+from .proposals import spaced
+
+_PLAINLY = 0.005
+_REMEMBERED, _MOST_TESTED = 30, 1000
 _LEVEL = 0.9
-_LEAST_COVERAGE = 0.45  # runs are proposed where the model is weakest, so they are covered less than random ones
+# The least shares of sound runs inside the band, and within the outputs' whole range of it. They are low, since runs
+# are proposed where the model is weakest.
+_LEAST_SHARES = np.array([0.6, 0.8])
+
+
+def _stand_apart(design: Design, x: Array) -> Mask:
+    """Runs that lie nearer to each other than to any old run share one error of the model, and so count once."""
+    old, new = np.split(spaced(design, np.vstack([design.x, x])), [len(design.x)])
+    to_earlier = np.where(np.tri(len(new), k=-1), cdist(new, new), np.inf).min(axis=1)
+    return np.asarray(KDTree(old).query(new)[0] < to_earlier)
 
 
 def covered_runs(predictor: Predictor, added: RunTable) -> Mask:
-    """Return (runs, outputs): whether each of those that lie in the band's domain is inside its 90% band."""
-    runs = added.having(Outcome.USED)
-    runs = runs[~predictor.outside(runs.x)] if len(runs) else runs
+    """Return (runs that stand apart, outputs, 2): whether each is inside the 90% band, and whether it is near it."""
+    runs, design = added.having(Outcome.USED), predictor.design
     if not len(runs):
-        return np.empty(runs.y.shape, bool)
+        return np.empty((*runs.y.shape, 2), bool)
+    runs, rounding = runs[few := evenly_spaced(len(runs), _MOST_TESTED)], rounding_steps(runs.y)
     count = min(own.runs.group_count for own in predictor.strata)
     plain = Predictor(predictor.band, type(predictor.promise)(min(_LEVEL, count / (count + 1.01))))
     lower, upper = plain.bounds(runs.points)
-    return (lower <= runs.y) & (runs.y <= upper)
+    misses = np.maximum(lower - runs.y, runs.y - upper) - np.minimum(rounding[few], 1e-3 * np.abs(runs.y))
+    return np.stack([misses <= 0, misses <= np.ptp(design.y, axis=0)], axis=-1)[_stand_apart(design, runs.x)]
 
 
 def changed_output(earlier: Mask, batch: Mask) -> tuple[int, int, int] | None:
@@ -31,6 +47,6 @@ def changed_output(earlier: Mask, batch: Mask) -> tuple[int, int, int] | None:
         return None
     hits = np.cumsum(np.vstack([earlier[-_REMEMBERED:], batch])[::-1], axis=0)[len(batch) - 1 :]
     counts = len(batch) + np.arange(len(hits))
-    chances = bdtr(hits, counts[:, None], _LEAST_COVERAGE) * hits.shape[1]
+    chances = bdtr(hits, counts[:, None, None], _LEAST_SHARES).min(axis=-1) * hits.shape[1]
     span, output = np.unravel_index(chances.argmin(), chances.shape)
-    return (int(output), int(hits[span, output]), int(counts[span])) if chances.min() < _PLAINLY else None
+    return (int(output), int(hits[span, output, 0]), int(counts[span])) if chances.min() < _PLAINLY else None

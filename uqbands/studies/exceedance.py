@@ -55,7 +55,7 @@ def exceedance(
         failed_runs=counts.failures(0.0)[0],
         beyond_runs=not counts.failures(0.0)[0],
         _on_the_runs=on_the_runs(counts, 0.0, "failed"),
-        _subject=f"P({curves.components[component]} {'>' if sign > 0 else '<'} {limit:g} anywhere)",
+        _subject=f"P({curves.components[component]} {'>' if sign > 0 else '<'} {limit:.12g} anywhere)",
         _direction="at most",
         _remark="a field's band gives no other" if trials.readings else trials.remark,
         _is_noisy=False,

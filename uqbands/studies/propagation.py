@@ -15,6 +15,7 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER
 from uqbands.conformal.ranks import conformal_mass, exact
 from uqbands.data.options import check_choice, check_finite, check_probability
+from uqbands.data.rounding import digits_for
 from uqbands.data.runs import Outcome
 from uqbands.metrics.hits import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
@@ -28,6 +29,7 @@ from .trials import Trials, trials_of
 MOST_POINTS = 10_000_000
 _MONTE_CARLO_SHARE = 0.05  # of a rigorous bound's risk; points are cheap and runs are not
 _BRACKET_CONFIDENCE = 0.99
+_RIPPLE = 0.01  # of the runs' range: a mean overshoots a plateau by so much
 _FEWEST_HITS = 100  # with fewer Monte Carlo points in the tail, a rare-event sampler takes over
 
 
@@ -79,17 +81,20 @@ class Propagation:
     _direction: str
     _remark: str  # why there is no bound, or why it is that of the runs alone
     _is_noisy: bool
+    _digits: int = 4
 
     def __repr__(self) -> str:
         (low, high), counted = self.bracket, ", if a crash counts as a failure" if self.crashed else ""
+        form = f".{self._digits}g"
         lines = [
-            f"{self._subject} is {self.estimate:.4g} by the metamodel and the runs{counted}.",
-            f"The band brackets it in [{low:.4g}, {high:.4g}]. That is indicative, not guaranteed.",
+            f"{self._subject} is {self.estimate:{form}} by the metamodel and the runs{counted}.",
+            f"The band brackets it in [{low:{form}}, {high:{form}}]. That is indicative, not guaranteed.",
         ]
         if (successes := self.among_successes) is not None:
             lines.append(
                 f"{self.crashed:,} run(s) crashed, and the bracket allows for a crash being a failure or safe. Among "
-                f"runs that succeed it is {successes[0]:.4g}, in [{successes[1][0]:.4g}, {successes[1][1]:.4g}]."
+                f"runs that succeed it is {successes[0]:{form}}, in "
+                f"[{successes[1][0]:{form}}, {successes[1][1]:{form}}]."
             )
         if self.beyond_runs:
             lines.append(
@@ -107,7 +112,7 @@ class Propagation:
         )
         if np.isfinite(self.bound):
             lines.append(
-                f"With {percent(self.confidence)} confidence it is {self._direction} {self.bound:.4g}, {source}."
+                f"With {percent(self.confidence)} confidence it is {self._direction} {self.bound:{form}}, {source}."
             )
         else:
             lines.append(f"No finite bound has {percent(self.confidence)} confidence, {source}.")
@@ -121,7 +126,9 @@ class Propagation:
                 "distribution, or the metamodel is wrong where it has no runs."
             )
         if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:
-            lines.append(f"A tight bound would take about {self.runs_to_tighten:,} random runs, or a ReliabilityStudy.")
+            lines.append(
+                f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or a ReliabilityStudy."
+            )
         return "\n".join([*lines, "Rigorous bounds assume runs drawn independently from this distribution."])
 
 
@@ -269,7 +276,7 @@ class Study:
             failed_runs=(count := counts.failures(sign * threshold)[0]),
             beyond_runs=not count,
             _on_the_runs=on_the_runs(counts, sign * threshold, "failed"),
-            _subject=f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:g})",
+            _subject=f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:.12g})",
             _direction="at most",
             _remark=trials.remark,
         )
@@ -346,15 +353,17 @@ class Study:
             ends = at(tail / max(1 - most, 1e-100)).bracket[0], at((tail - most) / max(1 - most, 1e-100)).bracket[1]
             whole = Estimate(at((tail - chance) / (1 - chance)).estimate, ends)
         bounds = self._quantile_bounds(max(probability, float(1 - exact(probability))), sign)
+        digits = digits_for(counts.values)
         return self._result(
             as_outputs(whole),
             as_outputs(found) if most else None,
             bounds,
             tail / 2,
             failed_runs=counts.failures(found.estimate)[0],
-            beyond_runs=bool((counts.values < found.estimate).all()),
+            beyond_runs=bool(counts.values.max() + _RIPPLE * np.ptp(counts.values) < found.estimate),
+            _digits=digits,
             _on_the_runs=on_the_runs(
-                counts, found.estimate, f"went beyond {self._output_at(found.estimate, sign):.4g}"
+                counts, found.estimate, f"went beyond {self._output_at(found.estimate, sign):.{digits}g}"
             ),
             _subject=f"The {percent(probability)} quantile of {self.predictor.design.output_names[self.output]}",
             _direction="at most" if sign > 0 else "at least",

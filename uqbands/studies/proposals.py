@@ -60,7 +60,7 @@ def _uniform(design: Design, size: int, count: int, generator: np.random.Generat
     return rounded if len(rounded) >= count else _not_run(design, x)
 
 
-def _spaced(design: Design, x: Array) -> Array:
+def spaced(design: Design, x: Array) -> Array:
     """Return coordinates in which to spread points out. All of an input's categories are equally far apart."""
     features = design.encoding.for_fitting(x)
     return InputScaling.standard(features)(features) if len(x) > 1 else x
@@ -97,7 +97,7 @@ def propose(
         need = _crossing_chance(predictor, x, output or 0, threshold, count)
     # A weighted sample without replacement, by exponential clocks.
     pool = np.argsort(generator.exponential(size=len(x)) / (need + 1e-300))[: max(_POOL_PER_RUN * count, 1000)]
-    z, need = _spaced(design, x)[pool], need[pool] + 1e-6 * need.max()
+    z, need = spaced(design, x)[pool], need[pool] + 1e-6 * need.max()
     k_means = imported("sklearn.cluster").KMeans(count, n_init=1, random_state=seed)
     with threadpool_limits(1):
         clusters = k_means.fit(z, sample_weight=need)

@@ -52,7 +52,10 @@ def _trials_among(predictor: Predictor, output: int | None, points: Array, pool:
         samples.append((np.repeat(np.flatnonzero(in_pool), design.runs.counts[in_pool]), crashes.x))
 
     def predictions(x: Array) -> Array:
-        return predictor.mean(x, [output or 0])
+        """A mean meets a plateau at the runs and ripples between them. Blurred by its error, it is alike at both."""
+        errors = design.y[plan.calibrating, output] - predictor.band.held_out[output or 0][0]
+        noise = np.random.default_rng(len(x)).normal(size=(len(x), 1))
+        return predictor.mean(x, [output or 0]) + 2 * np.mean(np.abs(errors)) * noise
 
     # Every row of a group counts for its share, or else for itself.
     shares = np.isin(design.groups, design.groups[drawn]) / np.bincount(design.groups)[design.groups]

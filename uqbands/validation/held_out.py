@@ -12,6 +12,7 @@ from uqbands.conformal.plans import Plan, make_plan, usual_calibration
 from uqbands.conformal.predictive import quantiles
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import Promise
+from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
 from uqbands.data.outputs import errors_of
 from uqbands.data.patterns import recognise
@@ -44,6 +45,7 @@ class HeldOut:
     known: int = 0  # test runs at inputs that the model has seen: left out, unless `known_only`
     known_only: bool = False
     flaw: str | None = None  # of the test runs' own pattern
+    doubt: str | None = None  # about a crash code that only the test runs have
 
     @classmethod
     def of(cls, runs: RunTable) -> Self:
@@ -71,10 +73,12 @@ class HeldOut:
         groups: Any,
         standard_errors: Any,
         drop_failed: bool,
+        failed: Any = None,
     ) -> Self:
         """`design` tells which inputs the model has seen."""
-        coded = design.codes_beside(inputs, outputs).marking(outputs.values)
-        succeeded = succeeded_runs(inputs, outputs, drop_failed, coded)
+        codes = design.codes_beside(inputs, outputs)
+        codes = codes if failed is None else CrashCodes.stated(failed, len(design.output_names))
+        succeeded = succeeded_runs(inputs, outputs, drop_failed, codes.marking(outputs.values))
         labels = label_numbers(groups, inputs)
         found = recognise(inputs.values, design.input_names, succeeded, succeeded, labels, design.pattern.run_inputs)
         errors = errors_of(standard_errors, inputs, design.output_names, succeeded)
@@ -86,6 +90,7 @@ class HeldOut:
             known=int(known.sum()),
             known_only=bool(known.all()),
             flaw=found.pattern.flaw,
+            doubt=codes.doubt_beyond(design.crash_codes, design.output_names),
         )
 
     @classmethod

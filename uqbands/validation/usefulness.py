@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from uqbands import metrics
+from uqbands.conformal.band import ALWAYS_HELD
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
 from uqbands.conformal.suspects import suspect_rows
@@ -35,7 +36,8 @@ def calibration_warnings(predictor: Predictor) -> list[str | None]:
     share = min(max(own.mass / (1 if own.service else own.weights.sum()) for own in rankings), 1)
     for place, name in enumerate(band.design.output_names):
         y, (mean, intervals) = band.design.y[band.plan.calibrating, place], band.held_out[place]
-        t = np.quantile(intervals.scores(y)[list(predictor.sides)].max(axis=0), share, method="inverted_cdf")
+        scores = np.where(y == band.design.limits[::-1, [place]], ALWAYS_HELD, intervals.scores(y))
+        t = np.quantile(scores[list(predictor.sides)].max(axis=0), share, method="inverted_cdf")
         lower, upper = predictor.limited(np.array([intervals.lower(t), intervals.upper(t)]), place)
         reaches = {LOWER: np.maximum(mean - lower, 0), UPPER: np.maximum(upper - mean, 0)}
         between = _between_levels(predictor, place)

@@ -89,7 +89,7 @@ def _objection(held_out: HeldOut, guarantee: Guarantee) -> str | None:
         return "They come from a design that is no random sample: validate on test runs drawn at random."
     if held_out.flaw in ("sweep", "history"):
         return "They are themselves no random sample: validate on test runs drawn at random."
-    return None
+    return held_out.doubt
 
 
 def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objection: str | None) -> tuple[str, str, str]:

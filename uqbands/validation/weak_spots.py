@@ -7,6 +7,7 @@ from typing import Any
 from scipy.special import bdtr
 
 from uqbands.data.design import Design
+from uqbands.data.rounding import digits_for
 
 from .output_metrics import OutputMetrics
 
@@ -24,10 +25,10 @@ def _tails(metrics: OutputMetrics, name: str) -> Iterator[tuple[str, dict[str, A
 
 def _regions(metrics: OutputMetrics, design: Design) -> Iterator[tuple[str, dict[str, Any]]]:
     for place, column in enumerate(design.inputs):
-        bins = metrics.along_input(place, column.is_category)
+        bins, digits = metrics.along_input(place, column.is_category), digits_for(design.x[:, place])
         for own in bins if len(bins) > 1 else ():
             span = (
-                f"from {own['from']:.4g} to {own['to']:.4g}"
+                f"from {own['from']:.{digits}g} to {own['to']:.{digits}g}"
                 if own["from"] < own["to"]
                 else f"= {column.label_of(own['from'])}"
             )

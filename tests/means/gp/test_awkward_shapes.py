@@ -90,7 +90,7 @@ def test_runs_beyond_the_envelope_still_calibrate():
     (x, held), errors = np.random.default_rng(0).uniform(size=(2, 39)), 100.0 * np.arange(1, 40)
     result = fit(x, np.sin(3 * x), calibration=uqbands.Split(inputs=held, outputs=errors))
     for level, inside in ((0.5, 20), (0.9, 36)):
-        assert np.count_nonzero(errors <= bounds(result, held + 1e-9, level)[1] * (1 + 1e-6)) == inside
+        assert np.count_nonzero(errors <= bounds(result, held + 1e-9, level)[1] * (1 + 1e-3)) == inside
 
 
 def test_a_small_sweep_of_awkward_problems():

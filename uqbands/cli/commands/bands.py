@@ -87,7 +87,9 @@ def fit(
         shared |= {"groups": x.groups, "categorical": categories, "limits": typed.limits_in(limits, names)}
         algorithm = uqbands.FieldBandAlgorithm(x, y, times, names=names, pointwise=pointwise, **shared)
     else:
-        x, values, errors, categories, _ = source.runs(inputs, outputs, categorical)
+        x, values, errors, categories, _, are_chosen = source.runs(inputs, outputs, categorical)
+        if are_chosen and design == "auto":
+            shared["design"] = "adaptive"
         shared |= {
             "groups": x.groups,
             "categorical": categories,
@@ -174,6 +176,7 @@ def validate(
     level: o.OtherLevel = None,
     laws: o.DesignLaws = None,
     service: o.Service = None,
+    failed: o.Failed = None,
     drop_failed: o.DropFailed = False,
     report: o.Report = None,
     study: o.Study = None,
@@ -210,7 +213,9 @@ def validate(
         x, y, given, *_ = source.like(design)
         errors = {"standard_errors": given}
     watch_domain(result, x)
-    check = uqbands.BandValidation(result, x, y, groups=x.groups, drop_failed=drop_failed, **errors)
+    check = uqbands.BandValidation(
+        result, x, y, groups=x.groups, drop_failed=drop_failed, failed=typed.codes_in(failed), **errors
+    )
     if report is not None:
         check.writeReport(
             report, study=study, data=f"{runs.name}, against the band in {band.name}", simulator=simulator
@@ -247,7 +252,7 @@ def compare(
     from uqbands.cli.runs import Source
     from uqbands.data.design import Design
 
-    x, y, errors, categories, _ = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors).runs(
+    x, y, errors, categories, *_ = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors).runs(
         inputs, outputs, categorical
     )
     ends = typed.limits_in(limits, y.names_or("Y"))

@@ -1,6 +1,7 @@
 """The commands that ask for runs, and take them back."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,7 @@ from uqbands.cli import options as o
 
 if TYPE_CHECKING:
     from uqbands.plugin.studies.study import Study
+    from uqbands.storage.guard import Guard
 
 
 def design(
@@ -59,10 +61,6 @@ def reliability(
     from uqbands.plugin.studies.laws_file import Laws
 
     files.check([laws], [save])
-    if save.exists():
-        raise ValueError(
-            f"{save} exists, and may hold runs that a new study would destroy: remove it, or choose another name"
-        )
     study = uqbands.ReliabilityStudy(
         Laws.read(laws).distribution(),
         *typed.failures_in(threshold),
@@ -73,6 +71,19 @@ def reliability(
     )
     study.save(save)
     typer.echo(f"{study}\nSaved it to {save}.")
+
+
+def _guard_of(study: "Study", names: Sequence[str]) -> "Guard":
+    """A table whose results are all in the study may be written over."""
+    from uqbands.cli.runs import Source
+    from uqbands.cli.tables.spare import table_guard
+
+    def are_kept(path: Path) -> bool:
+        source = Source(path, hidden_rows="read" if path.suffix.lower() == ".xlsx" else None)
+        runs = source.matching(study.input_names, study.output_names, study.labels, is_quiet=True)
+        return not study.lacks(runs.x, runs.y, runs.ids)
+
+    return table_guard(names, study.output_names, are_kept)
 
 
 def propose(
@@ -88,8 +99,8 @@ def propose(
 
     from uqbands.cli import files, typed
     from uqbands.cli.runs import remark
-    from uqbands.cli.tables.writer import ID_COLUMN, table_guard, write_table
-    from uqbands.data.table import Table
+    from uqbands.cli.tables.columns import ID_COLUMN
+    from uqbands.cli.tables.writer import write_table
 
     files.check([laws], [saved, to])
     with files.taking_turns(saved) as opened:
@@ -99,14 +110,14 @@ def propose(
             band, count = files.split_band(opened, saved), 10 if count is None else count
             law, names = None if laws is None else files.distribution(laws, band), band.predictor.design.output_names
             study = uqbands.Enrichment.resume(band, law, threshold=threshold, output=typed.name_among(output, names))
-        names, results = (*study.input_names, ID_COLUMN), Table(study.log.y, study.output_names, "the study")
+        guard = _guard_of(study, names := (*study.input_names, ID_COLUMN))
         if to is not None:
-            table_guard(names, results).check(to)
+            guard.check(to)
         ids = study.propose(count)
         study.save(saved)
     if study is opened:
         remark(repr(study))
-    write_table(to, names, [np.column_stack([study.log.x[ids], ids])], [*study.labels, None], results)
+    write_table(to, names, [np.column_stack([study.log.x[ids], ids])], [*study.labels, None], guard)
 
 
 def _study(opened: Any, saved: Path, **options: Any) -> "Study":
@@ -138,13 +149,11 @@ def add(
     source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
     with files.taking_turns(saved) as opened:
         study = _study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
-        x, y, errors, _, ids = source.matching(study.input_names, study.output_names, study.labels)
+        x, y, errors, _, ids, _ = source.matching(study.input_names, study.output_names, study.labels)
         before = study.log
         if isinstance(study, uqbands.Enrichment):
             with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens so
                 study.addRuns(x, y, x.groups, errors, ids=ids, force=force)
-            if study.log is before:
-                raise ValueError(f"every run of {runs} is in {saved} already")
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
             typed.refuse_unused("for a study", True, **unused)
@@ -160,13 +169,14 @@ def add(
 def lost(
     saved: o.SavedFile,
     ids: Annotated[list[int], Argument(help="Their ids, as `propose` and `runs` give them.", show_default=False)],
+    force: Annotated[bool, Option("--force", help="Also withdraw results that are wrong.")] = False,
 ) -> None:
     """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken."""
     from uqbands.cli import files
 
     files.check([], [saved])
     with files.taking_turns(saved) as opened:
-        (study := _study(opened, saved)).markLost(ids)
+        (study := _study(opened, saved)).markLost(ids, force=force)
         study.save(saved)
     typer.echo(f"Marked {len(set(ids)):,} run(s) as lost, and rewrote {saved}.")
 
@@ -176,13 +186,14 @@ def runs(saved: o.SavedFile, to: o.To = None) -> None:
     import numpy as np
 
     from uqbands.cli import files
-    from uqbands.cli.tables.writer import ID_COLUMN, write_table
-    from uqbands.data.table import Table, with_text
+    from uqbands.cli.tables.columns import ID_COLUMN
+    from uqbands.cli.tables.writer import write_table
+    from uqbands.data.table import with_text
 
     files.check([saved], [to])
     study = _study(uqbands.load(saved), saved)
     table = with_text(study.getRuns(), "the runs")
     words = [table.words.get(place) for place in range(table.values.shape[1])]
     columns = [column if own is None else own.places for column, own in zip(table.values.T, words, strict=True)]
-    names, results = (ID_COLUMN, *table.names_or("")[1:]), Table(study.log.y, study.output_names, "the study")
-    write_table(to, names, [np.column_stack(columns)], [own and own.labels for own in words], results)
+    names = (ID_COLUMN, *table.names_or("")[1:])
+    write_table(to, names, [np.column_stack(columns)], [own and own.labels for own in words], _guard_of(study, names))

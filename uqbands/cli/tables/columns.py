@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uqbands.data.run_log import Purpose, State
 from uqbands.data.table import Names, are_generated, listed
 
 from .numbers import is_missing, is_number, read_column
 from .reader import TableFile
-from .writer import ID_COLUMN
 
+ID_COLUMN = "uqbands_id"
 _INDEX_NAME = re.compile(
     r"|#|unnamed: \d+|level_0|(run|eval|case|row|sample|job|sim|simulation|exp|experiment|point|essai|calcul)?"
     r"[ _.-]?(id|idx|index|no\.?|nr|num|number|numéro|n°|#)?",
@@ -31,11 +32,22 @@ class Columns(NamedTuple):
     notes: list[str]
 
 
+def run_log_column(table: TableFile, name: str) -> int | None:
+    """Find "role" or "state" in a table that `uqbands runs` wrote."""
+    if table.find(ID_COLUMN) is None:
+        return None
+    place = table.find(name) if (renamed := table.find(f"run_{name}")) is None else renamed
+    words = {own.name.lower() for own in (Purpose if name == "role" else State)}
+    return place if place is not None and set(table.sample(place)) <= {*words, ""} else None
+
+
 def _not_data(table: TableFile, column: int, first: bool) -> str | None:
     """Say why a column is no part of the model, if it is not."""
     cells, name = table.sample(column), table.names[column]
     if name.casefold() == ID_COLUMN:
         return "a run number or a saved index"
+    if column in (run_log_column(table, "role"), run_log_column(table, "state")):
+        return "a study's record"
     if not any(cells) and not (table.has_header and name):
         return "empty"
     if not any(map(is_number, cells)) and not all(map(is_missing, cells)):
@@ -143,8 +155,8 @@ def choose_columns(
 def match_columns(table: TableFile, names: Names, reserved: Sequence[int] = ()) -> Columns:
     """Find a band's columns, all returned as `inputs`: by name or, where one side has no names, by position."""
     unnamed = are_generated(names) or all(re.fullmatch(r"column\d+|[XY]\d+", name) for name in names)
-    reserved = [*reserved, *(place for place, name in enumerate(table.names) if name.casefold() == ID_COLUMN)]
-    filled = [place for place in range(len(table.names)) if any(table.sample(place)) and place not in reserved]
+    taken = {*reserved, table.find(ID_COLUMN), run_log_column(table, "role"), run_log_column(table, "state")}
+    filled = [place for place in range(len(table.names)) if any(table.sample(place)) and place not in taken]
     found = all(table.find(name) is not None for name in names)
     if table.has_header and (found or not (unnamed or are_generated(table.names))):
         return Columns(table.require(names), [], [])

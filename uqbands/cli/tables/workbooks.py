@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import time, timedelta
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
 import openpyxl
@@ -63,6 +64,11 @@ def _hidden_lines(stream: IO[bytes], sheet: str) -> list[int]:
             f"the formulas in {listed(empty, 5)} have no saved value: open the workbook in a spreadsheet, and save it"
         )
     return [line for line, row in formulas.row_dimensions.items() if row.hidden]
+
+
+def filled_sheets(path: Path) -> int:
+    with _undamaged(), path.open("rb") as stream:
+        return sum(any(_rows(page)) for page in openpyxl.load_workbook(stream, read_only=True).worksheets)
 
 
 def workbook_rows(stream: IO[bytes], sheet: str | None, hidden_rows: str | None) -> Iterator[Row]:

@@ -6,22 +6,19 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from math import isfinite
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from uqbands.data.table import Names, Table
+from uqbands.data.table import Names
 from uqbands.numerics.arrays import Array
 from uqbands.storage.guard import Guard
 
-from .reader import clean_name, open_table
+from .spare import table_guard
 
 MOST_WORKBOOK_ROWS = 1_048_575
-ID_COLUMN = "uqbands_id"
-_MOST_COMPARED = 200_000
 
 
 def check_format(path: Path | None) -> None:
@@ -84,36 +81,16 @@ def _write_workbook(
     book.save(stream)
 
 
-def _is_spare(path: Path, names: Sequence[str], results: Table | None) -> bool:
-    """Tell whether a table holds no results but those of a study: only the same inputs, or predictions."""
-    try:
-        with open_table(path, hidden_rows="read" if path.suffix.lower() == ".xlsx" else None) as table:
-            others = set(table.names) - {*map(clean_name, names), ID_COLUMN}
-            if not others or any({f"{name}_lower", f"{name}_upper"} <= set(table.names) for name in table.names):
-                return len(set(table.names) - {ID_COLUMN}) >= len(set(names) - {ID_COLUMN}) or bool(others)
-            if results is None or len(others) > len(outputs := results.names_or("Y")):
-                return False
-            values = table.read(table.require(outputs), _MOST_COMPARED).values
-    except ValueError:
-        return False
-    return bool(np.isin(values[np.isfinite(values)], results.values).all())
-
-
-def table_guard(names: Sequence[str], results: Table | None = None) -> Guard:
-    """`results` are the outputs that a study keeps, so that the table which they came in may be written over."""
-    return Guard(is_spare=partial(_is_spare, names=names, results=results))
-
-
 def write_table(
     path: Path | None,
     names: Sequence[str],
     blocks: Iterable[Array],
     labels: Sequence[Names | None] = (),
-    results: Table | None = None,
+    guard: Guard | None = None,
 ) -> None:
     """Write blocks of rows, to standard output if there is no path. `labels` are the text of inputs' codes."""
     suffix = "" if path is None else path.suffix.lower()
-    guard = table_guard(names, results)
+    guard = guard or table_guard(names)
     if path is not None:
         guard.check(path)
     with ExitStack() as files:

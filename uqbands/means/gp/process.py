@@ -16,7 +16,7 @@ from uqbands.numerics.scaling import varies
 from uqbands.protocols import Lesson, Mean, Prediction, Runs
 
 from .average import Average
-from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
+from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error, on_limits
 from .fitting.likeness import hidden_axes
 from .fitting.linking import Companion, other_outputs, with_link
 from .fitting.resisting import resisting
@@ -229,7 +229,7 @@ class GaussianProcess(Mean):
                 runs,
                 _Fitted(self, own),
                 suspects if self._resists else None,
-                limit_margins(runs, self.held_out(own, runs, seed).mean) if censored_runs(runs).any() else None,
+                limit_margins(runs, self.held_out(own, runs, seed).mean) if on_limits(runs).any() else None,
             )
             for runs, own, suspects in zip(kept, linked, bad, strict=True)
         ]

@@ -137,8 +137,10 @@ def curves_of(
     return curves, numbers
 
 
-def further_curves(Y: Any, known: Curves, inputs: Table, drop_failed: bool) -> tuple[Array, Table]:
-    """Return the distinct fields of further runs, and the number of each run's."""
+def further_curves(
+    Y: Any, known: Curves, inputs: Table, failed: Any, drop_failed: bool
+) -> tuple[Array, Table, str | None]:
+    """Return the distinct fields of further runs, the number of each run's, and any doubt about a crash code."""
     values, names = field_values(Y, inputs)
     if values.shape[1:] != known.shape:
         raise ValueError(
@@ -147,9 +149,10 @@ def further_curves(Y: Any, known: Curves, inputs: Table, drop_failed: bool) -> t
     _check_own_mesh(Y, known)
     if (order := order_of(names, known.components, "each test field")) != sorted(order):
         values = values[..., np.argsort(order)]
-    codes = known.crash_codes.with_those_in(inputs.values, values, known.limits)
+    stated = known.crash_codes if failed is None else CrashCodes.stated(failed, len(known.components))
+    codes = stated.with_those_in(inputs.values, values, known.limits)
     curves, numbers = numbered(values, inputs, drop_failed, codes.marking(values))
-    return curves, replace(numbers, label="the test fields")
+    return curves, replace(numbers, label="the test fields"), codes.doubt_beyond(stated, known.components)
 
 
 def mesh_of(curves: Curves) -> ot.Mesh:

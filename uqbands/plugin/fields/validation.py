@@ -1,5 +1,6 @@
 """Checking a band on a field against runs that it did not see."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,13 @@ class FieldBandValidation:
         *,
         level: float | None = None,
         groups: Any = None,
+        failed: Any = None,
         drop_failed: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        if (X is None) != (Y is None) or (X is None and groups is not None):
-            raise ValueError("give both the test inputs and the test fields, with any groups, or none of them")
+        if (X is None) != (Y is None) or (X is None and (groups is not None or failed is not None)):
+            raise ValueError("give both the test inputs and the test fields, with any groups or codes, or none of them")
         check_jobs(n_jobs)
         predictor, self._result, self._guarantee = result.predictor.at(level), result, result.getGuarantee(level)
         if X is None:
@@ -47,9 +49,9 @@ class FieldBandValidation:
                 self.fields = HeldOutFields.from_outer_folds(predictor)
         else:
             inputs = predictor.design.matched(with_text(X, "the test inputs"))
-            curves, numbers = further_curves(Y, predictor.curves, inputs, drop_failed)
+            curves, numbers, doubt = further_curves(Y, predictor.curves, inputs, failed, drop_failed)
             held_out = HeldOut.from_test_runs(predictor.design, inputs, numbers, groups, None, drop_failed)
-            self.fields = HeldOutFields.from_test_runs(predictor, held_out, curves)
+            self.fields = HeldOutFields.from_test_runs(predictor, replace(held_out, doubt=doubt), curves)
 
     def __repr__(self) -> str:
         return repr(self.getVerdict())

@@ -10,12 +10,13 @@ import openturns as ot
 from uqbands.conformal.band import Band
 from uqbands.conformal.plans import Split, make_plan
 from uqbands.data.design import Design
+from uqbands.data.inactive import inactive_cells
 from uqbands.data.options import check_count
 from uqbands.data.outputs import errors_of
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import Additions, Purpose, RunLog, State
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
-from uqbands.data.table import Names, Table, as_table, meant_output, position, with_text
+from uqbands.data.table import Names, Table, as_table, listed, meant_output, position, with_text
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import BandAlgorithm
@@ -118,12 +119,19 @@ class Enrichment(Study):
         return self._additions.log
 
     def _set_log(self, log: RunLog) -> None:
-        """A crash that proves to be a lost job no longer teaches the band where runs crash."""
-        lost = log.among(State.LOST)[: len(self.log)] & self.log.among(State.CRASHED)
-        unfitted = np.setdiff1d(self._additions.unfitted, np.flatnonzero(lost))
-        additions = replace(self._additions, log=log, unfitted=unfitted)
-        if lost.any():
-            self._refit(self._reserved.without_crashes_at(self.log.x[lost]), additions)
+        """A lost job no longer teaches the band where runs crash, and a withdrawn result no longer trains it."""
+        lost = np.flatnonzero(log.among(State.LOST)[: len(self.log)] & self.log.finished)
+        withdrawn = lost[self.log.states[lost] == State.DONE]
+        if len(first := withdrawn[np.isin(self.log.roles[withdrawn], (Purpose.FIRST, Purpose.CALIBRATION))]):
+            raise ValueError(
+                f"the run(s) {listed(first)} are of the first design, which the guarantee rests on: mend them in their "
+                "table, and start a study from that"
+            )
+        covered = None if len(withdrawn) else self._additions.covered
+        unfitted = np.setdiff1d(self._additions.unfitted, lost)
+        additions = replace(self._additions, log=log, unfitted=unfitted, covered=covered)
+        if len(fitted := np.setdiff1d(lost, self._additions.unfitted)):
+            self._refit(self._reserved.without(self.log.x[fitted], self.log.y[fitted]), additions)
         self._additions = additions
 
     @property
@@ -145,6 +153,9 @@ class Enrichment(Study):
     def _points(self, X: Any) -> Table:
         points = self._design.matched(with_text(X, "the new inputs", len(self.input_names)))
         return replace(points, values=self._design.canonical(points.values))
+
+    def _shown(self, x: Array) -> Array:
+        return np.where(inactive_cells(self._design.inactive, x), np.nan, x)
 
     def getResult(self) -> BandResult:
         """Return the band fitted on all the runs so far.
@@ -232,16 +243,22 @@ class Enrichment(Study):
         additions = Additions(log, covered=np.vstack([earlier, batch]), forced=self._additions.forced)
         if (change := changed_output(earlier, batch)) is not None:
             if not force:
-                raise ValueError(
-                    f"only {change[1]} of the last {change[2]} runs have {self.output_names[change[0]]} inside the "
-                    "band, so the simulator seems to have changed, and the band was not refitted. If it has, fit a "
-                    "new band on its runs, with the old ones as a coarse code (uqbands.MultiFidelity). If not, insist "
-                    "with force=True"
-                )
-            additions = Additions(log, forced=additions.forced + change[2])
+                raise ValueError(self._refusal(*change))
+            additions = Additions(log, forced=additions.forced + max(change[2], len(added)))
         replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
-        design = self._reserved.without_crashes_at(self.log.x[replaced]).with_adaptive_runs(added)
+        design = self._reserved.without(self.log.x[replaced], self.log.y[replaced]).with_adaptive_runs(added)
         self._refit(design, replace(additions, log=log.with_crashes(design.crash_codes.marking(log.y))))
+
+    def _refusal(self, output: int, inside: int, count: int) -> str:
+        refusal = (
+            f"of the last {count} runs that lie apart from each other, only {inside} have {self.output_names[output]} "
+            "inside the band, so the simulator seems to have changed, and the band was not refitted. If it has, fit a "
+            "new band on its runs, with the old ones as a coarse code (uqbands.MultiFidelity). If not, insist with "
+            "force=True"
+        )
+        if len(kept := self._additions.unfitted):
+            refusal += f". If the runs {listed(kept, len(kept))} are wrong, withdraw them with markLost and force=True"
+        return refusal
 
     def _refit(self, design: Design, additions: Additions) -> None:
         recipe, promise = self._result.predictor.band.recipe, self._result.predictor.promise

@@ -23,6 +23,7 @@ COPULA_FAMILIES = (
     "Plackett",
 )
 _MOST_RETREATS = 8  # from the farthest point to five deviations
+_NO_TRANSFORM = "OpenTURNS cannot compute this copula's Rosenblatt transform, which the sampler needs"
 
 
 class UnusableCopula(ValueError):
@@ -44,7 +45,7 @@ def _applied(transform: ot.Function, points: Array, centre: float, retreats: int
     if len(points) > 1:
         return np.vstack([_applied(transform, half, centre) for half in np.array_split(points, 2)])
     if retreats == _MOST_RETREATS:
-        raise UnusableCopula("OpenTURNS cannot compute this copula's Rosenblatt transform, which the sampler needs")
+        raise UnusableCopula(_NO_TRANSFORM)
     return _applied(transform, centre + 0.95 * (points - centre), centre, retreats + 1)
 
 
@@ -84,7 +85,9 @@ def _copula_of(distribution: ot.Distribution) -> Copula:
     if distribution.hasIndependentCopula() or (dimension := distribution.getDimension()) == 1:
         return GaussianCopula(np.eye(distribution.getDimension()))
     given = UsersCopula(distribution.getCopula())
-    given.independent(given.scores(probes(dimension)))  # any refusal comes before the first run
+    # Any refusal comes before the first run. A singular copula's transform may give numbers, and have no inverse.
+    if np.median(np.abs(given.independent(given.scores(u := probes(dimension))) - u).max(axis=1)) > 0.01:
+        raise UnusableCopula(_NO_TRANSFORM)
     if (family := given.copula.getImplementation().getClassName().removesuffix("Copula")) in COPULA_FAMILIES:
         return NamedCopula(family, np.array(given.copula.getParameter()))
     # However it was put together, a Gaussian copula is linear in the normal scores.

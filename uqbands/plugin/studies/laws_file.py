@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from math import log
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 import openturns as ot
-from scipy.optimize import least_squares
+from scipy.optimize import approx_fprime, least_squares
+from scipy.special import ndtr, softmax
 
 from uqbands.data.categories import MOST_CATEGORIES
 from uqbands.data.design import Design
@@ -71,6 +73,9 @@ def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
     """Return the truncated law whose own mean and deviation are those stated: truncation moves both."""
     low, high, mean = numbers.get("low"), numbers.get("high"), numbers["mean"]
     spread, count = numbers.get("sd", mean), 1 + ("sd" in numbers)
+    # OpenTURNS' own moments lose their digits for a tight law far from 0.
+    scores = np.linspace(-6.5, 6.5, 131)
+    weights = softmax(-(scores**2) / 2)
 
     def law_at(shifts: Array) -> ot.Distribution:
         parameters = mean + spread * shifts[0], spread * np.exp(shifts[-1])
@@ -78,14 +83,15 @@ def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
 
     def misfit(shifts: Array) -> Array:
         try:
-            law = law_at(shifts)
+            values = (np.ravel(law_at(shifts).computeQuantile(ndtr(scores).tolist())) - mean) / spread
         except (*_REFUSALS, ValueError):
             return np.full(count, 1e3)
-        return np.array([law.getMean()[0] - mean, law.getStandardDeviation()[0] - spread])[:count] / spread
+        return np.array([weights @ values, np.sqrt(weights @ (values - weights @ values) ** 2) - 1])[:count]
 
     law_at(np.zeros(count))  # any other fault of the parameters is named first
-    found = least_squares(misfit, np.zeros(count), bounds=(-10, 10), diff_step=1e-5, xtol=1e-12, max_nfev=100)
-    if np.abs(found.fun).max() > 1e-5:
+    slopes = partial(approx_fprime, f=misfit, epsilon=1e-4)
+    found = least_squares(misfit, np.zeros(count), slopes, bounds=(-50, 50), xtol=1e-12, max_nfev=200)
+    if np.abs(found.fun).max() > 1e-4:
         raise ValueError(
             f"no {kind} law within these limits has this {' and '.join(('mean', 'sd')[:count])}. They are those of "
             "the input itself, after low and high have cut its law"

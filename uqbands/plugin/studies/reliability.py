@@ -41,6 +41,8 @@ def _limits_of(threshold: Any, fails: Any, crashes: str) -> tuple[Limits, Names]
     is_named = isinstance(threshold, Mapping)
     thresholds = list(threshold.values() if is_named else np.atleast_1d(np.array(threshold, object)))
     check_count("the number of thresholds", len(thresholds), 1, MOST_STATES)
+    if isinstance(fails, Mapping) and not is_named and len(thresholds) > 1:
+        raise ValueError("with fails as a dict, give threshold as a dict too: a list does not say whose each value is")
     keys = (
         threshold
         if is_named
@@ -189,9 +191,17 @@ class ReliabilityStudy(Study):
         outputs = as_table(Y, "Y", len(self.output_names)).matched(self.output_names, len(self.output_names))
         outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
         refusal = None if self.campaign.zone is None else "the model is frozen, and none of its check runs is in {rows}"
-        intake = self._intake(X, outputs, ids, refusal)[1]
+        inputs, intake = self._intake(X, outputs, ids, refusal)
         if intake.taken.any():
             self._set_log(intake.log)
+        low, high = self.campaign.law.quantiles[:, [0, -1]].T
+        if (
+            foreign := ((inputs.values < low - self._spread) | (inputs.values > high + self._spread)).any(axis=1)
+        ).any():
+            intake.remarks.append(
+                f"The inputs in {inputs.name_rows(foreign)} lie far outside their law. If their units or their order "
+                "are wrong, withdraw those runs with markLost and force=True."
+            )
         self._name_outputs(outputs.names)
         warn_of(intake.remarks)
 

@@ -28,7 +28,7 @@ class ReliabilityResult:
     doubts : list of str
         Reasons to distrust the bracket. The printed result opens with them.
     checked : bool
-        Whether all the check runs are in. Before any is drawn, the bracket is only the model's own.
+        Whether the check runs are in, and some gave a result. Before any is drawn, the bracket is only the model's own.
     runs : int
     design_points : ot.Sample
         The likeliest point of each failure region, likeliest first.
@@ -41,11 +41,8 @@ class ReliabilityResult:
         self.statement, law = Statement(campaign), campaign.law
         self.estimate, self.bracket = self.statement.estimate, self.statement.bracket
         self.limit_state, self.crashes = self.statement.limit_state, self.statement.crashes
-        self.doubts, self.checked, self.runs = (
-            self.statement.doubts(),
-            campaign.is_finished,
-            int(campaign.log.finished.sum()),
-        )
+        self.doubts, self.checked = self.statement.doubts(), self.statement.is_checked
+        self.runs = int(campaign.log.finished.sum())
         self.design_points = to_sample(law.physical(campaign.findings.design_points), law.names)
         self.importance = ot.PointWithDescription(ot.Point(campaign.findings.importance))
         self.importance.setDescription(law.names)

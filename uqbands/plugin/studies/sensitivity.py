@@ -79,8 +79,9 @@ class SobolIndices:
         for place in np.argsort(-found.values[1], kind="stable"):
             cells = ("{:.3f} ({:.3f} to {:.3f})".format(*(own[kind, place] for own in found[:3])) for kind in (0, 1))
             lines.append("  ".join([f"{self._names[place]:<{width}}", *cells]))
+        error = f"up to {self.unexplained:.2%} of" if self.unexplained < 1 else "which may exceed"
         lines.append(
-            f"The intervals allow for the metamodel's error, up to {self.unexplained:.2%} of its variance. They are "
+            f"The intervals allow for the metamodel's error, {error} its variance. They are "
             "not proven: they miss any effect that no run shows."
         )
         return "\n".join([*lines, *self._remarks()])

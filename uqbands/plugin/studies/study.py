@@ -63,6 +63,9 @@ class Study(ABC):
     def _sample(self, rows: Any) -> ot.Sample:
         return to_sample(self.log.x[rows], self.input_names)
 
+    def _shown(self, x: Array) -> Array:
+        return x
+
     def _states(self) -> Indices:
         return self.log.states
 
@@ -77,7 +80,7 @@ class Study(ABC):
         """
         log, names = self.log, (*self.input_names, *self.output_names)
         ids = np.flatnonzero(log.states != State.QUEUED)
-        table = framed(log.x[ids], self.input_names, self.labels).set_axis(ids)
+        table = framed(self._shown(log.x[ids]), self.input_names, self.labels).set_axis(ids)
         for name, values in zip(self.output_names, log.y[ids].T, strict=True):
             table.insert(table.shape[1], name, values, allow_duplicates=True)
         columns = {
@@ -118,15 +121,26 @@ class Study(ABC):
             ids.append(min(rows.tolist(), key=lambda row: (row in ids, is_done[row])))
         return ot.Indices(ids)
 
-    def markLost(self, ids: Any) -> None:
+    def markLost(self, ids: Any, *, force: bool = False) -> None:
         """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken.
 
         Parameters
         ----------
         ids : int or sequence of int
             Those of awaited runs, or of runs that were added as NaN.
+        force : bool
+            Also withdraw results that are wrong. Each stays in the table, in a new row with the role "withdrawn".
         """
-        self._set_log(self.log.losing(_ids_in(ids)))
+        self._set_log(self.log.losing(_ids_in(ids), force))
+
+    def lacks(self, inputs: Table, outputs: Table, ids: Array | None) -> bool:
+        """Tell whether these rows hold a result that is not in the table."""
+        rows = np.flatnonzero(np.isfinite(outputs.values).any(axis=1))
+        if not len(rows):
+            return False
+        return bool(
+            self._intake(inputs.rows(rows), outputs.rows(rows), None if ids is None else ids[rows])[1].taken.any()
+        )
 
     def _intake(self, X: Any, outputs: Table, ids: Any, refusal: str | None = None) -> tuple[Table, Intake]:
         """Return the runs' inputs, and the table with those runs in. The study does not change yet."""

@@ -25,6 +25,7 @@ _SETTLED = 1.1  # the zone's probability over that of the sure failures, and one
 _MARGIN = 1.15
 _QUICK_POINTS, _FINAL_POINTS = 2**13, 2**17
 FEWEST_SUCCESSES = 4
+_MOST = 0.75  # of the first design: the study waits for that many, and replaces lost jobs if fewer are left
 _ZONE_WITHOUT_FAILURES = 1e-3  # its probability: a check of a far rarer one would bound nothing that matters
 
 
@@ -51,8 +52,14 @@ class Campaign:
     def start(cls, law: Law, limits: Limits, output_names: Names, budget: int, seed: int, codes: CrashCodes) -> Self:
         log = RunLog.empty(law.dimension, len(output_names))
         empty = cls(law, limits, output_names, budget, seed, log, codes, np.empty((0, 4)))
-        count = min(max(round(FIRST_SHARE * budget), law.dimension + 6), 20 * law.dimension + 20)
-        return empty._queueing(placing.first_design(count, law.dimension, empty._generator()), Purpose.FIRST)
+        return empty._with_first_runs(empty._first_runs)
+
+    @property
+    def _first_runs(self) -> int:
+        return min(max(round(FIRST_SHARE * self.budget), self.law.dimension + 6), 20 * self.law.dimension + 20)
+
+    def _with_first_runs(self, count: int) -> Self:
+        return self._queueing(placing.first_design(count, self.law.dimension, self._generator()), Purpose.FIRST)
 
     def _generator(self, stream: int | None = None) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(self.log) + 1 if stream is None else stream])
@@ -62,7 +69,7 @@ class Campaign:
 
     @property
     def crash_codes(self) -> CrashCodes:
-        return self.stated_codes.with_those_in(self.log.x, self.log.y)
+        return self.stated_codes.with_those_in(self.log.x[self.log.finished], self.log.y[self.log.finished])
 
     def with_log(self, log: RunLog) -> Self:
         changed = replace(self, log=log, findings=None)
@@ -78,7 +85,7 @@ class Campaign:
 
     @property
     def _room(self) -> int:
-        return self.budget - self._check_runs - int(np.count_nonzero(self.log.roles != Purpose.GIVEN))
+        return self.budget - self._check_runs - self.log.asked_for
 
     @property
     def has_converged(self) -> bool:
@@ -89,7 +96,8 @@ class Campaign:
     def states(self, rows: Mask, is_tested: bool = True) -> States:
         if (count := np.count_nonzero(self.log.among(State.DONE))) < FEWEST_SUCCESSES:
             raise ValueError(
-                f"the study needs {FEWEST_SUCCESSES} runs that succeed before it can go on, and has {count}"
+                f"the study needs {FEWEST_SUCCESSES} runs that succeed before it can go on, and has {count}. Mend the "
+                "simulator and add its results, which replace the crashes; or give up on lost jobs with markLost"
             )
         x, crashed, probes = (
             self.log.x[rows],
@@ -161,8 +169,10 @@ class Campaign:
     @one_blas_thread()
     def _advanced(self, count: int) -> Self:
         """Queue the next batch, or the check. That waits for most of the first design, and the check for every run."""
-        awaited = self.log.outstanding
-        if awaited[self.log.roles == Purpose.FIRST].mean() > 0.25 or (awaited.any() and self._room <= 0):
+        awaited, first = self.log.outstanding, (self.log.roles == Purpose.FIRST) & ~self.log.among(State.LOST)
+        if self._room > 0 and first.sum() < _MOST * self._first_runs:
+            return self._with_first_runs(min(self._first_runs - int(first.sum()), self._room))
+        if np.sum(first & ~awaited) < _MOST * first.sum() or (awaited.any() and self._room <= 0):
             return self
         states = self.states(self.log.finished)
         if self._room <= 0:

@@ -26,7 +26,7 @@ def _in_words(found: Estimate) -> str:
 
 def event_of(campaign: Campaign) -> str:
     each = zip(campaign.output_names, campaign.limits.signs, campaign.limits.thresholds, strict=True)
-    return " or ".join(f"{name} {'>' if sign > 0 else '<'} {threshold:g}" for name, sign, threshold in each)
+    return " or ".join(f"{name} {'>' if sign > 0 else '<'} {threshold:.12g}" for name, sign, threshold in each)
 
 
 def _scattered(campaign: Campaign) -> Mask:
@@ -77,6 +77,10 @@ class Statement:
     def _decided(self) -> Mask:
         """The check runs whose outcome is known. The others count either way."""
         return self._checks & (self.campaign.log.among(State.DONE) | self._in_crash_region)
+
+    @property
+    def is_checked(self) -> bool:
+        return self.campaign.is_finished and bool(self._decided.any())
 
     def _bracket_of(self, failing: Mask) -> tuple[float, float]:
         if (zone := self.campaign.zone) is None:
@@ -171,7 +175,7 @@ class Statement:
         yield from self._on_crashes()
         if (zone := campaign.zone) is not None:
             yield (
-                f"The critical zone is where the model, frozen after {np.sum(log.finished & ~self._checks)} runs, "
+                f"The critical zone is where the model, frozen after {campaign.history[-1, 0]:.0f} runs, "
                 f"{'leaves failure possible' if self.failing.any() else 'comes nearest to failure'}. Its probability "
                 f"is {zone.probability:.3g} ± {zone.error:.1%}, that being the sampler's error."
             )
@@ -182,7 +186,7 @@ class Statement:
             )
         if log.finished.any() and self.failing[log.finished].all():
             yield "Every run failed."
-        if campaign.is_finished and (left := campaign.budget - np.sum(log.roles != Purpose.GIVEN)):
+        if campaign.is_finished and (left := campaign.budget - log.asked_for):
             yield f"The study stopped {left} runs short of its budget, which could have searched further."
 
     def _on_checks(self) -> Iterator[str]:
@@ -209,17 +213,19 @@ class Statement:
                 )
             else:
                 yield f"{counted} safe. That region's probability was not measured."
-        if (lost := self.campaign.log.among(State.LOST)).any():
-            yield f"The run(s) {listed(np.flatnonzero(lost))} were lost, and count neither as failures nor as safe."
+        if (lost := self.campaign.log.among(State.LOST) & (self.campaign.log.roles != Purpose.WITHDRAWN)).any():
+            ids = listed(np.flatnonzero(lost))
+            yield f"The run(s) {ids} were lost or withdrawn, and count neither as failures nor as safe."
 
     def _on_scattered_runs(self) -> Iterator[str]:
         if count := int(self._by_chance.sum()):
-            counted = "failures, and so set the upper end" if self.campaign.limits.crashes_fail else "safe"
+            fail = self.campaign.limits.crashes_fail
+            counted = "failures, and so set the upper end" if fail else "safe, and lower no estimate"
             yield (
-                f"{count} run(s) crashed, and no region of the inputs explains them. If they strike at random, their "
-                f"probability is {_in_words(self._rate_of(self._by_chance))}. They count as {counted}. The limit "
-                f"state's own probability is {_in_words(self.limit_state)}. Mend the crashes or, if those jobs were "
-                "only lost, mark them so."
+                f"{count} run(s) of the search crashed, and no region of the inputs explains them. If they strike at "
+                f"random, their probability is {_in_words(self._rate_of(self._by_chance))}. They count as {counted}. "
+                f"The limit state's own probability is {_in_words(self.limit_state)}. Mend the crashes or, if those "
+                "jobs were only lost, mark them so."
             )
         elif (lone := _scattered(self.campaign) & ~self._checks).any():
             yield (
@@ -240,7 +246,7 @@ class Statement:
         found = [*campaign.crash_codes.remarks(log.y[log.among(State.DONE)], campaign.output_names)]
         found += self._on_scattered_runs()
         if outside := self._failures_outside():
-            found.append(f"{outside} run(s) failed outside the zone, so the bracket's upper end is too low.")
+            found.append(f"{outside} run(s) failed outside the zone, so the bracket's upper end may be too low.")
         return found + list(self._final_doubts() if campaign.is_finished else ())
 
     def _final_doubts(self) -> Iterator[str]:
@@ -276,4 +282,7 @@ class Statement:
             elif self._in_crash_region.any():
                 yield "The bracket is wide, since the edge of the crash region or of the limit state is unsure."
             else:
-                yield "The bracket is wide, since the model is unsure of the limit state: raise the budget."
+                yield (
+                    "The bracket is wide, since the model is unsure of the limit state. Such a model may also have "
+                    "left failures outside its zone: raise the budget."
+                )

@@ -91,19 +91,21 @@ def _beyond_a_gap(excess: Array) -> Mask:
     return excess > rising[is_gap.argmax()] if is_gap.any() else np.zeros(len(excess), bool)
 
 
-def _following(runs: Runs, seed: int) -> Average:
+def _following(runs: Runs, excess: Array, seed: int) -> Average:
     """A warp and a noise can explain away the few runs on a narrow peak, and those are what the study is after."""
     fitted = _PROCESS.fit(runs, seed)
-    is_ignoring = np.abs(fitted.predict(runs.x) - runs.y).max() > np.ptp(runs.y) / 2
+    mean, deviation = fitted.with_deviation(runs.x)
+    errors = np.abs(mean - runs.y)
+    is_ignoring = errors.max() > np.ptp(runs.y) / 2 or (errors > excess + REACH * deviation)[excess > 0].any()
     return _INTERPOLANT.fit(runs, seed) if is_ignoring else fitted
 
 
 def _smooth_part(runs: Runs, excess: Array, seed: int) -> tuple[Average, Prediction, Mask]:
     """Return a process, its left-out values, and its runs: all but those of a collapse, which would spoil it."""
-    whole, kept = _following(runs, seed), ~_beyond_a_gap(excess)
+    whole, kept = _following(runs, excess, seed), ~_beyond_a_gap(excess)
     left_out = _PROCESS.held_out(whole, runs, seed)
     if not kept.all():
-        part = _following(rest := runs.subset(kept), seed)
+        part = _following(rest := runs.subset(kept), excess[kept], seed)
         own = _PROCESS.held_out(part, rest, seed)
         if _SPOILED * np.abs(own.mean - rest.y).mean() < np.abs(left_out.mean - runs.y)[kept].mean():
             return part, own, kept

@@ -13,9 +13,13 @@ _FEWEST_FREE = 6
 _FEWEST_ASTRAY = 2
 
 
+def on_limits(runs: Runs) -> Mask:
+    return (runs.y <= runs.limits[0]) | (runs.y >= runs.limits[1])
+
+
 def censored_runs(runs: Runs) -> Mask:
     """Mark none if too few others are left to say how the output goes on."""
-    censored = (runs.y <= runs.limits[0]) | (runs.y >= runs.limits[1])
+    censored = on_limits(runs)
     return censored & (len(np.unique(runs.y[~censored])) >= _FEWEST_FREE)
 
 

@@ -12,6 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 import uqbands
+from uqbands.data.runs import Outcome
 
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
 from .peers import mapie_bounds
@@ -123,9 +124,10 @@ def bad_runs_cell(name, runs, seed, data):
     return {
         "error": errors[0] / errors[1],
         "width": figures[0]["width"] / figures[1]["width"],
+        "median": np.divide(*(np.median(np.diff(bounds_of(own, x_test), axis=0)) for own in (result, clean))),
         "coverage": figures[0]["coverage"],
         "bad": len(bad),
-        "named": np.isin(bad, result.getSuspectRuns()).sum(),
+        "named": np.isin(bad, [*result.getSuspectRuns(), *result.predictor.design.rows_of(Outcome.FAILED)]).sum(),
         "false": len(clean.getSuspectRuns()) > 0,
     }
 
@@ -134,9 +136,10 @@ def bad_runs_row(table):
     return {
         "mean's error over the clean design's": geometric_mean(table["error"]),
         "designs above 2": f"{np.sum(table['error'] > 2)} of {len(table)}",
-        "width over the clean design's": geometric_mean(table["width"]),
+        "median width over the clean design's": geometric_mean(table["median"]),
+        "mean width": geometric_mean(table["width"]),
         "coverage of sound runs": table["coverage"].mean(),
-        "bad runs named": table["named"].sum() / table["bad"].sum(),
+        "bad runs named or dropped": table["named"].sum() / table["bad"].sum(),
         "clean designs that name one": table["false"].mean(),
     }
 
@@ -187,6 +190,31 @@ def crashes_cell(name, seed, data, runs=80):
     }
 
 
+def crash_chance_cell(name, runs, seed, data):
+    """The chance of a crash at held-out runs, against the design's own rate."""
+    if name == "chance":
+        generator = np.random.default_rng([seed, runs])
+        x = generator.uniform(size=(runs + TEST_POINTS, 30))
+        y = np.where(generator.uniform(size=len(x)) < 0.05, np.nan, x.sum(axis=1))
+    else:
+        values = read_frame(data / "simulators", name).sample(frac=1, random_state=seed).to_numpy(float)
+        x, y = np.split(values, [32 if name == "jules" else TABLES[name].inputs], axis=1)
+        y = y[:, -1]
+    result = fit(x[:runs], y[:runs], drop_failed=True, calibration=uqbands.Split(), seed=seed)
+    chance, crashed = np.ravel(result.computeCrashProbability(x[runs:])), np.isnan(y[runs:])
+    ratio = np.mean((chance - crashed) ** 2) / np.mean((np.isnan(y[:runs]).mean() - crashed) ** 2)
+    return {"ratio": ratio, "flagged": np.mean(chance > 0.5), "crashed": crashed.mean()}
+
+
+def crash_chance_row(table):
+    return {
+        "Brier score over a constant's": table["ratio"].mean(),
+        "at worst": table["ratio"].max(),
+        "points flagged": table["flagged"].mean(),
+        "points that crash": table["crashed"].mean(),
+    }
+
+
 def measured(function, cells, arguments):
     """Return each problem's figures, a row for each design."""
     cells = cells[:1] if arguments.quick else cells
@@ -219,6 +247,10 @@ def main():
         crashes_cell, [(name, seed, data) for name in ("bumps", "volcano_conduit") for seed in range(10)], arguments
     )
     parts += ["Crashes, with 80 runs and 20 proposals:", by_problem(lambda own: own.mean().to_dict(), *found)]
+    names = ("chance", "jules", "volcano_conduit")
+    cells = [(name, runs, seed, data) for name in names for runs in (80, 200) for seed in range(10)]
+    found = measured(crash_chance_cell, cells, arguments)
+    parts += ["The chance of a crash, from 80 or 200 runs:", by_problem(crash_chance_row, *found)]
     publish("imperfect_runs", arguments, *parts)
 
 

@@ -19,6 +19,7 @@ from .gp.process import GaussianProcess
 _PROCESS = GaussianProcess(warp=False)
 _SUREST = 7.0  # in log-odds: a few hundred runs cannot show a chance under one in a thousand
 _SLOPE_SPREAD = 3.0  # of its prior, which keeps a clean separation from giving certainty
+_FARTHEST = 3.0  # in deviations: one held-out run on which a fold is absurdly sure must not flatten the slope
 _FOLDS, _ENOUGH_HELD_OUT = 5, 1000
 
 
@@ -43,14 +44,18 @@ def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
         if np.count_nonzero(np.isfinite(margins)) < _ENOUGH_HELD_OUT and (folds != fold).any():
             mean, deviation = _PROCESS.fit(runs.subset(folds != fold), seed).with_deviation(runs.x[folds == fold])
             margins[folds == fold] = mean / deviation
-    return margins[np.isfinite(margins)], np.isfinite(margins)
+    return margins[np.isfinite(margins)].clip(-_FARTHEST, _FARTHEST), np.isfinite(margins)
 
 
 @dataclass(frozen=True, eq=False)
 class CrashModel:
+    """The chance is the region's with the weight `trust`, and else a constant `rate`."""
+
     process: Average
     slope: float
     offset: float
+    trust: float = 1.0
+    rate: float = 0.0
 
     @classmethod
     def constant(cls, chance: float) -> Self:
@@ -67,15 +72,19 @@ class CrashModel:
         return cls(process, slope, offset) if slope > 0 else cls.constant(inside.mean())
 
     @classmethod
-    def earned(cls, features: Array, crashed: Mask, groups: Indices, seed: int) -> Self:
-        """Learn a region only if it predicts held-out runs better than a constant chance, by Schwarz's criterion."""
+    def earned(cls, features: Array, crashed: Mask, groups: Indices, seed: int, share_seen: float = 1.0) -> Self:
+        """Learn a region only if it predicts held-out runs better than a constant chance, by Schwarz's criterion.
+
+        One that only just does is trusted little. `share_seen` is that of the successful runs which are among these.
+        """
         runs = Runs(features, np.where(crashed, 1.0, -1.0), np.unique(groups, return_inverse=True)[1])
         margins, held_out = _cross_validated(runs, seed)
+        rate = float(expit(logit(crashed.mean()) + np.log(share_seen)))
         if crashed[held_out].any() and not crashed[held_out].all():
             slope, offset, gain = _logistic_fit(margins, crashed[held_out])
-            if slope > 0 and gain * runs.group_count / len(crashed) > np.log(runs.group_count):
-                return cls(_PROCESS.fit(runs, seed), slope, offset)
-        return cls.constant(crashed.mean())
+            if slope > 0 and (evidence := gain * runs.group_count / len(crashed) - np.log(runs.group_count)) > 0:
+                return cls(_PROCESS.fit(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate)
+        return cls.constant(rate)
 
     @property
     def has_region(self) -> bool:
@@ -86,7 +95,7 @@ class CrashModel:
         return self.offset + self.slope * mean / deviation
 
     def chance(self, features: Array) -> Array:
-        return expit(self.log_odds(features).clip(-_SUREST, _SUREST))
+        return self.trust * expit(self.log_odds(features).clip(-_SUREST, _SUREST)) + (1 - self.trust) * self.rate
 
     def relevance(self, features: int) -> Array:
         return self.process.relevance(features)

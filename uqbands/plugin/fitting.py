@@ -30,5 +30,5 @@ def _crash_model(design: Design, plan: Plan, seed: int) -> CrashModel | None:
         return None
     succeeded = design.runs[plan.folds == TRAINS_ONLY] if plan.calibration.holds_runs_out else design.runs
     seen = crashed + (succeeded if len(succeeded) else design.runs)
-    model = CrashModel.earned(design.encoding.for_fitting(seen.x), seen.outcomes == Outcome.FAILED, seen.groups, seed)
-    return replace(model, offset=model.offset + np.log((len(seen) - len(crashed)) / len(design.x)))
+    features, share_seen = design.encoding.for_fitting(seen.x), (len(seen) - len(crashed)) / len(design.x)
+    return CrashModel.earned(features, seen.outcomes == Outcome.FAILED, seen.groups, seed, share_seen)

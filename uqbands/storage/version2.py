@@ -39,6 +39,7 @@ def _campaign(old: Record) -> Record:
 _MIGRATIONS: dict[str, Callable[[Record], Record]] = {
     "band": lambda old: old.changed(legacy=True, additions=None),
     "campaign": _campaign,
+    "crash-model": lambda old: old.changed(trust=1.0, rate=0.0),
     "curves": lambda old: old.changed(crash_codes=_no_codes(len(old["components"]))),
     "design": lambda old: old.changed(crash_codes=_no_codes(len(old["output_names"])), inactive=()),
     "findings": lambda old: old.changed(by_limits=None, scattered=[], escape=0.0),

@@ -6,19 +6,21 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
 import uqbands
 from uqbands.plugin.studies.laws import law_of, names_in
 
 from .ak_ss import ak_ss
-from .harness import LIBRARY, fingerprint, geometric_mean, in_own_process, options, publish, run_cells
+from .harness import LIBRARY, fingerprint, geometric_mean, options, publish, run_cells
 from .limit_states import HARD, STATES, reference
 from .openturns_active_learning import active_learning
 
 BUDGET, DESIGNS, PROBABILITIES = 150, 20, (1e-3, 1e-5)
 SOURCE = LIBRARY + fingerprint("uqbands/studies/rare/*.py")
 PEERS = {"AK-SS": ak_ss, "OpenTURNS": active_learning}
+PEER_DESIGNS = {"AK-SS": DESIGNS, "OpenTURNS": 4}  # a study by OpenTURNS takes up to three minutes
 
 
 def our_figures(inputs, function, threshold, seed):
@@ -47,8 +49,14 @@ def peer_cell(peer, name, threshold, seed):
     """OpenTURNS' algorithm sometimes kills its process. Its user would start again with another seed."""
     for attempt in range(3):
         with suppress(BrokenProcessPool):
-            return in_own_process(peer_figures, peer, name, threshold, seed, attempt)
-    return (np.nan,) * 4
+            return get_reusable_executor(1).submit(peer_figures, peer, name, threshold, seed, attempt).result()
+    raise RuntimeError(f"{peer} killed its process three times on {name}")
+
+
+def peer_results(peer, name, thresholds, jobs):
+    """`thresholds` has one for each seed."""
+    cells = [(peer, name, threshold, seed) for seed, threshold in enumerate(thresholds[: PEER_DESIGNS[peer]])]
+    return np.array(run_cells(peer_cell, cells, "rare-peers", jobs))
 
 
 def holds(found, truths):
@@ -84,10 +92,9 @@ def hard_row(name, seeds, jobs):
     row = {"problem": name, "bracket holds": held.mean(), "leads with a doubt": doubts.mean()}
     row |= {"one or the other": np.mean(held | doubts), "error": median_error(ours[:, 0], truths[:, -1])}
     for peer in PEERS if truths.shape[1] == 1 else ():  # neither takes a crash
-        cells = [(peer, name, HARD[name](seed).threshold, seed) for seed in seeds]
-        found = np.array(run_cells(peer_cell, cells, "rare-peers", jobs))
-        row[f"{peer}: error"] = median_error(found[:, 3], truths[:, 0])
-        row[f"{peer}: ±2σ holds"] = holds(found, truths).mean()
+        found = peer_results(peer, name, [HARD[name](seed).threshold for seed in seeds], jobs)
+        row[f"{peer}: error"] = median_error(found[:, 3], truths[: len(found), 0])
+        row[f"{peer}: ±2σ holds"] = holds(found, truths[: len(found)]).mean()
     return row
 
 
@@ -99,10 +106,7 @@ def main():
     for (name, near), (threshold, truth) in zip(problems, references, strict=True):
         cells = [(name, threshold, seed) for seed in seeds]
         ours = np.array(run_cells(our_cell, cells, f"rare-{SOURCE}", arguments.jobs))
-        peers = {
-            peer: np.array(run_cells(peer_cell, [(peer, *cell) for cell in cells], "rare-peers", arguments.jobs))
-            for peer in PEERS
-        }
+        peers = {peer: peer_results(peer, name, [threshold] * len(seeds), arguments.jobs) for peer in PEERS}
         rows.append(compare(name, near, truth, ours, peers))
     table = pd.DataFrame(rows)
     groups = {"all": table, "set aside": table[table.iloc[:, 0].str.contains("aside")]}

@@ -156,6 +156,13 @@ def test_crashes_by_chance_earn_no_region_and_a_real_one_does():
     assert np.mean((model.chance(new) > 0.5) == (new[:, 0] > 0.7)) > 0.9
 
 
+@pytest.mark.parametrize("seed", [3, 5, 8])
+def test_a_corner_behind_the_crashed_runs_is_not_called_safe(seed):
+    x = uniform(50, seed)
+    model = CrashModel.earned(x, x.sum(axis=1) > 1.4, np.arange(50), 0)
+    assert model.chance(np.array([[0.9, 0.9], [1.0, 1.0], [0.97, 0.85]])).min() > 0.5
+
+
 def test_figures_say_what_they_do_with_a_crash_region_and_allow_for_it():
     x = uniform(80)
     result = fit(x, np.where(x[:, 0] > 0.6, np.nan, x.sum(axis=1)), drop_failed=True, **FOLDS, **QUICK)

@@ -16,7 +16,9 @@ from uqbands.protocols import Runs
 from .gp.average import Average
 from .gp.process import GaussianProcess
 
-_PROCESS = GaussianProcess(warp=False)
+# A smooth kernel overshoots at the labels' jump, and dips behind it: deep in a region, it would promise success.
+_ROUGH = GaussianProcess(kernel="matern12", trend="linear", warp=False)
+_SEARCHED = GaussianProcess(warp=False)  # for a study, whose runs crowd the region's edge
 _SUREST = 7.0  # in log-odds: a few hundred runs cannot show a chance under one in a thousand
 _SLOPE_SPREAD = 3.0  # of its prior, which keeps a clean separation from giving certainty
 _FARTHEST = 3.0  # in deviations: one held-out run on which a fold is absurdly sure must not flatten the slope
@@ -42,7 +44,7 @@ def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
     folds, margins = (np.argsort(order) % _FOLDS)[runs.groups], np.full(len(runs.y), np.nan)  # crashes are dealt evenly
     for fold in np.unique(folds):
         if np.count_nonzero(np.isfinite(margins)) < _ENOUGH_HELD_OUT and (folds != fold).any():
-            mean, deviation = _PROCESS.fit(runs.subset(folds != fold), seed).with_deviation(runs.x[folds == fold])
+            mean, deviation = _ROUGH.fit(runs.subset(folds != fold), seed).with_deviation(runs.x[folds == fold])
             margins[folds == fold] = mean / deviation
     return margins[np.isfinite(margins)].clip(-_FARTHEST, _FARTHEST), np.isfinite(margins)
 
@@ -65,8 +67,8 @@ class CrashModel:
     def of(cls, features: Array, inside: Mask, seed: int) -> Self:
         """Learn a region that is known to be one, however few runs lie in it."""
         runs = Runs(features, np.where(inside, 1.0, -1.0), group_equal_rows(features))
-        process = _PROCESS.fit(runs, seed)
-        mean, deviation = _PROCESS.held_out(process, runs, seed)
+        process = _SEARCHED.fit(runs, seed)
+        mean, deviation = _SEARCHED.held_out(process, runs, seed)
         slope, offset, _ = _logistic_fit(mean / deviation, inside)
         # Left out, a run's own label lowers its prediction, so scattered labels give a negative slope.
         return cls(process, slope, offset) if slope > 0 else cls.constant(inside.mean())
@@ -83,7 +85,7 @@ class CrashModel:
         if crashed[held_out].any() and not crashed[held_out].all():
             slope, offset, gain = _logistic_fit(margins, crashed[held_out])
             if slope > 0 and (evidence := gain * runs.group_count / len(crashed) - np.log(runs.group_count)) > 0:
-                return cls(_PROCESS.fit(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate)
+                return cls(_ROUGH.fit(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate)
         return cls.constant(rate)
 
     @property

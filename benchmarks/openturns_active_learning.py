@@ -64,7 +64,7 @@ def active_learning(function, law, threshold, budget, seed):
     generator, metamodel = np.random.default_rng(seed), result.getGprResult().getMetaModel()
 
     def height(points):
-        return np.ravel(metamodel(points))
+        return np.ravel(metamodel(points)) if len(points) else np.empty(0)  # an empty array would crash OpenTURNS
 
     pool = RareSet.of(height, law.dimension, generator).pool(height, 2**17, generator)
     return final.getResult().getProbabilityEstimate(), *ends, pool.weights @ (height(pool.u) >= 0)

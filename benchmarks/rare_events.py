@@ -1,13 +1,9 @@
 """Reliability studies of 150 runs, against AK-SS and OpenTURNS' active learning."""
 
 import time
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from joblib.externals.loky import get_reusable_executor
-from threadpoolctl import threadpool_limits
 
 import uqbands
 from uqbands.plugin.studies.laws import law_of, names_in
@@ -20,7 +16,7 @@ from .openturns_active_learning import active_learning
 BUDGET, DESIGNS, PROBABILITIES = 150, 20, (1e-3, 1e-5)
 SOURCE = LIBRARY + fingerprint("uqbands/studies/rare/*.py")
 PEERS = {"AK-SS": ak_ss, "OpenTURNS": active_learning}
-PEER_DESIGNS = {"AK-SS": DESIGNS, "OpenTURNS": 4}  # a study by OpenTURNS takes up to three minutes
+PEER_DESIGNS = {"AK-SS": DESIGNS, "OpenTURNS": 4}  # OpenTURNS takes minutes on some
 
 
 def our_figures(inputs, function, threshold, seed):
@@ -39,18 +35,9 @@ def hard_cell(name, seed):
     return our_figures(*HARD[name](seed)[:3], seed)
 
 
-@threadpool_limits.wrap(1)
-def peer_figures(peer, name, threshold, seed, attempt):
-    inputs, function, *_ = HARD[name](seed) if name in HARD else (STATES[name].inputs, STATES[name].function)
-    return PEERS[peer](function, law_of(inputs, names_in(inputs)), threshold, BUDGET, seed + 1000 * attempt)
-
-
 def peer_cell(peer, name, threshold, seed):
-    """OpenTURNS' algorithm sometimes kills its process. Its user would start again with another seed."""
-    for attempt in range(3):
-        with suppress(BrokenProcessPool):
-            return get_reusable_executor(1).submit(peer_figures, peer, name, threshold, seed, attempt).result()
-    raise RuntimeError(f"{peer} killed its process three times on {name}")
+    inputs, function, *_ = HARD[name](seed) if name in HARD else STATES[name]
+    return PEERS[peer](function, law_of(inputs, names_in(inputs)), threshold, BUDGET, seed)
 
 
 def peer_results(peer, name, thresholds, jobs):

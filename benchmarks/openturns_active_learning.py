@@ -57,7 +57,7 @@ def active_learning(function, law, threshold, budget, seed):
         algorithm.run()
         result = algorithm.getResult()
         (final := _subset_sampling(result.getGprResult().getMetaModel(), FINAL_POINTS)).run()
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         return np.nan, np.nan, np.nan, np.nan
     interval = result.getProbabilityConfidenceInterval()
     ends = interval.getLowerBound()[0], interval.getUpperBound()[0]

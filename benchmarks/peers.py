@@ -6,12 +6,17 @@ SMT and BoTorch keep their Gaussian kernel and the others take Matérn 5/2, so t
 import contextlib
 import io
 import logging
+import os
+import pickle
+import subprocess
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import openturns as ot
+import psutil
 from mapie.regression import ConformalizedQuantileRegressor, CrossConformalRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import GradientBoostingRegressor
@@ -20,6 +25,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteK
 from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 from sklearn.preprocessing import StandardScaler
+from uv import find_uv_bin
 
 
 def sklearn_gp(x, y, gaussian=False):
@@ -103,16 +109,33 @@ def hetgpy_gp(x, y):
     return predict
 
 
+@cache
+def _libkriging_worker():
+    command = [find_uv_bin(), "run", "--quiet", "--script", Path(__file__).with_name("libkriging_worker.py")]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=one_thread)
+
+
+def _ask_libkriging(*call):
+    worker = _libkriging_worker()
+    pickle.dump(call, worker.stdin)
+    worker.stdin.flush()
+    return pickle.load(worker.stdout)
+
+
+def cpu_time():
+    """Return the CPU seconds of this process and of those that it started, libKriging's among them."""
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
 def libkriging_gp(x, y):
     """The robust marginal posterior of Gu, Wang and Berger. It interpolates."""
-    from pylibkriging import Kriging
-
-    model = Kriging(np.asfortranarray(y), np.asfortranarray(x), "matern5_2", objective="LMP")
+    model = _ask_libkriging("fit", x, y)
 
     def predict(points, std):
         # It allocates a matrix of points × points, even when no covariance is asked for.
-        blocks = [model.predict(np.asfortranarray(block), std, False, False) for block in _blocks(points)]
-        mean, deviation = (np.concatenate([block[part].ravel() for block in blocks]) for part in (0, 1))
+        blocks = [_ask_libkriging("predict", model, block, std) for block in _blocks(points)]
+        mean, deviation = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))
         return (mean, deviation) if std else mean
 
     return predict
@@ -220,6 +243,8 @@ def mapie_bounds(model, x):
 
 
 def forget_fits():
+    if any(library == "libKriging" for library, *_ in _fits):
+        _ask_libkriging("forget")
     _fits.clear()
 
 

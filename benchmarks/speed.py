@@ -62,7 +62,7 @@ def peer_fit(library, x, y):
     """Return the seconds for MAPIE's σ-scaled CV+ in ten folds, and the model."""
     peers.PeerGP(library).fit(*untuned(12, 2))  # its imports
     peers.forget_fits()
-    return timed(partial(peers.mapie_cv_plus, library, "std_normalized", x, y, 0.9, 0))
+    return timed(partial(peers.mapie_cv_plus, library, "std_normalized", x, y, 0.9, 0), clock=peers.cpu_time)
 
 
 def a_call(function, points):

@@ -76,7 +76,7 @@ class Lesson(NamedTuple):
     """The runs that a method should learn from, and the mean to fit on those very runs."""
 
     runs: Runs
-    mean: "Mean"
+    mean: Mean
     suspects: Mask | None = None  # the runs that were left out as bad, if the mean looks for such
     margins: Array | None = None  # a prediction this near the lower limit, or the upper one, stands for that limit
 
@@ -135,7 +135,7 @@ class Intervals(NamedTuple):
         endless = np.full(centre.shape, np.inf)
         return cls(centre, centre, slope, slope, -endless, endless, slope)
 
-    def uncut(self) -> "Intervals":
+    def uncut(self) -> Intervals:
         """Return them without floor or ceiling, beyond which all values would score alike."""
         return Intervals(*self[:4])
 

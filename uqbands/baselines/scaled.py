@@ -29,7 +29,7 @@ class AroundMean:
     def mean_gradient(self, point: Array) -> Array | None:
         return None if self.process is None else self.process.gradient(point)
 
-    def pooled(self, folds: Sequence["AroundMean"], x: Array) -> Self:
+    def pooled(self, folds: Sequence[AroundMean], x: Array) -> Self:
         if self.process is None:
             return self
         process = pooled(self.process, [fold.process for fold in folds if fold.process], x)

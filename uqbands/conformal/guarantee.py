@@ -106,7 +106,7 @@ def guarantee_of(predictor: Predictor) -> Guarantee:
         for own in predictor.strata
     )
     weights = np.bincount(band.design.groups[band.plan.scored], predictor.rule.weightings(runs)[0])
-    effective = float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+    effective = float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
 
     if reason is None:
         statements = _claims(predictor, worst)

@@ -83,14 +83,14 @@ class Split:
         """Return the coverage that is proven, given each fold's number of groups."""
         return level
 
-    def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "Split":
+    def for_refit(self, design: Design, plan: Plan | None, groups: int, promise: Promise) -> Split:
         """Return the like of `plan` for one of a validation's refits, on this many of the design's groups."""
         if plan is None:
             return self
         share = len(np.unique(design.groups[plan.calibrating])) / len(np.unique(design.groups[~design.adaptive]))
         return Split(share) if share < 1 and share * groups > _wanted(design, promise) else Split()
 
-    def describe(self, plan: "Plan") -> str:
+    def describe(self, plan: Plan) -> str:
         return f"split, {len(plan.calibrating):,} runs set aside"
 
 
@@ -128,11 +128,11 @@ class CVPlus:
     def worst_case(self, level: float, fold_sizes: Indices) -> float:
         return cv_plus_worst_case(level, fold_sizes)
 
-    def for_refit(self, design: Design, plan: "Plan | None", groups: int, promise: Promise) -> "CVPlus":
+    def for_refit(self, design: Design, plan: Plan | None, groups: int, promise: Promise) -> CVPlus:
         """Keep the user's folds. Half the usual number will do for the default, since there are several refits."""
         return CVPlus(max(min(self.folds or usual_folds(groups) // 2, groups), 2))
 
-    def describe(self, plan: "Plan") -> str:
+    def describe(self, plan: Plan) -> str:
         return f"CV+, {plan.fold_count} folds"
 
 

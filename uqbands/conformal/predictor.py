@@ -61,7 +61,7 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.band, self.promise)
 
-    def at(self, level: float | None) -> "Predictor":
+    def at(self, level: float | None) -> Predictor:
         """Return the predictor of another level. The last is kept, since loops ask for it point by point."""
         if level is None:
             return self

@@ -46,7 +46,7 @@ class ScoredRuns(NamedTuple):
         sizes = np.bincount(self.folds[self.is_representative])
         return sizes[sizes > 0]
 
-    def among(self, kept: Mask) -> "ScoredRuns":
+    def among(self, kept: Mask) -> ScoredRuns:
         """Return some of them, with each calibration group that has any weighing 1 again."""
         groups, calibrates = self.groups[kept], self.shares[kept] > 0
         # Rows in an order that is drawn at random, but for the representatives, which come first.
@@ -88,7 +88,7 @@ class Rule(ABC):
         """Return the scores that each output's bounds are to rank."""
         return scores
 
-    def nested_in_it(self, runs: ScoredRuns) -> "Rule | None":
+    def nested_in_it(self, runs: ScoredRuns) -> Rule | None:
         """Return a rule of a lower level whose band might otherwise be the wider, since it ranks other scores."""
         return None
 
@@ -170,7 +170,7 @@ class Simultaneous(Rule):
     def _is_joint(self, runs: ScoredRuns) -> bool:
         return runs.group_count < self.each.shared_by(self.outputs).fewest_runs()
 
-    def _at(self, level: Fraction) -> "Simultaneous":
+    def _at(self, level: Fraction) -> Simultaneous:
         return replace(self, level=level, each=replace(self.each, level=level))
 
     def nested_in_it(self, runs: ScoredRuns) -> Rule | None:

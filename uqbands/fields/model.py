@@ -60,7 +60,7 @@ class Situation(NamedTuple):
     near: Array
     wide: Array
 
-    def at(self, points: slice) -> "Situation":
+    def at(self, points: slice) -> Situation:
         return Situation._make(own[points] for own in self)
 
 

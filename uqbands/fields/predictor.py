@@ -37,11 +37,11 @@ class FieldPredictor:
         self._method, self._models = method, models
         self._stacks = stacks or (method.stack(band.plan.fold_models(models)), method.stack(models[-1:]))
 
-    def under(self, **changes: Any) -> "FieldPredictor":
+    def under(self, **changes: Any) -> FieldPredictor:
         promise = replace(self.promise, **changes)
         return self if promise == self.promise else FieldPredictor(self.band, promise, self._stacks)
 
-    def at(self, level: float | None) -> "FieldPredictor":
+    def at(self, level: float | None) -> FieldPredictor:
         return self if level is None else self.under(level=level)
 
     def _shaped(self, values: Array) -> Array:

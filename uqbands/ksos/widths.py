@@ -111,7 +111,7 @@ class WidthSearch:
     def _skew(self) -> float:
         """Return the share of the difference between the two tails that chance does not explain (James and Stein)."""
         tails = np.sign(self.residuals) * np.clip(np.abs(self.residuals) - 0.7, 0, 2)
-        return float(max(1 - _SKEW_BY_CHANCE**2 * (tails @ tails + 1e-30) / (tails.sum() ** 2 + 1e-30), 0.0))
+        return max(float(1 - _SKEW_BY_CHANCE**2 * (tails @ tails + 1e-30) / (tails.sum() ** 2 + 1e-30)), 0.0)
 
     def _gain(self, squared_scores: Array) -> float:
         """Return the factor on the squared widths that holds the level's share of these runs, smoothed."""

@@ -44,7 +44,7 @@ class MultiFidelity:
 
     def means(
         self, design: Design, calibration: Design | None, process: GaussianProcess, drop_failed: bool
-    ) -> tuple["TwoFidelities", ...]:
+    ) -> tuple[TwoFidelities, ...]:
         """Return one for each output. `calibration` has any separate calibration runs."""
         if process.lengthscales is not None or process.share:
             raise ValueError("with two fidelities the process takes neither fixed lengthscales nor share=True")

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from platformdirs import user_cache_path
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ANY_ORDER = {"contract", "reassoc", "nsz"}  # sums may be vectorised; infinities and NaN keep their meaning
 _CALLED_FROM_OTHER_FILES = ("numerics/kernels.py", "numerics/warps.py", "means/gp/covariance.py")
@@ -57,7 +55,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         settings.CACHE_DIR = usual
 
 
-def formula(function: Function) -> Function:
+def formula[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a small function into its callers' loops, with its operations in the order written."""
     return _jit(function, fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
 

@@ -6,12 +6,9 @@ from contextvars import ContextVar
 from functools import cache, partial
 from numbers import Integral
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Settings(NamedTuple):
@@ -64,7 +61,7 @@ def workers(n_jobs: int | None, progress: bool | None) -> Iterator[None]:
         _settings.reset(token)
 
 
-def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """Show the progress of a long loop: always, never, or (by default) on a terminal after a second."""
     progress = _settings.get().progress
     if progress is False:
@@ -76,7 +73,7 @@ def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterab
     return tqdm(items, label, total, leave=False, disable=None, delay=1)
 
 
-def map_tasks(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
     """Return `function` of each item, in order."""
     settings = _settings.get()
     if len(items) <= 1 or settings == _SERIAL:
@@ -96,6 +93,6 @@ def map_tasks(function: Callable[[Item], Result], items: Sequence[Item], label: 
     return list(track(pool(map(joblib.delayed(task), items)), label, len(items)))
 
 
-def _run_alone(function: Callable[[Item], Result], item: Item) -> Result:
+def _run_alone[Item, Result](function: Callable[[Item], Result], item: Item) -> Result:
     with workers(n_jobs=1, progress=False):
         return function(item)

@@ -17,7 +17,7 @@ from uqbands.conformal.predictor import Predictor
 from .saving import band_bytes, band_from_bytes
 
 # OpenTURNS never hands back the Python object inside a function, so the function carries a token that finds it here.
-_by_token: "WeakValueDictionary[str, SavedAsBand]" = WeakValueDictionary()
+_by_token: WeakValueDictionary[str, SavedAsBand] = WeakValueDictionary()
 
 
 class _Shared(ot.OpenTURNSPythonFunction):

@@ -74,12 +74,12 @@ class BandResult(ot.MetaModelResult):
     def __setstate__(self, name: str) -> None:
         self.setName(name)
 
-    def __copy__(self) -> "BandResult":
+    def __copy__(self) -> BandResult:
         copy = type(self)(self._band, self._promise)
         copy.setName(self.getName())
         return copy
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "BandResult":
+    def __deepcopy__(self, memo: dict[int, Any]) -> BandResult:
         return self.__copy__()  # a band never changes
 
     def __repr__(self) -> str:
@@ -177,7 +177,7 @@ class BandResult(ot.MetaModelResult):
         by: int | str | None = _KEEP,
         design_distribution: Any = _KEEP,
         service_distribution: Any = _KEEP,
-    ) -> "BandResult":
+    ) -> BandResult:
         """Return the same fit under another promise. The options are those of `BandAlgorithm`; the rest are kept."""
         given = {"level": level, "side": side, "simultaneous": simultaneous}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}

@@ -108,7 +108,7 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
 def _undamaged(name: str) -> Iterator[None]:
     try:
         yield
-    except (CannotOpen, ImportError):
+    except CannotOpen, ImportError:
         raise
     except Mismatch as error:
         raise ValueError(f"{name} is not a band file that this release reads, or is damaged ({error})") from error

@@ -34,7 +34,7 @@ class Record:
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
 
-    def changed(self, kind: str | None = None, /, without: Collection[str] = (), **fields: Any) -> "Record":
+    def changed(self, kind: str | None = None, /, without: Collection[str] = (), **fields: Any) -> Record:
         return Record(
             kind or self.kind, {name: own for name, own in self.fields.items() if name not in without} | fields
         )

@@ -25,12 +25,12 @@ class Estimate(NamedTuple):
     estimate: float
     bracket: tuple[float, float]
 
-    def reaching(self, low: float, high: float) -> "Estimate":
+    def reaching(self, low: float, high: float) -> Estimate:
         """Move the estimate toward this interval, as far as its bracket goes. Then stretch the bracket to meet it."""
         estimate = min(max(min(max(self.estimate, low), high), self.bracket[0]), self.bracket[1])
         return Estimate(estimate, (min(self.bracket[0], high), max(self.bracket[1], low)))
 
-    def holding(self, low: float, high: float) -> "Estimate":
+    def holding(self, low: float, high: float) -> Estimate:
         return Estimate(self.estimate, (min(self.bracket[0], low), max(self.bracket[1], high)))
 
 

@@ -87,7 +87,7 @@ def propose(
 
     if threshold is None:
         outputs = range(len(design.output_names)) if output is None else [output]
-        need = np.max([_width_need(predictor, x, own) for own in outputs], axis=0) ** 2
+        need = np.stack([_width_need(predictor, x, own) for own in outputs]).max(axis=0) ** 2
         if predictor.band.crashes is not None:  # the very widest places are those that no success is near
             need = np.minimum(need, np.quantile(need, 0.8))
     else:

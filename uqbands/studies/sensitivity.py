@@ -88,7 +88,7 @@ class _Draw(NamedTuple):
 
 def _toward_the_tails(uniform: Array, is_unbounded: Mask) -> tuple[Array, Array]:
     """Move the unbounded inputs outward, and return each point's weight. A long tail holds much of the variance."""
-    scores, stretch = ndtri(uniform), is_unbounded * _STRETCH / max(is_unbounded.sum(), 1) ** 0.75
+    scores, stretch = ndtri(uniform), is_unbounded * _STRETCH / max(int(is_unbounded.sum()), 1) ** 0.75
     moved = scores * (1 + stretch * scores**2)
     weights = np.prod((1 + 3 * stretch * scores**2) * np.exp((scores**2 - moved**2) / 2), axis=1)
     return np.where(is_unbounded, ndtr(moved), uniform).clip(1e-12, 1 - 1e-12), weights

@@ -73,7 +73,7 @@ def reliability(
     typer.echo(f"{study}\nSaved it to {save}.")
 
 
-def _guard_of(study: "Study", names: Sequence[str]) -> "Guard":
+def _guard_of(study: Study, names: Sequence[str]) -> Guard:
     """A table whose results are all in the study may be written over."""
     from uqbands.cli.runs import Source
     from uqbands.cli.tables.spare import table_guard
@@ -120,7 +120,7 @@ def propose(
     write_table(to, names, [np.column_stack([study.log.x[ids], ids])], [*study.labels, None], guard)
 
 
-def _study(opened: Any, saved: Path, **options: Any) -> "Study":
+def _study(opened: Any, saved: Path, **options: Any) -> Study:
     from uqbands.cli import files
 
     if isinstance(opened, uqbands.ReliabilityStudy):

@@ -36,7 +36,7 @@ def is_grid(levels: Indices, counts: Indices) -> bool:
 def _is_symmetric(levels: Indices) -> bool:
     """Tell whether a design of five levels at most is its own mirror image, as response-surface designs are."""
     top = levels.max(axis=0)
-    return top.max() < min(5, len(levels) / 2) and set(map(tuple, levels)) == set(map(tuple, top - levels))
+    return int(top.max()) < min(5, len(levels) / 2) and set(map(tuple, levels)) == set(map(tuple, top - levels))
 
 
 def _is_orthogonal(levels: Indices) -> bool:
@@ -60,6 +60,6 @@ def gridded_inputs(columns: tuple[Column, ...], levels: Indices, grid: bool) -> 
             return True
         # Not a count, nor a law with rare values, nor the fine lattice of rounded numbers.
         is_coarse = len(sizes) <= _FEW_LEVELS or len(sizes) ** varying <= 2 * points
-        return is_coarse and not column.is_count and sizes.min() >= max(2, sizes.mean() / 5)
+        return is_coarse and not column.is_count and bool(sizes.min() >= max(2, sizes.mean() / 5))
 
     return tuple(place for place, column in enumerate(columns) if is_gridded(column, np.bincount(levels[:, place])))

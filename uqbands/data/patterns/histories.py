@@ -78,7 +78,7 @@ def _is_joint(x: Array, crowd: Mask) -> bool:
 
 def _untied(x: Array) -> int:
     """Count the inputs that have no frequent value."""
-    return sum(np.unique(column, return_counts=True)[1].max() < 0.2 * len(x) for column in x.T)
+    return sum(int(np.unique(column, return_counts=True)[1].max()) < 0.2 * len(x) for column in x.T)
 
 
 def _is_in_search_order(x: Array) -> bool:

@@ -80,7 +80,7 @@ def recognise(
     points = group_equal_rows(x[rows])
     distinct, counts = x[rows[first_rows(points)]], np.bincount(points)
     levels, (grouping, units, flaw, base) = _levels_and_finding(distinct, counts)
-    columns = tuple(map(Column.of, names, distinct.T, levels.T))
+    columns = tuple(map(Column.of, names, distinct.T, levels.T, strict=True))
 
     if labels is not None:
         grouping, units = "labels", labels[rows[first_rows(points)]]
@@ -162,7 +162,7 @@ def _joined(labels: Indices, x: Array, succeeded: Mask, run_inputs: tuple[int, .
     keys = x[:, list(run_inputs)] if run_inputs else x
     rows = np.flatnonzero(np.isfinite(keys).all(axis=1) & (np.abs(keys) <= 2 * np.abs(keys[succeeded]).max(0)).all(1))
     labels, points = in_order_seen(labels), group_equal_rows(keys[rows])
-    joined = linked(labels.max() + 1, labels[rows], labels[rows[first_rows(points)[points]]])
+    joined = linked(int(labels.max()) + 1, labels[rows], labels[rows[first_rows(points)[points]]])
     # Inputs that most of the user's groups share, such as the times of a stochastic curve, say nothing of the groups.
     if not (are_users and np.bincount(joined).max() > len(joined) / 4):
         labels = joined[labels]

@@ -48,7 +48,7 @@ def _interruptions(runs: Indices) -> float:
 
 def _are_runs(x: Array, levels: Indices, runs: Indices, time: int, repeats_unevenly: bool) -> bool:
     """Tell runs from the levels of discrete inputs: their parameters take about as many values as there are runs."""
-    count, variety = runs.max() + 1, levels.max(axis=0) + 1
+    count, variety = int(runs.max()) + 1, levels.max(axis=0) + 1
     parameters = [place for place in np.argsort(-variety) if place != time]
     if len(parameters) > 1 and variety[parameters[1]] >= min(max(0.7 * count, 3), 25):
         if np.prod(variety[parameters], dtype=float) < 2 * count:

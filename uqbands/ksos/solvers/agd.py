@@ -31,7 +31,7 @@ def _evaluate(problem: Problem, multipliers: Array) -> _Point:
     mean = MeanTerm(problem, support, support[:0])(active)
     f, r2 = problem.squares(factor, mean.weights)
     gradient = np.concatenate([r2 - f, mean.gradient[len(support) :]])
-    band_term = values[positive] @ values[positive] / (4 * problem.lambda2)
+    band_term = float(values[positive] @ values[positive]) / (4 * problem.lambda2)
     return _Point(multipliers, mean.value - band_term, gradient, factor, mean.weights, band_term)
 
 

@@ -97,7 +97,7 @@ class Problem:
         spectrum = np.einsum("ij,ij->j", self.psi, self.psi)
         return FitTerm(weight * float(self.y @ self.y), weight * (self.y @ self.psi), weight * spectrum)
 
-    def constrained_on(self, rows: Indices, band: Features) -> "Problem":
+    def constrained_on(self, rows: Indices, band: Features) -> Problem:
         """Keep the mean's fit to all the runs, but ask the band to hold only these."""
         mean = None if self.mean is None else self.mean.rows(rows)
         return replace(self, band=band, y=self.y[rows], mean=mean, wider_fit=self.fit_term)

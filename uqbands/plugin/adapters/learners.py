@@ -49,7 +49,7 @@ class Refitter(ABC):
     settings: Settings = field(default_factory=Settings)
 
     @staticmethod
-    def of(learner: Any, input_names: Names, output_names: Names, seed: int) -> "Refitter":
+    def of(learner: Any, input_names: Names, output_names: Names, seed: int) -> Refitter:
         if isinstance(learner, type) and (issubclass(learner, Mean) or hasattr(learner, "fit")):
             raise ValueError(f"mean= takes an instance: write {learner.__name__}()")
         name = getattr(learner, "__name__", type(learner).__name__)
@@ -57,7 +57,7 @@ class Refitter(ABC):
             return _RegressorRefitter(deepcopy(learner), name, input_names, output_names, seed)
         try:
             signature(learner).bind(None, None)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError(
                 "mean= must be GaussianProcess(), an ot.Function, a metamodel result, a regressor with fit and "
                 f"predict, or a callable from two Samples to a metamodel; got {learner!r:.80}. "
@@ -109,5 +109,5 @@ class _RegressorRefitter(Refitter):
         # Some Pipelines pick columns by name and others by place, and only their own code knows which.
         try:
             return fitted_on(())
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             return fitted_on(self.input_names)

@@ -34,7 +34,7 @@ def _names(names: Names, side: int | None) -> Names:
 
 
 class _FieldFunction(ot.OpenTURNSPythonPointToFieldFunction):
-    def __init__(self, result: "FieldBandResult", side: int | None) -> None:
+    def __init__(self, result: FieldBandResult, side: int | None) -> None:
         design, names = result.predictor.design, _names(result.predictor.curves.components, side)
         super().__init__(len(design.inputs), result.getMesh(), len(names))
         self.setInputDescription(list(design.input_names))
@@ -139,7 +139,7 @@ class FieldBandResult:
         side: str | None = None,
         confidence: float | None = _KEEP,
         pointwise: bool | None = None,
-    ) -> "FieldBandResult":
+    ) -> FieldBandResult:
         """Return the same fit under another promise. The options not given are kept."""
         given = {"level": level, "side": side, "simultaneous": None if pointwise is None else not pointwise}
         changes = {name: value for name, value in given.items() if value is not None}

@@ -66,7 +66,7 @@ class SobolIndices:
         self._outside, self._crashing = design.outside(points).mean(), predictor.crash_chance(points).mean()
         self._crashed, self._outliers = len(design.rows_of(Outcome.FAILED)), len(suspect_rows(predictor.band, output))
         self.first_order, self.total = map(ot.Point, found.values)
-        self.first_order_interval, self.total_interval = map(ot.Interval, found.lower, found.upper)
+        self.first_order_interval, self.total_interval = map(ot.Interval, found.lower, found.upper, strict=True)
         self.confidence, self.unexplained = confidence, found.unexplained
         self._names, self._output = design.input_names, design.output_names[output]
 

@@ -6,17 +6,21 @@
 
 import pickle
 import sys
+from itertools import count
 
 import numpy as np
 from pylibkriging import Kriging
 
-models = []
+KEPT = 50  # the latest models; one CV+ band has eleven
+models, numbers = {}, count()
 
 
 def fit(x, y):
     """Return the number of the new model."""
-    models.append(Kriging(np.asfortranarray(y), np.asfortranarray(x), "matern5_2", objective="LMP"))
-    return len(models) - 1
+    number = next(numbers)
+    models[number] = Kriging(np.asfortranarray(y), np.asfortranarray(x), "matern5_2", objective="LMP")
+    models.pop(number - KEPT, None)
+    return number
 
 
 def predict(model, points, std):
@@ -24,7 +28,7 @@ def predict(model, points, std):
 
 
 if __name__ == "__main__":
-    calls = {"fit": fit, "predict": predict, "forget": models.clear}
+    calls = {"fit": fit, "predict": predict}
     while sys.stdin.buffer.peek():
         name, *arguments = pickle.load(sys.stdin.buffer)
         pickle.dump(calls[name](*arguments), sys.stdout.buffer)

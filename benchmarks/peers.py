@@ -243,8 +243,6 @@ def mapie_bounds(model, x):
 
 
 def forget_fits():
-    if any(library == "libKriging" for library, *_ in _fits):
-        _ask_libkriging("forget")
     _fits.clear()
 
 

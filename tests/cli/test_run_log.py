@@ -16,7 +16,7 @@ FIT = "fit", "runs.csv", "--method", "GPScaled", "--calibration", "split:0.5", "
 
 
 def simulated(name, shift=0.0):
-    table = pd.read_csv(name, float_precision="round_trip")
+    table = pd.read_csv(name)
     table["gap"] = np.sin(3 * table.load) + 100 * (table.bore - 50) + shift
     table.to_csv(name, index=False)
     return table

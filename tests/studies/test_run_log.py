@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import openturns as ot
 import pytest
+from openturns.usecases.oscillator import Oscillator
 from scipy import stats
 
 import uqbands
@@ -194,6 +195,21 @@ def test_a_batch_that_run_refuses_can_be_withdrawn_and_the_study_goes_on(tmp_pat
     study.markLost(range(60, 70), force=True)
     result = study.run(lambda point: wavy(np.array(point)), 4, save=path)
     assert np.max(result.getOutputSample()) < 20 and study.getRuns().role.value_counts()["withdrawn"] == 10
+
+
+@pytest.mark.parametrize("seed", [7, 8])
+def test_sound_proposals_that_miss_together_are_added_and_a_changed_simulators_are_not(seed):
+    model, law = (case := Oscillator()).model, case.distribution
+    ot.RandomGenerator.SetSeed(10**6)
+    threshold = np.quantile(model(law.getSample(10**6)), 0.01)
+    ot.RandomGenerator.SetSeed(1000 + seed)
+    study = uqbands.Enrichment(first := law.getSample(80), model(first), law, threshold=threshold, seed=seed)
+    x = study.proposeRuns(20)
+    y, (lower, upper) = np.ravel(model(x)), bounds(study.getResult(), x)
+    assert np.mean((lower <= y) & (y <= upper)) < 0.4
+    with pytest.raises(ValueError, match="seems to have changed"):
+        study.addRuns(x, y + 3 * np.max(upper - lower))
+    assert study.addRuns(x, y).getInputSample().getSize() == 100
 
 
 def test_sound_runs_around_one_miss_are_no_changed_simulator():

@@ -19,6 +19,8 @@ _LEVEL = 0.9
 # The least shares of sound runs inside the band, and within the outputs' whole range of it. They are low, since runs
 # are proposed where the model is weakest.
 _LEAST_SHARES = np.array([0.6, 0.8])
+# Proposals aim at the same weak places, and so miss together: their share inside the band varies by this beta law.
+_PROPOSED_SHARE = (4, 1)
 
 
 def _stand_apart(design: Design, x: Array) -> Mask:
@@ -41,12 +43,19 @@ def covered_runs(predictor: Predictor, added: RunTable) -> Mask:
     return np.stack([misses <= 0, misses <= np.ptp(design.y, axis=0)], axis=-1)[_stand_apart(design, runs.x)]
 
 
-def changed_output(earlier: Mask, batch: Mask) -> tuple[int, int, int] | None:
+def changed_output(earlier: Mask, batch: Mask, proposed: bool) -> tuple[int, int, int] | None:
     """Test a batch, alone and with earlier runs. Return an output that fails, its runs inside, and their number."""
     if not len(batch):
         return None
     hits = np.cumsum(np.vstack([earlier[-_REMEMBERED:], batch])[::-1], axis=0)[len(batch) - 1 :]
     counts = len(batch) + np.arange(len(hits))
-    chances = bdtr(hits, counts[:, None, None], _LEAST_SHARES).min(axis=-1) * hits.shape[1]
+    chances = bdtr(hits, counts[:, None, None], _LEAST_SHARES)
+    if proposed:
+        from scipy.stats import betabinom
+
+        inside = hits[..., 0]
+        together = betabinom.cdf(inside, counts[:, None], *_PROPOSED_SHARE)
+        chances[..., 0] = np.where(inside > 0, np.maximum(together, chances[..., 0]), chances[..., 0])
+    chances = chances.min(axis=-1) * hits.shape[1]
     span, output = np.unravel_index(chances.argmin(), chances.shape)
     return (int(output), int(hits[span, output, 0]), int(counts[span])) if chances.min() < _PLAINLY else None

@@ -241,7 +241,8 @@ class Enrichment(Study):
         batch, earlier = covered_runs(self._result.predictor, added), self._additions.covered
         earlier = batch[:0] if earlier is None else earlier
         additions = Additions(log, covered=np.vstack([earlier, batch]), forced=self._additions.forced)
-        if (change := changed_output(earlier, batch)) is not None:
+        proposed = bool((log.roles[ids] != Purpose.GIVEN).all())
+        if (change := changed_output(earlier, batch, proposed)) is not None:
             if not force:
                 raise ValueError(self._refusal(*change))
             additions = Additions(log, forced=additions.forced + max(change[2], len(added)))

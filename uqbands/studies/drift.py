@@ -50,6 +50,8 @@ def changed_output(earlier: Mask, batch: Mask, proposed: bool) -> tuple[int, int
     hits = np.cumsum(np.vstack([earlier[-_REMEMBERED:], batch])[::-1], axis=0)[len(batch) - 1 :]
     counts = len(batch) + np.arange(len(hits))
     chances = bdtr(hits, counts[:, None, None], _LEAST_SHARES)
+    if chances.min() * hits.shape[1] >= _PLAINLY:  # most batches end here, before a slow import
+        return None
     if proposed:
         from scipy.stats import betabinom
 

@@ -97,8 +97,8 @@ def ak_ss(function, law, threshold, budget, seed):
             break
         if len(x) % RESAMPLED == 0:  # from the hopeful surface, so that doubtful regions are sampled too
             candidates = law.physical(climbed(lambda u: height(u, 2), dimension, generator, 1e-9, 0.0)[1][:600])
-        mean, deviation = predict((candidates - centre) / spread, 1)
-        best = np.argmin(np.abs(mean) / deviation)
+        mean, std = predict((candidates - centre) / spread, 1)
+        best = np.argmin(np.abs(mean) / std)
         x, candidates = np.vstack([x, candidates[best]]), np.delete(candidates, best, axis=0)
         y = np.append(y, function(x[-1:]) - threshold)
     pool = RareSet.of(lambda u: height(u, 2), dimension, generator).pool(lambda u: height(u, 2), 2**15, generator)

@@ -39,12 +39,12 @@ def split_band(library, draw, level):
 
     def predict(points):
         pairs = [(own.predict(points), 0 * points[:, 0]) if is_chaos else own.predict(points, True) for own in models]
-        means, deviations = np.array(pairs).transpose(1, 2, 0)
-        variance = deviations**2 @ modes**2 + left
+        means, stds = np.array(pairs).transpose(1, 2, 0)
+        variance = stds**2 @ modes**2 + left
         return centre + means @ modes, np.sqrt(variance + 0.01 * variance.mean())
 
-    mean, deviation = predict(draw.x[:held])
-    t = np.sort((np.abs(draw.y[:held] - mean) / deviation).max(axis=1))[ceil(level * (held + 1) - 1e-9) - 1]
-    mean, deviation = predict(draw.x_test)
+    mean, std = predict(draw.x[:held])
+    t = np.sort((np.abs(draw.y[:held] - mean) / std).max(axis=1))[ceil(level * (held + 1) - 1e-9) - 1]
+    mean, std = predict(draw.x_test)
     forget_fits()
-    return mean - t * deviation, mean + t * deviation
+    return mean - t * std, mean + t * std

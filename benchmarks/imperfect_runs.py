@@ -48,8 +48,8 @@ class KnownVariances(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, x, return_std=False):
-        mean, deviation = self.process_.predict(x[:, :-1], return_std=True)
-        return (mean, np.hypot(deviation, x[:, -1])) if return_std else mean
+        mean, std = self.process_.predict(x[:, :-1], return_std=True)
+        return (mean, np.hypot(std, x[:, -1])) if return_std else mean
 
 
 def errors_cell(name, seed, runs=80):

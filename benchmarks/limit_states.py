@@ -67,8 +67,8 @@ def _joint(marginals, *copula):
     return law
 
 
-def _lognormal(mean, deviation):
-    return ot.LogNormalMuSigma(mean, deviation).getDistribution()
+def _lognormal(mean, std):
+    return ot.LogNormalMuSigma(mean, std).getDistribution()
 
 
 _OSCILLATOR = [(1, 0.05), (1, 0.1), (0.1, 0.01), (0.5, 0.05), (1, 0.2), (1, 0.2)]

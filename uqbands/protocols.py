@@ -54,20 +54,20 @@ class Prediction(NamedTuple):
     """The deviation is positive, and 1 for a mean that has none."""
 
     mean: Array
-    deviation: Array
+    std: Array
 
 
 def coordinates(x: Array, prediction: Prediction) -> Array:
     """What a width may depend on: the inputs, the prediction, and the logarithm of its deviation."""
     joined = np.empty((len(x), x.shape[1] + 2))
-    joined[:, :-2], joined[:, -2], joined[:, -1] = x, prediction.mean, np.log(prediction.deviation)
+    joined[:, :-2], joined[:, -2], joined[:, -1] = x, prediction.mean, np.log(prediction.std)
     return joined
 
 
 class FittedMean(Protocol):
     def predict(self, x: Array) -> Array: ...
 
-    def with_deviation(self, x: Array) -> Prediction: ...
+    def predict_with_std(self, x: Array) -> Prediction: ...
 
     def describe(self) -> Facts: ...
 
@@ -87,7 +87,7 @@ class Mean(ABC):
         return True
 
     @property
-    def has_deviation(self) -> bool:
+    def has_std(self) -> bool:
         return False
 
     @abstractmethod
@@ -205,7 +205,7 @@ class Method(ABC):
         return True
 
     @property
-    def follows_deviation(self) -> bool:
+    def follows_std(self) -> bool:
         """Whether its widths are multiples of the mean's deviation."""
         return False
 

@@ -90,9 +90,9 @@ def pipeline_and_deviation():
 
 @pytest.mark.parametrize("make", [kriging_and_deviation, pipeline_and_deviation])
 def test_any_process_lends_its_deviation(make):
-    model, deviation = make()
+    model, std = make()
     widths = np.diff(bounds(fit(X, Y, mean=model, method=uqbands.GPScaled()), NEW), axis=0)[0]
-    np.testing.assert_allclose(widths / widths.mean(), deviation / deviation.mean(), rtol=1e-6)
+    np.testing.assert_allclose(widths / widths.mean(), std / std.mean(), rtol=1e-6)
 
 
 KEEPERS = {

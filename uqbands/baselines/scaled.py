@@ -55,8 +55,8 @@ class ConstantModel(AroundMean):
 
 class ScaledModel(AroundMean):
     def intervals(self, x: Array) -> Intervals:
-        mean, deviation = self.mean.with_deviation(x)
-        return Intervals(mean, mean, deviation, deviation)
+        mean, std = self.mean.predict_with_std(x)
+        return Intervals(mean, mean, std, std)
 
     def describe(self) -> Facts:
         return self.mean.describe() | {"width": "the mean's own uncertainty"}
@@ -80,11 +80,11 @@ class _ScaledStack:
     processes: AnyStack | NoisyStack
 
     def intervals(self, x: Array) -> Intervals:
-        return Intervals.unlimited(*self.processes.with_deviation(x))
+        return Intervals.unlimited(*self.processes.predict_with_std(x))
 
     def gradients(self, point: Array, model: int) -> Intervals:
-        mean, deviation = self.processes.gradients(point, model)[1]
-        return Intervals(mean, mean, deviation, deviation)
+        mean, std = self.processes.gradients(point, model)[1]
+        return Intervals(mean, mean, std, std)
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,11 @@ class GPScaled(Method):
     is_centred = True
 
     @property
-    def follows_deviation(self) -> bool:
+    def follows_std(self) -> bool:
         return True
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
-        if mean is not None and not mean.has_deviation:
+        if mean is not None and not mean.has_std:
             raise ValueError(
                 "GPScaled needs a mean that gives a deviation, such as GaussianProcess(); "
                 "with this one, use ResidualKSoS() or ConstantWidth()"

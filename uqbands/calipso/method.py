@@ -47,10 +47,10 @@ class CaliPSoModel:
         """Return the scaled quantiles, and the offset and factor that bring them to the output's units."""
         base = Prediction(np.zeros(len(x)), np.ones(len(x)))
         if self.mean is not None:
-            base = self.mean.with_deviation(x)
+            base = self.mean.predict_with_std(x)
             x = coordinates(x, base)
         outputs = outputs_at(self.parameters, self.scaling(x))
-        return self.nesting(outputs), base.mean + base.deviation * self.centre, base.deviation * self.scale
+        return self.nesting(outputs), base.mean + base.std * self.centre, base.std * self.scale
 
     def quantiles_at(self, x: Array, levels: Array) -> Array:
         """Return the raw quantiles: (levels, points)."""
@@ -92,7 +92,7 @@ class _Task:
     def of(cls, runs: Runs, base: Prediction | None, validates: Mask, asked: Sequence[float], level: float) -> Self:
         x, y, costs = runs.x, runs.y, np.ones(len(runs.y))
         if base is not None:
-            x, y, costs = coordinates(x, base), (y - base.mean) / base.deviation, base.deviation / base.deviation.mean()
+            x, y, costs = coordinates(x, base), (y - base.mean) / base.std, base.std / base.std.mean()
         order, scaling = np.argsort(validates, kind="stable"), InputScaling.standard(x)
         tails = np.unique(np.round([0.0, *(min(p, 1 - p) for p in asked)], 12))
         return cls(
@@ -191,7 +191,7 @@ class CaliPSo(Method):
         return not self.stand_alone
 
     @property
-    def follows_deviation(self) -> bool:
+    def follows_std(self) -> bool:
         return not self.stand_alone
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:

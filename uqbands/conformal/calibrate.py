@@ -222,7 +222,7 @@ def _model_count(plan: Plan, recipe: Recipe) -> int:
 def check_memory(plan: Plan, recipe: Recipe) -> None:
     """Refuse a band that could not be held, by the least that its models need."""
     trained = np.count_nonzero(plan.folds != 0) if recipe.means[0].learns else 0
-    dense = min(trained, _DENSE_RUNS) ** 2 // 2 if recipe.means[0].has_deviation else 0
+    dense = min(trained, _DENSE_RUNS) ** 2 // 2 if recipe.means[0].has_std else 0
     needed = 8 * _model_count(plan, recipe) * (dense + trained)
     if needed < 2**30:
         return

@@ -90,9 +90,9 @@ class Modes(Method):
         scales = self._scales(numbers[chosen])
         projection, coefficients, energies = self._basis(numbers, chosen, scales)
         processes, left_out = _mode_processes(mean, runs, coefficients, energies, seed)
-        means, deviations = np.array(left_out).transpose(1, 2, 0)
-        gains = np.sqrt(np.mean(((coefficients[:, : len(processes)] - means) / deviations) ** 2, axis=0)) + 1e-100
-        means, deviations = means[chosen], deviations[chosen]
+        means, stds = np.array(left_out).transpose(1, 2, 0)
+        gains = np.sqrt(np.mean(((coefficients[:, : len(processes)] - means) / stds) ** 2, axis=0)) + 1e-100
+        means, stds = means[chosen], stds[chosen]
         model = FieldModel(
             witnesses=numbers[chosen],
             scales=scales,
@@ -100,14 +100,14 @@ class Modes(Method):
             processes=tuple(processes),
             gains=gains,
             left_out=means,
-            spreads=((gains * deviations) ** 2).sum(axis=1),
+            spreads=((gains * stds) ** 2).sum(axis=1),
             run_errors=np.zeros(len(chosen)),
             weights=np.zeros(TERMS),
             resisted=resisted,
         )
         tables = model.tables(self.curves, self._sampled_cells())
         model = replace(model, run_errors=tables.squared_errors.mean(axis=1))
-        at = model.situation(means, deviations, runs.groups[chosen, None] == runs.groups[chosen])
+        at = model.situation(means, stds, runs.groups[chosen, None] == runs.groups[chosen])
         terms = np.array([model.moments(at, tables, weights)[1] for weights in np.eye(TERMS)])
         return replace(model, weights=fitted_weights(terms, tables.squared_errors))
 

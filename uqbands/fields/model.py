@@ -85,7 +85,7 @@ class FieldModel:
         floor = np.where(own.any(axis=0), 1.0, _WHERE_CONSTANT)
         return Tables(centre, units, modes, own, (own - self.left_out @ modes) ** 2, floor)
 
-    def situation(self, means: Array, deviations: Array, unknown: Mask | None = None) -> Situation:
+    def situation(self, means: Array, stds: Array, unknown: Mask | None = None) -> Situation:
         """`unknown`, (points, witnesses), marks the witnesses that a point may not use."""
         distances, even = cdist(means, self.left_out, "sqeuclidean"), np.ones((len(means), len(self.witnesses)))
         if unknown is not None:
@@ -93,7 +93,7 @@ class FieldModel:
         rising, count = np.sort(distances, axis=1), int(even.sum(axis=1).min(initial=even.shape[1]))
         kernels = [(1 + distances / (rising[:, [min(rank, count - 1)]] + 1e-100)) ** -3.0 for rank in (_NEAR, _WIDE)]
         shares = (own / own.sum(axis=1, keepdims=True) for own in (even, *kernels))
-        return Situation(means, (self.gains * deviations) ** 2, *shares)
+        return Situation(means, (self.gains * stds) ** 2, *shares)
 
     def moments(self, at: Situation, tables: Tables, weights: Array) -> tuple[Array, Array]:
         """Return the centred mean and the squared width under these `weights`, in the components' units."""

@@ -31,8 +31,8 @@ class FieldStack:
 
     def blocks(self, x: Array) -> Iterator[tuple[slice, slice, Array, Array]]:
         """Yield some points, some cells, and the means and the widths there: each is (models, points, cells)."""
-        means, deviations = (np.split(own.T, self._ends, axis=1) for own in self._processes.with_deviation(x))
-        situations = list(map(FieldModel.situation, self._models, means, deviations, strict=True))
+        means, stds = (np.split(own.T, self._ends, axis=1) for own in self._processes.predict_with_std(x))
+        situations = list(map(FieldModel.situation, self._models, means, stds, strict=True))
         for cells in cell_blocks(self._curves.values.shape[1]):
             tables = self._tables(cells)
             count = max(_VALUES_AT_ONCE // (len(tables) * len(tables[0].centre)), 1)

@@ -53,7 +53,7 @@ class JointModel:
 
     def intervals(self, x: Array) -> Intervals:
         f = 0.0 if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
-        floor = _unseen_variance(self.process, self.process.with_deviation(x).deviation, self.floor, self.unit)
+        floor = _unseen_variance(self.process, self.process.predict_with_std(x).std, self.floor, self.unit)
         mean, width = self.predict(x), self.unit * np.sqrt(f + self.offset + floor)
         return Intervals(mean, mean, width, width)
 
@@ -61,9 +61,9 @@ class JointModel:
         return self.facts
 
 
-def _unseen_variance(process: Average, deviation: Array, weight: float, unit: float) -> Array:
+def _unseen_variance(process: Average, std: Array, weight: float, unit: float) -> Array:
     """Return a multiple of the process's variance without its noise: the error that training residuals cannot show."""
-    return weight * np.maximum((deviation / unit) ** 2 - (process.noise_deviation / unit) ** 2, 0)
+    return weight * np.maximum((std / unit) ** 2 - (process.noise_std / unit) ** 2, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +197,7 @@ class KSoS(Method):
         left_out = mean.held_out(process, runs, seed)
         data = _Scaled.of(runs, process, left_out.mean, seed)
         problem = self._mean_problem(data, slice(None), MEAN_RANK)
-        floor = _unseen_variance(process, left_out.deviation, self.floor, data.unit)
+        floor = _unseen_variance(process, left_out.std, self.floor, data.unit)
         band_rates, b, search = self._tune(data, problem, floor, level)
         problem = data.constrained(replace(problem, b=b), band_rates)
         primal, dual, _ = run_solver(problem, self.solver, TOLERANCE)

@@ -27,11 +27,11 @@ class ResidualModel(AroundMean):
     envelope: Envelope
 
     def around(self, x: Array, prediction: Prediction) -> Intervals:
-        stacked = Prediction(prediction.mean[None], prediction.deviation[None])
+        stacked = Prediction(prediction.mean[None], prediction.std[None])
         return Intervals(*WidthStack([self]).intervals(x, stacked)[:, 0])
 
     def intervals(self, x: Array) -> Intervals:
-        return self.around(x, self.mean.with_deviation(x))
+        return self.around(x, self.mean.predict_with_std(x))
 
     def describe(self) -> Facts:
         scale = self.widths.lengthscale
@@ -47,7 +47,7 @@ class _ResidualStack:
     widths: WidthStack
 
     def intervals(self, x: Array) -> Intervals:
-        return Intervals(*self.widths.intervals(x, self.processes.with_deviation(x)))
+        return Intervals(*self.widths.intervals(x, self.processes.predict_with_std(x)))
 
     def gradients(self, point: Array, model: int) -> Intervals:
         values, gradients = self.processes.gradients(point, model)
@@ -90,7 +90,7 @@ class ResidualKSoS(Method):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
     @property
-    def follows_deviation(self) -> bool:
+    def follows_std(self) -> bool:
         return True
 
     def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
@@ -100,7 +100,7 @@ class ResidualKSoS(Method):
 
         def around(fitted: FittedMean) -> tuple[ResidualModel, Prediction]:
             held_out = mean.held_out(fitted, runs, seed)
-            residuals, z = (runs.y - held_out.mean) / held_out.deviation, coordinates(runs.x, held_out)
+            residuals, z = (runs.y - held_out.mean) / held_out.std, coordinates(runs.x, held_out)
             typical, largest = np.quantile(np.abs(residuals), [1 - self.outside, 1], method="lower")
             unit = float(typical or largest or 1.0)
             process = AroundMean(fitted).process
@@ -113,7 +113,7 @@ class ResidualKSoS(Method):
         if model.widths.roots is None:
             return model
         intervals = model.around(runs.x, held_out)
-        noise = (intervals.below / held_out.deviation) ** 2 + (intervals.above / held_out.deviation) ** 2
+        noise = (intervals.below / held_out.std) ** 2 + (intervals.above / held_out.std) ** 2
         if noise.max() < _UNEVEN * noise.min():
             return model
         better = mean.reweighted(model.mean, runs, noise, seed)

@@ -63,10 +63,10 @@ class WidthStack:
 
     def gradients(self, point: Array, fold: int, values: Array, gradients: Array) -> Array:
         """Return the fields' gradients, (7, d), from the mean and the deviation at a point and from their gradients."""
-        mean, deviation = values
-        table, slopes = np.array([mean, 0, deviation, 0, 0, 0, 0]).reshape(7, 1, 1), np.zeros((7, len(point) + 2))
+        mean, std = values
+        table, slopes = np.array([mean, 0, std, 0, 0, 0, 0]).reshape(7, 1, 1), np.zeros((7, len(point) + 2))
         _fill_intervals(*[array[fold : fold + 1] for array in self._arrays], np.array([point], float), table, slopes)
-        return slopes[:, :-2] + slopes[:, -2:] / (1, deviation) @ gradients
+        return slopes[:, :-2] + slopes[:, -2:] / (1, std) @ gradients
 
 
 _NO_SLOPES = np.empty((0, 0))
@@ -97,13 +97,13 @@ def _fill_intervals(
     for place in range(len(folds)):
         fold, used, squares = folds[place], counts[place, 0], counts[place, 1]
         for p in range(len(x)):
-            mean, deviation = table[0, place, p], table[2, place, p]
+            mean, std = table[0, place, p], table[2, place, p]
             below, above = fold.constant_below, fold.constant_above
             for j in range(marks if used else 0):
                 values[j] = 0.0
             for c in range(used):
                 column, axis = columns[place, c], axes[place, c]
-                given = x[p, column] if column < inputs else mean if column == inputs else log(deviation)
+                given = x[p, column] if column < inputs else mean if column == inputs else log(std)
                 here = z[c] = (clamped(given, axis.low, axis.high) - axis.low) * axis.rate
                 moving[c] = axis.rate if axis.low < given < axis.high else 0.0
                 for j in range(marks):
@@ -125,8 +125,8 @@ def _fill_intervals(
             up = clamped(fold.high_rate * (mean - fold.high_quartile), 0.0, FAR)
             growth_below = growth + fold.outward * down * down / (1 + down * down)
             growth_above = growth + fold.outward * up * up / (1 + up * up)
-            lower = fold.unit * deviation * sqrt(growth_below * below)
-            upper = fold.unit * deviation * sqrt(growth_above * above)
+            lower = fold.unit * std * sqrt(growth_below * below)
+            upper = fold.unit * std * sqrt(growth_above * above)
             table[1, place, p], table[2, place, p], table[3, place, p] = mean, lower, upper
             table[4, place, p] = (mean if mean < fold.lowest else fold.lowest) - fold.under
             table[5, place, p] = (mean if mean > fold.highest else fold.highest) + fold.over

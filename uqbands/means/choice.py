@@ -19,7 +19,7 @@ def resolved_mean(method: Method, mean: Mean | None, design: Design) -> Mean:
         )
     if not design.has_errors:
         return mean
-    if not method.follows_deviation:
+    if not method.follows_std:
         raise ValueError(
             f"the width of this {type(method).__name__} cannot follow a run's own standard error: use ResidualKSoS(), "
             "GPScaled() or CaliPSo() over a mean, or leave standard_errors= out"

@@ -44,8 +44,8 @@ def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
     folds, margins = (np.argsort(order) % _FOLDS)[runs.groups], np.full(len(runs.y), np.nan)  # crashes are dealt evenly
     for fold in np.unique(folds):
         if np.count_nonzero(np.isfinite(margins)) < _ENOUGH_HELD_OUT and (folds != fold).any():
-            mean, deviation = _ROUGH.fit(runs.subset(folds != fold), seed).with_deviation(runs.x[folds == fold])
-            margins[folds == fold] = mean / deviation
+            mean, std = _ROUGH.fit(runs.subset(folds != fold), seed).predict_with_std(runs.x[folds == fold])
+            margins[folds == fold] = mean / std
     return margins[np.isfinite(margins)].clip(-_FARTHEST, _FARTHEST), np.isfinite(margins)
 
 
@@ -68,8 +68,8 @@ class CrashModel:
         """Learn a region that is known to be one, however few runs lie in it."""
         runs = Runs(features, np.where(inside, 1.0, -1.0), group_equal_rows(features))
         process = _SEARCHED.fit(runs, seed)
-        mean, deviation = _SEARCHED.held_out(process, runs, seed)
-        slope, offset, _ = _logistic_fit(mean / deviation, inside)
+        mean, std = _SEARCHED.held_out(process, runs, seed)
+        slope, offset, _ = _logistic_fit(mean / std, inside)
         # Left out, a run's own label lowers its prediction, so scattered labels give a negative slope.
         return cls(process, slope, offset) if slope > 0 else cls.constant(inside.mean())
 
@@ -93,8 +93,8 @@ class CrashModel:
         return self.slope > 0
 
     def log_odds(self, features: Array) -> Array:
-        mean, deviation = self.process.with_deviation(features)
-        return self.offset + self.slope * mean / deviation
+        mean, std = self.process.predict_with_std(features)
+        return self.offset + self.slope * mean / std
 
     def chance(self, features: Array) -> Array:
         return self.trust * expit(self.log_odds(features).clip(-_SUREST, _SUREST)) + (1 - self.trust) * self.rate

@@ -15,7 +15,7 @@ _LOG_SCALES = np.linspace(-4, 4, 81)
 
 
 def with_errors(prediction: Prediction, scale: Array | float, errors: Array) -> Prediction:
-    return Prediction(prediction.mean, np.hypot(scale * prediction.deviation, errors))
+    return Prediction(prediction.mean, np.hypot(scale * prediction.std, errors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,8 @@ class NoisyMean:
     def predict(self, x: Array) -> Array:
         return self.mean.predict(x)
 
-    def with_deviation(self, x: Array) -> Prediction:
-        return with_errors(self.mean.with_deviation(x), self.scale, x[:, -1])
+    def predict_with_std(self, x: Array) -> Prediction:
+        return with_errors(self.mean.predict_with_std(x), self.scale, x[:, -1])
 
     def describe(self) -> Facts:
         return self.mean.describe() | {"standard errors": "known for each run, and added to the deviation"}
@@ -43,21 +43,21 @@ class NoisyStack:
     def predict(self, x: Array) -> Array:
         return self.processes.predict(x)
 
-    def with_deviation(self, x: Array) -> Prediction:
-        return with_errors(self.processes.with_deviation(x), self.scales[:, None], x[:, -1])
+    def predict_with_std(self, x: Array) -> Prediction:
+        return with_errors(self.processes.predict_with_std(x), self.scales[:, None], x[:, -1])
 
     def mean_gradient(self, point: Array, model: int) -> Array:
         return self.processes.mean_gradient(point, model)
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
         (mean, own), gradients = self.processes.gradients(point, model)
-        deviation = np.hypot(self.scales[model] * own, point[-1])
-        return np.array([mean, deviation]), gradients * [[1], [self.scales[model] ** 2 * own / deviation]]
+        std = np.hypot(self.scales[model] * own, point[-1])
+        return np.array([mean, std]), gradients * [[1], [self.scales[model] ** 2 * own / std]]
 
 
-def _likeliest_scale(residuals: Array, deviations: Array, errors: Array, trust: float) -> float:
+def _likeliest_scale(residuals: Array, stds: Array, errors: Array, trust: float) -> float:
     """Return s such that residuals over `hypot(s·deviation, error)` are alike, for precise runs and for noisy ones."""
-    variances = (np.exp(_LOG_SCALES)[:, None] * deviations) ** 2 + errors**2
+    variances = (np.exp(_LOG_SCALES)[:, None] * stds) ** 2 + errors**2
     squares = residuals**2 / variances
     # The stated errors may all be off by one factor too, which calibration makes good. Tails are a Student law's.
     factors = np.exp(np.linspace(-1, 2, 13))[:, None]
@@ -79,8 +79,8 @@ class WithErrors(Mean):
         return self.mean.learns
 
     @property
-    def has_deviation(self) -> bool:
-        return self.mean.has_deviation
+    def has_std(self) -> bool:
+        return self.mean.has_std
 
     @property
     def shares(self) -> bool:
@@ -96,10 +96,10 @@ class WithErrors(Mean):
         fitted = self.mean.fit(runs, seed)
         if runs.errors is None or not len(runs.y):
             return NoisyMean(fitted, 1.0)
-        means, deviations = self.mean.held_out(fitted, runs, seed)
+        means, stds = self.mean.held_out(fitted, runs, seed)
         # Without a deviation of its own, a mean's is taken in the unit of its typical error.
-        unit, trust = (1.0, _TRUST) if self.has_deviation else (float(np.abs(runs.y - means).mean()) / 2 or 1.0, 1.5)
-        return NoisyMean(fitted, unit * _likeliest_scale(runs.y - means, unit * deviations, runs.errors, trust))
+        unit, trust = (1.0, _TRUST) if self.has_std else (float(np.abs(runs.y - means).mean()) / 2 or 1.0, 1.5)
+        return NoisyMean(fitted, unit * _likeliest_scale(runs.y - means, unit * stds, runs.errors, trust))
 
     def held_out(self, fitted: NoisyMean, runs: Runs, seed: int) -> Prediction:
         assert runs.errors is not None

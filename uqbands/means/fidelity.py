@@ -78,7 +78,7 @@ class TwoFidelities(Mean):
     _common: list[tuple[Runs, Average]] = field(default_factory=list, init=False)  # the fit on the others
 
     @property
-    def has_deviation(self) -> bool:
+    def has_std(self) -> bool:
         return True
 
     def _runs(self, kept: Mask) -> Runs:

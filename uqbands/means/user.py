@@ -39,7 +39,7 @@ class Surrogate:
 
     model: UserModel
     probes: Array
-    has_deviation: bool = False
+    has_std: bool = False
     training: tuple[int, Array, Array] | None = None
     identity: int = field(default_factory=lambda: uuid4().int)
     # Every fold and output of a band asks the same model for the same points, in turn.
@@ -79,17 +79,15 @@ def _reunited(content: dict[str, Any]) -> Surrogate:
 class UserMean:
     surrogate: Surrogate
     column: int
-    least_deviation: float
+    least_std: float
 
     def predict(self, x: Array) -> Array:
         return self.surrogate(x)[:, self.column].copy()
 
-    def with_deviation(self, x: Array) -> Prediction:
-        if not self.least_deviation:
+    def predict_with_std(self, x: Array) -> Prediction:
+        if not self.least_std:
             return Prediction(self.predict(x), np.ones(len(x)))
-        return Prediction(
-            self.predict(x), np.maximum(self.surrogate(x, "deviation")[:, self.column], self.least_deviation)
-        )
+        return Prediction(self.predict(x), np.maximum(self.surrogate(x, "deviation")[:, self.column], self.least_std))
 
     def describe(self) -> Facts:
         name = f"your {self.surrogate.model.name}"
@@ -106,17 +104,17 @@ class FixedMean(Mean):
         return False
 
     @property
-    def has_deviation(self) -> bool:
-        return self.surrogate.has_deviation
+    def has_std(self) -> bool:
+        return self.surrogate.has_std
 
     def fit(self, runs: Runs, seed: int) -> UserMean:
-        if not self.has_deviation:
+        if not self.has_std:
             return UserMean(self.surrogate, self.column, 0.0)
         typical = float(self.surrogate(self.surrogate.probes, "deviation")[:, self.column].mean())
         return UserMean(self.surrogate, self.column, _LEAST_DEVIATION * typical or 1.0)
 
     def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
-        return fitted.with_deviation(runs.users_x)
+        return fitted.predict_with_std(runs.users_x)
 
 
 @dataclass(frozen=True, eq=False)

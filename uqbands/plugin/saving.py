@@ -55,8 +55,8 @@ class UsersObjects:
         else:
             self.refitted.append((value.model.model, value.model.columns))
         output, x, y = value.training or (None, None, None)
-        deviations = value(value.probes, "deviation") if value.has_deviation else None
-        recognised = {"probes": value.probes, "means": value(value.probes), "deviations": deviations}
+        stds = value(value.probes, "deviation") if value.has_std else None
+        recognised = {"probes": value.probes, "means": value(value.probes), "deviations": stds}
         return Record("user-model", {"name": value.model.name, **recognised, "output": output, "x": x, "y": y})
 
 

@@ -60,8 +60,8 @@ def _correlations_differ(scores: Array, reference: Array) -> bool:
     pairs, squares = np.triu_indices(inputs, 1), (reference / reference.std(axis=0)) ** 2
     found, expected = (np.atleast_2d(np.corrcoef(z.T))[pairs].clip(-0.999, 0.999) for z in (scores, reference))
     kurtosis = np.maximum((squares.T @ squares / len(squares))[pairs] / (1 + 2 * expected**2), 1)
-    deviations = np.sqrt(kurtosis * (1 / (count - 3) + 1 / len(reference)))
-    distance = np.max(np.abs(np.arctanh(found) - np.arctanh(expected)) / deviations)
+    stds = np.sqrt(kurtosis * (1 / (count - 3) + 1 / len(reference)))
+    distance = np.max(np.abs(np.arctanh(found) - np.arctanh(expected)) / stds)
     return bool(2 * ndtr(-distance) * len(found) < _PLAINLY)
 
 

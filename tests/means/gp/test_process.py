@@ -42,10 +42,10 @@ def test_agrees_with_openturns_at_fixed_hyperparameters(kernel):
     variance = np.ravel(ot.GaussianProcessConditionalCovariance(theirs).getConditionalMarginalVariance(new))
 
     ours = replace(PLAIN, kernel=kernel, lengthscales=SCALES, noise=0.05).fit(runs_of(x, y), 0)
-    mean, deviation = ours.with_deviation(new)
+    mean, std = ours.predict_with_std(new)
     tolerance = 3e-4 if kernel == "matern12" else 1e-5  # its tip is rounded
     np.testing.assert_allclose(mean, np.ravel(theirs.getMetaModel()(new)), atol=tolerance)
-    np.testing.assert_allclose(0.05 * (deviation / ours.noise_deviation) ** 2, variance + 0.05, atol=tolerance)
+    np.testing.assert_allclose(0.05 * (std / ours.noise_std) ** 2, variance + 0.05, atol=tolerance)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES, ids=str)
@@ -83,21 +83,19 @@ def test_leave_one_out_leaves_whole_groups_out_as_refitting_does(replicates):
     groups = np.r_[0:24, 0:6]
     runs, process = Runs(x[groups] if replicates else x, y, groups), replace(PLAIN, lengthscales=SCALES, noise=0.1)
     fitted = process.fit(runs, 0)
-    mean, deviation = process.held_out(fitted, runs, 0)
+    mean, std = process.held_out(fitted, runs, 0)
     for group in (0, 3, 20):
         without = process.fit(runs.subset(groups != group), 0)
-        expected = without.with_deviation(x[[group]])
+        expected = without.predict_with_std(x[[group]])
         assert mean[group] == pytest.approx(expected.mean[0], abs=1e-5)
-        assert deviation[group] / fitted.noise_deviation == pytest.approx(
-            expected.deviation[0] / without.noise_deviation, 1e-5
-        )
+        assert std[group] / fitted.noise_std == pytest.approx(expected.std[0] / without.noise_std, 1e-5)
 
 
 def test_estimates_the_noise_and_finds_the_inert_input():
     generator = np.random.default_rng(0)
     x = generator.uniform(size=(200, 2))
     fitted = PLAIN.fit(runs_of(x, np.sin(6 * x[:, 0]) + 0.1 * generator.normal(size=200)), 0)
-    assert fitted.noise_deviation == pytest.approx(0.1, rel=0.15)
+    assert fitted.noise_std == pytest.approx(0.1, rel=0.15)
     assert fitted.lengthscales()[1] > 10 * fitted.lengthscales()[0]
 
 
@@ -154,5 +152,5 @@ def test_the_sparse_process_is_close_to_the_exact_one(size, monkeypatch):
     monkeypatch.setattr(conditioning, "INDUCING_POINTS", 80)
     sparse = PLAIN.fit(runs, 0)
     assert sparse.describe()["inducing points"] <= 80
-    np.testing.assert_allclose(sparse.with_deviation(new), exact.with_deviation(new), atol=0.01)
+    np.testing.assert_allclose(sparse.predict_with_std(new), exact.predict_with_std(new), atol=0.01)
     np.testing.assert_allclose(sparse.training.left_out, exact.training.left_out, atol=0.02)

@@ -38,7 +38,7 @@ class Average:
     members: tuple[Posterior, ...]
     weights: Array
     variance_weights: Array
-    noise_deviation: float  # the likeliest member's, at a typical output
+    noise_std: float  # the likeliest member's, at a typical output
     link: Link | None = None
     training: Training | None = None
 
@@ -79,9 +79,9 @@ class Average:
     def predict(self, x: Array) -> Array:
         return self._stack.predict(x)[0]
 
-    def with_deviation(self, x: Array) -> Prediction:
-        mean, deviation = self._stack.with_deviation(x)
-        return Prediction(mean[0], deviation[0])
+    def predict_with_std(self, x: Array) -> Prediction:
+        mean, std = self._stack.predict_with_std(x)
+        return Prediction(mean[0], std[0])
 
     def gradient(self, point: Array) -> Array:
         return self._stack.mean_gradient(point, 0)
@@ -111,7 +111,7 @@ class Average:
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
             facts |= dict.fromkeys(self.link.sources, f"read by {self.link.share:.0%} of the mean")
-        facts["noise deviation"] = self.noise_deviation
+        facts["noise deviation"] = self.noise_std
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)
         return facts

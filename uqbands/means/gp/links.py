@@ -45,7 +45,7 @@ class Linkable(Mixture, Protocol):
 def mixed(own: Prediction, linked: Prediction, share: Array | float) -> Prediction:
     """Return the mean and the deviation of the mixture of two laws."""
     gap = linked.mean - own.mean
-    variance = (1 - share) * (own.deviation**2 + share * gap**2) + share * linked.deviation**2
+    variance = (1 - share) * (own.std**2 + share * gap**2) + share * linked.std**2
     return Prediction(own.mean + share * gap, np.sqrt(variance))
 
 
@@ -83,12 +83,12 @@ class LinkedStack:
         means[self._models] += self._shares * (linked - means[self._models])
         return means
 
-    def with_deviation(self, x: Array) -> Prediction:
-        (means, deviations), rows = self._own.with_deviation(x), self._models
-        linked = self._links.with_deviation(table := self._table(x))
+    def predict_with_std(self, x: Array) -> Prediction:
+        (means, stds), rows = self._own.predict_with_std(x), self._models
+        linked = self._links.predict_with_std(table := self._table(x))
         linked = linked._replace(mean=linked.mean + self._slopes * table.T[self._firsts])
-        means[rows], deviations[rows] = mixed(Prediction(means[rows], deviations[rows]), linked, self._shares)
-        return Prediction(means, deviations)
+        means[rows], stds[rows] = mixed(Prediction(means[rows], stds[rows]), linked, self._shares)
+        return Prediction(means, stds)
 
     def mean_gradient(self, point: Array, model: int) -> Array:
         return self.gradients(point, model)[1][0]
@@ -104,10 +104,10 @@ class LinkedStack:
         slopes, share = by_table[:, self._count :], self._shares[place, 0]
         for companion in set(self._read[place]):
             slopes = slopes + by_table[:, [companion]] * self._companions.mean_gradient(point, companion)
-        mean, deviation = mixed(Prediction(*own), Prediction(*linked), share)
+        mean, std = mixed(Prediction(*own), Prediction(*linked), share)
         gap, gap_slopes = linked[0] - own[0], slopes[0] - own_slopes[0]
         halved = (1 - share) * (own[1] * own_slopes[1] + share * gap * gap_slopes) + share * linked[1] * slopes[1]
-        return np.array([mean, deviation]), np.array([own_slopes[0] + share * gap_slopes, halved / deviation])
+        return np.array([mean, std]), np.array([own_slopes[0] + share * gap_slopes, halved / std])
 
 
 AnyStack = ProcessStack | LinkedStack

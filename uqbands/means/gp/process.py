@@ -93,7 +93,7 @@ class GaussianProcess(Mean):
             raise ValueError("fixed lengthscales need a named kernel, the radial form, and inputs that are not warped")
 
     @property
-    def has_deviation(self) -> bool:
+    def has_std(self) -> bool:
         return True
 
     @property
@@ -154,9 +154,9 @@ class GaussianProcess(Mean):
         if runs.errors is None or fitted.training is None or not np.ptp(runs.errors):
             return fitted
         # Noise beyond the standard errors was taken for a multiple of them. More likely, all runs have it alike.
-        if fitted.noise_deviation < runs.errors.min():
+        if fitted.noise_std < runs.errors.min():
             return fitted
-        common = refine(fitted.training.candidates, Views(runs, seed, common_noise=fitted.noise_deviation))
+        common = refine(fitted.training.candidates, Views(runs, seed, common_noise=fitted.noise_std))
         return min(fitted, common, key=_loss)
 
     def adjusted(self, fitted: Average, runs: Runs, seed: int, members: int | None = None) -> Average:
@@ -166,12 +166,12 @@ class GaussianProcess(Mean):
         return refine(fitted.training.candidates[:members], Views(runs, seed))
 
     def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
-        return fitted.with_deviation(runs.x) if fitted.training is None else fitted.training.left_out
+        return fitted.predict_with_std(runs.x) if fitted.training is None else fitted.training.left_out
 
     def reweighted(self, fitted: Average, runs: Runs, noise: Array, seed: int) -> Average | None:
         if fitted.training is None or fitted.link is not None or self.noise is not None:
             return None
-        if fitted.noise_deviation < 0.5 * np.median(fitted.training.left_out.deviation):
+        if fitted.noise_std < 0.5 * np.median(fitted.training.left_out.std):
             return None  # the errors come from the gaps between runs
         return refine(fitted.training.candidates, Views(runs, seed, noise.mean() / noise))
 
@@ -243,7 +243,7 @@ class _Fitted(Mean):
     average: Average
 
     @property
-    def has_deviation(self) -> bool:
+    def has_std(self) -> bool:
         return True
 
     def fit(self, runs: Runs, seed: int) -> Average:

@@ -110,7 +110,7 @@ class ProcessStack:
         """Return (models, points)."""
         return self._moments(x, _NO_FACTORS)[0]
 
-    def with_deviation(self, x: Array) -> Prediction:
+    def predict_with_std(self, x: Array) -> Prediction:
         """Return the mean and the deviation of a new run, noise included: each is (models, points)."""
         moments = self._moments(x, self._factors)
         return Prediction(moments[0], moments[1])

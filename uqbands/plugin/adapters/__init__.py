@@ -39,7 +39,7 @@ def means_of(
         refitter = Refitter.of(mean, design.input_names, design.output_names, seed)
         return tuple(Learner(refitter, output) for output in outputs), None
     model = adapted(mean, design.input_names, design.output_names, labels=[column.labels for column in design.inputs])
-    surrogate = Surrogate(model, probes, model.has_deviation)
+    surrogate = Surrogate(model, probes, model.has_std)
     if (count := surrogate(probes).shape[1]) != len(outputs):
         raise ValueError(f"the metamodel given as mean= has {count} output(s), but Y has {len(outputs)}")
     return tuple(FixedMean(surrogate, output) for output in outputs), model.training_inputs(design.x)

@@ -32,18 +32,18 @@ class Adapter(ABC):
     labels: Sequence[Names | None] = ()  # of its columns that hold text
     settings: Settings = field(default_factory=Settings)
 
-    has_deviation: ClassVar[bool] = False
+    has_std: ClassVar[bool] = False
 
     def __call__(self, x: Array, what: str) -> Array:
         """Return the "mean" or the "deviation": (points, outputs)."""
         with self.settings.applied():
-            values = (self._mean if what == "mean" else self._deviation)(np.ascontiguousarray(x[:, self.inputs]))
+            values = (self._mean if what == "mean" else self._std)(np.ascontiguousarray(x[:, self.inputs]))
         return np.array(values, float).reshape(len(x), -1)[:, self.outputs]
 
     @abstractmethod
     def _mean(self, x: Array) -> Any: ...
 
-    def _deviation(self, x: Array) -> Any:
+    def _std(self, x: Array) -> Any:
         raise ValueError(f"this {self.name} gives no deviation")
 
     def training_inputs(self, x: Array) -> Array | None:
@@ -71,12 +71,12 @@ class Result(Adapter):
 
 
 class KrigingResult(Result):
-    has_deviation = True
+    has_std = True
 
     def _conditional(self) -> Any:
         return self.model
 
-    def _deviation(self, x: Array) -> Array:
+    def _std(self, x: Array) -> Array:
         variance = self._conditional().getConditionalMarginalVariance
         outputs = range(self.model.getMetaModel().getOutputDimension())
 
@@ -135,9 +135,9 @@ class Regressor(Adapter):
 
 
 class ProcessRegressor(Regressor):
-    has_deviation = True
+    has_std = True
 
-    def _deviation(self, x: Array) -> Any:
+    def _std(self, x: Array) -> Any:
         return _searched(self.model).predict(framed(x, self.columns, self.labels), return_std=True)[1]
 
 

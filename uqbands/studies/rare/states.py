@@ -94,9 +94,9 @@ def _beyond_a_gap(excess: Array) -> Mask:
 def _following(runs: Runs, excess: Array, seed: int) -> Average:
     """A warp and a noise can explain away the few runs on a narrow peak, and those are what the study is after."""
     fitted = _PROCESS.fit(runs, seed)
-    mean, deviation = fitted.with_deviation(runs.x)
+    mean, std = fitted.predict_with_std(runs.x)
     errors = np.abs(mean - runs.y)
-    is_ignoring = errors.max() > np.ptp(runs.y) / 2 or (errors > excess + REACH * deviation)[excess > 0].any()
+    is_ignoring = errors.max() > np.ptp(runs.y) / 2 or (errors > excess + REACH * std)[excess > 0].any()
     return _INTERPOLANT.fit(runs, seed) if is_ignoring else fitted
 
 
@@ -129,9 +129,9 @@ class States:
         groups, collapsed = group_equal_rows(x[~crashed]), np.zeros(np.count_nonzero(~crashed), bool)
         processes, gains, scales = [], [], []
         for values, excess in zip(y[~crashed].T, limits.excess(y[~crashed]).T, strict=True):
-            fitted, (mean, deviation), kept = _smooth_part(Runs(x[~crashed], values, groups), excess, seed)
+            fitted, (mean, std), kept = _smooth_part(Runs(x[~crashed], values, groups), excess, seed)
             near = np.abs(excess[kept]) <= np.median(np.abs(excess[kept]))
-            usual = np.quantile(np.abs((values[kept] - mean) / deviation)[near], _USUAL) / _USUAL_SCORE
+            usual = np.quantile(np.abs((values[kept] - mean) / std)[near], _USUAL) / _USUAL_SCORE
             processes.append(fitted)
             gains.append(0.0 if fitted.is_constant else max(usual, 1.0))
             scales.append(values[kept].std() if np.ptp(values[kept]) else np.abs(excess[kept]).max() / 10 or 1.0)
@@ -161,8 +161,8 @@ class States:
 
     def heights(self, x: Array, reaches: tuple[float, ...]) -> Array:
         """Return how far past failure each point is, with each of these many deviations added: (reaches, points)."""
-        means, deviations = self._stack.with_deviation(x) if any(reaches) else (self._stack.predict(x), 0.0)
-        excess, doubt = self.limits.excess(means.T), np.transpose(deviations) * self.gains
+        means, stds = self._stack.predict_with_std(x) if any(reaches) else (self._stack.predict(x), 0.0)
+        excess, doubt = self.limits.excess(means.T), np.transpose(stds) * self.gains
         heights = np.array([((excess + reach * doubt) / self.scales).max(axis=1) for reach in reaches]) - 1e-300
         for region in self.regions:
             heights = region.applied(heights, x, reaches)

@@ -25,10 +25,10 @@ def censored_runs(runs: Runs) -> Mask:
 
 def imputed(runs: Runs, censored: Mask, free_fit: Average) -> Runs:
     """Give those runs their expected hidden values, under the process of the others and beyond their limit."""
-    y, (mean, deviation) = runs.y.copy(), free_fit.with_deviation(runs.x[censored])
+    y, (mean, std) = runs.y.copy(), free_fit.predict_with_std(runs.x[censored])
     outward = np.where(y[censored] >= runs.limits[1], 1.0, -1.0)
-    short = outward * (y[censored] - mean) / deviation
-    y[censored] = mean + outward * deviation * np.sqrt(2 / np.pi) / erfcx(np.maximum(short, -30) / np.sqrt(2))
+    short = outward * (y[censored] - mean) / std
+    y[censored] = mean + outward * std * np.sqrt(2 / np.pi) / erfcx(np.maximum(short, -30) / np.sqrt(2))
     return replace(runs, y=y)
 
 

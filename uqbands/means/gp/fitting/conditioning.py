@@ -40,7 +40,7 @@ class _Solution(NamedTuple):
 class Conditioned(NamedTuple):
     posterior: Posterior
     left_out: Array  # (2, sites): each one's mean and deviation, in the user's units, from the other groups
-    noise_deviation: float  # in the user's units, at the median output
+    noise_std: float  # in the user's units, at the median output
 
 
 def condition(candidate: Candidate, data: Observations, seed: int) -> Conditioned:

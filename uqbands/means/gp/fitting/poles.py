@@ -25,8 +25,8 @@ def false_poles(bent: Posterior, plain: Average, x: Array) -> Mask:
     points = np.repeat(x[None, evenly_spaced(len(x), _PROBES)], len(inputs), axis=0)  # (inputs, probes, d)
     points[np.arange(len(inputs)), :, inputs] = beyond[:, None]
     own, usual = (
-        process.with_deviation(points.reshape(-1, x.shape[1])) for process in (Average.alone(bent, columns), plain)
+        process.predict_with_std(points.reshape(-1, x.shape[1])) for process in (Average.alone(bent, columns), plain)
     )
-    is_lost = own.deviation > np.maximum(_DEVIATIONS * usual.deviation, np.abs(own.mean - usual.mean))
+    is_lost = own.std > np.maximum(_DEVIATIONS * usual.std, np.abs(own.mean - usual.mean))
     strong[strong] = is_lost.reshape(len(inputs), -1).mean(axis=1) > _SHARE
     return strong

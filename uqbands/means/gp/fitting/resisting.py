@@ -35,12 +35,12 @@ def _errors(fitted: Average, runs: Runs, left_out: Mask) -> tuple[Array, Array]:
     """Return every run's standardised error and its prediction, by a fit that has not seen it."""
     moments = np.empty((2, len(runs.y)))
     moments[:, ~left_out] = (
-        fitted.with_deviation(runs.x[~left_out]) if fitted.training is None else fitted.training.left_out
+        fitted.predict_with_std(runs.x[~left_out]) if fitted.training is None else fitted.training.left_out
     )
     if left_out.any():
-        moments[:, left_out] = fitted.with_deviation(runs.x[left_out])
-    deviations = moments[1] if runs.errors is None else np.hypot(moments[1], runs.errors)
-    return (runs.y - moments[0]) / deviations, moments[0]
+        moments[:, left_out] = fitted.predict_with_std(runs.x[left_out])
+    stds = moments[1] if runs.errors is None else np.hypot(moments[1], runs.errors)
+    return (runs.y - moments[0]) / stds, moments[0]
 
 
 def _standing_out(runs: Runs, errors: Array, means: Array, gap: float) -> Mask:

@@ -79,8 +79,8 @@ class StructureSearch:
         if candidate not in self._fits:
             data = self.views.of(candidate.structure, SEARCH_SITES)
             fit = condition(candidate, data, self.views.seed)
-            errors, deviations = data.averages(data.unscaled) - fit.left_out[0], fit.left_out[1]
-            score = scaled_interval_scores(errors, deviations, deviations, 0.9)
+            errors, stds = data.averages(data.unscaled) - fit.left_out[0], fit.left_out[1]
+            score = scaled_interval_scores(errors, stds, stds, 0.9)
             self._fits[candidate] = fit, np.array([score, np.linalg.norm(errors)])
         return self._fits[candidate]
 

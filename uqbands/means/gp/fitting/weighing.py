@@ -37,21 +37,21 @@ def averaged(
         candidates.append(candidate)
         odds.append(own)
     fits = [fit_of(candidate) for candidate in candidates]
-    means, deviation = np.array([fit.left_out[0] for fit in fits]), fits[0].left_out[1]
+    means, std = np.array([fit.left_out[0] for fit in fits]), fits[0].left_out[1]
     costs, budget = np.array([own.structure.cost for own in candidates]), BUDGET if sites <= LARGE else LARGE_BUDGET
     kept, weights = list(range(len(odds))), np.array(odds) / sum(odds)
     if costs.sum() > budget:
-        kept, weights = thinned((means - weights @ means) / deviation, costs, budget)
+        kept, weights = thinned((means - weights @ means) / std, costs, budget)
 
     mean = weights @ means[kept]
     data = views.of(Structure(), len(mean))
-    deviation = np.sqrt(deviation**2 + weights @ (means[kept] - mean) ** 2)
-    left_out = Prediction(mean[data.sites], deviation[data.sites])
+    std = np.sqrt(std**2 + weights @ (means[kept] - mean) ** 2)
+    left_out = Prediction(mean[data.sites], std[data.sites])
     return Average(
         columns=data.columns,
         members=tuple(fits[place].posterior for place in kept),
         weights=weights,
         variance_weights=np.eye(len(kept))[0],
-        noise_deviation=fits[0].noise_deviation,
+        noise_std=fits[0].noise_std,
         training=Training(left_out, means[0, data.sites], [candidates[place] for place in kept]),
     )

@@ -5,7 +5,6 @@ import pandas as pd
 
 import uqbands
 from uqbands import metrics
-from uqbands.means.gp.process import PLAIN
 from uqbands.metrics.scores import ECE_LEVELS
 from uqbands.protocols import Runs
 
@@ -32,7 +31,7 @@ def cell(form, name, seed, data):
     draw = random_split(x, y, len(y) - len(y) // 10, seed)
     if form == "raw":  # the paper holds no runs out to calibrate, which no public call allows
         runs = Runs(draw.x, draw.y, np.arange(len(draw.y)))
-        family = uqbands.CaliPSo(stand_alone=True).fit(runs, PLAIN, LEVEL, seed)
+        family = uqbands.CaliPSo(stand_alone=True).fit(runs, None, LEVEL, seed)
         lower, upper = family.quantiles_at(draw.x_test, np.array([0.025, 0.975]))
         extra = {"ECE": metrics.expected_calibration_error(draw.y_test, family.quantiles_at(draw.x_test, ECE_LEVELS))}
     elif form == "CQR":

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import openturns as ot
+from scipy.stats import betabinom
 
 import uqbands
 from uqbands.means.gp.process import PLAIN
@@ -29,6 +30,24 @@ def bounds(result, x, level=None):
 def coverage(result, x, y):
     lower, upper = bounds(result, x)
     return np.mean((lower <= y) & (y <= upper), axis=0)
+
+
+def coverage_floor(level, calibration_runs, test_runs, designs=1, false_alarm_rate=1e-3):
+    """Return the mean coverage, over independent designs, that a valid split falls under at that rate at most.
+
+    Each design's count of covered test runs follows a beta-binomial law. CV+ has no exact law, and covers as a split on
+    all its runs does, or more.
+    """
+    rank = min(np.ceil(level * (calibration_runs + 1) - 1e-9), calibration_runs)
+    law = one = betabinom.pmf(np.arange(test_runs + 1), test_runs, rank, calibration_runs + 1 - rank)
+    for _ in range(designs - 1):
+        law = np.convolve(law, one)
+    return np.searchsorted(np.cumsum(law), false_alarm_rate) / (designs * test_runs)
+
+
+def fit_method(method, mean, runs):
+    (base,) = mean.fit([runs], 0)
+    return method.fit(base.runs, base, 0.9, 0)
 
 
 def zero_model(inputs=1, outputs=1):

@@ -5,7 +5,7 @@ inputs in the user's units. Both need a record in `storage/schema`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -72,13 +72,16 @@ class FittedMean(Protocol):
     def describe(self) -> Facts: ...
 
 
-class Lesson(NamedTuple):
-    """The runs that a method should learn from, and the mean to fit on those very runs."""
+@dataclass(frozen=True, eq=False)
+class MeanFit:
+    """A mean fitted on one fold's runs, with all that a method needs to learn a width around it."""
 
-    runs: Runs
-    mean: Mean
-    suspects: Mask | None = None  # the runs that were left out as bad, if the mean looks for such
+    runs: Runs  # those that it trained on: without the outliers, and with censored values imputed
+    mean: FittedMean
+    cross_validate: Callable[[], Prediction]  # predicts each of those runs from the other groups alone
+    outliers: Mask | None = None  # among the runs that it was given; None if it does not look for any
     margins: Array | None = None  # a prediction this near the lower limit, or the upper one, stands for that limit
+    reweight: Callable[[Array], MeanFit] | None = None  # fits again, given each run's relative noise variance
 
 
 class Mean(ABC):
@@ -90,28 +93,17 @@ class Mean(ABC):
     def has_std(self) -> bool:
         return False
 
-    @abstractmethod
-    def fit(self, runs: Runs, seed: int) -> FittedMean: ...
-
-    @abstractmethod
-    def held_out(self, fitted: Any, runs: Runs, seed: int) -> Prediction:
-        """Predict each of the runs that gave `fitted` from the other groups alone."""
-
-    def reweighted(self, fitted: Any, runs: Runs, noise: Array, seed: int) -> FittedMean | None:
-        """Fit again, now that each run's relative noise variance is known; None if that would change little."""
-        return None
-
     @property
     def shares(self) -> bool:
-        """Whether it gains from several outputs in `prepare`."""
+        """Whether it gains from fitting several outputs together."""
         return False
 
     def before_folds(self, seed: int) -> None:  # noqa: B027  most means have nothing of the kind
         """Learn, once, what depends on none of the runs."""
 
-    def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:
-        """Look at one fold's runs, for one output or several, before the method does."""
-        return [Lesson(runs, self) for runs in outputs]
+    @abstractmethod
+    def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
+        """Fit one fold's runs. There are several outputs only if the mean `shares`."""
 
 
 class Intervals(NamedTuple):
@@ -221,8 +213,11 @@ class Method(ABC):
         return 3
 
     @abstractmethod
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Model:
-        """Learn from `runs` alone. The level is only a hint: calibration may ask for any other."""
+    def fit(self, runs: Runs, base: Any, level: float, seed: int) -> Model:
+        """Learn from `runs` alone, around their `MeanFit` if the method `uses_mean`; `base` is else None.
+
+        The level is only a hint: calibration may ask for any other.
+        """
 
     def stack(self, models: Sequence[Any]) -> Stack:
         return OneByOne(models)

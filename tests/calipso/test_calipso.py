@@ -65,7 +65,7 @@ def test_the_batched_model_is_torchs_own_layers(shared):
 def test_the_fitted_model_is_calibrated_at_the_levels_asked():
     (x, y), levels = noisy(250), np.array([0.0, 0.15, 0.4, 0.6, 0.85, 1.0])
     runs = runs_of(x, y)
-    family = uqbands.CaliPSo(levels=[0.15, 0.6], stand_alone=True, epochs=20).fit(runs, PLAIN, 0.9, 0)
+    family = uqbands.CaliPSo(levels=[0.15, 0.6], stand_alone=True, epochs=20).fit(runs, None, 0.9, 0)
     trained = runs.shuffled_groups(0) >= 50
     counts = (y[trained] <= family.quantiles_at(x[trained], levels) + 1e-6).sum(axis=1)
     assert np.abs(counts - 200 * levels).max() <= 2

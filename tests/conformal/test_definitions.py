@@ -25,7 +25,7 @@ def smallest_with_weight(values, weights, share):
 def test_split_is_its_definition(level):
     (x, y), (x_held, y_held), (new, _) = noisy(30), noisy(39, seed=1), noisy(10, seed=2)
     result = fit(x, y, calibration=uqbands.Split(inputs=x_held, outputs=y_held), **QUICK)
-    model = PLAIN.fit(runs_of(x, y), 0)
+    model = PLAIN.regress(runs_of(x, y), 0)
     (held_mean, held_deviation), (mean, std) = model.predict_with_std(x_held), model.predict_with_std(new)
     t = np.sort(np.abs(y_held - held_mean) / held_deviation)[ceil(Fraction(str(level)) * 40) - 1]
     np.testing.assert_allclose(bounds(result, new, level), [mean - t * std, mean + t * std])

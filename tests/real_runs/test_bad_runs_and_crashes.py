@@ -37,7 +37,7 @@ def test_bad_runs_are_named_resisted_and_still_calibrate(values, tmp_path):
 def test_a_slight_error_shows_where_the_fit_is_close():
     x, y = bumps(80)
     y[5] += 0.1
-    assert uqbands.GaussianProcess().alone(runs_of(x, y), 0)[2].nonzero()[0].tolist() == [5]
+    assert uqbands.GaussianProcess().robust_regress(runs_of(x, y), 0)[2].nonzero()[0].tolist() == [5]
 
 
 @pytest.mark.parametrize("options", [{}, {"mean": uqbands.GaussianProcess(robust=False), "method": uqbands.GPScaled()}])
@@ -66,7 +66,7 @@ def test_a_split_names_them_on_either_side_by_the_users_rows(options):
 )
 def test_a_real_feature_is_seldom_taken_for_a_bad_run(feature):
     designs = np.random.default_rng(0).uniform(size=(8, 80, 3))
-    assert sum(uqbands.GaussianProcess().alone(runs_of(x, feature(x)), 0)[2].any() for x in designs) <= 1
+    assert sum(uqbands.GaussianProcess().robust_regress(runs_of(x, feature(x)), 0)[2].any() for x in designs) <= 1
 
 
 def test_a_bad_run_changes_nothing_in_the_fold_that_holds_it_out():

@@ -34,7 +34,7 @@ def noisy_bounds(result, x, errors):
 
 def test_the_fit_is_the_textbook_process_with_those_variances():
     x, y, errors, _ = monte_carlo(60)
-    ours = PLAIN.fit(Runs(x, y, np.arange(60), errors=errors), 0)
+    ours = PLAIN.regress(Runs(x, y, np.arange(60), errors=errors), 0)
     member, new = ours.members[0], monte_carlo(50, 1)[0]
     amplitude = member.amplitude * member.warp.scale**2
     assert amplitude * member.noise / member.sizes == pytest.approx(errors**2, rel=0.6)

@@ -110,7 +110,7 @@ class CQR(Method):
             raise ValueError("CQR learns its own median: leave mean= out, or use ResidualKSoS() around this mean")
         return default
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> QuantileModel:
+    def fit(self, runs: Runs, base: None, level: float, seed: int) -> QuantileModel:
         scaling, centre, scale = InputScaling.standard(runs.x), float(np.median(runs.y)), float(np.ptp(runs.y))
         z = scaling(runs.x) if len(scaling.columns) else np.zeros((len(runs.x), 1))
         y, count = snapped((runs.y - centre) / (scale or 1.0)), len(runs.y)

@@ -11,7 +11,7 @@ from uqbands.means.gp.average import Average
 from uqbands.means.gp.links import AnyStack, stacked
 from uqbands.means.gp.pooling import pooled
 from uqbands.numerics.arrays import Array
-from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Runs, Stack
+from uqbands.protocols import Facts, FittedMean, Intervals, Mean, MeanFit, Method, OneByOne, Runs, Stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +97,8 @@ class ConstantWidth(Method):
     def fewest_runs(self, mean: Mean) -> int:
         return 2 if mean.learns else 0
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ConstantModel:
-        return ConstantModel(mean.fit(runs, seed))
+    def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ConstantModel:
+        return ConstantModel(base.mean)
 
     def stack(self, models: Sequence[ConstantModel]) -> Stack:
         processes = stack_of_processes(models)
@@ -126,8 +126,8 @@ class GPScaled(Method):
     def fewest_runs(self, mean: Mean) -> int:
         return 3 if mean.learns else 0
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ScaledModel:
-        return ScaledModel(mean.fit(runs, seed))
+    def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ScaledModel:
+        return ScaledModel(base.mean)
 
     def stack(self, models: Sequence[ScaledModel]) -> Stack:
         processes = stack_of_processes(models)

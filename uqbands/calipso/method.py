@@ -12,7 +12,7 @@ from uqbands.data.options import check_count, check_probability, check_size
 from uqbands.metrics import interval_score
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.scaling import InputScaling, snapped
-from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, Prediction, Runs, coordinates
+from uqbands.protocols import Facts, FittedMean, Intervals, Mean, MeanFit, Method, Prediction, Runs, coordinates
 
 from .nesting import Nesting
 from .network import initial_parameters, outputs_at, replicated
@@ -212,11 +212,10 @@ class CaliPSo(Method):
         """Fifteen to train, and five to stop early."""
         return ceil(max(5 / self.validation, 15 / (1 - self.validation)) - 1e-9)
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> CaliPSoModel:
-        fitted = None if self.stand_alone else mean.fit(runs, seed)
+    def fit(self, runs: Runs, base: MeanFit | None, level: float, seed: int) -> CaliPSoModel:
+        fitted, held_out = (None, None) if base is None else (base.mean, base.cross_validate())
         validates = runs.shuffled_groups(seed) < round(self.validation * runs.group_count)
-        base = None if fitted is None else mean.held_out(fitted, runs, seed)
-        task = _Task.of(runs, base, validates, self.levels, level)
+        task = _Task.of(runs, held_out, validates, self.levels, level)
         parameters, stopping = self._train(task, np.random.default_rng(seed))
         nesting, floor = task.nested(parameters)
         width = f"CaliPSo, between the quantiles {task.levels[task.pair]:g} and {task.levels[-1 - task.pair]:g}"

@@ -18,7 +18,7 @@ from uqbands.data.noise import are_noisy
 from uqbands.data.repeats import copies_of_first, first_rows, spans
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
 from uqbands.numerics.parallel import map_tasks
-from uqbands.protocols import Intervals, Lesson, Model, Recipe, Runs
+from uqbands.protocols import Intervals, Model, Recipe, Runs
 
 from .band import ALWAYS_HELD, Band, OutputBand, showing_an_error
 from .gaps import left_out_levels
@@ -73,14 +73,15 @@ class _Fits:
     def fit(self, outputs: Sequence[int], train: Mask | Indices) -> list[_Fit]:
         (runs, rows), recipe = zip(*(self._runs(output, train) for output in outputs), strict=True), self.recipe
         mean = recipe.means[outputs[0]]
-        lessons = mean.prepare(runs, recipe.seed) if recipe.method.uses_mean else [Lesson(own, mean) for own in runs]
+        if not recipe.method.uses_mean:
+            return [_Fit(recipe.method.fit(own, None, recipe.level, recipe.seed), None, None) for own in runs]
         return [
             _Fit(
-                recipe.method.fit(own.runs, own.mean, recipe.level, recipe.seed),
-                None if own.suspects is None else kept[own.suspects],
+                recipe.method.fit(own.runs, own, recipe.level, recipe.seed),
+                None if own.outliers is None else kept[own.outliers],
                 own.margins,
             )
-            for own, kept in zip(lessons, rows, strict=True)
+            for own, kept in zip(mean.fit(runs, recipe.seed), rows, strict=True)
         ]
 
     def margins(self, output: int, rows: Indices, intervals: Intervals) -> Array:

@@ -55,7 +55,7 @@ class Modes(Method):
             bad |= lone_far_runs(sizes)
         for sizes in gaps.T if np.count_nonzero(~bad) >= _FEWEST_JUDGED else ():
             if np.median(sizes) > 0 and (far := standing_out(sizes[~bad])).any():
-                bad[~bad] = far & process.alone(replace(runs, y=sizes).subset(~bad), seed)[2]
+                bad[~bad] = far & process.robust_regress(replace(runs, y=sizes).subset(~bad), seed)[2]
         return bad & (bad.mean() < 0.5)
 
     def _scales(self, witnesses: Indices) -> Array:
@@ -80,7 +80,8 @@ class Modes(Method):
         signs = np.where((coefficients**3).sum(axis=0) < 0, -1, 1)  # the library's own choice can change with the units
         return projection * signs[:, None], coefficients * signs, (coefficients**2).sum(axis=0)
 
-    def fit(self, runs: Runs, mean: Any, level: float, seed: int) -> Any:
+    def fit(self, runs: Runs, base: None, level: float, seed: int) -> Any:
+        mean = GaussianProcess()
         bad = self._look_bad(runs, mean, seed)
         resisted, runs = runs.y[bad].astype(np.intp), runs.subset(~bad)
         numbers = runs.y.astype(np.intp)
@@ -129,9 +130,9 @@ def _mode_processes(
         if mode and (energies[mode:].sum() < _NEGLIGIBLE * error or failures == _PATIENCE):
             break
         own = replace(runs, y=values)
-        fitted = process.fit(own, seed) if mode < _SEARCHED else process.adjusted(fits[-1], own, seed, members=1)
+        fitted = process.regress(own, seed) if mode < _SEARCHED else process.refit(fits[-1], own, seed, members=1)
         fits.append(fitted)
-        left_out.append(process.held_out(fitted, own, seed))
+        left_out.append(fitted.leave_one_out(own.x))
         error += (missed := float(np.sum((left_out[-1].mean - values) ** 2)))
         failures = failures + 1 if missed > _UNPREDICTABLE * energies[mode] else 0
     return [replace(own, training=None) for own in fits], left_out

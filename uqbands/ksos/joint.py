@@ -14,7 +14,7 @@ from uqbands.means.gp.process import PLAIN, GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.kernels import lengthscale_vector
 from uqbands.numerics.scaling import InputScaling, snapped
-from uqbands.protocols import Facts, Intervals, Mean, Method, Model, Runs
+from uqbands.protocols import Facts, Intervals, Mean, MeanFit, Method, Model, Runs
 
 from .features import Expansion, Features
 from .influence import influence
@@ -190,11 +190,11 @@ class KSoS(Method):
     def fewest_runs(self, mean: Mean) -> int:
         return 5
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> Model:
-        process = mean.fit(runs, seed)
+    def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> Model:
+        process = base.mean
         if not isinstance(process, Average) or process.is_constant:
             return ConstantModel(process)
-        left_out = mean.held_out(process, runs, seed)
+        left_out = base.cross_validate()
         data = _Scaled.of(runs, process, left_out.mean, seed)
         problem = self._mean_problem(data, slice(None), MEAN_RANK)
         floor = _unseen_variance(process, left_out.std, self.floor, data.unit)

@@ -11,7 +11,7 @@ from uqbands.means.errors import NoisyStack
 from uqbands.means.gp.links import AnyStack
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.scaling import varies
-from uqbands.protocols import Facts, FittedMean, Intervals, Mean, Method, OneByOne, Prediction, Runs, Stack, coordinates
+from uqbands.protocols import Facts, Intervals, MeanFit, Method, OneByOne, Prediction, Runs, Stack, coordinates
 
 from .envelope import Envelope
 from .stack import WidthStack
@@ -93,13 +93,13 @@ class ResidualKSoS(Method):
     def follows_std(self) -> bool:
         return True
 
-    def fit(self, runs: Runs, mean: Mean, level: float, seed: int) -> ResidualModel:
+    def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ResidualModel:
         envelope = Envelope.of(runs)
         if self.asymmetry == 0:
             envelope = replace(envelope, outward=0.0)
 
-        def around(fitted: FittedMean) -> tuple[ResidualModel, Prediction]:
-            held_out = mean.held_out(fitted, runs, seed)
+        def around(fit: MeanFit) -> tuple[ResidualModel, Prediction]:
+            fitted, held_out = fit.mean, fit.cross_validate()
             residuals, z = (runs.y - held_out.mean) / held_out.std, coordinates(runs.x, held_out)
             typical, largest = np.quantile(np.abs(residuals), [1 - self.outside, 1], method="lower")
             unit = float(typical or largest or 1.0)
@@ -109,15 +109,14 @@ class ResidualKSoS(Method):
             widths = search.run(self.lengthscale, self.floor, self.asymmetry)
             return ResidualModel(fitted, unit, widths, envelope), held_out
 
-        model, held_out = around(mean.fit(runs, seed))
-        if model.widths.roots is None:
+        model, held_out = around(base)
+        if model.widths.roots is None or base.reweight is None:
             return model
         intervals = model.around(runs.x, held_out)
         noise = (intervals.below / held_out.std) ** 2 + (intervals.above / held_out.std) ** 2
         if noise.max() < _UNEVEN * noise.min():
             return model
-        better = mean.reweighted(model.mean, runs, noise, seed)
-        return model if better is None else around(better)[0]
+        return around(base.reweight(noise))[0]
 
     def stack(self, models: Sequence[ResidualModel]) -> Stack:
         processes = stack_of_processes(models)

@@ -44,7 +44,7 @@ def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
     folds, margins = (np.argsort(order) % _FOLDS)[runs.groups], np.full(len(runs.y), np.nan)  # crashes are dealt evenly
     for fold in np.unique(folds):
         if np.count_nonzero(np.isfinite(margins)) < _ENOUGH_HELD_OUT and (folds != fold).any():
-            mean, std = _ROUGH.fit(runs.subset(folds != fold), seed).predict_with_std(runs.x[folds == fold])
+            mean, std = _ROUGH.regress(runs.subset(folds != fold), seed).predict_with_std(runs.x[folds == fold])
             margins[folds == fold] = mean / std
     return margins[np.isfinite(margins)].clip(-_FARTHEST, _FARTHEST), np.isfinite(margins)
 
@@ -67,8 +67,8 @@ class CrashModel:
     def of(cls, features: Array, inside: Mask, seed: int) -> Self:
         """Learn a region that is known to be one, however few runs lie in it."""
         runs = Runs(features, np.where(inside, 1.0, -1.0), group_equal_rows(features))
-        process = _SEARCHED.fit(runs, seed)
-        mean, std = _SEARCHED.held_out(process, runs, seed)
+        process = _SEARCHED.regress(runs, seed)
+        mean, std = process.leave_one_out(runs.x)
         slope, offset, _ = _logistic_fit(mean / std, inside)
         # Left out, a run's own label lowers its prediction, so scattered labels give a negative slope.
         return cls(process, slope, offset) if slope > 0 else cls.constant(inside.mean())
@@ -85,7 +85,9 @@ class CrashModel:
         if crashed[held_out].any() and not crashed[held_out].all():
             slope, offset, gain = _logistic_fit(margins, crashed[held_out])
             if slope > 0 and (evidence := gain * runs.group_count / len(crashed) - np.log(runs.group_count)) > 0:
-                return cls(_ROUGH.fit(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate)
+                return cls(
+                    _ROUGH.regress(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate
+                )
         return cls.constant(rate)
 
     @property

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array
-from uqbands.protocols import Facts, FittedMean, Lesson, Mean, Prediction, Runs
+from uqbands.protocols import Facts, FittedMean, Mean, MeanFit, Prediction, Runs
 
 from .gp.links import AnyStack
 
@@ -89,21 +90,19 @@ class WithErrors(Mean):
     def before_folds(self, seed: int) -> None:
         self.mean.before_folds(seed)
 
-    def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:
-        return [own._replace(mean=replace(self, mean=own.mean)) for own in self.mean.prepare(outputs, seed)]
+    def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
+        return [self._with_errors(fit) for fit in self.mean.fit(outputs, seed)]
 
-    def fit(self, runs: Runs, seed: int) -> NoisyMean:
-        fitted = self.mean.fit(runs, seed)
-        if runs.errors is None or not len(runs.y):
-            return NoisyMean(fitted, 1.0)
-        means, stds = self.mean.held_out(fitted, runs, seed)
-        # Without a deviation of its own, a mean's is taken in the unit of its typical error.
-        unit, trust = (1.0, _TRUST) if self.has_std else (float(np.abs(runs.y - means).mean()) / 2 or 1.0, 1.5)
-        return NoisyMean(fitted, unit * _likeliest_scale(runs.y - means, unit * stds, runs.errors, trust))
-
-    def held_out(self, fitted: NoisyMean, runs: Runs, seed: int) -> Prediction:
-        assert runs.errors is not None
-        return with_errors(self.mean.held_out(fitted.mean, runs, seed), fitted.scale, runs.errors)
+    def _with_errors(self, fit: MeanFit) -> MeanFit:
+        if (errors := fit.runs.errors) is None or not len(errors):
+            return replace(fit, mean=NoisyMean(fit.mean, 1.0))
+        held_out = fit.cross_validate()
+        residuals = fit.runs.y - held_out.mean
+        # Without a standard deviation of its own, a mean's is taken in the unit of its typical error.
+        unit, trust = (1.0, _TRUST) if self.has_std else (float(np.abs(residuals).mean()) / 2 or 1.0, 1.5)
+        scale = unit * _likeliest_scale(residuals, unit * held_out.std, errors, trust)
+        noisy = partial(with_errors, held_out, scale, errors)
+        return replace(fit, mean=NoisyMean(fit.mean, scale), cross_validate=noisy, reweight=None)
 
 
 def without_errors(fitted: FittedMean) -> FittedMean:

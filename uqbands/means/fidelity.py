@@ -11,7 +11,7 @@ from uqbands.data.design import Design
 from uqbands.data.repeats import group_equal_rows, partner_rows, seen_places
 from uqbands.data.runs import check_paired, check_sizes, succeeded_runs
 from uqbands.numerics.arrays import Array, Mask
-from uqbands.protocols import FittedMean, Lesson, Mean, Prediction, Runs
+from uqbands.protocols import Mean, MeanFit, Runs
 
 from .gp.average import Average
 from .gp.process import GaussianProcess
@@ -86,7 +86,7 @@ class TwoFidelities(Mean):
 
     def before_folds(self, seed: int) -> None:
         if not self._common and self.nested.mean() <= 0.5:
-            self._common.append(self.process.alone(self._runs(~self.nested), seed)[:2])
+            self._common.append(self.process.robust_regress(self._runs(~self.nested), seed)[:2])
 
     def _coarse_fit(self, fine: Runs, seed: int) -> tuple[Runs, Average]:
         self.before_folds(seed)
@@ -94,28 +94,24 @@ class TwoFidelities(Mean):
         added = self.nested & np.isin(points[: len(self.x)], points[len(self.x) :])
         if not self._common:
             kept = added | ~self.nested
-            return self.process.alone(self._runs(kept), seed)[:2] if kept.any() else (fine, Average.constant(0.0))
+            return (
+                self.process.robust_regress(self._runs(kept), seed)[:2] if kept.any() else (fine, Average.constant(0.0))
+            )
         common, fitted = self._common[0]
         if not added.any():
             return common, fitted
         x = np.vstack([common.x, self.x[added]])
         runs = Runs(x, np.append(common.y, self.y[added]), group_equal_rows(x))
-        return runs, self.process.adjusted(fitted, runs, seed)
+        return runs, self.process.refit(fitted, runs, seed)
 
     def _coarse(self, fine: Runs, seed: int) -> tuple[Average, Array] | None:
         """Return None if the coarse runs cannot even predict each other."""
         runs, fitted = self._coarse_fit(fine, seed)
-        left_out = self.process.held_out(fitted, runs, seed).mean
+        left_out = fitted.leave_one_out(runs.x).mean
         if fitted.is_constant or np.mean((runs.y - left_out) ** 2) > _MOSTLY_NOISE * runs.y.var():
             return None
         places = seen_places(runs.x, fine.x)
         return fitted, np.where(places >= 0, left_out[places], fitted.predict(fine.x))
 
-    def prepare(self, outputs: Sequence[Runs], seed: int) -> list[Lesson]:
-        return self.process.prepare(outputs, seed, partial(self._coarse, seed=seed))
-
-    def fit(self, runs: Runs, seed: int) -> FittedMean:
-        return self.process.fit(runs, seed)
-
-    def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
-        return self.process.held_out(fitted, runs, seed)
+    def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
+        return self.process.fit(outputs, seed, partial(self._coarse, seed=seed))

@@ -1,6 +1,8 @@
 """The user's own surrogate as a mean: already fitted, or a learner to refit in each fold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, Protocol
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -8,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask
-from uqbands.protocols import Facts, Mean, Prediction, Runs
+from uqbands.protocols import Facts, Mean, MeanFit, Prediction, Runs
 
 PROBES = 50  # points at which a band file recognises the user's model
 _INNER_FOLDS = 5  # for a learner's out-of-sample residuals; each costs one more fit
@@ -107,14 +109,13 @@ class FixedMean(Mean):
     def has_std(self) -> bool:
         return self.surrogate.has_std
 
-    def fit(self, runs: Runs, seed: int) -> UserMean:
-        if not self.has_std:
-            return UserMean(self.surrogate, self.column, 0.0)
-        typical = float(self.surrogate(self.surrogate.probes, "deviation")[:, self.column].mean())
-        return UserMean(self.surrogate, self.column, _LEAST_DEVIATION * typical or 1.0)
-
-    def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
-        return fitted.predict_with_std(runs.users_x)
+    def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
+        least_std = 0.0
+        if self.has_std:
+            typical = float(self.surrogate(self.surrogate.probes, "deviation")[:, self.column].mean())
+            least_std = _LEAST_DEVIATION * typical or 1.0
+        mean = UserMean(self.surrogate, self.column, least_std)
+        return [MeanFit(runs, mean, partial(mean.predict_with_std, runs.users_x)) for runs in outputs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,10 @@ class Learner(Mean):
     train: UserLearner
     output: int
 
-    def fit(self, runs: Runs, seed: int) -> UserMean:
+    def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
+        return [MeanFit(runs, self._trained(runs), partial(self._cross_validated, runs, seed)) for runs in outputs]
+
+    def _trained(self, runs: Runs) -> UserMean:
         x = runs.users_x
         mixed = np.where(np.arange(x.shape[1]) % 2, x[:PROBES], x[::-1][:PROBES])  # a category has no midpoint
         probes = np.vstack([x[:PROBES], mixed])
@@ -130,8 +134,8 @@ class Learner(Mean):
             Surrogate(self.train(self.output, x, runs.y), probes, training=(self.output, x, runs.y)), 0, 0.0
         )
 
-    def held_out(self, fitted: UserMean, runs: Runs, seed: int) -> Prediction:
+    def _cross_validated(self, runs: Runs, seed: int) -> Prediction:
         folds, means = runs.shuffled_groups(seed) % _INNER_FOLDS, np.empty(len(runs.y))
         for fold in np.unique(folds):
-            means[folds == fold] = self.fit(runs.subset(folds != fold), seed).predict(runs.users_x[folds == fold])
+            means[folds == fold] = self._trained(runs.subset(folds != fold)).predict(runs.users_x[folds == fold])
         return Prediction(means, np.ones(len(means)))

@@ -49,7 +49,7 @@ def test_the_bands_mean_follows_the_folds_median_more_closely_than_one_fit_does(
         x, new = np.split(np.random.default_rng(seed).uniform(size=(1050, 8)), [50])
         *folds, final = fit(x, rough(x), calibration=uqbands.CVPlus(20)).predictor.band.outputs[0].models
         median = np.median([fold.predict(new) for fold in folds], axis=0)
-        pooled, single = final.predict(new), uqbands.GaussianProcess().fit(runs_of(x, rough(x)), 0).predict(new)
+        pooled, single = final.predict(new), uqbands.GaussianProcess().regress(runs_of(x, rough(x)), 0).predict(new)
         assert np.std(pooled - median) < np.std(single - median)
 
 
@@ -72,5 +72,5 @@ def test_a_pole_just_past_the_runs_is_false_unless_the_law_has_it(law, is_false)
 def test_an_interaction_behind_a_strong_main_effect_is_not_taken_for_noise():
     x = np.random.default_rng(3).uniform(size=(2900, 5))
     y = np.sin(4 * x).prod(axis=1) + np.sin(9 * x[:, 0])
-    fitted = uqbands.GaussianProcess().fit(runs_of(x[:2000], y[:2000]), 0)
+    fitted = uqbands.GaussianProcess().regress(runs_of(x[:2000], y[:2000]), 0)
     assert np.std(fitted.predict(x[2000:]) - y[2000:]) < 0.02  # the interaction's deviation is 0.13

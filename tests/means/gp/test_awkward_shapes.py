@@ -82,7 +82,7 @@ def test_evenly_spread_values_never_get_a_logarithm():
 def test_two_values_cannot_drive_a_warp():
     x = np.random.default_rng(0).uniform(size=(40, 3))
     process = uqbands.GaussianProcess(kernel="matern52", trend="constant", warp="output")
-    assert abs(process.fit(runs_of(x, 1.0 * (base(x) > 1.5)), 0).members[0].warp.curvature) < 0.01
+    assert abs(process.regress(runs_of(x, 1.0 * (base(x) > 1.5)), 0).members[0].warp.curvature) < 0.01
 
 
 def test_runs_beyond_the_envelope_still_calibrate():

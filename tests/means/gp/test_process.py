@@ -41,7 +41,7 @@ def test_agrees_with_openturns_at_fixed_hyperparameters(kernel):
     theirs = regression.getResult()
     variance = np.ravel(ot.GaussianProcessConditionalCovariance(theirs).getConditionalMarginalVariance(new))
 
-    ours = replace(PLAIN, kernel=kernel, lengthscales=SCALES, noise=0.05).fit(runs_of(x, y), 0)
+    ours = replace(PLAIN, kernel=kernel, lengthscales=SCALES, noise=0.05).regress(runs_of(x, y), 0)
     mean, std = ours.predict_with_std(new)
     tolerance = 3e-4 if kernel == "matern12" else 1e-5  # its tip is rounded
     np.testing.assert_allclose(mean, np.ravel(theirs.getMetaModel()(new)), atol=tolerance)
@@ -82,10 +82,10 @@ def test_leave_one_out_leaves_whole_groups_out_as_refitting_does(replicates):
     x, y = noisy(30)
     groups = np.r_[0:24, 0:6]
     runs, process = Runs(x[groups] if replicates else x, y, groups), replace(PLAIN, lengthscales=SCALES, noise=0.1)
-    fitted = process.fit(runs, 0)
-    mean, std = process.held_out(fitted, runs, 0)
+    fitted = process.regress(runs, 0)
+    mean, std = fitted.leave_one_out(runs.x)
     for group in (0, 3, 20):
-        without = process.fit(runs.subset(groups != group), 0)
+        without = process.regress(runs.subset(groups != group), 0)
         expected = without.predict_with_std(x[[group]])
         assert mean[group] == pytest.approx(expected.mean[0], abs=1e-5)
         assert std[group] / fitted.noise_std == pytest.approx(expected.std[0] / without.noise_std, 1e-5)
@@ -94,7 +94,7 @@ def test_leave_one_out_leaves_whole_groups_out_as_refitting_does(replicates):
 def test_estimates_the_noise_and_finds_the_inert_input():
     generator = np.random.default_rng(0)
     x = generator.uniform(size=(200, 2))
-    fitted = PLAIN.fit(runs_of(x, np.sin(6 * x[:, 0]) + 0.1 * generator.normal(size=200)), 0)
+    fitted = PLAIN.regress(runs_of(x, np.sin(6 * x[:, 0]) + 0.1 * generator.normal(size=200)), 0)
     assert fitted.noise_std == pytest.approx(0.1, rel=0.15)
     assert fitted.lengthscales()[1] > 10 * fitted.lengthscales()[0]
 
@@ -109,7 +109,7 @@ def test_estimates_the_noise_and_finds_the_inert_input():
 )
 def test_the_search_finds_structure_that_the_plain_process_lacks(function, word):
     x, new = np.random.default_rng(0).uniform(size=(2, 70, 3))
-    chosen, plain = (process.fit(runs_of(x, function(x)), 0) for process in (uqbands.GaussianProcess(), PLAIN))
+    chosen, plain = (process.regress(runs_of(x, function(x)), 0) for process in (uqbands.GaussianProcess(), PLAIN))
     assert np.std(chosen.predict(new) - function(new)) < 0.4 * np.std(plain.predict(new) - function(new))
     assert any(option in chosen.describe()["kernels"] for option in word.split("|"))
 
@@ -147,10 +147,10 @@ def test_other_covariance_models_are_refused(model):
 @pytest.mark.parametrize("size", [1, 5])
 def test_the_sparse_process_is_close_to_the_exact_one(size, monkeypatch):
     runs, new = Runs(*noisy(400), np.arange(400) // size), noisy(50, seed=1)[0]
-    exact = PLAIN.fit(runs, 0)
+    exact = PLAIN.regress(runs, 0)
     monkeypatch.setattr(conditioning, "EXACT_SITES", 200)
     monkeypatch.setattr(conditioning, "INDUCING_POINTS", 80)
-    sparse = PLAIN.fit(runs, 0)
+    sparse = PLAIN.regress(runs, 0)
     assert sparse.describe()["inducing points"] <= 80
     np.testing.assert_allclose(sparse.predict_with_std(new), exact.predict_with_std(new), atol=0.01)
     np.testing.assert_allclose(sparse.training.left_out, exact.training.left_out, atol=0.02)

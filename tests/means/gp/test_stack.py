@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uqbands
-from tests.helpers import fit, noisy, runs_of
+from tests.helpers import fit, fit_method, noisy, runs_of
 from uqbands.means.gp.process import PLAIN
 from uqbands.protocols import OneByOne
 
@@ -21,7 +21,7 @@ METHODS = [uqbands.ResidualKSoS(lengthscale=1.0, asymmetry=0.5), uqbands.GPScale
 def test_folds_of_other_sizes_inputs_and_kernels_stack_to_their_own_values(method):
     (x, y), new = noisy(70, inputs=3), noisy(150, 1, inputs=3)[0]
     folds = [runs_of(x, y), runs_of(x[:20] * [1, 0, 1], y[:20]), runs_of(x[:9], np.ones(9)), runs_of(x[:45], y[:45])]
-    models = [method.fit(runs, process, 0.9, 0) for runs, process in zip(folds, PROCESSES, strict=True)]
+    models = [fit_method(method, process, runs) for runs, process in zip(folds, PROCESSES, strict=True)]
     for points in (new, new[:1]):
         found, expected = method.stack(models).intervals(points), OneByOne(models).intervals(points)
         np.testing.assert_allclose(
@@ -34,7 +34,7 @@ def test_folds_of_other_sizes_inputs_and_kernels_stack_to_their_own_values(metho
 def test_gradients_are_those_of_the_values(process, decades):
     (x, y), points = noisy(50, inputs=3), 1.4 * noisy(8, 1, inputs=3)[0] - 0.2
     x, y, points = (np.exp(9 * x), np.exp(4 * y), np.exp(9 * points)) if decades else (x, np.exp(y), points)
-    stack = METHODS[0].stack([METHODS[0].fit(runs_of(x, y), process, 0.9, 0)])
+    stack = METHODS[0].stack([fit_method(METHODS[0], process, runs_of(x, y))])
     for point in points:
         steps = 1e-5 * (point if decades else np.ones(3))
         ahead, behind = (stack.intervals(point + sign * np.diag(steps)).table()[:, 0] for sign in (1, -1))

@@ -83,6 +83,10 @@ class Average:
         mean, std = self._stack.predict_with_std(x)
         return Prediction(mean[0], std[0])
 
+    def leave_one_out(self, x: Array) -> Prediction:
+        """Predict each of a fresh fit's runs, whose inputs are `x`, from the other groups alone."""
+        return self.predict_with_std(x) if self.training is None else self.training.left_out
+
     def gradient(self, point: Array) -> Array:
         return self._stack.mean_gradient(point, 0)
 

@@ -13,7 +13,7 @@ from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.kernels import KERNELS, lengthscale_vector
 from uqbands.numerics.parallel import map_tasks
 from uqbands.numerics.scaling import varies
-from uqbands.protocols import Lesson, Mean, Prediction, Runs
+from uqbands.protocols import Mean, MeanFit, Runs
 
 from .average import Average
 from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error, on_limits
@@ -144,7 +144,7 @@ class GaussianProcess(Mean):
             fixed[NOISE, 0] = np.log(max(self.noise, 1e-30))
         return fixed
 
-    def fit(self, runs: Runs, seed: int, warps_output: bool = True) -> Average:
+    def regress(self, runs: Runs, seed: int, warps_output: bool = True) -> Average:
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
         views = Views(runs, seed)
@@ -159,28 +159,33 @@ class GaussianProcess(Mean):
         common = refine(fitted.training.candidates, Views(runs, seed, common_noise=fitted.noise_std))
         return min(fitted, common, key=_loss)
 
-    def adjusted(self, fitted: Average, runs: Runs, seed: int, members: int | None = None) -> Average:
+    def refit(self, fitted: Average, runs: Runs, seed: int, members: int | None = None) -> Average:
         """Fit runs that are nearly those of a fresh fit, from its likeliest `members` and with no search."""
         if fitted.training is None or not np.ptp(runs.y) or np.count_nonzero(varies(runs.x)) != len(fitted.columns):
-            return self.fit(runs, seed)
+            return self.regress(runs, seed)
         return refine(fitted.training.candidates[:members], Views(runs, seed))
 
-    def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
-        return fitted.predict_with_std(runs.x) if fitted.training is None else fitted.training.left_out
+    def _mean_fit(self, runs: Runs, fitted: Average, outliers: Mask | None, seed: int) -> MeanFit:
+        held_out = fitted.leave_one_out(runs.x)
+        margins = limit_margins(runs, held_out.mean) if on_limits(runs).any() else None
+        fit = MeanFit(runs, fitted, lambda: held_out, outliers, margins)
+        if (training := fitted.training) is None or fitted.link is not None or self.noise is not None:
+            return fit
+        if fitted.noise_std < 0.5 * np.median(held_out.std):  # the errors come from the gaps between runs
+            return fit
 
-    def reweighted(self, fitted: Average, runs: Runs, noise: Array, seed: int) -> Average | None:
-        if fitted.training is None or fitted.link is not None or self.noise is not None:
-            return None
-        if fitted.noise_std < 0.5 * np.median(fitted.training.left_out.std):
-            return None  # the errors come from the gaps between runs
-        return refine(fitted.training.candidates, Views(runs, seed, noise.mean() / noise))
+        def reweighted(noise: Array) -> MeanFit:
+            refit = refine(training.candidates, Views(runs, seed, noise.mean() / noise))
+            return self._mean_fit(runs, refit, outliers, seed)
+
+        return replace(fit, reweight=reweighted)
 
     def _sound_fit(self, runs: Runs, seed: int, warps_output: bool = True) -> tuple[Runs, Average, Mask]:
-        fit = partial(self.fit, seed=seed, warps_output=warps_output)
+        fit = partial(self.regress, seed=seed, warps_output=warps_output)
         if not self._resists:
             return runs, fit(runs), np.zeros(len(runs.y), bool)
         fitted, bad = resisting(
-            runs, fit, partial(_SIMPLE.fit, seed=seed), partial(self.adjusted, seed=seed, members=1)
+            runs, fit, partial(_SIMPLE.regress, seed=seed), partial(self.refit, seed=seed, members=1)
         )
         return runs.subset(~bad) if bad.any() else runs, fitted, bad
 
@@ -188,7 +193,7 @@ class GaussianProcess(Mean):
     def _resists(self) -> bool:
         return self._chooses_kernel if self.robust is None else self.robust
 
-    def alone(self, runs: Runs, seed: int) -> tuple[Runs, Average, Mask]:
+    def robust_regress(self, runs: Runs, seed: int) -> tuple[Runs, Average, Mask]:
         """Return the sound runs with their censored values filled in, the fit on those, and the bad runs."""
         censored = censored_runs(runs)
         if not censored.any():
@@ -198,7 +203,7 @@ class GaussianProcess(Mean):
         _, free_fit, bad[~censored] = unwarped(runs.subset(~censored))
         kept, fitted, bad[~bad] = unwarped(imputed(runs, censored, free_fit).subset(~bad))
         fits = [(kept, fitted, bad), *([self._sound_fit(runs, seed)] if censored.mean() < _FEW_CENSORED else [])]
-        return min(fits, key=lambda own: limited_error(own[0], self.held_out(own[1], own[0], seed).mean))
+        return min(fits, key=lambda own: limited_error(own[0], own[1].leave_one_out(own[0].x).mean))
 
     def _linked(self, task: tuple[Runs, Average, list[Companion], list[Companion]], seed: int) -> Average:
         """With other outputs alone the search is short, since the output's own has found the forms."""
@@ -212,48 +217,24 @@ class GaussianProcess(Mean):
             processes.append(linear)
 
         def likeliest(table: Runs) -> Average:
-            return min((process.fit(table, seed) for process in processes), key=_loss)
+            return min((process.regress(table, seed) for process in processes), key=_loss)
 
         return with_link(own, runs, companions, likeliest, bool(coarse))
 
-    def prepare(
+    def fit(
         self, outputs: Sequence[Runs], seed: int, coarse: Callable[[Runs], tuple[Average, Array] | None] | None = None
-    ) -> list[Lesson]:
+    ) -> list[MeanFit]:
         """`coarse` gives a coarse code's process, and its values at some runs."""
-        kept, fits, bad = zip(*map_tasks(partial(self.alone, seed=seed), outputs, "Fitting outputs"), strict=True)
+        kept, fits, bad = zip(
+            *map_tasks(partial(self.robust_regress, seed=seed), outputs, "Fitting outputs"), strict=True
+        )
         coarse_codes = [[Companion(*found)] if coarse and (found := coarse(runs)) else [] for runs in kept]
         tasks = list(zip(kept, fits, other_outputs(fits, kept), coarse_codes, strict=True))
         linked = map_tasks(partial(self._linked, seed=seed), tasks, "Linking outputs")
         return [
-            Lesson(
-                runs,
-                _Fitted(self, own),
-                suspects if self._resists else None,
-                limit_margins(runs, self.held_out(own, runs, seed).mean) if on_limits(runs).any() else None,
-            )
-            for runs, own, suspects in zip(kept, linked, bad, strict=True)
+            self._mean_fit(runs, fitted, outliers if self._resists else None, seed)
+            for runs, fitted, outliers in zip(kept, linked, bad, strict=True)
         ]
-
-
-@dataclass(frozen=True, eq=False)
-class _Fitted(Mean):
-    """A process whose fit on the runs to come is already made."""
-
-    process: GaussianProcess
-    average: Average
-
-    @property
-    def has_std(self) -> bool:
-        return True
-
-    def fit(self, runs: Runs, seed: int) -> Average:
-        return self.average
-
-    def held_out(self, fitted: Average, runs: Runs, seed: int) -> Prediction:
-        return self.process.held_out(fitted, runs, seed)
-
-    def reweighted(self, fitted: Average, runs: Runs, noise: Array, seed: int) -> Average | None:
-        return self.process.reweighted(fitted, runs, noise, seed)
 
 
 PLAIN = GaussianProcess(kernel="matern52", trend="constant", warp=False)

@@ -93,20 +93,20 @@ def _beyond_a_gap(excess: Array) -> Mask:
 
 def _following(runs: Runs, excess: Array, seed: int) -> Average:
     """A warp and a noise can explain away the few runs on a narrow peak, and those are what the study is after."""
-    fitted = _PROCESS.fit(runs, seed)
+    fitted = _PROCESS.regress(runs, seed)
     mean, std = fitted.predict_with_std(runs.x)
     errors = np.abs(mean - runs.y)
     is_ignoring = errors.max() > np.ptp(runs.y) / 2 or (errors > excess + REACH * std)[excess > 0].any()
-    return _INTERPOLANT.fit(runs, seed) if is_ignoring else fitted
+    return _INTERPOLANT.regress(runs, seed) if is_ignoring else fitted
 
 
 def _smooth_part(runs: Runs, excess: Array, seed: int) -> tuple[Average, Prediction, Mask]:
     """Return a process, its left-out values, and its runs: all but those of a collapse, which would spoil it."""
     whole, kept = _following(runs, excess, seed), ~_beyond_a_gap(excess)
-    left_out = _PROCESS.held_out(whole, runs, seed)
+    left_out = whole.leave_one_out(runs.x)
     if not kept.all():
         part = _following(rest := runs.subset(kept), excess[kept], seed)
-        own = _PROCESS.held_out(part, rest, seed)
+        own = part.leave_one_out(rest.x)
         if _SPOILED * np.abs(own.mean - rest.y).mean() < np.abs(left_out.mean - runs.y)[kept].mean():
             return part, own, kept
     return whole, left_out, np.ones(len(kept), bool)

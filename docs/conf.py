@@ -9,5 +9,5 @@ html_title = "uqbands"
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 autodoc_member_order = "bysource"
-autodoc_typehints = "none"
+autodoc_typehints = "none"  # each docstring gives its types, with the shapes that annotations cannot express
 numpydoc_show_class_members = False

@@ -11,9 +11,9 @@ from typing import Annotated, NoReturn
 import typer
 
 import uqbands
+from uqbands.front_end import at_shell
 
 from .commands import bands, loops, studies
-from .wording import for_the_shell
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
@@ -59,17 +59,18 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def _fail(cause: object, status: int = 1) -> NoReturn:
-    typer.echo(f"Error: {for_the_shell(cause)}", err=True)
+    typer.echo(f"Error: {cause}", err=True)
     sys.exit(status)
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {for_the_shell(message)}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a redirected console may lack a name's letters
     usual = signal.signal(signal.SIGTERM, _terminate)
     try:
-        app(prog_name="uqbands")
+        with at_shell.set(True):
+            app(prog_name="uqbands")
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except _Terminated:

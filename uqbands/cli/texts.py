@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import typer
-
-from uqbands.conformal.guarantee import FLAWS
+from uqbands.conformal.guarantee import describe_flaw
 from uqbands.data.design import Design
 from uqbands.data.rounding import digits_for
 from uqbands.data.run_log import Purpose, State
@@ -17,12 +15,6 @@ from uqbands.studies.rare.campaign import FEWEST_SUCCESSES
 from uqbands.validation.comparison import compare_methods
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.usefulness import leading_lines, why_useless
-
-from .wording import for_the_shell
-
-
-def echo(text: object) -> None:
-    typer.echo(for_the_shell(text))
 
 
 def _aligned(cells: Sequence[Sequence[str]]) -> str:
@@ -100,5 +92,5 @@ def comparison_text(design: Design, methods: Mapping[str, Method], level: float,
         parts.append(f"\n{name}, at level {level}, best interval score first\n{_metrics_table(rows, 'method')}")
     caution = "These figures are approximate. Picking the best uses these runs, so validate your pick on others."
     if design.pattern.flaw is not None:
-        caution += f" {FLAWS[design.pattern.flaw]} The coverage of new runs can be far lower."
+        caution += f" {describe_flaw(design.pattern.flaw)} The coverage of new runs can be far lower."
     return "\n".join([*leading_lines(warnings), *parts, "", *skipped, caution])

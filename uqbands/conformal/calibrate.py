@@ -16,6 +16,7 @@ from uqbands.data.columns import SAME
 from uqbands.data.design import Design
 from uqbands.data.noise import are_noisy
 from uqbands.data.repeats import copies_of_first, first_rows, spans
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
 from uqbands.numerics.parallel import map_tasks
 from uqbands.protocols import Intervals, Model, Recipe, Runs
@@ -232,7 +233,8 @@ def check_memory(plan: Plan, recipe: Recipe) -> None:
     if needed > (memory := psutil.virtual_memory().total):
         raise ValueError(
             f"this band's {_model_count(plan, recipe):,} models need at least {needed / 1e9:,.0f} GB, and the machine "
-            f"has {memory / 1e9:,.0f} GB: use calibration=Split() or fewer folds, or fit fewer outputs at a time"
+            f"has {memory / 1e9:,.0f} GB: use {option('calibration=Split()')} or fewer folds, or fit fewer outputs "
+            "at a time"
         )
 
 
@@ -249,7 +251,7 @@ def announce_duration(design: Design, plan: Plan, recipe: Recipe) -> None:
     if seconds > _LONG_JOB:
         duration = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
         warnings.warn(
-            f"fitting {models:,} models on {len(trained):,} runs may take about {duration} on one core: set n_jobs, or "
-            "use calibration=Split() or fewer folds",
+            f"fitting {models:,} models on {len(trained):,} runs may take about {duration} on one core: set "
+            f"{option('n_jobs')}, or use {option('calibration=Split()')} or fewer folds",
             stacklevel=3,
         )

@@ -12,6 +12,7 @@ from uqbands.data.design import Design
 from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Outcome, Role
 from uqbands.data.table import listed
+from uqbands.front_end import option
 
 from .predictor import Predictor
 from .strata import off_limits
@@ -24,12 +25,16 @@ FLAWS = {
     "history": "The runs crowd together, like an optimiser's: they are no random sample.",
     "order": (
         "The rows follow one another like an optimiser's runs, which are no random sample. If the table was only "
-        'sorted, shuffle its rows or give design="random": that restores the guarantee.'
+        "sorted, shuffle its rows or give {}: that restores the guarantee."
     ),
     "law": "The runs are plainly not a random sample of the distribution that was stated.",
     "ungrouped": "Runs that belong together, such as time steps, were held out one by one: fit the band again.",
     "weights": "Weights for service conditions are not proven for groups whose inputs differ.",
 }
+
+
+def describe_flaw(flaw: str | None) -> str | None:
+    return flaw and FLAWS[flaw].format(option('design="random"'))
 
 
 def percent(share: float) -> str:
@@ -86,7 +91,7 @@ def why_unproven(predictor: Predictor) -> str | None:
     if (design.table.roles == Role.ADAPTIVE).any() and not design.has_runs_set_aside:
         return FLAWS["adaptive"]
     if design.pattern.flaw is not None or service is None:
-        return FLAWS.get(design.pattern.flaw or "")
+        return describe_flaw(design.pattern.flaw)
     runs = band.plan.calibrating
     if len(np.unique(design.points[runs] * len(design.x) + design.groups[runs])) > band.scored.group_count:
         return FLAWS["weights"]

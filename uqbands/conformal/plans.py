@@ -12,6 +12,7 @@ from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_probability
 from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Role
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Model, Recipe, Stack
 
@@ -199,7 +200,9 @@ def make_plan(design: Design, calibration: Calibration | None, promise: Promise,
         eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.adaptive]))
         calibration = calibration or usual_calibration(len(eligible), promise, recipe)
         if promise.needs_split and not calibration.holds_runs_out:
-            raise ValueError(f"{promise.needs_split} is exact for a split only: use calibration=Split(), not CVPlus")
+            raise ValueError(
+                f"{promise.needs_split} is exact for a split only: use {option('calibration=Split()')}, not CVPlus"
+            )
         promise.require(len(eligible), design.why_fewer())
         promise.require_in_each(design, np.flatnonzero(~design.adaptive))
         folds[eligible] = calibration.deal(len(eligible), _wanted(design, promise), recipe)

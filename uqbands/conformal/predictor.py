@@ -10,6 +10,7 @@ import numpy as np
 from uqbands.data.outputs import errors_of
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Table
+from uqbands.front_end import option
 from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array, Mask, clamp, in_blocks, landed
 from uqbands.numerics.parallel import one_blas_thread
@@ -39,7 +40,9 @@ class Predictor:
         self.band, self.promise, self.design = band, promise, band.design
         plan, self.rule = band.plan, promise.rule(len(band.outputs))
         if promise.needs_split and not plan.calibration.holds_runs_out:
-            raise ValueError(f"{promise.needs_split} is exact for a split only: fit again with calibration=Split()")
+            raise ValueError(
+                f"{promise.needs_split} is exact for a split only: fit again with {option('calibration=Split()')}"
+            )
         promise.require(band.scored.group_count, band.design.why_fewer())
         promise.require_in_each(band.design, plan.calibrating)
         self.sides, self.sorter = SIDES[promise.side], sorter_of(band, promise)

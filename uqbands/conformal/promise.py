@@ -7,6 +7,7 @@ import numpy as np
 from uqbands.data.design import Design
 from uqbands.data.options import check_choice, check_count, check_probability
 from uqbands.data.table import listed
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Indices
 
 from .ranks import exact
@@ -33,7 +34,10 @@ class Promise:
         if self.confidence is not None:
             check_probability("confidence", self.confidence)
             if self.service is not None:
-                raise ValueError("confidence= and service_distribution= cannot be combined: no exact bound has both")
+                raise ValueError(
+                    f"{option('confidence=')} and {option('service_distribution=')} cannot be combined: no exact "
+                    "bound has both"
+                )
 
     def rule(self, outputs: int) -> Rule:
         level = exact(self.level)
@@ -47,7 +51,7 @@ class Promise:
     @property
     def needs_split(self) -> str | None:
         """Name the option that is exact for a split only."""
-        return self.rule(1).split_only
+        return (name := self.rule(1).split_only) and option(name)
 
     def fewest_runs(self) -> int:
         return self.rule(1).fewest_runs()
@@ -65,13 +69,16 @@ class Promise:
             return
         column = design.inputs[self.by]
         if not column.is_category:
-            raise ValueError(f"by= takes a categorical input, and {column.name!r} is none: name it in categorical= too")
+            raise ValueError(
+                f"{option('by=')} takes a categorical input, and {column.name!r} is none: name it in "
+                f"{option('categorical=')} too"
+            )
         numbers, groups = column.level_of(design.x[calibrating, self.by]), design.groups[calibrating]
         counts = {label: len(np.unique(groups[numbers == number])) for number, label in enumerate(column.codes)}
         if short := [f"{label!r} has {count}" for label, count in counts.items() if count < self.fewest_runs()]:
             raise ValueError(
                 f"{self.name} needs at least {self.fewest_runs()} calibration runs in each category of "
-                f"{column.name!r}, but {listed(short)}: add runs there, lower the level, or leave by= out"
+                f"{column.name!r}, but {listed(short)}: add runs there, lower the level, or leave {option('by=')} out"
             )
 
     @property

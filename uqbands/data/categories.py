@@ -10,6 +10,8 @@ from unicodedata import normalize
 
 import numpy as np
 
+from uqbands.front_end import option
+
 from .columns import Column
 from .table import Table, listed, position
 from .words import Words, number_in
@@ -32,12 +34,8 @@ def _check_spelling(table: Table, place: int, labels: Sequence[str]) -> None:
         if (other := seen.setdefault(_folded(label), label)) != label:
             raise ValueError(
                 f"{table.name_column(place)} has both {other!r} and {label!r}: spell one category one way or, if they "
-                f"are two, name the column in {_option(table)}"
+                f"are two, name the column in {option('categorical=')}"
             )
-
-
-def _option(table: Table) -> str:
-    return "categorical=" if table.lines is None else "--categorical"
 
 
 def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]]:
@@ -62,7 +60,7 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
             )
         found[place] = Column(names[place], "category", codes, labels)
     others = {place: words for place, words in table.words.items() if place not in found}
-    remedy = f". If that column holds categories, name it in {_option(table)}"
+    remedy = f". If that column holds categories, name it in {option('categorical=')}"
     return replace(table, values=values, words=others).numeric(remedy), found
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.outliers import FEWEST_RESULTS, far_values
 
@@ -85,7 +86,8 @@ class CrashCodes:
             return None
         return (
             f"The test runs with {self.describe(names)} were left out as crashed, since that value is repeated and "
-            "lies far from all others. Confirm that with failed=, or say with failed=() that it is a result."
+            f"lies far from all others. Confirm that with {option('failed=')}, or say with {option('failed=()')} that "
+            "it is a result."
         )
 
     def remarks(self, results: Array, names: Names) -> Iterator[str]:
@@ -95,13 +97,14 @@ class CrashCodes:
         if self._places():
             yield (
                 f"The runs with {self.describe(names)} were taken to have crashed, since that value is repeated and "
-                "lies far from all others. If it is a result, say with failed=() that no value marks a crash."
+                f"lies far from all others. If it is a result, say with {option('failed=()')} that no value marks a "
+                "crash."
             )
         for name, values in zip(names, np.moveaxis(results, -1, 0), strict=True):
             if (value := _customary_code(values)) is not None:
                 yield (
                     f"{name} = {value:.7g} was taken as a result. If it marks a run that crashed, say so with "
-                    f"failed=[{value:.7g}]; failed=() says that it does not."
+                    f"{option('failed=[{}]', f'{value:.7g}')}; {option('failed=()')} says that it does not."
                 )
                 return
 

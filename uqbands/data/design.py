@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .categories import with_codes, with_known_codes
@@ -227,7 +228,7 @@ class Design:
         if self.pattern.grouping != "inputs":
             reasons += f". {self.pattern.describe_groups(self.input_names)}"
         if self.pattern.grouping not in ("inputs", "labels"):
-            reasons += ". If that is wrong, give each independent run a label of its own in groups="
+            reasons += f". If that is wrong, give each independent run a label of its own in {option('groups=')}"
         return reasons
 
     def rows_of(self, outcome: Outcome) -> Indices:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .rounding import rounding_steps
@@ -90,7 +91,7 @@ def taken_in(log: RunLog, inputs: Table, y: Array, ids: Array, spread: Array, re
             where = inputs.name_rows(np.arange(len(y)) == place)
             raise ValueError(
                 f"the run in {where} was added before with another output: if that one is wrong, first withdraw it "
-                f"with markLost and force=True{_NOTHING_ADDED}"
+                f"with {option('markLost')} and {option('force=True')}{_NOTHING_ADDED}"
             )
         if row != _NO_RUN and taken[place]:
             is_result = np.isfinite(y[place]).all()
@@ -107,7 +108,7 @@ def taken_in(log: RunLog, inputs: Table, y: Array, ids: Array, spread: Array, re
     if (again := foreign & [len(own) > 0 for own in options]).any():
         remarks.append(
             f"The runs in {inputs.name_rows(again)} have the inputs of earlier runs and other outputs, and both are "
-            "kept. If either is wrong, withdraw it with markLost and force=True."
+            f"kept. If either is wrong, withdraw it with {option('markLost')} and {option('force=True')}."
         )
     return Intake(new, rows, taken, remarks)
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .table import listed
@@ -98,7 +99,9 @@ class RunLog:
         """A result that is withdrawn moves to a row of its own, so that its run can take another."""
         rows = np.unique(self.checked_ids(ids))
         if len(done := rows[self.states[rows] == State.DONE]) and not withdraw:
-            raise ValueError(f"the run(s) {listed(done)} have a result: if it is wrong, withdraw it with force=True")
+            raise ValueError(
+                f"the run(s) {listed(done)} have a result: if it is wrong, withdraw it with {option('force=True')}"
+            )
         log = self.appending(self.x[done], Purpose.WITHDRAWN, State.LOST)
         log.y[len(self) :], log.y[done] = self.y[done], np.nan
         return log.marking(rows, State.LOST)

@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .outputs import LARGEST_VALUE
 from .repeats import in_order_seen
 from .table import Table, check_same_order, index_of
+from .words import Words
 
 LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
 SMALLEST_RANGE = 1e-100  # squares must stay above zero
@@ -93,17 +95,16 @@ def check_paired(inputs: Table, outputs: Table) -> None:
 def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool, coded: Mask) -> Mask:
     """Check the values of two paired tables, and mark the runs that succeeded. Those `coded` as crashes did not."""
     if not drop_failed:
-        option = "drop_failed=True" if inputs.lines is None else "--drop-failed"
         for table in (inputs, outputs):
             replace(table, values=np.where(coded[:, None], 0.0, table.values)).finite(
-                f". To leave failed runs out, use {option}"
+                f". To leave failed runs out, use {option('drop_failed=True')}"
             )
     succeeded = ~(inputs.failed() | outputs.failed() | coded)
     for table in (inputs, outputs):
         if (huge := succeeded & (np.abs(table.values) > LARGEST_VALUE).any(axis=1)).any():
             raise ValueError(
                 f"{table.label} has values beyond {LARGEST_VALUE:g} in {table.name_rows(huge)}: "
-                "if they mark failed runs, write NaN there or name the value in failed="
+                f"if they mark failed runs, write NaN there or name the value in {option('failed=')}"
             )
     if not succeeded.any():
         raise ValueError("every run has a missing, NaN or infinite value, or one that marks a crash")
@@ -137,7 +138,6 @@ def label_numbers(groups: Any, inputs: Table) -> Indices | None:
     if labels.shape not in ((len(inputs),), (len(inputs), 1)):
         raise ValueError(f"groups must hold one label for each of the {len(inputs)} runs; got the shape {labels.shape}")
     check_same_order(inputs, index_of(groups), "groups")
-    texts = np.array([str(float(label)) if isinstance(label, float) else str(label) for label in labels.ravel()])
-    if (missing := np.isin(texts, ("", "nan", "None", "<NA>", "NaT"))).any():
+    if (missing := (numbers := Words.of(labels.ravel()).places) < 0).any():
         raise ValueError(f"the group label is missing in {inputs.name_rows(missing)}")
-    return in_order_seen(texts)
+    return in_order_seen(numbers)

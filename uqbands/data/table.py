@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .words import Words
@@ -32,7 +33,9 @@ def position(choice: int | str, names: Names, what: str = "output") -> int:
 
 def meant_output(choice: int | str | None, names: Names, what: str = "output") -> int:
     if choice is None and len(names) > 1:
-        raise ValueError(f"this band has several {what}s ({listed(names)}): say which is meant, with {what}=")
+        raise ValueError(
+            f"this band has several {what}s ({listed(names)}): say which is meant, with {option(f'{what}=')}"
+        )
     return position(choice or 0, names, what)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 
-MISSING = ("", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "NaT")  # but "Na" is a coolant, and "none" a coating
+# The spellings of a missing value: those of NumPy, pandas and R, and a spreadsheet's failed cells.
+MISSING = ("", "nan", "NaN", "NA", "N/A", "<NA>", "NaT", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
 
 
 def _label(cell: Any) -> str:

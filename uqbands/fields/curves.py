@@ -12,6 +12,7 @@ from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.outputs import LARGEST_VALUE
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.data.table import Names, Table, listed
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 CRASHED = -1.0  # the number of a curve that holds a crash code
@@ -64,7 +65,7 @@ def numbered(values: Array, inputs: Table, drop_failed: bool, coded: Mask) -> tu
         raise ValueError(
             f"the curves have missing, NaN or infinite values in {inputs.name_rows(failed)}, the first at node(s) "
             f"{listed(np.flatnonzero(missing[failed.argmax()]), 5)}. To leave such runs out, use "
-            + ("drop_failed=True" if inputs.lines is None else "--drop-failed")
+            + option("drop_failed=True")
         )
     failed |= coded
     curves, numbers = values.reshape(len(values), -1)[~failed], np.where(coded, CRASHED, np.nan)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from uqbands.data.design import Design
+from uqbands.front_end import option
 from uqbands.protocols import Mean, Method
 
 from .errors import WithErrors
@@ -22,6 +23,6 @@ def resolved_mean(method: Method, mean: Mean | None, design: Design) -> Mean:
     if not method.follows_std:
         raise ValueError(
             f"the width of this {type(method).__name__} cannot follow a run's own standard error: use ResidualKSoS(), "
-            "GPScaled() or CaliPSo() over a mean, or leave standard_errors= out"
+            f"GPScaled() or CaliPSo() over a mean, or leave {option('standard_errors=')} out"
         )
     return WithErrors(mean)

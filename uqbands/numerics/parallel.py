@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
+from uqbands.front_end import at_shell, option
+
 
 class _Settings(NamedTuple):
     n_jobs: int | None
@@ -47,7 +49,7 @@ def one_blas_thread() -> Iterator[None]:
 
 def check_jobs(n_jobs: Any) -> None:
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs != 0):
-        raise ValueError(f"n_jobs must be a number of workers, or -1 for all cores; got {n_jobs!r}")
+        raise ValueError(f"{option('n_jobs')} must be a number of workers, or -1 for all cores; got {n_jobs!r}")
 
 
 @contextmanager
@@ -80,7 +82,7 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[
         return [function(item) for item in items]
     import joblib
 
-    task, count = partial(_run_alone, function), joblib.effective_n_jobs(settings.n_jobs)
+    task, count = partial(_run_alone, function, at_shell.get()), joblib.effective_n_jobs(settings.n_jobs)
     if count == 1:
         return [task(item) for item in track(items, label)]
     on_this_machine = joblib.parallel.LokyBackend | joblib.parallel.MultiprocessingBackend
@@ -93,6 +95,6 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[
     return list(track(pool(map(joblib.delayed(task), items)), label, len(items)))
 
 
-def _run_alone[Item, Result](function: Callable[[Item], Result], item: Item) -> Result:
-    with workers(n_jobs=1, progress=False):
+def _run_alone[Item, Result](function: Callable[[Item], Result], is_at_shell: bool, item: Item) -> Result:
+    with workers(n_jobs=1, progress=False), at_shell.set(is_at_shell):
         return function(item)

@@ -17,6 +17,7 @@ from uqbands.conformal.ranks import conformal_mass, exact
 from uqbands.data.options import check_choice, check_finite, check_probability
 from uqbands.data.rounding import digits_for
 from uqbands.data.runs import Outcome
+from uqbands.front_end import option
 from uqbands.metrics.hits import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
@@ -99,7 +100,7 @@ class Propagation:
         if self.beyond_runs:
             lines.append(
                 "No run reaches that value, so these are extrapolations that no run has tested. For a checked answer, "
-                "use uqbands.ReliabilityStudy, which places its runs there."
+                f"use {option('uqbands.ReliabilityStudy')}, which places its runs there."
             )
         else:
             lines.append(self._on_the_runs)
@@ -127,7 +128,8 @@ class Propagation:
             )
         if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:
             lines.append(
-                f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or a ReliabilityStudy."
+                f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or "
+                f"{option('uqbands.ReliabilityStudy')}."
             )
         return "\n".join([*lines, "Rigorous bounds assume runs drawn independently from this distribution."])
 

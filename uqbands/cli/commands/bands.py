@@ -56,7 +56,7 @@ def fit(
     jobs: o.Jobs = 1,
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
-    from uqbands.cli import files, texts, typed
+    from uqbands.cli import files, typed
     from uqbands.cli.fields import Layout
     from uqbands.cli.runs import Source
     from uqbands.storage.guard import Guard
@@ -105,7 +105,7 @@ def fit(
     with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
         algorithm.run()
     algorithm.getResult().save(save)
-    texts.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
+    typer.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
     if report is not None:
         check = uqbands.BandValidation(algorithm.getResult(), n_jobs=jobs)
         check.writeReport(report, study=study, data=runs.name, simulator=simulator)
@@ -131,11 +131,11 @@ def info(
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
     if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
         typed.refuse_unused("for a study", True, level=level, laws=laws, service=service)
-        texts.echo(texts.study_text(opened))
+        typer.echo(texts.study_text(opened))
         subject: Any = report and opened.getResult()
     else:
         band = files.promised(opened, level, laws, service)
-        texts.echo(texts.band_text(band))
+        typer.echo(texts.band_text(band))
         subject = report and uqbands.BandValidation(band)
     if report is not None:
         subject.writeReport(report, study=study, data=saved.name, simulator=simulator)

@@ -161,9 +161,9 @@ def add(
         study.save(saved)
     if isinstance(study, uqbands.Enrichment):
         added = study.log.finished.sum() - before.finished.sum()
-        texts.echo(f"{study.getResult()}\nAdded {added:,} runs, and rewrote {saved}.")
+        typer.echo(f"{study.getResult()}\nAdded {added:,} runs, and rewrote {saved}.")
     else:
-        texts.echo(texts.study_text(opened))  # this refits, so the other jobs are let in first
+        typer.echo(texts.study_text(opened))  # this refits, so the other jobs are let in first
 
 
 def lost(

@@ -7,7 +7,6 @@ from typer import Option
 
 import uqbands
 from uqbands.cli import options as o
-from uqbands.cli.wording import for_the_shell
 
 Confidence = Annotated[float, Option(help="That of the rigorous bound.")]
 
@@ -38,11 +37,7 @@ def failure(
         raise ValueError(f"this band has several outputs: name one in --threshold, as in '{names[0]}>{value:g}'")
     meant = {option: typed.name_among(output, names)}
     law = files.distribution(laws, result)
-    typer.echo(
-        for_the_shell(
-            result.computeFailureProbability(value, law, fails=fails, confidence=confidence, seed=seed, **meant)
-        )
-    )
+    typer.echo(result.computeFailureProbability(value, law, fails=fails, confidence=confidence, seed=seed, **meant))
 
 
 def quantile(
@@ -58,9 +53,7 @@ def quantile(
 
     result = files.scalar_band(files.band(band), band)
     law, meant = files.distribution(laws, result), typed.name_among(output, result.predictor.design.output_names)
-    typer.echo(
-        for_the_shell(result.computeOutputQuantile(probability, law, output=meant, confidence=confidence, seed=seed))
-    )
+    typer.echo(result.computeOutputQuantile(probability, law, output=meant, confidence=confidence, seed=seed))
 
 
 def sobol(

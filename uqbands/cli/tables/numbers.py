@@ -6,10 +6,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from uqbands.data.words import MISSING
 from uqbands.numerics.arrays import Array
 
 _SPACES = " \u00a0\u202f\u2009'’"
-_MISSING = re.compile(r"|[+-]?nan(\(\w*\))?|n/?a|<na>|null|none|[-?]|\*+|#[a-z/0]+[!?]?", re.IGNORECASE)
+# Among numbers any letter case will do, as will marks that could elsewhere be a category: "Na" is a coolant, and "none"
+# a coating. C prints "-nan(ind)", and Fortran prints asterisks for a number that overflows its field.
+_MARKS = r"null|none|[-?]|\*+|[+-]?nan(\(\w*\))?|#[a-z/0]+[!?]?"
+_MISSING = re.compile("|".join([*map(re.escape, MISSING), _MARKS]), re.IGNORECASE)
 _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 
 

@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 import chardet
 
+from uqbands.data.words import MISSING
+
 from .numbers import is_number
 
 SAMPLE_ROWS = 200
 LONGEST_LINE = 2**24
 _SAMPLE_CHARACTERS = 2**18
 COMMENTS = ("#", "%", "!", "//")
-_CELL_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
+_CELL_ERRORS = tuple(spelling for spelling in MISSING if spelling.startswith("#"))
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # a header is too short to tell more apart
 _SEPARATORS = (";", "\t", ",", "|", " ")
 

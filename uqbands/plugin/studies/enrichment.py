@@ -17,6 +17,7 @@ from uqbands.data.repeats import spans
 from uqbands.data.run_log import Additions, Purpose, RunLog, State
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
 from uqbands.data.table import Names, Table, as_table, listed, meant_output, position, with_text
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import BandAlgorithm
@@ -254,11 +255,12 @@ class Enrichment(Study):
         refusal = (
             f"of the last {count} runs that lie apart from each other, only {inside} have {self.output_names[output]} "
             "inside the band, so the simulator seems to have changed, and the band was not refitted. If it has, fit a "
-            "new band on its runs, with the old ones as a coarse code (uqbands.MultiFidelity). If not, insist with "
-            "force=True"
+            f"new band on its runs, with the old ones as a coarse code ({option('uqbands.MultiFidelity')}). If not, "
+            f"insist with {option('force=True')}"
         )
         if len(kept := self._additions.unfitted):
-            refusal += f". If the runs {listed(kept, len(kept))} are wrong, withdraw them with markLost and force=True"
+            refusal += f". If the runs {listed(kept, len(kept))} are wrong, withdraw them with "
+            refusal += f"{option('markLost')} and {option('force=True')}"
         return refusal
 
     def _refit(self, design: Design, additions: Additions) -> None:

@@ -12,6 +12,7 @@ from uqbands.data.options import check_choice, check_count, check_finite
 from uqbands.data.outputs import LARGEST_VALUE
 from uqbands.data.run_log import RunLog, State
 from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.saving import write_campaign
 from uqbands.storage.atomic import PathLike
@@ -200,7 +201,7 @@ class ReliabilityStudy(Study):
         ).any():
             intake.remarks.append(
                 f"The inputs in {inputs.name_rows(foreign)} lie far outside their law. If their units or their order "
-                "are wrong, withdraw those runs with markLost and force=True."
+                f"are wrong, withdraw those runs with {option('markLost')} and {option('force=True')}."
             )
         self._name_outputs(outputs.names)
         warn_of(intake.remarks)

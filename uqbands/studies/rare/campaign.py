@@ -9,6 +9,7 @@ import numpy as np
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.table import Names
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.parallel import one_blas_thread
 
@@ -97,7 +98,8 @@ class Campaign:
         if (count := np.count_nonzero(self.log.among(State.DONE))) < FEWEST_SUCCESSES:
             raise ValueError(
                 f"the study needs {FEWEST_SUCCESSES} runs that succeed before it can go on, and has {count}. Mend the "
-                "simulator and add its results, which replace the crashes; or give up on lost jobs with markLost"
+                "simulator and add its results, which replace the crashes; or give up on lost jobs with "
+                + option("markLost")
             )
         x, crashed, probes = (
             self.log.x[rows],

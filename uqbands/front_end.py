@@ -1,0 +1,36 @@
+"""Messages name an option as their reader would type it: in Python, or at the shell."""
+
+from contextvars import ContextVar
+
+# The command sets it, and `numerics.parallel` hands it on to worker processes.
+at_shell = ContextVar("at_shell", default=False)
+
+SHELL_SPELLINGS = {
+    "by=": "--by",
+    "calibration=Split()": "--calibration split",
+    "categorical=": "--categorical",
+    "component=": "--output",
+    "confidence=": "--confidence",
+    'design="random"': "--design random",
+    "drop_failed=True": "--drop-failed",
+    "failed=": "--failed",
+    "failed=()": "--failed none",
+    "failed=[{}]": "--failed={}",
+    "force=True": "--force",
+    "groups=": "--group",
+    "markLost": "`uqbands lost`",
+    "n_jobs": "--jobs",
+    "output=": "--output",
+    "service_distribution=": "--service",
+    "standard_errors=": "--standard-errors",
+    "uqbands.MultiFidelity": "--coarse",
+    "uqbands.ReliabilityStudy": "`uqbands reliability`",
+}
+
+
+def option(python: str, *values: object) -> str:
+    """Return an option, given as it is written in Python, for the front end in use. `values` fill its braces.
+
+    Call it when the message is made, not at import, when the front end is not yet known.
+    """
+    return (SHELL_SPELLINGS.get(python, python) if at_shell.get() else python).format(*values)

@@ -28,7 +28,10 @@ FLAWS = {
         "sorted, shuffle its rows or give {}: that restores the guarantee."
     ),
     "law": "The runs are plainly not a random sample of the distribution that was stated.",
-    "ungrouped": "Runs that belong together, such as time steps, were held out one by one: fit the band again.",
+    "ungrouped": (
+        "Many runs share an input's value or lie very close together, as time steps and near-copies do, and the "
+        "release that fitted this band held them out one by one: fit the band again."
+    ),
     "weights": "Weights for service conditions are not proven for groups whose inputs differ.",
 }
 

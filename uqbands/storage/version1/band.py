@@ -1,10 +1,11 @@
 """The runs and their folds."""
 
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from uqbands.data.patterns import recognise
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.storage.records import Record
 
@@ -33,8 +34,8 @@ def _plan(folds: Indices, groups: Indices, seed: int) -> Record:
     calibrating, fold_count = np.flatnonzero(folds >= 0), int(folds.max()) + 1
     order = np.concatenate([calibrating[permutation(len(calibrating), seed)], np.flatnonzero(folds < 0)])
     count = len(np.unique(groups[calibrating]))
-    usual = min(max(min(1600 // count, 40), 20 if count <= 250 else 10), count)
-    cv_plus = Record("CVPlus", {"folds": None if fold_count == usual else fold_count})
+    default_folds = min(max(min(1600 // count, 40), 20 if count <= 250 else 10), count)
+    cv_plus = Record("CVPlus", {"folds": None if fold_count == default_folds else fold_count})
     fields = {
         "calibration": Record("Split", {"fraction": None}) if fold_count == 1 else cv_plus,
         "folds": folds,
@@ -45,7 +46,7 @@ def _plan(folds: Indices, groups: Indices, seed: int) -> Record:
 
 
 def _table(design: Record, roles: Indices, is_given: bool) -> Record:
-    """Of the rows left out, only the numbers were kept. Failed ones are taken to be among those that calibrate."""
+    """Version 1 kept only the row numbers of the runs that it left out. Failed ones are taken for calibration runs."""
     sizes = [len(design[name]) for name in ("rows", "failed", "repeated")]
     outcomes, left_out = np.repeat([_USED, _FAILED, _DUPLICATE], sizes), sum(sizes[1:])
 
@@ -65,22 +66,43 @@ def _table(design: Record, roles: Indices, is_given: bool) -> Record:
     return Record("run-table", fields)
 
 
+def _flaw(points: Array) -> str | None:
+    """Say why these distinct points cannot pass for a random sample. Version 1 never asked, and held out single runs.
+
+    The check is coarse so that it can stay as it is, and it errs toward claiming no guarantee. Random runs seldom share
+    an input's value, and seldom lie a hundred times closer together than evenly spaced runs would.
+    """
+    if not (points := points[:, np.ptp(points, axis=0) > 0]).size:
+        return None
+    count, inputs = points.shape
+    level_sizes = [np.unique(values, return_counts=True)[1] for values in points.T]
+    if inputs > 1 and prod(shape := list(map(len, level_sizes))) == count and max(shape) < 10:
+        return "grid"  # with more levels, it may as well be the time steps of several runs
+    tied_share = max(sizes[sizes > 1].sum() for sizes in level_sizes) / count
+    scaled = points / np.ptp(points, axis=0)
+    nearest = KDTree(scaled).query(scaled, 2, distance_upper_bound=0.01 * count ** (-1 / inputs))[0][:, 1]
+    return "ungrouped" if tied_share > 0.4 or np.isfinite(nearest).mean() > 0.15 else None
+
+
+def _column(name: str, values: Array) -> Record:
+    levels = np.unique(values)
+    kind, is_discrete = "real" if (values % 1).any() else "whole", 1 < len(levels) <= len(values) / 3
+    return Record("column", {"name": name, "kind": kind, "levels": levels if is_discrete else None, "labels": None})
+
+
 def _design(old: Record, plan: Record) -> Record:
-    """Today's recognition decides what is said of the band, and none of its numbers."""
     x, given = old["x"], plan["given"] & (plan["folds"] >= 0)
     roles = np.select([given, old["train_only"]], [_GIVEN, _ADAPTIVE], _FREE)
-    found = recognise(x, old["input_names"], np.ones(len(x), bool), given if plan["given"] else roles == _FREE, None)
-    flaw = found.pattern.flaw or (None if found.pattern.grouping == "inputs" else "ungrouped")
-    pattern = {"grouping": "inputs", "flaw": flaw, "run_inputs": (), "gridded": ()}
+    eligible = roles == (_GIVEN if plan["given"] else _FREE)
+    rows = np.flatnonzero(eligible | ~eligible.any())
+    points = x[rows[np.unique(old["groups"][rows], return_index=True)[1]]]
+    pattern = {"grouping": "inputs", "flaw": _flaw(points), "run_inputs": (), "gridded": (), "base_point": None}
     unset = np.full(x.shape[1], np.nan)
     fields = {
-        "inputs": [
-            Record("column", {"name": own.name, "kind": own.kind, "levels": own.levels, "labels": None})
-            for own in found.columns
-        ],
+        "inputs": list(map(_column, old["input_names"], points.T, strict=True)),
         "output_names": old["output_names"],
         "table": _table(old, roles, plan["given"]),
-        "pattern": Record("pattern", pattern | {"base_point": found.pattern.base_point}),
+        "pattern": Record("pattern", pattern),
         "encoding": Record("encoding", {"sources": np.arange(x.shape[1]), "lows": unset, "highs": unset}),
         "limits": np.tile([[-np.inf], [np.inf]], len(old["output_names"])),
         "units": [""] * (x.shape[1] + len(old["output_names"])),

@@ -5,9 +5,9 @@ from scipy.special import expit
 
 from uqbands.numerics.arrays import Array
 from uqbands.storage.records import Record
-from uqbands.storage.schema import kinds
 
 _MARGIN, _STRAIGHT = 4.0, 1e-7
+_AXES_FIELDS = "knee", "centre", "scale", "bend", "bend_low", "bend_high", "rate", "ridge", "own_rate", "own_weight"
 _UNLIMITED = {"knee": 0.0, "largest_log": 0.0, "floor": -np.inf, "ceiling": np.inf, "room": 0.0}
 
 
@@ -21,17 +21,19 @@ def _curved_part(curvature: Array | float) -> Array:
 
 def _axes(structure: Record, values: dict[str, Array], scaling: Record) -> Record:
     zeros, active = np.zeros(len(scaling["columns"])), list(structure["active"])
-    own_rate, own_weight, bend = zeros.copy(), zeros.copy(), np.tanh(values.get("bends", zeros))
+    inverse_lengthscales, weights, bend = zeros.copy(), zeros.copy(), np.tanh(values.get("bends", zeros))
     if structure["product"]:
-        own_rate[active], own_weight[active] = np.exp(values["product rates"]), expit(values["shares"])
+        inverse_lengthscales[active], weights[active] = np.exp(values["product rates"]), expit(values["shares"])
     elif structure["additive"]:
-        own_rate[active], own_weight[active] = np.exp(values["additive rates"]), np.exp(values["additive weights"])
+        inverse_lengthscales[active], weights[active] = (
+            np.exp(values["additive rates"]),
+            np.exp(values["additive weights"]),
+        )
     low, high = _curved_part(bend)
     warps = {"bend": _off_zero(bend) if "bends" in values else zeros, "bend_low": low, "bend_high": high}
-    rates = {"rate": zeros if structure["product"] else np.exp(values["rates"]), "ridge": values.get("ridges", zeros)}
-    return scaling.changed(
-        "gp-axes", without=["columns"], knee=zeros, own_rate=own_rate, own_weight=own_weight, **warps, **rates
-    )
+    joint = {"rate": zeros if structure["product"] else np.exp(values["rates"]), "ridge": values.get("ridges", zeros)}
+    per_input = {"own_rate": inverse_lengthscales, "own_weight": weights}
+    return scaling.changed("gp-axes", without=["columns"], knee=zeros, **warps, **joint, **per_input)
 
 
 def _warp(values: dict[str, Array], centre: float, scale: float) -> Record:
@@ -74,7 +76,7 @@ def _flat(old: Record) -> Record:
     flags = ("oblique", "additive", "product", "linear", "bends_inputs", "warps_output", "log_inputs", "log_output")
     member = {
         "structure": Record("gp-structure", dict.fromkeys(flags, False) | {"kernel": "matern52", "active": ()}),
-        "axes": Record("gp-axes", dict.fromkeys(kinds()["gp-axes"].fields, np.empty(0))),
+        "axes": Record("gp-axes", dict.fromkeys(_AXES_FIELDS, np.empty(0))),
         "warp": _warp({}, old["value"], 1.0),
         "anchors": np.empty((1, 0)),
         "weights": np.empty(0),

@@ -10,8 +10,8 @@ import openturns as ot
 from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 
-from uqbands.studies.rare import placing
-from uqbands.studies.rare.sampler import RareSet, climbed
+from uqbands.studies.rare import acquisition
+from uqbands.studies.rare.sampler import RareEvent, subset_simulation
 
 NUGGET = 1e-9
 FIRST_RUNS, REFITS, RESAMPLED = 30, (30, 50, 80, 110, 150), 10
@@ -63,7 +63,7 @@ def _kriging(z, y, gaussian, scales):
     return predict
 
 
-def subset_simulation(height, dimension, seed, points=100_000):
+def by_openturns(height, dimension, seed, points=100_000):
     ot.RandomGenerator.SetSeed(seed)
     function = ot.PythonFunction(dimension, 1, func_sample=lambda u: height(np.asarray(u))[:, None])
     event = ot.ThresholdEvent(
@@ -79,7 +79,7 @@ def subset_simulation(height, dimension, seed, points=100_000):
 def ak_ss(function, law, threshold, budget, seed):
     """Return the estimate, the probabilities under the mean less and plus two deviations, and the other estimate."""
     generator, dimension = np.random.default_rng(seed), law.dimension
-    x = law.physical(placing.first_design(FIRST_RUNS, dimension, generator))
+    x = law.physical(acquisition.initial_design(FIRST_RUNS, dimension, generator))
     centre, spread, y = x.mean(axis=0), x.std(axis=0), function(x) - threshold
     starts = dict.fromkeys((True, False), np.full(dimension, 2 * dimension**0.5))
 
@@ -96,13 +96,15 @@ def ak_ss(function, law, threshold, budget, seed):
         if len(x) == budget:
             break
         if len(x) % RESAMPLED == 0:  # from the hopeful surface, so that doubtful regions are sampled too
-            candidates = law.physical(climbed(lambda u: height(u, 2), dimension, generator, 1e-9, 0.0)[1][:600])
+            candidates = law.physical(
+                subset_simulation(lambda u: height(u, 2), dimension, generator, 1e-9, 0.0)[1][:600]
+            )
         mean, std = predict((candidates - centre) / spread, 1)
         best = np.argmin(np.abs(mean) / std)
         x, candidates = np.vstack([x, candidates[best]]), np.delete(candidates, best, axis=0)
         y = np.append(y, function(x[-1:]) - threshold)
-    pool = RareSet.of(lambda u: height(u, 2), dimension, generator).pool(lambda u: height(u, 2), 2**15, generator)
-    failures = RareSet.of(height, dimension, generator).pool(height, 2**17, generator)
+    sample = RareEvent.of(lambda u: height(u, 2), dimension, generator).sample(lambda u: height(u, 2), 2**15, generator)
+    failures = RareEvent.of(height, dimension, generator).sample(height, 2**17, generator)
     by_our_sampler = failures.weights @ (height(failures.u) >= 0)
-    estimate = subset_simulation(height, dimension, seed) if by_our_sampler else 0.0
-    return estimate, pool.weights @ (height(pool.u, -2) >= 0), pool.weights.sum(), by_our_sampler
+    estimate = by_openturns(height, dimension, seed) if by_our_sampler else 0.0
+    return estimate, sample.weights @ (height(sample.u, -2) >= 0), sample.weights.sum(), by_our_sampler

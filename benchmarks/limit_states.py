@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from uqbands.plugin.studies.laws import law_of, names_in
-from uqbands.studies.rare.sampler import RareSet
+from uqbands.studies.rare.sampler import RareEvent
 from uqbands.studies.rare.tails import tail_quantile
 
 
@@ -102,7 +102,9 @@ def reference(name, near):
     def height(u):
         return state.function(law.physical(u)) - threshold
 
-    each = [RareSet.of(height, law.dimension, generator).pool(height, 2**17, generator).weights.sum() for _ in range(8)]
+    each = [
+        RareEvent.of(height, law.dimension, generator).sample(height, 2**17, generator).weights.sum() for _ in range(8)
+    ]
     return threshold, float(np.mean(each))
 
 

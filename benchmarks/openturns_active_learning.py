@@ -8,8 +8,8 @@ import numpy as np
 import openturns as ot
 import openturns.experimental as otexp
 
-from uqbands.studies.rare import placing
-from uqbands.studies.rare.sampler import RareSet
+from uqbands.studies.rare import acquisition
+from uqbands.studies.rare.sampler import RareEvent
 
 from .ak_ss import FIRST_RUNS, NUGGET
 
@@ -40,7 +40,7 @@ def active_learning(function, law, threshold, budget, seed):
     ot.Log.Show(ot.Log.NONE)
     ot.RandomGenerator.SetSeed(seed)
     ot.ResourceMap.SetAsScalar("GaussianProcessFitter-OptimizationUpperBoundScaleFactor", 20.0)
-    u = placing.first_design(FIRST_RUNS, law.dimension, np.random.default_rng(seed))
+    u = acquisition.initial_design(FIRST_RUNS, law.dimension, np.random.default_rng(seed))
     scale = function(law.physical(u)).std()
 
     def excess(points):
@@ -66,5 +66,5 @@ def active_learning(function, law, threshold, budget, seed):
     def height(points):
         return np.ravel(metamodel(points)) if len(points) else np.empty(0)  # an empty array would crash OpenTURNS
 
-    pool = RareSet.of(height, law.dimension, generator).pool(height, 2**17, generator)
-    return final.getResult().getProbabilityEstimate(), *ends, pool.weights @ (height(pool.u) >= 0)
+    sample = RareEvent.of(height, law.dimension, generator).sample(height, 2**17, generator)
+    return final.getResult().getProbabilityEstimate(), *ends, sample.weights @ (height(sample.u) >= 0)

@@ -14,7 +14,7 @@ from benchmarks.limit_states import HARD
 from tests.helpers import QUICK, fit
 from uqbands.plugin.studies.laws import law_of, names_in
 from uqbands.studies.rare import campaign
-from uqbands.studies.rare.sampler import RareSet
+from uqbands.studies.rare.sampler import RareEvent
 
 PLANE = ot.SymbolicFunction(["X0", "X1"], ["0.6 * X0 + 0.8 * X1"])
 PLANE.setOutputDescription(["stress"])
@@ -44,12 +44,12 @@ def holds(result, truth, tolerance=0.1):
     ],
     ids=["line", "plane", "six branches", "sphere", "plateau", "common"],
 )
-def test_the_sampler_finds_known_probabilities_within_its_own_error(height, dimension, truth):
+def test_the_sampler_finds_known_probabilities_within_its_own_error(performance, dimension, truth):
     generator, held = np.random.default_rng(0), 0
     for _ in range(10):
-        pool = RareSet.of(height, dimension, generator).pool(height, 2**14, generator)
-        held += abs(pool.weights.sum() - truth) <= pool.error(True, 0.95)
-        assert pool.weights.sum() == pytest.approx(truth, rel=0.12)
+        sample = RareEvent.of(performance, dimension, generator).sample(performance, 2**14, generator)
+        held += abs(sample.weights.sum() - truth) <= sample.error(True, 0.95)
+        assert sample.weights.sum() == pytest.approx(truth, rel=0.12)
     assert held >= 8
 
 
@@ -99,7 +99,7 @@ def test_a_plane_gives_forms_answers_and_a_report(tmp_path):
     np.testing.assert_allclose(result.design_points, [[-2.52, -3.36]], atol=0.03)
     np.testing.assert_allclose(result.importance, [0.36, 0.64], atol=0.02)
     assert result.checked and result.runs == 150 and not result.doubts and result.getRoles().count("check") == 30
-    assert "P(stress < -4.2)" in repr(result) and "Nothing is proven outside the zone" in repr(result)
+    assert "P(stress < -4.2)" in repr(result) and "Nothing is proven outside this domain" in repr(result)
     assert study.proposeRuns().getSize() == 0 and result.drawConvergence().getDrawables().getSize() == 4
     result.writeReport(tmp_path / "report.html", simulator="<solver> 2.1")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -137,7 +137,7 @@ def test_crashes_that_strike_anywhere_are_not_hidden():
 def test_the_check_runs_expose_a_wrong_model():
     study = uqbands.ReliabilityStudy(ot.Normal(2), 4.0, budget=100)
     while len(x := np.array(study.proposeRuns())):
-        is_check = study.campaign.zone is not None
+        is_check = study.campaign.domain is not None
         study.addRuns(x, x[:, 0] - 9 * is_check * (x[:, 1] > 0))
     result = study.getResult()
     assert result.bracket[0] < stats.norm.sf(4) / 2 < result.bracket[1] < stats.norm.sf(4)
@@ -158,7 +158,7 @@ def test_batches_come_back_partly_reordered_and_rounded_through_other_processes(
         x = generator.permutation(x)[: max(len(x) - 2, 1)].round(4)
         for _ in range(2):
             study.addRuns(x, PLANE(x))
-        if study.campaign.zone is not None and not provisional:
+        if study.campaign.domain is not None and not provisional:
             provisional.append(study.getResult())
             with pytest.raises(ValueError, match="none of its check runs"):
                 study.addRuns([[0.3, 0.3]], [0.42])
@@ -262,15 +262,17 @@ def test_an_output_that_leaps_past_the_threshold_gets_a_narrow_bracket(intact, t
 
 def test_unlucky_check_runs_do_not_replace_a_model_that_foresaw_them():
     study = uqbands.ReliabilityStudy(ot.Normal(2), 4.0, budget=60)
-    while study.campaign.zone is None:
+    while study.campaign.domain is None:
         x = np.array(study.proposeRuns())
-        if study.campaign.zone is None:
+        if study.campaign.domain is None:
             study.addRuns(x, x[:, 0])
     x[:8, 0] = 3.99  # as if the draw had fallen on the zone's safe edge
     study.log.x[study.log.roles == campaign.Purpose.CHECK] = x
     study.addRuns(x, x[:, 0])
     result = study.getResult()
-    assert result.estimate == result.bracket[1] < stats.norm.sf(4) and "foresaw every check run" in str(result)
+    assert result.estimate == result.bracket[1] < stats.norm.sf(4) and "classified every check run correctly" in str(
+        result
+    )
 
 
 def test_an_existing_band_reaches_a_far_tail_with_a_category():
@@ -288,9 +290,11 @@ def test_a_threshold_that_is_never_reached_a_certain_failure_and_awaited_checks_
     certain = finished(lambda x: np.tanh(x[:, 0]), ot.Normal(2), -2.0, budget=30)
     assert 0.999 < certain.estimate <= 1 and "Every run failed" in repr(certain) and not certain.doubts
     study = uqbands.ReliabilityStudy(ot.Normal(2), 3.0, budget=29)
-    while len(x := np.array(study.proposeRuns())) and study.campaign.zone is None:
+    while len(x := np.array(study.proposeRuns())) and study.campaign.domain is None:
         study.addRuns(x, x[:, 0])
-    assert "None of its 6 check runs has given a result" in (text := repr(study.getResult())) and "proves" not in text
+    assert (
+        "None of its 6 check runs has given a result" in (text := repr(study.getResult())) and "confidence" not in text
+    )
 
 
 @pytest.mark.parametrize("name", ["islands", "islands, on narrower bumps", "thin strip"])
@@ -304,13 +308,13 @@ def test_the_whole_budget_explores_and_the_bracket_holds_or_a_doubt_leads(name):
 
 @pytest.mark.parametrize("branches", [1, 2])
 def test_the_samplers_interval_holds_in_a_hundred_inputs(branches):
-    def height(u):
+    def performance(u):
         return np.max([u[:, :50].sum(axis=1) / 50**0.5, -u[:, -1]][:branches], axis=0) - 4
 
     generator, truth = np.random.default_rng(0), 1 - stats.norm.cdf(4) ** branches
     for _ in range(6):
-        pool = RareSet.of(height, 100, generator).pool(height, 2**13, generator)
-        assert abs(pool.weights.sum() - truth) < pool.error(True, 0.995) < 0.15 * truth
+        sample = RareEvent.of(performance, 100, generator).sample(performance, 2**13, generator)
+        assert abs(sample.weights.sum() - truth) < sample.error(True, 0.995) < 0.15 * truth
 
 
 @pytest.mark.parametrize("copula", [ot.JoeCopula(3, 1, 1), ot.JoeCopula(3, 0.5, 0.9), ot.GalambosCopula(1.5)], ids=str)

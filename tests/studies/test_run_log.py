@@ -27,7 +27,7 @@ def until_frozen(study, function):
     """Return the check runs' inputs."""
     while True:
         x = np.array(study.proposeRuns())
-        if study.campaign.zone is not None:
+        if study.campaign.domain is not None:
             return x
         study.addRuns(x, function(x))
 
@@ -279,7 +279,7 @@ def test_a_lone_failure_on_a_small_island_stays_in_the_zone():
     study = uqbands.ReliabilityStudy(ot.Normal(2), 3.5, budget=100)
     study.run(function)
     result = study.getResult()
-    assert holds(result, 0.00841) and len(result.design_points) == 2 and "outside the zone, so" not in str(result)
+    assert holds(result, 0.00841) and len(result.design_points) == 2 and "failed outside" not in str(result)
 
 
 def test_an_enrichment_keeps_awaited_lost_and_unfitted_runs_in_its_file(tmp_path):

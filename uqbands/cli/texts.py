@@ -11,7 +11,7 @@ from uqbands.data.runs import Outcome
 from uqbands.plugin.fields.validation import FieldBandValidation
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
-from uqbands.studies.rare.campaign import FEWEST_SUCCESSES
+from uqbands.studies.rare.campaign import MIN_SUCCESSES
 from uqbands.validation.comparison import compare_methods
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.usefulness import leading_lines, why_useless
@@ -45,9 +45,7 @@ def band_text(result: Any) -> str:
 
 def study_text(study: ReliabilityStudy) -> str:
     log = study.log
-    has_answer = (
-        not log.outstanding[log.roles == Purpose.FIRST].any() and log.among(State.DONE).sum() >= FEWEST_SUCCESSES
-    )
+    has_answer = not log.outstanding[log.roles == Purpose.FIRST].any() and log.among(State.DONE).sum() >= MIN_SUCCESSES
     return f"{study}\n{study.getResult()}" if has_answer else repr(study)
 
 

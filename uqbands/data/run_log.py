@@ -13,10 +13,10 @@ from .table import listed
 
 
 class Purpose(IntEnum):
-    FIRST = 0
-    NEAR = 1  # the limit state
-    EXPLORING = 2
-    CHECK = 3
+    FIRST = 0  # of the initial design
+    NEAR = 1  # near the limit state
+    EXPLORING = 2  # far from all other runs
+    CHECK = 3  # drawn at random, to check a frozen model
     GIVEN = 4  # the user's own: it trains, and is not counted in a budget
     PROPOSED = 5  # to narrow a band
     CALIBRATION = 6
@@ -30,6 +30,14 @@ class State(IntEnum):
     DONE = 2
     CRASHED = 3
     LOST = 4  # no result will come, for a reason that says nothing of the simulator
+
+
+def names_of(kind: type[IntEnum], codes: Indices) -> list[str]:
+    return [kind(code).name.lower() for code in codes]
+
+
+def how_to_withdraw() -> str:
+    return f"with {option('markLost')} and {option('force=True')}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +98,8 @@ class RunLog:
     def checked_ids(self, ids: Array) -> Indices:
         if len(unknown := ids[~np.isin(ids, np.flatnonzero(self.states != State.QUEUED))]):
             raise ValueError(
-                f"this study has proposed no run with the id {listed(f'{own:g}' for own in unknown)}: leave the ids "
-                "out to add such runs as your own"
+                f"this study has proposed no run with the id {listed(f'{number:g}' for number in unknown)}: leave the "
+                "ids out to add such runs as your own"
             )
         return ids.astype(np.intp)
 
@@ -99,9 +107,8 @@ class RunLog:
         """A result that is withdrawn moves to a row of its own, so that its run can take another."""
         rows = np.unique(self.checked_ids(ids))
         if len(done := rows[self.states[rows] == State.DONE]) and not withdraw:
-            raise ValueError(
-                f"the run(s) {listed(done)} have a result: if it is wrong, withdraw it with {option('force=True')}"
-            )
+            remedy = f"if it is wrong, withdraw it with {option('force=True')}"
+            raise ValueError(f"the run(s) {listed(done)} have a result: {remedy}")
         log = self.appending(self.x[done], Purpose.WITHDRAWN, State.LOST)
         log.y[len(self) :], log.y[done] = self.y[done], np.nan
         return log.marking(rows, State.LOST)

@@ -1,6 +1,5 @@
 """Adding well-chosen runs without losing the guarantee."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,16 +13,16 @@ from uqbands.data.inactive import inactive_cells
 from uqbands.data.options import check_count
 from uqbands.data.outputs import errors_of
 from uqbands.data.repeats import spans
-from uqbands.data.run_log import Additions, Purpose, RunLog, State
+from uqbands.data.run_log import Additions, Purpose, RunLog, State, how_to_withdraw
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
-from uqbands.data.table import Names, Table, as_table, listed, meant_output, position, with_text
+from uqbands.data.table import Table, as_table, listed, meant_output, position, with_text
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import BandAlgorithm
 from uqbands.plugin.fitting import fitted_band
 from uqbands.plugin.result import BandResult
-from uqbands.plugin.samples import LAW_POINTS, draw_inputs
+from uqbands.plugin.samples import LAW_POINTS, draw_inputs, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.storage.atomic import PathLike
 from uqbands.studies.drift import changed_output, covered_runs
@@ -37,17 +36,30 @@ class Enrichment(Study):
 
     Parameters
     ----------
-    X, Y : ot.Sample, array or DataFrame
-        The first runs, drawn at random. To go on with a saved study, use `resume`.
+    X : ot.Sample, array or DataFrame of shape (n, d)
+        The inputs of the first runs, drawn at random. To go on with a saved study, use `resume`.
+    Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs)
+        Their outputs.
     distribution : ot.Distribution, optional
         Where the band matters. By default, uniform over the runs' ranges. Runs that plainly do not follow it give no
         guarantee, unless they follow a `design_distribution` given beside it.
     threshold : float, optional
         Narrow the band where the output may cross this value, not overall.
     output : int or str, optional
-        Needed with a threshold, if there are several.
+        The output whose band to narrow. It is needed with a threshold, if there are several.
     **options
         Those of `BandAlgorithm`. The calibration must be a `Split`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import uqbands
+    >>> X = np.random.default_rng(0).uniform(size=(30, 1))
+    >>> study = uqbands.Enrichment(X, np.sin(6 * X))
+    >>> points = study.proposeRuns(5)
+    >>> result = study.addRuns(points, np.sin(6 * np.array(points)))
+    >>> result.getInputSample().getSize()
+    35
     """
 
     def __init__(
@@ -69,7 +81,7 @@ class Enrichment(Study):
         algorithm.run()
         result = algorithm.getResult() if law is None else _checked_against(algorithm.getResult(), law, output)
         kept = {name: options[name] for name in ("drop_failed", "n_jobs", "progress") if name in options}
-        self._start(result, distribution, threshold, output, **kept)
+        self._start(result, {"distribution": distribution, "threshold": threshold, "output": output}, **kept)
 
     @classmethod
     def resume(
@@ -83,41 +95,56 @@ class Enrichment(Study):
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """Go on from a split's result, such as a loaded one. Each run keeps its role, and the band its settings."""
+        """Go on from a split's result, such as a loaded one. Each run keeps its role, and the band its settings.
+
+        Parameters
+        ----------
+        result : BandResult
+            A band that was calibrated by a `Split`.
+        distribution : ot.Distribution, optional
+            Where the band matters. By default, uniform over the runs' ranges.
+        threshold : float, optional
+            Narrow the band where the output may cross this value, not overall.
+        output : int or str, optional
+            The output whose band to narrow.
+        drop_failed : bool
+            Take added runs whose output is NaN as crashes, and do not refuse them.
+        n_jobs : int, optional
+            The number of workers for each fit, or -1 for all cores.
+        progress : bool, optional
+            Whether to show a progress bar. By default, on a terminal only.
+
+        Returns
+        -------
+        Enrichment
+            The study, with the runs that it had awaited or lost.
+        """
         if not isinstance(result, BandResult) or not result.predictor.band.plan.calibration.holds_runs_out:
             raise ValueError("Enrichment resumes from a BandResult that was calibrated by a Split")
-        study = cls.__new__(cls)
-        study._start(result, distribution, threshold, output, drop_failed, n_jobs, progress)
+        study, target = cls.__new__(cls), {"distribution": distribution, "threshold": threshold, "output": output}
+        study._start(result, target, drop_failed=drop_failed, n_jobs=n_jobs, progress=progress)
         return study
 
-    def _start(
-        self,
-        result: BandResult,
-        distribution: ot.Distribution | None,
-        threshold: float | None,
-        output: int | str | None,
-        drop_failed: bool = False,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        check_jobs(n_jobs)
-        if threshold is not None:
-            meant_output(output, result.predictor.design.output_names)
-        self._result, self._distribution, self._threshold, self._output = result, distribution, threshold, output
-        self._additions = result.predictor.band.additions or Additions(_log_of(result.predictor.band))
-        self._drop_failed, self._n_jobs, self._progress = drop_failed, n_jobs, progress
+    def _start(self, result: BandResult, target: dict[str, Any], **fitting: Any) -> None:
+        """`target` holds the arguments of `BandResult.proposeRuns`, and `fitting` the options of each refit."""
+        self._target, self._drop_failed = target, fitting.get("drop_failed", False)
+        self._n_jobs, self._progress = fitting.get("n_jobs"), fitting.get("progress")
+        self._adopt(result, result.predictor.band.additions or Additions(_log_of(result.predictor.band)))
+        check_jobs(self._n_jobs)
+        if target["threshold"] is not None:
+            meant_output(target["output"], self.output_names)
 
-    @property
-    def _design(self) -> Design:
-        return self._result.predictor.design
+    def _adopt(self, result: BandResult, additions: Additions) -> None:
+        design = result.predictor.design
+        self._result, self._design, self._additions, self.log = result, design, additions, additions.log
+        self.input_names, self.output_names = design.input_names, design.output_names
+        self.labels = [column.labels for column in design.inputs]
+        self._spread = np.maximum(2 * design.x.std(axis=0), 1e-6 * spans(design.x))
 
-    @property
-    def _reserved(self) -> Design:
-        return self._design.reserving(self._result.predictor.band.plan.calibrating)
-
-    @property
-    def log(self) -> RunLog:
-        return self._additions.log
+    def _design_without(self, rows: Indices) -> Design:
+        """Return the design to refit on: its calibration runs stay set aside, and these runs are left out."""
+        reserved = self._design.reserving(self._result.predictor.band.plan.calibrating)
+        return reserved.without(self.log.x[rows], self.log.y[rows])
 
     def _set_log(self, log: RunLog) -> None:
         """A lost job no longer teaches the band where runs crash, and a withdrawn result no longer trains it."""
@@ -132,31 +159,15 @@ class Enrichment(Study):
         unfitted = np.setdiff1d(self._additions.unfitted, lost)
         additions = replace(self._additions, log=log, unfitted=unfitted, covered=covered)
         if len(fitted := np.setdiff1d(lost, self._additions.unfitted)):
-            self._refit(self._reserved.without(self.log.x[fitted], self.log.y[fitted]), additions)
-        self._additions = additions
-
-    @property
-    def input_names(self) -> Names:
-        return self._design.input_names
-
-    @property
-    def output_names(self) -> Names:
-        return self._design.output_names
-
-    @property
-    def labels(self) -> Sequence[Names | None]:
-        return [column.labels for column in self._design.inputs]
-
-    @property
-    def _spread(self) -> Array:
-        return np.maximum(2 * self._design.x.std(axis=0), 1e-6 * spans(self._design.x))
+            self._refit(self._design_without(fitted), additions)
+        self._adopt(self._result, additions)
 
     def _points(self, X: Any) -> Table:
         points = self._design.matched(with_text(X, "the new inputs", len(self.input_names)))
         return replace(points, values=self._design.canonical(points.values))
 
-    def _shown(self, x: Array) -> Array:
-        return np.where(inactive_cells(self._design.inactive, x), np.nan, x)
+    def _shown_log(self) -> RunLog:
+        return replace(self.log, x=np.where(inactive_cells(self._design.inactive, self.log.x), np.nan, self.log.x))
 
     def getResult(self) -> BandResult:
         """Return the band fitted on all the runs so far.
@@ -164,6 +175,7 @@ class Enrichment(Study):
         Returns
         -------
         BandResult
+            The current band.
         """
         return self._result
 
@@ -173,13 +185,13 @@ class Enrichment(Study):
         Returns
         -------
         bool
+            True if every proposed run was added or marked as lost.
         """
         return not (self.log.outstanding.any() or len(self._additions.unfitted))
 
     def propose(self, count: int) -> Indices:
         seed = (self._result.predictor.band.recipe.seed + len(self.log)) % 2**32
-        options: dict[str, Any] = {"threshold": self._threshold, "output": self._output, "seed": seed}
-        points = np.array(self._result.proposeRuns(count, self._distribution, **options))
+        points = np.array(self._result.proposeRuns(count, seed=seed, **self._target))
         self._set_log(self.log.appending(points, Purpose.PROPOSED, State.AWAITED))
         return np.arange(len(self.log) - len(points), len(self.log))
 
@@ -189,12 +201,15 @@ class Enrichment(Study):
         Parameters
         ----------
         count : int
+            How many points to propose, up to 1,000.
 
         Returns
         -------
         ot.Sample of shape (count, d)
+            Their inputs.
         """
-        return self._sample(self.propose(count))
+        ids = self.propose(count)
+        return to_sample(self.log.x[ids], self.input_names)
 
     def addRuns(
         self, X: Any, Y: Any, groups: Any = None, standard_errors: Any = None, *, ids: Any = None, force: bool = False
@@ -203,10 +218,14 @@ class Enrichment(Study):
 
         Parameters
         ----------
-        X, Y : ot.Sample, array or DataFrame, of shapes (n, d) and (n, outputs)
-            With `ids`, X may be None. A result replaces a crash at the same inputs.
-        groups, standard_errors : optional
-            Those of these runs, as in `BandAlgorithm`.
+        X : ot.Sample, array or DataFrame of shape (n, d), or None
+            The runs' inputs. With `ids`, they may be left out.
+        Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs)
+            Their outputs. A result replaces a crash at the same inputs.
+        groups : sequence of length n, optional
+            Their groups, as in `BandAlgorithm`.
+        standard_errors : float or array of the shape of Y, optional
+            Their standard errors, which are needed if the first runs had any.
         ids : sequence of int, optional
             Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
         force : bool
@@ -216,6 +235,11 @@ class Enrichment(Study):
         -------
         BandResult
             The new band.
+
+        Raises
+        ------
+        ValueError
+            If the simulator seems to have changed, or an id belongs to other inputs.
         """
         self._fit_finished(force)
         count = len(self.output_names)
@@ -233,10 +257,12 @@ class Enrichment(Study):
         warn_of(intake.remarks)
         return self._result
 
-    def _fit_finished(self, force: bool) -> None:
+    def _fit_finished(self, force: bool, save: PathLike | None = None) -> None:
         if len(rows := self._additions.unfitted):
             added = self._design.added_runs(self.log.x[rows], self.log.y[rows], self._drop_failed, None, None)
             self._add(added, self.log, rows, force)
+            if save is not None:
+                self.save(save)
 
     def _add(self, added: RunTable, log: RunLog, ids: Indices, force: bool) -> None:
         batch, earlier = covered_runs(self._result.predictor, added), self._additions.covered
@@ -248,26 +274,24 @@ class Enrichment(Study):
                 raise ValueError(self._refusal(*change))
             additions = Additions(log, forced=additions.forced + max(change[2], len(added)))
         replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
-        design = self._reserved.without(self.log.x[replaced], self.log.y[replaced]).with_adaptive_runs(added)
+        design = self._design_without(replaced).with_adaptive_runs(added)
         self._refit(design, replace(additions, log=log.with_crashes(design.crash_codes.marking(log.y))))
 
     def _refusal(self, output: int, inside: int, count: int) -> str:
-        refusal = (
+        kept = self._additions.unfitted
+        withdrawal = f". If the runs {listed(kept, len(kept))} are wrong, withdraw them {how_to_withdraw()}"
+        return (
             f"of the last {count} runs that lie apart from each other, only {inside} have {self.output_names[output]} "
             "inside the band, so the simulator seems to have changed, and the band was not refitted. If it has, fit a "
             f"new band on its runs, with the old ones as a coarse code ({option('uqbands.MultiFidelity')}). If not, "
-            f"insist with {option('force=True')}"
+            f"insist with {option('force=True')}{withdrawal if len(kept) else ''}"
         )
-        if len(kept := self._additions.unfitted):
-            refusal += f". If the runs {listed(kept, len(kept))} are wrong, withdraw them with "
-            refusal += f"{option('markLost')} and {option('force=True')}"
-        return refusal
 
     def _refit(self, design: Design, additions: Additions) -> None:
         recipe, promise = self._result.predictor.band.recipe, self._result.predictor.promise
         with workers(self._n_jobs, self._progress):
             band = fitted_band(design, make_plan(design, None, promise, recipe), recipe)
-        self._result, self._additions = BandResult(replace(band, additions=additions), promise), additions
+        self._adopt(BandResult(replace(band, additions=additions), promise), additions)
 
     def run(
         self, simulator: Any, count: int, batch: int = 10, save: PathLike | None = None, *, force: bool = False
@@ -279,6 +303,7 @@ class Enrichment(Study):
         Parameters
         ----------
         simulator : ot.Function, or a callable of one point
+            It is called at one point at a time.
         count : int
             How many runs to make.
         batch : int
@@ -291,31 +316,26 @@ class Enrichment(Study):
         Returns
         -------
         BandResult
+            The band fitted on all the runs.
         """
         check_count("count", count, 0)
         check_count("batch", batch)
-        outputs_of = self._runner(simulator, save)
+        run_each = self._runner(simulator, save)
         if self._design.has_errors:
             raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
-        self._catch_up(save, force)
-        while count:
-            awaited = np.flatnonzero(self.log.outstanding)[: min(batch, count)]
+        self._fit_finished(force, save)
+        while size := min(batch, count):
+            awaited = np.flatnonzero(self.log.outstanding)[:size]
             try:
-                for row in awaited if len(awaited) else self.propose(min(batch, count)):
-                    log = self._intake(None, Table(outputs_of(row), None, "Y"), [row])[1].log
-                    unfitted, count = np.append(self._additions.unfitted, row), count - 1
-                    self._additions = replace(self._additions, log=log, unfitted=unfitted)
-                    if save is not None:
-                        self.save(save)
+                run_each(ids := awaited if len(awaited) else self.propose(size))
             finally:
-                self._catch_up(save, force)
+                self._fit_finished(force, save)
+            count -= len(ids)
         return self._result
 
-    def _catch_up(self, save: PathLike | None, force: bool) -> None:
-        if len(self._additions.unfitted):
-            self._fit_finished(force)
-            if save is not None:
-                self.save(save)
+    def _keep(self, row: int, outputs: Array) -> None:
+        log = self._intake(None, Table(outputs, None, "Y"), [row])[1].log
+        self._adopt(self._result, replace(self._additions, log=log, unfitted=np.append(self._additions.unfitted, row)))
 
     def getUnfittedRuns(self) -> tuple[Array, Array] | None:
         """Return the runs that `run` finished but could not fit, if there are any. They are saved with the study.
@@ -323,6 +343,7 @@ class Enrichment(Study):
         Returns
         -------
         tuple of two arrays of shapes (n, d) and (n, outputs), or None
+            Their inputs and their outputs.
         """
         rows = self._additions.unfitted
         return (self.log.x[rows], self.log.y[rows]) if len(rows) else None

@@ -10,32 +10,24 @@ from scipy.special import ndtr, ndtri
 
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
-from uqbands.studies.rare.law import FARTHEST, SCORES, Copula, GaussianCopula, Law, MixedLaw
+from uqbands.studies.rare.law import MAX_SCORE, SCORES, Copula, GaussianCopula, Law
 
-COPULA_FAMILIES = (
-    "AliMikhailHaq",
-    "Clayton",
-    "FarlieGumbelMorgenstern",
-    "Frank",
-    "Galambos",
-    "Gumbel",
-    "Joe",
-    "Plackett",
-)
-_MOST_RETREATS = 8  # from the farthest point to five deviations
+_FAMILIES = ("AliMikhailHaq", "Clayton", "FarlieGumbelMorgenstern", "Frank", "Galambos", "Gumbel", "Joe", "Plackett")
+_MAX_CONTRACTIONS = 8  # of 5% each: they bring the farthest point in to five standard deviations
 _NO_TRANSFORM = "OpenTURNS cannot compute this copula's Rosenblatt transform, which the sampler needs"
 
 
 class UnusableCopula(ValueError):
-    """It gives no map from independent normal variables."""
+    """The copula has no usable transform from independent normal variables."""
 
 
 def probes(dimension: int) -> Array:
+    """Return fixed points of standard normal space, at which to test or recognise a copula."""
     return np.random.default_rng(0).normal(size=(20, dimension))
 
 
-def _applied(transform: ot.Function, points: Array, centre: float, retreats: int = 0) -> Array:
-    """OpenTURNS' root finder can fail past 5.5 deviations. Such a point, and no other, is drawn in until it works."""
+def _applied(transform: ot.Function, points: Array, centre: float, contractions: int = 0) -> Array:
+    """OpenTURNS' root finder can fail past 5.5 standard deviations. Only such points are moved in until it works."""
     try:
         values = np.array(transform(np.ascontiguousarray(points))) if len(points) else points
         if not np.isnan(values).any():
@@ -44,16 +36,16 @@ def _applied(transform: ot.Function, points: Array, centre: float, retreats: int
         pass
     if len(points) > 1:
         return np.vstack([_applied(transform, half, centre) for half in np.array_split(points, 2)])
-    if retreats == _MOST_RETREATS:
+    if contractions == _MAX_CONTRACTIONS:
         raise UnusableCopula(_NO_TRANSFORM)
-    return _applied(transform, centre + 0.95 * (points - centre), centre, retreats + 1)
+    return _applied(transform, centre + 0.95 * (points - centre), centre, contractions + 1)
 
 
 class _ByRosenblatt:
     copula: ot.Distribution
 
     def scores(self, u: Array) -> Array:
-        uniform = _applied(ot.Function(ot.InverseRosenblattEvaluation(self.copula)), u.clip(-FARTHEST, FARTHEST), 0.0)
+        uniform = _applied(ot.Function(ot.InverseRosenblattEvaluation(self.copula)), u.clip(-MAX_SCORE, MAX_SCORE), 0.0)
         return ndtri(uniform.clip(1e-16, 1 - 1e-16))
 
     def independent(self, scores: Array) -> Array:
@@ -73,8 +65,8 @@ class NamedCopula(_ByRosenblatt):
     parameters: Array
 
     def __post_init__(self) -> None:
-        if self.family not in COPULA_FAMILIES:
-            raise ValueError(f"there is no copula {self.family!r}: give one of {listed(COPULA_FAMILIES)}")
+        if self.family not in _FAMILIES:
+            raise ValueError(f"there is no copula {self.family!r}: give one of {listed(_FAMILIES)}")
 
     @cached_property
     def copula(self) -> ot.Distribution:
@@ -88,36 +80,32 @@ def _copula_of(distribution: ot.Distribution) -> Copula:
     # Any refusal comes before the first run. A singular copula's transform may give numbers, and have no inverse.
     if np.median(np.abs(given.independent(given.scores(u := probes(dimension))) - u).max(axis=1)) > 0.01:
         raise UnusableCopula(_NO_TRANSFORM)
-    if (family := given.copula.getImplementation().getClassName().removesuffix("Copula")) in COPULA_FAMILIES:
+    if (family := given.copula.getImplementation().getClassName().removesuffix("Copula")) in _FAMILIES:
         return NamedCopula(family, np.array(given.copula.getParameter()))
     # However it was put together, a Gaussian copula is linear in the normal scores.
     linear = GaussianCopula(np.tril(given.scores(np.eye(dimension)).T))
-    return (
-        linear if np.allclose(linear.scores(probes(dimension)), given.scores(probes(dimension)), atol=1e-6) else given
-    )
+    return linear if np.allclose(linear.scores(u), given.scores(u), atol=1e-6) else given
 
 
-def quantile_table(marginal: ot.Distribution) -> Array:
-    """The upper half comes from the complementary law, which keeps its digits."""
+def _quantile_table(marginal: ot.Distribution) -> Array:
+    """The upper half comes from the survival function, which keeps its precision in the tail."""
     lower = np.ravel(marginal.computeQuantile(ndtr(SCORES[SCORES <= 0]).tolist()))
     upper = np.ravel(marginal.computeQuantile(ndtr(-SCORES[SCORES > 0]).tolist(), True))
     return np.maximum.accumulate(np.append(lower, upper))
 
 
 def law_of(distribution: ot.Distribution, names: Names) -> Law | None:
-    """Return None if no input is continuous, or if one that is not depends on the others in no stated way."""
+    """Return None if no input is continuous, or if a discrete one is joined to the others by no explicit copula."""
     marginals = [distribution.getMarginal(place) for place in range(len(names))]
-    discrete = np.array([not marginal.isContinuous() for marginal in marginals])
+    discrete = tuple(place for place, marginal in enumerate(marginals) if not marginal.isContinuous())
     is_joint = ot.Distribution(distribution).getImplementation().getClassName() == "JointDistribution"
-    if discrete.all() or (discrete.any() and not is_joint):
+    if len(discrete) == len(names) or (discrete and not is_joint):
         return None
-    parts = names, np.array([quantile_table(marginal) for marginal in marginals]), _copula_of(distribution)
-    return MixedLaw(*parts, discrete) if discrete.any() else Law(*parts)
+    return Law(names, np.array(list(map(_quantile_table, marginals))), _copula_of(distribution), discrete)
 
 
 def names_in(distribution: Any) -> Names:
     if not hasattr(distribution, "computePDF"):
         raise ValueError(f"distribution must be an ot.Distribution; got a {type(distribution).__name__}")
-    return Table(
-        np.empty((0, distribution.getDimension())), tuple(distribution.getDescription()), "the distribution"
-    ).names_or("X")
+    names = tuple(distribution.getDescription())
+    return Table(np.empty((0, distribution.getDimension())), names, "the distribution").names_or("X")

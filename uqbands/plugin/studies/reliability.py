@@ -1,4 +1,4 @@
-"""The probability of a rare failure, from few runs and with a checked bracket."""
+"""The probability of a rare failure, from few runs and with a confidence interval."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,83 +7,89 @@ from typing import Any, Self
 import numpy as np
 import openturns as ot
 
-from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.options import check_choice, check_count, check_finite
 from uqbands.data.outputs import LARGEST_VALUE
-from uqbands.data.run_log import RunLog, State
+from uqbands.data.run_log import RunLog, State, how_to_withdraw
 from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of
-from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
+from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_campaign
 from uqbands.storage.atomic import PathLike
-from uqbands.studies.rare.campaign import Campaign, fewest_runs
-from uqbands.studies.rare.law import MixedLaw
-from uqbands.studies.rare.statement import event_of, lost_runs
-from uqbands.studies.rare.states import Limits
+from uqbands.studies.rare.assessment import Assessment
+from uqbands.studies.rare.campaign import Campaign
+from uqbands.studies.rare.model import LimitStates
+from uqbands.studies.rare.statement import event_of
 
 from .laws import law_of, names_in
 from .reliability_result import ReliabilityResult
 from .study import Study, warn_of
 
-MOST_RUNS, MOST_INPUTS, MOST_STATES = 2000, 100, 50
+MAX_RUNS, MAX_INPUTS, MAX_LIMIT_STATES = 2000, 100, 50
 
 
-def _sides_of(fails: Any, names: Names) -> list[Any]:
-    if not isinstance(fails, Mapping):
-        return list(fails) if np.ndim(fails) else [fails] * len(names)
-    sides = {place_of(str(name), names): side for name, side in fails.items()}
-    if len(fails) != len(names) or set(sides) != set(range(len(names))):
-        raise ValueError(f"as a dict, fails needs the keys of the thresholds, {listed(names)}; got {listed(fails)}")
-    return [sides[place] for place in range(len(names))]
-
-
-def _limits_of(threshold: Any, fails: Any, crashes: str) -> tuple[Limits, Names]:
+def _limit_states_of(threshold: Any, fails: Any, crashes: str) -> tuple[LimitStates, Names]:
     """Also return the outputs' names, which are the keys of either dict."""
     is_named = isinstance(threshold, Mapping)
     thresholds = list(threshold.values() if is_named else np.atleast_1d(np.array(threshold, object)))
-    check_count("the number of thresholds", len(thresholds), 1, MOST_STATES)
-    if isinstance(fails, Mapping) and not is_named and len(thresholds) > 1:
-        raise ValueError("with fails as a dict, give threshold as a dict too: a list does not say whose each value is")
-    keys = (
-        threshold
-        if is_named
-        else fails
-        if isinstance(fails, Mapping)
-        else (f"Y{own}" for own in range(len(thresholds)))
-    )
-    sides = _sides_of(fails, names := tuple(map(str, keys)))
-    if len(sides) != len(thresholds):
-        raise ValueError(
-            f"fails must be 'above' or 'below', or one of these for each of the {len(thresholds)} thresholds"
-        )
+    check_count("the number of thresholds", count := len(thresholds), 1, MAX_LIMIT_STATES)
+    names = tuple(map(str, threshold)) if is_named else tuple(f"Y{place}" for place in range(count))
+    if isinstance(fails, Mapping):
+        if not is_named and count > 1:
+            raise ValueError("with fails as a dict, give threshold as a dict too: a list does not name its outputs")
+        names = names if is_named else tuple(map(str, fails))
+        by_place = {place_of(str(name), names): side for name, side in fails.items()}
+        if len(fails) != count or set(by_place) != set(range(count)):
+            raise ValueError(f"as a dict, fails needs the keys of the thresholds, {listed(names)}; got {listed(fails)}")
+        fails = [by_place[place] for place in range(count)]
+    if len(sides := list(fails) if np.ndim(fails) else [fails] * count) != count:
+        raise ValueError(f"fails must be 'above' or 'below', or one of these for each of the {count} thresholds")
     for value, side in zip(thresholds, sides, strict=True):
         check_finite("threshold", value)
         check_choice("fails", side, ("above", "below"))
     check_choice("crashes", crashes, ("fail", "safe"))
-    return Limits(np.array(thresholds, float), np.where(np.equal(sides, "above"), 1.0, -1.0), crashes == "fail"), names
+    signs = np.where(np.equal(sides, "above"), 1.0, -1.0)
+    return LimitStates(np.array(thresholds, float), signs, crashes == "fail"), names
 
 
 class ReliabilityStudy(Study):
-    """Find where a simulator fails, and check the answer on runs drawn at random there.
+    """Estimate a small failure probability by active learning, and check it on runs drawn at random.
 
-    It makes a first design that reaches the tails, then batches near the limit state and far from all runs. Once the
-    known failures are settled, all its runs explore. With four fifths of the budget spent, it freezes its model and
-    draws the check runs.
+    The study makes an initial design that reaches the tails, then batches near the limit state and far from all runs.
+    Once the estimate has converged, all its runs explore. With four fifths of the budget spent, it freezes its model,
+    and draws the check runs where that model predicts failure or cannot rule it out.
 
     Parameters
     ----------
     distribution : ot.Distribution
-        The inputs' law: continuous, and dependent or not.
-    threshold : float, or a sequence or a dict of them
-        One for each output. A run fails if any output passes its own. A dict's keys name the outputs.
+        The inputs' distribution: continuous, and dependent or not.
+    threshold : float, or a sequence or a dict of floats
+        One for each output, in series: a run fails if any output passes its threshold. A dict's keys name the outputs.
     fails : {"above", "below"}, or a sequence or a dict of these
+        On which side of each threshold a run fails.
     budget : int
-        The most runs that it will ask for.
+        How many runs the study asks for: from twice the number of inputs plus 25, to 2,000.
     seed : int
+        The seed of every random choice.
     crashes : {"fail", "safe"}
         What a run counts as if an output is NaN or infinite.
     failed : float or sequence of float, optional
-        The outputs that mark a crashed run too, as in `BandAlgorithm`.
+        Further outputs that mark a crashed run, as in `BandAlgorithm`.
+
+    References
+    ----------
+    Au and Beck (2001), Estimation of small failure probabilities in high dimensions by subset simulation.
+
+    Echard, Gayton and Lemaire (2011), AK-MCS: an active learning reliability method combining Kriging and Monte Carlo
+    simulation.
+
+    Examples
+    --------
+    >>> import openturns as ot
+    >>> import uqbands
+    >>> study = uqbands.ReliabilityStudy(ot.Normal(1), threshold=3.0, budget=27)
+    >>> study.run(lambda point: point[0])
+    >>> round(study.getResult().estimate, 3)  # the truth is 0.00135
+    0.001
     """
 
     def __init__(
@@ -97,67 +103,57 @@ class ReliabilityStudy(Study):
         crashes: str = "fail",
         failed: Any = None,
     ) -> None:
-        names, (limits, outputs) = names_in(distribution), _limits_of(threshold, fails, crashes)
-        check_count("the number of inputs", len(names), 1, MOST_INPUTS)
-        check_count(f"with {len(names)} input(s), budget", budget, fewest_runs(len(names)), MOST_RUNS)
+        names, (limit_states, outputs) = names_in(distribution), _limit_states_of(threshold, fails, crashes)
+        check_count("the number of inputs", len(names), 1, MAX_INPUTS)
+        check_count(f"with {len(names)} input(s), budget", budget, 2 * len(names) + 25, MAX_RUNS)
         check_count("seed", seed, 0, 2**32 - 1)
-        if (law := law_of(distribution, names)) is None or isinstance(law, MixedLaw):
+        if (law := law_of(distribution, names)) is None or law.discrete:
             raise ValueError("a reliability study needs continuous inputs: make one for each value of a discrete input")
-        self.campaign = Campaign.start(law, limits, outputs, budget, seed, CrashCodes.stated(failed, len(outputs)))
+        self._adopt(Campaign.start(law, limit_states, outputs, budget, seed, failed))
 
     @classmethod
     def of(cls, campaign: Campaign) -> Self:
-        study = cls.__new__(cls)
-        study.campaign = campaign
+        (study := cls.__new__(cls))._adopt(campaign)
         return study
 
+    def _adopt(self, campaign: Campaign) -> None:
+        self.campaign, self.log, self.labels = campaign, campaign.log, [None] * campaign.law.dimension
+        self.input_names, self.output_names = campaign.law.names, campaign.output_names
+        self._spread = np.ptp(campaign.law.marginal_quantiles(-1, 1), axis=1)
+
     def __repr__(self) -> str:
-        campaign = self.campaign
-        stage = "finished" if campaign.is_finished else "searching" if campaign.zone is None else "checking"
+        stage = "finished" if self.isFinished() else "searching" if self.campaign.domain is None else "checking"
         return (
-            f"ReliabilityStudy of P({event_of(campaign)}), {stage}: {self.log.finished.sum()} runs done and "
-            f"{self.log.among(State.AWAITED).sum()} awaited, of a budget of {campaign.budget}."
+            f"ReliabilityStudy of P({event_of(self.campaign)}), {stage}: {self.log.finished.sum()} runs done and "
+            f"{self.log.among(State.AWAITED).sum()} awaited, of a budget of {self.campaign.budget}."
         )
 
-    @property
-    def log(self) -> RunLog:
-        return self.campaign.log
-
     def _set_log(self, log: RunLog) -> None:
-        self.campaign = self.campaign.with_log(log)
+        self._adopt(self.campaign.with_log(log))
 
-    def _states(self) -> Indices:
-        is_known = self.campaign.zone is not None and self.log.among(State.CRASHED).any()
-        return self.log.marking(lost_runs(self._concluded()), State.LOST).states if is_known else self.log.states
-
-    @property
-    def input_names(self) -> Names:
-        return self.campaign.law.names
-
-    @property
-    def output_names(self) -> Names:
-        return self.campaign.output_names
-
-    @property
-    def _spread(self) -> Array:
-        return self.campaign.law.spread
+    def _shown_log(self) -> RunLog:
+        """Only a frozen model can tell that a lone NaN was a lost job."""
+        is_known = self.campaign.domain is not None and self.log.among(State.CRASHED).any()
+        return self.log.marking(Assessment(self._concluded()).lost, State.LOST) if is_known else self.log
 
     def _points(self, X: Any) -> Table:
         return as_table(X, "X", len(self.input_names)).matched(self.input_names, len(self.input_names))
 
     def isFinished(self) -> bool:
-        """Tell whether no check run is still awaited.
+        """Tell whether the study has ended.
 
         Returns
         -------
         bool
+            True once the check runs have been drawn, and none is still awaited.
         """
         return self.campaign.is_finished
 
     def propose(self, count: int | None) -> Indices:
         if count is not None:
             check_count("count", count)
-        self.campaign, rows = self.campaign.proposing(count)
+        campaign, rows = self.campaign.proposing(count)
+        self._adopt(campaign)
         return rows
 
     def proposeRuns(self, count: int | None = None) -> ot.Sample:
@@ -173,9 +169,10 @@ class ReliabilityStudy(Study):
         Returns
         -------
         ot.Sample of shape (n, d)
-            It is empty once the study has finished.
+            Their inputs. The sample is empty once the study has finished.
         """
-        return self._sample(self.propose(count))
+        ids = self.propose(count)
+        return to_sample(self.log.x[ids], self.input_names)
 
     def addRuns(self, X: Any, Y: Any, ids: Any = None) -> None:
         """Add some or all of the runs proposed, in any order. If that fails, nothing changes.
@@ -184,36 +181,33 @@ class ReliabilityStudy(Study):
 
         Parameters
         ----------
-        X, Y : ot.Sample, array or DataFrame, of shapes (n, d) and (n, outputs)
-            Y is NaN for a crash, and a later result replaces that. With `ids`, X may be None.
+        X : ot.Sample, array or DataFrame of shape (n, d), or None
+            The runs' inputs. With `ids`, they may be left out.
+        Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs)
+            Their outputs. NaN marks a crash, which a later result replaces.
         ids : sequence of int, optional
             Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
         """
         outputs = as_table(Y, "Y", len(self.output_names)).matched(self.output_names, len(self.output_names))
         outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
-        refusal = None if self.campaign.zone is None else "the model is frozen, and none of its check runs is in {rows}"
+        refusal = "the model is frozen, and none of its check runs is in {rows}" if self.campaign.domain else None
         inputs, intake = self._intake(X, outputs, ids, refusal)
         if intake.taken.any():
             self._set_log(intake.log)
         low, high = self.campaign.law.quantiles[:, [0, -1]].T
-        if (
-            foreign := ((inputs.values < low - self._spread) | (inputs.values > high + self._spread)).any(axis=1)
-        ).any():
+        foreign = ((inputs.values < low - self._spread) | (inputs.values > high + self._spread)).any(axis=1)
+        if foreign.any():
             intake.remarks.append(
                 f"The inputs in {inputs.name_rows(foreign)} lie far outside their law. If their units or their order "
-                f"are wrong, withdraw those runs with {option('markLost')} and {option('force=True')}."
+                f"are wrong, withdraw those runs {how_to_withdraw()}."
             )
-        self._name_outputs(outputs.names)
+        self._name_outputs(outputs.names or ())
         warn_of(intake.remarks)
 
-    def _name_outputs(self, names: Any) -> None:
-        if (
-            names
-            and are_generated(self.output_names)
-            and not are_generated(tuple(names))
-            and len(set(names)) == len(names)
-        ):
-            self.campaign = replace(self.campaign, output_names=tuple(names))
+    def _name_outputs(self, names: Names) -> None:
+        """Take the user's names in place of generated ones."""
+        if are_generated(self.output_names) and not are_generated(names) and len(set(names)) == len(names):
+            self._adopt(replace(self.campaign, output_names=names))
 
     def run(self, simulator: Any, save: PathLike | None = None) -> None:
         """Run the study to its end. If the simulator raises or you interrupt, the runs so far are kept: call it again.
@@ -221,22 +215,23 @@ class ReliabilityStudy(Study):
         Parameters
         ----------
         simulator : ot.Function, or a callable of one point
+            It is called at one point at a time.
         save : str or path, optional
             Write the study here after every run.
         """
-        outputs_of = self._runner(simulator, save)
-        self._name_outputs(list(simulator.getOutputDescription()) if hasattr(simulator, "getOutputDescription") else ())
+        run_each = self._runner(simulator, save)
+        self._name_outputs(tuple(getattr(simulator, "getOutputDescription", tuple)()))
         while not self.isFinished():
             awaited = np.flatnonzero(self.log.among(State.AWAITED))
-            for row in awaited if len(awaited) else self.propose(None):
-                self.addRuns(None, outputs_of(row), [row])
-                if save is not None:
-                    self.save(save)
+            run_each(awaited if len(awaited) else self.propose(None))
+
+    def _keep(self, row: int, outputs: Array) -> None:
+        self.addRuns(None, outputs, [row])
 
     def _concluded(self) -> Campaign:
         concluded = self.campaign if self.campaign.findings is not None else self.campaign.concluded()
         if concluded.is_finished:
-            self.campaign = concluded
+            self._adopt(concluded)
         return concluded
 
     def getResult(self) -> ReliabilityResult:
@@ -245,6 +240,7 @@ class ReliabilityStudy(Study):
         Returns
         -------
         ReliabilityResult
+            The failure probability, its confidence interval, and the reasons to doubt it.
         """
         return ReliabilityResult(self._concluded())
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import openturns as ot
 
+from uqbands.data.run_log import Purpose, names_of
 from uqbands.plugin.samples import to_sample
 from uqbands.reporting import reliability as drawing
 from uqbands.reporting.record import About
@@ -14,68 +14,105 @@ from uqbands.studies.rare.statement import Statement
 
 
 class ReliabilityResult:
-    """It prints as plain sentences, which say what is proven and what is not.
+    """What a reliability study found. It prints as plain sentences, which say what is proven and what is not.
 
     Attributes
     ----------
     estimate : float
-        From a model of all the runs or, if the check runs rule that out, from those.
-    bracket : tuple of float
-        At 95% confidence, the sampler's error included, for the failures inside the critical zone.
-    limit_state, crashes : tuple of a float and a bracket
-        The two parts of that probability: runs that pass a threshold, and runs that crash. `crashes` is None if none
-        did, or if they count as safe and lie in a region, whose probability the study then does not measure.
+        The failure probability, from a model of all the runs or, if the check runs contradict that model, from them.
+    bracket : tuple of two floats
+        A 95% confidence interval, sampling error included, for the probability of the failures inside the enlarged
+        failure domain. Before any check run is drawn, it is only the model's own range.
+    limit_state : tuple of a float and a pair of floats
+        The estimate and the bracket for the runs that pass a threshold.
+    crashes : tuple of a float and a pair of floats, or None
+        The same for the runs that crash. It is None if none did, or if they count as safe and lie in a region, whose
+        probability the study then does not estimate.
     doubts : list of str
         Reasons to distrust the bracket. The printed result opens with them.
     checked : bool
-        Whether the check runs are in, and some gave a result. Before any is drawn, the bracket is only the model's own.
+        Whether the check runs are in, and some gave a result.
     runs : int
-    design_points : ot.Sample
-        The likeliest point of each failure region, likeliest first.
-    importance : ot.PointWithDescription
-        Each input's share in how far the failures lie from usual inputs. For a plane limit state, these are FORM's.
+        How many runs have finished, crashes included.
+    design_points : ot.Sample of shape (regions, d)
+        The most probable point of each failure region, starting with the most probable.
+    importance : ot.PointWithDescription of size d
+        Each input's importance factor. They add up to 1, and for a linear limit state they are FORM's.
     """
 
     def __init__(self, campaign: Campaign) -> None:
-        assert campaign.findings is not None
-        self.statement, law = Statement(campaign), campaign.law
-        self.estimate, self.bracket = self.statement.estimate, self.statement.bracket
-        self.limit_state, self.crashes = self.statement.limit_state, self.statement.crashes
-        self.doubts, self.checked = self.statement.doubts(), self.statement.is_checked
+        self._campaign, self._statement = campaign, (statement := Statement(campaign))
+        self.estimate, self.bracket = statement.estimate, statement.bracket
+        self.limit_state, self.crashes = statement.limit_state, statement.crashes
+        self.doubts, self.checked = list(statement.cautions()), statement.is_checked
         self.runs = int(campaign.log.finished.sum())
-        self.design_points = to_sample(law.physical(campaign.findings.design_points), law.names)
-        self.importance = ot.PointWithDescription(ot.Point(campaign.findings.importance))
-        self.importance.setDescription(law.names)
+        self.design_points = to_sample(campaign.law.physical(statement.findings.design_points), campaign.law.names)
+        self.importance = ot.PointWithDescription(ot.Point(statement.findings.importance))
+        self.importance.setDescription(campaign.law.names)
 
     def __repr__(self) -> str:
-        return "\n".join([*self.doubts, self.statement.headline(), *self.statement.sentences()])
+        return "\n".join([*self.doubts, self._statement.headline(), *self._statement.explanations()])
 
     def getInputSample(self) -> ot.Sample:
-        """Return the inputs of the runs so far."""
-        campaign = self.statement.campaign
-        return to_sample(campaign.log.x[campaign.log.finished], campaign.law.names)
+        """Return the inputs of the runs so far.
+
+        Returns
+        -------
+        ot.Sample of shape (runs, d)
+            One row for each finished run, in the order of their ids.
+        """
+        return to_sample(self._campaign.log.x[self._campaign.log.finished], self._campaign.law.names)
 
     def getOutputSample(self) -> ot.Sample:
-        """Return their outputs, with NaN for a crash."""
-        campaign = self.statement.campaign
-        return to_sample(campaign.log.results[campaign.log.finished], campaign.output_names)
+        """Return the outputs of the runs so far.
+
+        Returns
+        -------
+        ot.Sample of shape (runs, outputs)
+            One row for each finished run, with NaN for a crash.
+        """
+        return to_sample(self._campaign.log.results[self._campaign.log.finished], self._campaign.output_names)
 
     def getRoles(self) -> list[str]:
-        """Return why each was run: "first", "near", "exploring", "probe", "check" or "given"."""
-        campaign = self.statement.campaign
-        return np.take(drawing.ROLES, campaign.log.roles[campaign.log.finished]).tolist()
+        """Return why each run was made.
+
+        Returns
+        -------
+        list of str
+            For each finished run: "first" (the initial design), "near" (the limit state), "exploring", "probe" (beside
+            a crash), "check" or "given" (by you).
+        """
+        return names_of(Purpose, self._campaign.log.roles[self._campaign.log.finished])
 
     def drawConvergence(self) -> ot.Graph:
-        """Draw the model's estimate and its own range against the runs, and the checked bracket at the end."""
-        return drawing.convergence(self.statement)
+        """Draw the failure probability against the number of runs.
+
+        Returns
+        -------
+        ot.Graph
+            The model's estimate and range at each fit, and the confidence interval at the end.
+        """
+        return drawing.convergence(self._statement)
 
     def drawImportance(self) -> ot.Graph:
-        """Draw the inputs' importance."""
-        return drawing.importance(self.statement)
+        """Draw the inputs' importance factors.
+
+        Returns
+        -------
+        ot.Graph
+            A bar for each input.
+        """
+        return drawing.importance(self._statement)
 
     def getFigures(self) -> dict[str, Any]:
-        """Return all that the report says, as plain data that `json` can write."""
-        return drawing.record(self.statement)
+        """Return all that the report says.
+
+        Returns
+        -------
+        dict
+            Plain data that `json` can write. Its ``"zone"`` is the enlarged failure domain.
+        """
+        return drawing.record(self._statement)
 
     def writeReport(
         self,
@@ -86,7 +123,21 @@ class ReliabilityResult:
         data: Any = None,
         simulator: str | None = None,
     ) -> None:
-        """Write one self-contained HTML page. The options are those of `BandValidation.writeReport`."""
+        """Write one self-contained HTML page.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. One that may hold runs is never replaced.
+        title : str, optional
+            The page's heading. By default it names the failure.
+        study : str, optional
+            The study's name, for the page's header.
+        data : str, optional
+            Where the runs come from.
+        simulator : str, optional
+            The simulator's name and version.
+        """
         from uqbands.reporting.report import write_reliability_report
 
-        write_reliability_report(path, self.statement, About(title, study, data, simulator))
+        write_reliability_report(path, self._statement, About(title, study, data, simulator))

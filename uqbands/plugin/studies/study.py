@@ -9,7 +9,7 @@ import numpy as np
 import openturns as ot
 
 from uqbands.data.intake import Intake, RunsWarning, candidates, taken_in
-from uqbands.data.run_log import Purpose, RunLog, State
+from uqbands.data.run_log import Purpose, RunLog, State, names_of
 from uqbands.data.table import Names, Table, as_table, check_same_order, index_of, order_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.adapters.fitted import framed
@@ -21,37 +21,30 @@ from uqbands.storage.guard import study_guard
 class Study(ABC):
     """A study proposes runs, takes their results in any order, and loses none.
 
-    Each run has an id, a role, and a state: "awaited", "done", "crashed" or "lost".
+    Each run has an id, a role, and a state: "awaited", "done", "crashed" or "lost". A subclass sets the attributes
+    below in the one method through which its state changes.
     """
 
-    @property
-    @abstractmethod
-    def log(self) -> RunLog: ...
+    log: RunLog
+    input_names: Names
+    output_names: Names
+    labels: Sequence[Names | None]  # each input's categories, if they are text
+    _spread: Array  # about two standard deviations of each input: the scale on which rounding is judged
 
     @abstractmethod
     def _set_log(self, log: RunLog) -> None: ...
 
-    @property
-    @abstractmethod
-    def input_names(self) -> Names: ...
-
-    @property
-    @abstractmethod
-    def output_names(self) -> Names: ...
-
-    @property
-    def labels(self) -> Sequence[Names | None]:
-        """The text of each input's codes, if it has any."""
-        return [None] * len(self.input_names)
-
-    @property
-    @abstractmethod
-    def _spread(self) -> Array:
-        """Twice each input's deviation, or the like."""
-
     @abstractmethod
     def _points(self, X: Any) -> Table:
         """Return the user's points with the study's columns."""
+
+    @abstractmethod
+    def _keep(self, row: int, outputs: Array) -> None:
+        """Record the result of a run that the study made itself."""
+
+    @abstractmethod
+    def _shown_log(self) -> RunLog:
+        """Return the table of runs as the user sees it."""
 
     @abstractmethod
     def propose(self, count: Any) -> Indices:
@@ -59,15 +52,6 @@ class Study(ABC):
 
     @abstractmethod
     def save(self, path: PathLike) -> None: ...
-
-    def _sample(self, rows: Any) -> ot.Sample:
-        return to_sample(self.log.x[rows], self.input_names)
-
-    def _shown(self, x: Array) -> Array:
-        return x
-
-    def _states(self) -> Indices:
-        return self.log.states
 
     def getRuns(self) -> Any:
         """Return the table of all runs that were proposed or added.
@@ -78,16 +62,12 @@ class Study(ABC):
             A row for each run, with its ``id``, ``role`` and ``state``, then its inputs and its outputs. If one of
             those three names is an input's or an output's, it gets the prefix ``run_``.
         """
-        log, names = self.log, (*self.input_names, *self.output_names)
+        log, names = self._shown_log(), (*self.input_names, *self.output_names)
         ids = np.flatnonzero(log.states != State.QUEUED)
-        table = framed(self._shown(log.x[ids]), self.input_names, self.labels).set_axis(ids)
+        table = framed(log.x[ids], self.input_names, self.labels).set_axis(ids)
         for name, values in zip(self.output_names, log.y[ids].T, strict=True):
             table.insert(table.shape[1], name, values, allow_duplicates=True)
-        columns = {
-            "id": ids,
-            "role": [Purpose(role).name.lower() for role in log.roles[ids]],
-            "state": [State(state).name.lower() for state in self._states()[ids]],
-        }
+        columns = {"id": ids, "role": names_of(Purpose, log.roles[ids]), "state": names_of(State, log.states[ids])}
         for place, (name, column) in enumerate(columns.items()):
             table.insert(place, f"run_{name}" if name in names else name, column)
         return table
@@ -98,8 +78,9 @@ class Study(ABC):
         Returns
         -------
         ot.Sample of shape (awaited, d)
+            Their inputs, in the order of their ids.
         """
-        return self._sample(self.log.among(State.AWAITED))
+        return to_sample(self.log.x[self.log.among(State.AWAITED)], self.input_names)
 
     def getIds(self, X: Any) -> ot.Indices:
         """Return the ids of proposed points, for `addRuns` and `markLost`.
@@ -112,6 +93,12 @@ class Study(ABC):
         Returns
         -------
         ot.Indices of size n
+            The id of each point.
+
+        Raises
+        ------
+        ValueError
+            If a point is none of this study's runs.
         """
         points, ids, is_done = self._points(X).finite(), list[int](), self.log.among(State.DONE)
         for place, rows in enumerate(candidates(self.log, points.values, self._spread)):
@@ -136,11 +123,8 @@ class Study(ABC):
     def lacks(self, inputs: Table, outputs: Table, ids: Array | None) -> bool:
         """Tell whether these rows hold a result that is not in the table."""
         rows = np.flatnonzero(np.isfinite(outputs.values).any(axis=1))
-        if not len(rows):
-            return False
-        return bool(
-            self._intake(inputs.rows(rows), outputs.rows(rows), None if ids is None else ids[rows])[1].taken.any()
-        )
+        ids = None if ids is None else ids[rows]
+        return bool(len(rows) and self._intake(inputs.rows(rows), outputs.rows(rows), ids)[1].taken.any())
 
     def _intake(self, X: Any, outputs: Table, ids: Any, refusal: str | None = None) -> tuple[Table, Intake]:
         """Return the runs' inputs, and the table with those runs in. The study does not change yet."""
@@ -159,29 +143,30 @@ class Study(ABC):
         check_same_order(inputs, outputs.index, outputs.label)
         return inputs, taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
 
-    def _runner(self, simulator: Any, save: PathLike | None) -> Callable[[int], Array]:
-        """Check all that could waste a run, and return a function from a run's id to its outputs."""
+    def _runner(self, simulator: Any, save: PathLike | None) -> Callable[[Indices], None]:
+        """Check all that could waste a run. Return a function that makes runs, by their ids, and saves after each."""
         if not callable(simulator):
             raise ValueError(f"the simulator must be an ot.Function, or a callable of one point; got {simulator!r:.80}")
         sizes, described = (len(self.input_names), len(self.output_names)), ((), ())
         if hasattr(simulator, "getInputDimension"):
             if (found := (simulator.getInputDimension(), simulator.getOutputDimension())) != sizes:
-                raise ValueError(
-                    f"the simulator has {found[0]} input(s) and {found[1]} output(s), but the study has {sizes[0]} and "
-                    f"{sizes[1]}"
-                )
+                wording = "the simulator has {} input(s) and {} output(s), but the study has {} and {}"
+                raise ValueError(wording.format(*found, *sizes))
             described = simulator.getInputDescription(), simulator.getOutputDescription()
         columns = order_of(described[0], self.input_names, "the simulator")
         places = np.argsort(order_of(described[1], self.output_names, "the simulator"))
         if save is not None:
             study_guard(self.log).check(save)
 
-        def outputs_of(row: int) -> Array:
-            if len(answer := np.ravel(simulator(ot.Point(self.log.x[row, columns]))).astype(float)) != sizes[1]:
-                raise ValueError(f"the simulator gave {len(answer)} output(s), but the study has {sizes[1]}")
-            return answer[None, places]
+        def run(ids: Indices) -> None:
+            for row in ids:
+                if len(outputs := np.ravel(simulator(ot.Point(self.log.x[row, columns]))).astype(float)) != sizes[1]:
+                    raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {sizes[1]}")
+                self._keep(row, outputs[None, places])
+                if save is not None:
+                    self.save(save)
 
-        return outputs_of
+        return run
 
 
 def _ids_in(ids: Any) -> Array:

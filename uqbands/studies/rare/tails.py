@@ -1,50 +1,33 @@
-"""Probabilities and quantiles of a band's functions that are too rare for plain Monte Carlo."""
-
-from collections.abc import Callable
+"""Tail probabilities and quantiles of a function of the inputs, where they are too rare for plain Monte Carlo."""
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array
-
 from .law import Law
-from .sampler import RAREST, RareSet
-
-Curve = Callable[[Array], Array]  # of the inputs
+from .sampler import MIN_PROBABILITY, Performance, RareEvent, upper_quantile
 
 _POINTS = 2**13
 
 
+def _in_standard_space(function: Performance, law: Law, threshold: float = 0.0) -> Performance:
+    return lambda u: function(law.physical(u)).clip(-1e100, 1e100) - threshold - 1e-300  # equality is no failure
+
+
 def tail_probability(
-    curve: Curve, threshold: float, law: Law, seed: int, confidence: float
+    function: Performance, threshold: float, law: Law, seed: int, confidence: float
 ) -> tuple[float, float, float]:
-    """Return the probability that `curve` is above the threshold, between the ends of the sampler's interval."""
-    generator = np.random.default_rng(seed)
-
-    def height(u: Array) -> Array:
-        return curve(law.physical(u)).clip(-1e100, 1e100) - threshold - 1e-300
-
-    region = RareSet.of(height, law.dimension, generator)
-    pool = region.pool(height, _POINTS, generator)
-    beyond = height(pool.u) >= 0
-    found, error = float(pool.weights @ beyond), pool.error(beyond, confidence)
-    return max(found - error, 0.0), found, min(max(found + error, RAREST), 1.0)
+    """Return the probability that `function` exceeds the threshold, between the ends of its confidence interval."""
+    generator, performance = np.random.default_rng(seed), _in_standard_space(function, law, threshold)
+    sample = RareEvent.of(performance, law.dimension, generator).sample(performance, _POINTS, generator)
+    exceeds = performance(sample.u) >= 0
+    estimate, error = sample.probability(exceeds), sample.error(exceeds, confidence)
+    return max(estimate - error, 0.0), estimate, min(max(estimate + error, MIN_PROBABILITY), 1.0)
 
 
-def tail_quantile(curve: Curve, law: Law, tail: float, seed: int, confidence: float) -> tuple[float, float, float]:
-    """Return the value that `curve` exceeds with the probability `tail`, between the ends of the sampler's interval."""
-    generator = np.random.default_rng(seed)
-
-    def height(u: Array) -> Array:
-        return curve(law.physical(u)).clip(-1e100, 1e100)
-
-    region = RareSet.of(height, law.dimension, generator, 30 * tail, np.inf)
-    pool = region.pool(height, 2 * _POINTS, generator)
-    values = curve(law.physical(pool.u))
-    order = np.argsort(-values)
-    falling, masses = values[order], np.cumsum(pool.weights[order])
-
-    def at(mass: float) -> float:
-        return float(falling[min(int(np.searchsorted(masses, mass)), len(falling) - 1)])
-
-    error = min(pool.error(values >= at(tail), confidence), tail)
-    return at(tail + error), at(tail), at(tail - error)
+def tail_quantile(function: Performance, law: Law, tail: float, seed: int, confidence: float) -> tuple[float, ...]:
+    """Return the value that `function` exceeds with probability `tail`, between the ends of its confidence interval."""
+    generator, performance = np.random.default_rng(seed), _in_standard_space(function, law)
+    event = RareEvent.of(performance, law.dimension, generator, 30 * tail, np.inf)
+    sample = event.sample(performance, 2 * _POINTS, generator)
+    values = function(law.physical(sample.u))
+    error = min(sample.error(values >= upper_quantile(values, sample.weights, tail), confidence), tail)
+    return tuple(upper_quantile(values, sample.weights, mass) for mass in (tail + error, tail, tail - error))

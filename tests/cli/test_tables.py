@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -52,6 +53,7 @@ FORMS = {
     "units": CLEAN.replace("sag\n", "sag\n[m3/s],[MPa],(mm)\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "joined files": CLEAN.replace("0.5\n", "0.5\ndébit,E,sag\n"),
+    "a name over two lines": CLEAN.replace("débit", '"\ndébit"'),
     "Fortran": CLEAN.replace("2100.25", "2.10025D+03").replace("0.5\n", "5.d-1\n").replace(",", " "),
 }
 
@@ -125,6 +127,7 @@ def test_failed_runs_are_read_as_nan_with_their_lines(tmp_path):
         (FRENCH.replace("0,25", "0.25"), "mixes decimal"),
         ("a,b,m\n1.5,2,tin\n2.5,3,tin\n3.5,1,lead\n", "last column, 'm', holds categories"),
         ("k,a,b\nr1,1.5,2\nr2,2.5,3\nTotal,4,5\n", "line 4.*summary"),
+        (CLEAN.replace("-0.125", '"0.125'), "line 2 opens a quote that is never closed"),
         ("\0\1\2" * 50, "not a text table"),
     ],
 )
@@ -147,6 +150,24 @@ def test_a_workbook_with_several_tables_needs_its_sheet(tmp_path):
     with pytest.raises(ValueError, match="--sheet"):
         read(path)
     np.testing.assert_array_equal(read(path, sheet="second")[0].values, VALUES)
+
+
+def test_a_workbooks_saved_formulas_are_read_and_a_far_styled_cell_costs_nothing(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (NAMES, *VALUES.tolist()):
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "plain.xlsx")
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "runs.xlsx", "w") as computed:
+        assert b"<v>12.5</v>" in plain.read("xl/worksheets/sheet1.xml")
+        for name in plain.namelist():  # openpyxl cannot write a formula with its value
+            computed.writestr(name, plain.read(name).replace(b"<v>12.5</v>", b"<f>25/2</f><v>12.5</v>"))
+    assert_clean(tmp_path / "runs.xlsx")
+
+
+def test_a_failed_first_run_is_kept_when_there_is_no_header(tmp_path):
+    for header in (None, 0):
+        assert len(read(written(tmp_path, "1.25,NaN,NaN\n" + ROWS), header=header)[0]) == 5
 
 
 @pytest.mark.parametrize(

@@ -16,22 +16,10 @@ from uqbands.front_end import at_shell
 from .commands import bands, loops, studies
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (
-    loops.design,
-    bands.fit,
-    bands.info,
-    bands.predict,
-    bands.validate,
-    bands.compare,
-    loops.propose,
-    loops.add,
-    loops.lost,
-    loops.runs,
-    studies.failure,
-    studies.quantile,
-    studies.sobol,
-    loops.reliability,
-):
+_ON_BANDS = bands.fit, bands.info, bands.predict, bands.validate, bands.compare
+_ON_RUNS = loops.propose, loops.add, loops.lost, loops.runs
+_ON_LAWS = studies.failure, studies.quantile, studies.sobol, loops.reliability
+for command in (loops.design, *_ON_BANDS, *_ON_RUNS, *_ON_LAWS):  # in the order of the help
     app.command()(command)
 
 
@@ -67,7 +55,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a redirected console may lack a name's letters
-    usual = signal.signal(signal.SIGTERM, _terminate)
+    previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         with at_shell.set(True):
             app(prog_name="uqbands")
@@ -84,4 +72,4 @@ def main() -> None:
     except (ValueError, ModuleNotFoundError) as error:
         _fail(error)
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, previous_handler)

@@ -14,8 +14,6 @@ from uqbands.plugin.studies.laws_file import Laws
 from uqbands.storage.atomic import check_writable
 from uqbands.storage.guard import Guard, locked
 
-from .tables.writer import check_format
-
 
 def _is_same(source: Path, destination: Path) -> bool:
     if not destination.is_file():
@@ -29,12 +27,11 @@ def check(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -
     """Refuse a destination that cannot be written, or that would destroy another file in use."""
     taken = list(filter(None, sources))
     for destination in filter(None, destinations):
-        check_format(destination)
+        if destination.suffix.lower() in (".xls", ".xlsm", ".ods"):
+            raise ValueError(f"cannot write {destination}: name a .csv or an .xlsx file")
         check_writable(destination)
         if any(_is_same(source, destination) for source in taken):
-            raise ValueError(
-                f"{destination} is given twice, and writing it would destroy the other: choose another name"
-            )
+            raise ValueError(f"{destination} is given twice, and writing would destroy it: choose another name")
         taken.append(destination)
 
 

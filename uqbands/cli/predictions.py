@@ -16,10 +16,10 @@ from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import track, workers
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
-from .runs import Source, labelled, places_of, remark, split_columns
+from .runs import Source, places_of, remark, split_columns
 from .tables.columns import match_columns
 from .tables.reader import TableFile
-from .tables.spare import CRASH_COLUMN, ENDINGS
+from .tables.replaceable import CRASH_COLUMN, ENDINGS
 from .tables.writer import write_table
 
 _VALUES_AT_ONCE = 2**19
@@ -37,13 +37,14 @@ def watch_domain(result: Any, x: Table) -> None:
 
 def _points(predictor: Predictor, table: TableFile, source: Source, watch: DomainWatch) -> Iterator[Array]:
     design, errors = predictor.design, places_of(table, source.standard_errors)
-    columns = match_columns(table, design.input_names, errors)
-    remark(*columns.notes)
+    columns, notes = match_columns(table, design.input_names, errors)
+    remark(*notes)
     if design.has_errors and not errors:
         remark("Without --standard-errors, the bounds are for the noise-free values.")
-    text = labelled(columns.inputs, [column.labels for column in design.inputs])
-    for chunk in track(table.chunks(columns.inputs + errors, text=text), "Predicting"):
-        inputs, _, standard_errors = split_columns(chunk, len(design.inputs), 0)
+    text = [place for place, column in enumerate(design.inputs) if column.labels]
+    for chunk in track(table.chunks(columns + errors, text), "Predicting"):
+        inputs, beside = split_columns(chunk, len(columns))
+        standard_errors = replace(beside, names=None) if errors else None
         watch.check(points := predictor.points(replace(inputs, names=design.input_names), standard_errors))
         yield points.values
 

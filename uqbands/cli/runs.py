@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,10 @@ from uqbands.data.runs import LIMITS
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
 
-from .tables.columns import ID_COLUMN, choose_columns, match_columns, run_label, run_log_column
-from .tables.numbers import is_number
+from .tables.columns import ID_COLUMN, choose_columns, match_columns, run_label, run_log_columns
 from .tables.reader import TableFile, open_table
 
-MOST_TEST_RUNS = 2_000_000
+MAX_TEST_RUNS = 2_000_000
 
 
 def remark(*lines: str) -> None:
@@ -43,31 +43,9 @@ def _split_names(table: TableFile, typed: Sequence[str] | None) -> list[str]:
     return [name for text in typed or () for name in ([text] if table.find(text) is not None else text.split(","))]
 
 
-def labelled(columns: Sequence[int], labels: Sequence[Names | None]) -> list[int]:
-    """Return the columns of a band's inputs that hold text."""
-    return [column for column, own in zip(columns, labels, strict=False) if own]
-
-
-def split_columns(runs: Table, inputs: int, outputs: int) -> tuple[Table, Table, Table | None]:
-    """Return the inputs, the outputs and any further columns."""
-    places, end = list(range(runs.values.shape[1])), inputs + outputs
-    errors = replace(runs.columns(places[end:]), names=None) if places[end:] else None
-    return runs.columns(places[:inputs]), runs.columns(places[inputs:end]), errors
-
-
-def _read(
-    table: TableFile, columns: list[int], outputs: Sequence[int], most_rows: int, group: int | None, text: list[int]
-) -> tuple[Table, bool]:
-    """Also tell whether a study chose the runs. In its own table, runs that are out have no output, and no crash."""
-    record = [place for name in ("role", "state") if (place := run_log_column(table, name)) is not None]
-    runs = table.read(columns + record, most_rows, group, text + record)
-    if not record:
-        return runs, False
-    words = np.array([runs.words[len(columns) + place].cells() for place in range(len(record))])
-    kept = np.isfinite(runs.values[:, outputs]).any(axis=1) | ~np.isin(words, ("awaited", "lost")).any(axis=0)
-    kept &= (words != "withdrawn").all(axis=0)
-    is_chosen = not np.isin(words[:, kept], ("first", "calibration", "awaited", "done", "crashed", "lost")).all()
-    return runs.columns(list(range(len(columns)))).rows(kept), is_chosen
+def split_columns(table: Table, *counts: int) -> list[Table]:
+    """Cut a table into parts of so many columns, and a last one with the rest."""
+    return [table.columns(part.tolist()) for part in np.split(np.arange(table.values.shape[1]), np.cumsum(counts))]
 
 
 @dataclass(frozen=True)
@@ -86,60 +64,70 @@ class Source:
     def opened(self) -> AbstractContextManager[TableFile]:
         return open_table(self.path, self.decimal, self.sheet, self.header, self.hidden_rows)
 
-    def _reserved(self, table: TableFile) -> tuple[int | None, list[int], list[int]]:
-        """Return the column of groups, those to read beside the outputs, and all of these."""
+    def _reserved(self, table: TableFile) -> tuple[list[int], list[int]]:
+        """Return the columns to read beside the outputs, and the column of groups if there is one."""
         beside = places_of(table, self.standard_errors) if self.time is None else table.require([self.time])
         if self.group is not None:
-            group: int | None = table.require([self.group])[0]
-        else:
-            group = None if self.time is None else run_label(table)
-        return group, beside, beside if group is None else [group, *beside]
+            return beside, table.require([self.group])
+        return beside, [] if self.time is None or (label := run_label(table)) is None else [label]
+
+    def _read(self, table: TableFile, columns: list[int], inputs: int, text: list[int], max_rows: int) -> ReadRuns:
+        """Read these columns, of which the first are inputs, and those that go with them.
+
+        In a table that a study wrote, a run that is awaited or lost has no output and did not crash, so it is left out.
+        """
+        (beside, group), record = self._reserved(table), run_log_columns(table)
+        ids = [] if (place := table.find(ID_COLUMN)) is None else [place]
+        places, parts = columns + beside + ids + record, (inputs, len(columns) - inputs, len(beside), len(ids))
+        runs = table.read(places, max_rows, [*text, *range(sum(parts), len(places))], *group)
+        are_chosen = False
+        if record:
+            _, y, _, _, log = split_columns(runs, *parts)
+            cells = np.array([column.cells() for column in log.words.values()])
+            kept = np.isfinite(y.values).any(axis=1) | ~np.isin(cells, ("awaited", "lost")).any(axis=0)
+            runs = runs.rows(kept := kept & (cells != "withdrawn").all(axis=0))
+            are_chosen = not set(cells[:, kept].flat) <= {"first", "calibration", "awaited", "done", "crashed", "lost"}
+        x, y, further, numbers, _ = split_columns(runs, *parts)
+        further = replace(further, names=None)
+        return ReadRuns(x, y, further if beside else None, [], numbers.values[:, 0] if ids else None, are_chosen)
 
     def runs(
         self,
         inputs: Sequence[str] | None,
         outputs: Sequence[str] | None,
         categorical: Sequence[str] | None,
-        most_rows: int = LIMITS["runs"],
+        max_rows: int = LIMITS["runs"],
     ) -> ReadRuns:
+        """Read the runs to fit a band on, guessing the columns that the user did not name."""
         with self.opened() as table:
-            (group, beside, reserved), named = self._reserved(table), places_of(table, categorical)
-            columns = choose_columns(table, _split_names(table, inputs), _split_names(table, outputs), reserved, named)
-            if not set(named) <= set(columns.inputs):
+            (beside, group), named = self._reserved(table), places_of(table, categorical)
+            typed = _split_names(table, inputs), _split_names(table, outputs)
+            x_columns, y_columns, notes = choose_columns(table, *typed, beside + group, named)
+            if not set(named) <= set(x_columns):
                 raise ValueError("--categorical names a column that is no input")
             text = [
-                own
-                for own in columns.inputs
-                if table.holds_text(own) and (own in named or not any(map(is_number, table.sample(own))))
+                place
+                for place, column in enumerate(x_columns)
+                if (table.holds_text if column in named else table.holds_only_text)(column)
             ]
-            results = range(len(columns.inputs), len(columns.inputs + columns.outputs))
-            runs, are_chosen = _read(table, columns.inputs + columns.outputs + beside, results, most_rows, group, text)
-        x, y, further = split_columns(replace(runs, label=table.label), len(columns.inputs), len(columns.outputs))
-        typer.echo(
-            f"Read {len(x):,} {'runs' if self.time is None else 'rows'}.\nInputs: "
-            f"{listed(x.names_or('X'), 200)}\nOutputs: {listed(y.names_or('Y'), 12)}"
-        )
-        for place in text:
-            typer.echo(f"Categories of {table.names[place]}: {listed(x.words[columns.inputs.index(place)].labels, 20)}")
-        for note in columns.notes:
-            typer.echo(note)
-        return ReadRuns(x, y, further, [columns.inputs.index(place) for place in named], are_chosen=are_chosen)
+            runs = self._read(table, x_columns + y_columns, len(x_columns), text, max_rows)
+        x_names, y_names = runs.x.names_or("X"), runs.y.names_or("Y")
+        lines = [f"Read {len(runs.x):,} {'runs' if self.time is None else 'rows'}."]
+        lines += [f"Inputs: {listed(x_names, 200)}", f"Outputs: {listed(y_names, 12)}"]
+        lines += [f"Categories of {x_names[place]}: {listed(runs.x.words[place].labels, 20)}" for place in text]
+        typer.echo("\n".join(lines + notes))
+        return runs._replace(categorical=list(map(x_columns.index, named)))
 
     def matching(
         self, inputs: Names, outputs: Names, labels: Sequence[Names | None], is_quiet: bool = False
     ) -> ReadRuns:
         """Read further runs, whose columns are known."""
         with self.opened() as table:
-            group, beside, reserved = self._reserved(table)
-            columns = match_columns(table, inputs + outputs, reserved)
-            ids = [] if (place := table.find(ID_COLUMN)) is None else [place]
-            results, text = range(len(inputs), len(columns.inputs)), labelled(columns.inputs, labels)
-            runs, _ = _read(table, columns.inputs + beside + ids, results, MOST_TEST_RUNS, group, text)
-        if not is_quiet:
-            remark(*columns.notes)
-        named = replace(runs, names=inputs + outputs + ("",) * len(beside + ids), label=table.label)
-        parts = split_columns(named.columns(list(range(len(columns.inputs + beside)))), len(inputs), len(outputs))
-        return ReadRuns(*parts, [], runs.values[:, -1] if ids else None)
+            columns, notes = match_columns(table, inputs + outputs, [*chain(*self._reserved(table))])
+            text = [place for place, texts in enumerate(labels) if texts]
+            runs = self._read(table, columns, len(inputs), text, MAX_TEST_RUNS)
+        remark(*[] if is_quiet else notes)
+        return runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs))
 
     def like(self, design: Design) -> ReadRuns:
         return self.matching(design.input_names, design.output_names, [column.labels for column in design.inputs])

@@ -5,23 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from uqbands.conformal.plans import Calibration, CVPlus, Split
-from uqbands.data.table import Names, listed
+from uqbands.data.table import Names, listed, place_of
 
 from .tables.numbers import read_number
 
 
 def refuse_unused(reason: str, applies: bool, **options: Any) -> None:
-    """No option is silently ignored."""
+    """Refuse each option that was given, if the `reason` why it has no use `applies`."""
     for name, value in options.items() if applies else ():
         if value is not None and value is not False:
             raise ValueError(f"--{name.replace('_', '-')} has no use {reason}")
 
 
 def name_among(typed: str | None, names: Names) -> str | None:
-    """Take another letter case."""
-    if typed is None or typed in names:
-        return typed
-    return next((name for name in names if name.casefold() == typed.strip().casefold()), typed)
+    """Return the name that was meant, in whatever letter case it was typed."""
+    return typed if typed is None or (place := place_of(typed.strip(), names)) is None else names[place]
 
 
 def calibration_in(typed: str | None) -> Calibration | None:
@@ -40,18 +38,11 @@ def limits_in(typed: Sequence[str] | None, outputs: Names) -> dict[Any, Any]:
     """Read `LOW:HIGH`, for every output, or `NAME=LOW:HIGH`. Either end may be left out."""
     limits: dict[Any, Any] = {}
     for text in sorted(typed or (), key=lambda text: "=" in text):
-        match = re.fullmatch(r"(?:(.*)=)?([^:]*):([^:]*)", text)
-        ends = (
-            [
-                read_number(end.strip() or empty, ".")
-                for end, empty in zip(match.groups()[1:], ("-inf", "inf"), strict=True)
-            ]
-            if match
-            else []
-        )
-        if match is None or None in ends:
+        name, is_named, interval = text.rpartition("=")
+        low, has_colon, high = map(str.strip, interval.partition(":"))
+        if None in (ends := (read_number(low or "-inf", "."), read_number(high or "inf", "."))) or not has_colon:
             raise ValueError(f"--limits takes LOW:HIGH or NAME=LOW:HIGH, such as 0:1, 0: or sag=:5; got {text!r}")
-        limits |= dict.fromkeys(outputs if match[1] is None else [name_among(match[1], outputs)], tuple(ends))
+        limits |= dict.fromkeys([name_among(name, outputs)] if is_named else outputs, ends)
     return limits
 
 
@@ -70,7 +61,7 @@ def failure_in(typed: str) -> tuple[str | None, str, float]:
     if re.search(r"[<>]=", typed):
         raise ValueError(
             f"a run exactly at the threshold does not fail, so --threshold takes > or <; got {typed!r}. For a count or "
-            "a flag, give a value between two of its own, as in 'cracked>0.5'"
+            "a flag, give a value between two that it can take, as in 'cracked>0.5'"
         )
     match = re.fullmatch(r"\s*(?:(.*?)\s*([<>]))?([^<>]+)", typed)
     if match is None or (value := read_number(match[3].strip(), ".")) is None:
@@ -82,5 +73,5 @@ def failures_in(typed: Sequence[str]) -> tuple[dict[Any, float], list[str]]:
     """Return the thresholds by output, and the sides on which they fail."""
     names, sides, values = zip(*map(failure_in, typed), strict=True)
     if None in names or len(set(names)) < len(names):
-        raise ValueError(f"each --threshold must name an output of its own, as in 'sag>12.5'; got {listed(typed)}")
+        raise ValueError(f"each --threshold must name a different output, as in 'sag>12.5'; got {listed(typed)}")
     return dict(zip(names, values, strict=True)), list(sides)

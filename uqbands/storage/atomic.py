@@ -11,10 +11,15 @@ from typing import BinaryIO
 from uuid import uuid4
 
 PathLike = str | os.PathLike[str]
-_OF_WRITING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
-def check_destination(path: PathLike) -> Path:
+def _is_device(path: PathLike) -> bool:
+    """A device or a pipe is written to, and never replaced."""
+    return Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())
+
+
+def _target(path: PathLike) -> Path:
     target = Path(path).resolve()
     if target.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder")
@@ -24,11 +29,10 @@ def check_destination(path: PathLike) -> Path:
 
 
 def check_writable(path: PathLike) -> None:
-    """Find out before any long work."""
-    if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
-        return
-    with _named(path), TemporaryFile(dir=check_destination(path).parent):
-        pass
+    """Try to create a file in the destination's folder, so that no long work is done in vain."""
+    if not _is_device(path):
+        with _named(path):
+            TemporaryFile(dir=_target(path).parent).close()
 
 
 @contextmanager
@@ -37,7 +41,7 @@ def _named(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _OF_WRITING:
+        if error.errno not in _WRITE_ERRORS:
             raise
         raise type(error)(error.errno, error.strerror, str(path)) from error
 
@@ -45,11 +49,11 @@ def _named(path: PathLike) -> Iterator[None]:
 @contextmanager
 def replacing(path: PathLike, turn: AbstractContextManager[None]) -> Iterator[BinaryIO]:
     """Write a draft, and put it in place within `turn`, which may refuse."""
-    if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
-        with _named(path), Path(path).open("wb") as stream:  # a device or a pipe, which must not be replaced
+    if _is_device(path):
+        with _named(path), Path(path).open("wb") as stream:
             yield stream
         return
-    target = check_destination(path)
+    target = _target(path)
     draft = target.with_name(f".{uuid4().hex}.part")
     try:
         with _named(path), draft.open("xb") as stream:

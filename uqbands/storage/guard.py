@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -39,7 +39,7 @@ def locked(path: PathLike) -> AbstractContextManager[Any]:
 def _keys(x: Array, y: Array, is_result: Mask | bool) -> set[bytes]:
     """A crash is known by its inputs alone, since a late result may replace it."""
     rows = zip(x + 0.0, y + 0.0, np.broadcast_to(is_result, len(x)), strict=True)
-    return {point.tobytes() + (output.tobytes() if whole else b"") for point, output, whole in rows}
+    return {point.tobytes() + (output.tobytes() if is_done else b"") for point, output, is_done in rows}
 
 
 def _log_in(root: Record) -> Record | None:
@@ -73,16 +73,12 @@ def _only_copies(root: Record) -> set[bytes]:
 class Guard:
     """What a writer keeps: the inputs and outputs of its `runs` and, if it is a study, its `points` by their ids.
 
-    `is_spare` says which tables it may replace.
+    `is_replaceable` says which tables it may replace. One that it cannot read is kept.
     """
 
     runs: Sequence[tuple[Array, Array]] = ()
     points: Array | None = None
-    is_spare: Callable[[Path], bool] | None = None
-
-    @property
-    def is_study(self) -> bool:
-        return self.points is not None
+    is_replaceable: Callable[[Path], bool] = lambda path: False
 
     def check(self, path: PathLike) -> None:
         """Refuse a destination that cannot be written, or that holds runs. It is cheap to ask before any long work."""
@@ -93,10 +89,10 @@ class Guard:
             if is_archive(head := stream.read(_HEAD_BYTES)):
                 self._check_archive(stream, path)
                 return
-        if _MAY_HOLD_NUMBERS.search(head) and not (
-            _REPORT.match(head) or (self.is_spare and self.is_spare(Path(path)))
-        ):
-            raise ValueError(f"{path} exists, and may hold results that writing would destroy: {_REMEDY}")
+        with suppress(ValueError):
+            if not _MAY_HOLD_NUMBERS.search(head) or _REPORT.match(head) or self.is_replaceable(Path(path)):
+                return
+        raise ValueError(f"{path} exists, and may hold results that writing would destroy: {_REMEDY}")
 
     def _check_archive(self, stream: BinaryIO, path: PathLike) -> None:
         try:
@@ -107,8 +103,8 @@ class Guard:
             lost -= _keys(x, y, True) | _keys(x, y, False)
         if lost:
             raise ValueError(
-                f"{path} holds {len(lost):,} finished run(s) that this {'study' if self.is_study else 'file'} lacks, "
-                f"and writing would destroy them: go on from that file and add any new runs to it, {_REMEDY}"
+                f"{path} holds {len(lost):,} finished run(s) that this {'file' if self.points is None else 'study'} "
+                f"lacks, and writing would destroy them: go on from that file and add any new runs to it, {_REMEDY}"
             )
         if self.points is not None and (jobs := _forgotten_jobs(root, self.points)):
             raise ValueError(
@@ -119,7 +115,7 @@ class Guard:
     @contextmanager
     def _turn(self, path: PathLike) -> Iterator[None]:
         """Only a study makes a lock file. From then on every writer waits for it."""
-        with locked(path) if self.is_study or _lock_of(path).exists() else nullcontext():
+        with locked(path) if self.points is not None or _lock_of(path).exists() else nullcontext():
             self.check(path)
             yield
 

@@ -21,7 +21,7 @@ _SCALARS: dict[str, tuple[Any, Any]] = {
     "text": (str, str),
 }
 
-Sizes = ChainMap[str, list[int]]  # a record's own sizes, then those shared with it: each empty until a field sets it
+Sizes = ChainMap[str, list[int]]  # a record's sizes, then those shared with it: each empty until a field sets it
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,8 @@ class Record:
         return self.fields[name]
 
     def changed(self, kind: str | None = None, /, without: Collection[str] = (), **fields: Any) -> Record:
-        return Record(
-            kind or self.kind, {name: own for name, own in self.fields.items() if name not in without} | fields
-        )
+        kept = {name: value for name, value in self.fields.items() if name not in without}
+        return Record(kind or self.kind, kept | fields)
 
 
 class Mismatch(ValueError):
@@ -68,29 +67,29 @@ def checked(value: Any, type_: str, sizes: Sizes | None = None) -> Any:
     if value is None and last.base == "none":
         return None
     sizes, errors = ChainMap() if sizes is None else sizes, []
-    for own in others if last.base == "none" else alternatives:
+    for expected in others if last.base == "none" else alternatives:
         try:
-            return _checked_as(value, own, sizes)
+            return _checked_as(value, expected, sizes)
         except Mismatch as error:
             errors.append(error)
     raise errors[0]
 
 
-def _checked_as(value: Any, own: _Type, sizes: Sizes) -> Any:
-    if own.item is not None and isinstance(value, list | tuple):
-        _check_shape((len(value),), own, sizes)
-        return tuple(checked(item, own.item, sizes) for item in value)
-    if own.shape is not None:
-        return _checked_array(value, own, sizes)
-    if own.base in _SCALARS and isinstance(value, _SCALARS[own.base][0]):
-        return _check_range(_SCALARS[own.base][1](value), own, sizes)
-    if own.base == "option":
+def _checked_as(value: Any, expected: _Type, sizes: Sizes) -> Any:
+    if expected.item is not None and isinstance(value, list | tuple):
+        _check_shape((len(value),), expected, sizes)
+        return tuple(checked(item, expected.item, sizes) for item in value)
+    if expected.shape is not None:
+        return _checked_array(value, expected, sizes)
+    if expected.base in _SCALARS and isinstance(value, _SCALARS[expected.base][0]):
+        return _check_range(_SCALARS[expected.base][1](value), expected, sizes)
+    if expected.base == "option":
         return _plain(value, tuple)
-    if own.base == "facts" and isinstance(value, dict):
+    if expected.base == "facts" and isinstance(value, dict):
         return {str(label): _plain(fact, list) for label, fact in value.items()}
     if isinstance(value, Record):
-        return _checked_record(value, own.base, sizes)
-    raise Mismatch(f"expected {own.base}, not {value!r:.40}")
+        return _checked_record(value, expected.base, sizes)
+    raise Mismatch(f"expected {expected.base}, not {value!r:.40}")
 
 
 def _plain(value: Any, sequence: type) -> Any:
@@ -102,8 +101,8 @@ def _plain(value: Any, sequence: type) -> Any:
     return sequence(_plain(item, sequence) for item in value)
 
 
-def _check_shape(shape: tuple[int, ...], own: _Type, sizes: Sizes) -> None:
-    names = own.shape or ("*",)
+def _check_shape(shape: tuple[int, ...], expected: _Type, sizes: Sizes) -> None:
+    names = expected.shape or ("*",)
     if len(shape) != len(names):
         raise Mismatch(f"expected the shape [{', '.join(names)}], not {shape}")
     for name, size in zip(names, shape, strict=True):
@@ -117,18 +116,18 @@ def _size(formula: str, sizes: Sizes) -> int:
     return sum(int(term) if term.isdigit() else sizes[term][0] for term in formula.split(" + "))
 
 
-def _check_range(value: Any, own: _Type, sizes: Sizes) -> Any:
-    if own.below is not None and not np.all((value >= 0) & (value < _size(own.below, sizes))):
-        raise Mismatch(f"it points outside the {own.below}")
+def _check_range(value: Any, expected: _Type, sizes: Sizes) -> Any:
+    if expected.below is not None and not np.all((value >= 0) & (value < _size(expected.below, sizes))):
+        raise Mismatch(f"it points outside the {expected.below}")
     return value
 
 
-def _checked_array(value: Any, own: _Type, sizes: Sizes) -> np.ndarray:
+def _checked_array(value: Any, expected: _Type, sizes: Sizes) -> np.ndarray:
     array = np.asarray(value)
-    if own.base not in _ARRAYS or not (array.dtype.kind in _ARRAYS[own.base][1] or array.shape == (0,)):
-        raise Mismatch(f"expected {own.base}[…], not {value!r:.40}")
-    _check_shape(array.shape, own, sizes)
-    return _check_range(array.astype(_ARRAYS[own.base][0], copy=False), own, sizes)
+    if expected.base not in _ARRAYS or not (array.dtype.kind in _ARRAYS[expected.base][1] or array.shape == (0,)):
+        raise Mismatch(f"expected {expected.base}[…], not {value!r:.40}")
+    _check_shape(array.shape, expected, sizes)
+    return _check_range(array.astype(_ARRAYS[expected.base][0], copy=False), expected, sizes)
 
 
 def _checked_record(record: Record, wanted: str, sizes: Sizes) -> Record:

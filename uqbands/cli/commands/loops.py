@@ -76,7 +76,7 @@ def reliability(
 def _guard_of(study: Study, names: Sequence[str]) -> Guard:
     """A table whose results are all in the study may be written over."""
     from uqbands.cli.runs import Source
-    from uqbands.cli.tables.spare import table_guard
+    from uqbands.cli.tables.replaceable import table_guard
 
     def are_kept(path: Path) -> bool:
         source = Source(path, hidden_rows="read" if path.suffix.lower() == ".xlsx" else None)

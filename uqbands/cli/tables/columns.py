@@ -9,7 +9,7 @@ import numpy as np
 from uqbands.data.run_log import Purpose, State
 from uqbands.data.table import Names, are_generated, listed
 
-from .numbers import is_missing, is_number, read_column
+from .numbers import read_column
 from .reader import TableFile
 
 ID_COLUMN = "uqbands_id"
@@ -20,10 +20,10 @@ _INDEX_NAME = re.compile(
 )
 _ROW_NAME = re.compile(r"|#|unnamed.*|level_0|idx|index|(row|point).*", re.IGNORECASE)
 _GROUP_NAME = re.compile(rf"{_INDEX_NAME.pattern}|(batch|group|lot|series|trajectory)\W?(id)?", re.IGNORECASE)
-_RESULT_NAME = re.compile(r"(response_fn|obj_fn|least_sq_term|nln_(in)?eq_con)(_\d+)?")  # Dakota's
+_DAKOTA_RESULT = re.compile(r"(response_fn|obj_fn|least_sq_term|nln_(in)?eq_con)(_\d+)?")
+_EASYVVUQ_COUNTERS = ("iteration", "ensemble_id")
 _ERROR_NAME = re.compile(r"(.+?)[ _.-](std|stdev|sd|se|sigma|err|error|stderr|uncert|uncertainty)", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+\.?\d*(e[+-]?\d+)?")
-_BOOKKEEPING = ("iteration", "ensemble_id")  # EasyVVUQ's
 
 
 class Columns(NamedTuple):
@@ -32,92 +32,70 @@ class Columns(NamedTuple):
     notes: list[str]
 
 
-def run_log_column(table: TableFile, name: str) -> int | None:
-    """Find "role" or "state" in a table that `uqbands runs` wrote."""
-    if table.find(ID_COLUMN) is None:
-        return None
-    place = table.find(name) if (renamed := table.find(f"run_{name}")) is None else renamed
-    words = {own.name.lower() for own in (Purpose if name == "role" else State)}
-    return place if place is not None and set(table.sample(place)) <= {*words, ""} else None
-
-
-def _not_data(table: TableFile, column: int, first: bool) -> str | None:
-    """Say why a column is no part of the model, if it is not."""
-    cells, name = table.sample(column), table.names[column]
-    if name.casefold() == ID_COLUMN:
-        return "a run number or a saved index"
-    if column in (run_log_column(table, "role"), run_log_column(table, "state")):
-        return "a study's record"
-    if not any(cells) and not (table.has_header and name):
-        return "empty"
-    if not any(map(is_number, cells)) and not all(map(is_missing, cells)):
-        if len(set(cells)) in (1, len(cells)):
-            return "text"
-        if not (table.has_header and _GROUP_NAME.fullmatch(name)):
-            return None
-        raise ValueError(
-            f"column {name!r} repeats its text ({listed(map(repr, dict.fromkeys(cells)), 3)}). If it tells which run "
-            "each row belongs to, name it in --group; if it holds categories, name it in --categorical"
-        )
-    values = read_column(cells, table.decimal)
-    if isinstance(values, int) or len(values) < 3 or not np.array_equal(values, np.round(values)):
-        return None
-    counts = first and values[0] in (0, 1) and (np.diff(values) == 1).all()
-    named = table.has_header and _INDEX_NAME.fullmatch(name) and (not name or len(set(values)) == len(values))
-    return "a run number or a saved index" if counts or named else None
+def run_log_columns(table: TableFile) -> list[int]:
+    """Find each run's role and state, if `uqbands runs` wrote this table."""
+    found = []
+    for name, members in (("role", Purpose), ("state", State)) if table.find(ID_COLUMN) is not None else ():
+        place = table.find(name) if (renamed := table.find(f"run_{name}")) is None else renamed
+        if place is not None and set(table.sample(place)) <= {"", *(member.name.lower() for member in members)}:
+            found.append(place)
+    return found
 
 
 def run_label(table: TableFile) -> int | None:
     """Find the column that says which run each row of a long table belongs to."""
-    for column, name in enumerate(table.names if table.has_header else ()):
+    for column, name in enumerate(table.names):
         is_index = _INDEX_NAME.fullmatch(name) and not _ROW_NAME.fullmatch(name)
         if is_index and len(set(cells := table.sample(column))) < len(cells):
             return column
     return None
 
 
-def _note(table: TableFile, column: int, reason: str) -> str:
-    name = repr(table.names[column]) if table.names[column] else f"number {column + 1}"
-    return f"Left out column {name}: it is {reason}."
-
-
-def _why_no_output(table: TableFile, column: int) -> str | None:
+def _why_not_data(table: TableFile, column: int, is_first: bool) -> str | None:
+    """Say why a column is neither an input nor an output, if it is not."""
     cells, name = table.sample(column), table.names[column]
-    if table.holds_text(column) and not any(map(is_number, cells)):
+    if name.casefold() == ID_COLUMN:
+        return "a run number or a saved index"
+    if column in run_log_columns(table):
+        return "a study's record"
+    if table.holds_only_text(column):
+        if len(set(cells)) in (1, len(cells)):
+            return "text"
+        if _GROUP_NAME.fullmatch(name):
+            raise ValueError(
+                f"column {name!r} repeats its text ({listed(map(repr, dict.fromkeys(cells)), 3)}). If it tells which "
+                "run each row belongs to, name it in --group; if it holds categories, name it in --categorical"
+            )
+    values = read_column(cells, table.decimal)
+    if isinstance(values, int) or len(values) < 3 or not np.array_equal(values, np.round(values)):
+        return None
+    counts_rows = is_first and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    is_named_so = _INDEX_NAME.fullmatch(name) and (not name or len(set(values)) == len(values))
+    return "a run number or a saved index" if counts_rows or is_named_so else None
+
+
+def _why_no_input(table: TableFile, column: int, is_first: bool) -> str | None:
+    if _DAKOTA_RESULT.fullmatch(table.names[column]):
+        return "another result"
+    if table.names[column] in _EASYVVUQ_COUNTERS and len(set(table.sample(column))) == 1:
+        return "the same in every run"
+    return _why_not_data(table, column, is_first)
+
+
+def _why_no_output(table: TableFile, column: int, is_category: bool) -> str | None:
+    cells = table.sample(column)
+    if is_category or table.holds_only_text(column):
         return "holds categories"
     if len(cells) > 2 and len(set(cells)) == 1:
         return "is constant"
-    if _not_data(table, column, True):
+    if _why_not_data(table, column, True):
         return "counts the runs"
-    if (match := _ERROR_NAME.fullmatch(name)) and match[1] in table.names:
+    if (match := _ERROR_NAME.fullmatch(table.names[column])) and match[1] in table.names:
         return "looks like a standard error, which goes in --standard-errors"
-    stems = [_NUMBER.sub("0", own) for own in table.names[: column + 1] if not _GROUP_NAME.fullmatch(own)]
+    stems = [_NUMBER.sub("0", name) for name in table.names[: column + 1] if not _GROUP_NAME.fullmatch(name)]
     if stems[-3:] == 3 * stems[-1:] and len(set(stems)) > 1:
         return "ends a numbered series, which may be a curve for --field or results to keep out of --inputs"
     return None
-
-
-def _default_output(table: TableFile, others: list[int], categories: Sequence[int]) -> tuple[list[int], list[str]]:
-    """Return the columns up to the last that is not empty or mere text, which must pass for a result."""
-    others, notes = others.copy(), []
-    while (
-        others and others[-1] not in categories and (reason := _not_data(table, others[-1], False)) in ("empty", "text")
-    ):
-        notes += [_note(table, others[-1], "text")] if reason == "text" else []
-        others.pop()
-    for place in others[-1:]:
-        if reason := "holds categories" if place in categories else _why_no_output(table, place):
-            raise ValueError(f"its last column, {table.names[place]!r}, {reason}: name the output with --output")
-    return others, notes
-
-
-def _why_no_input(table: TableFile, column: int, first: bool) -> str | None:
-    name = table.names[column]
-    if _RESULT_NAME.fullmatch(name):
-        return "another result"
-    if name in _BOOKKEEPING and len(set(table.sample(column))) == 1:
-        return "the same in every run"
-    return _not_data(table, column, first)
 
 
 def choose_columns(
@@ -137,36 +115,37 @@ def choose_columns(
     if {*reserved, *categories} & set(chosen_outputs):
         raise ValueError("a column of --group, --time, --standard-errors or --categorical cannot be an output")
     others = sorted(set(range(len(table.names))) - {*chosen_inputs, *chosen_outputs, *reserved})
-    notes = [] if table.has_header else ["The table has no header: its columns are named column1, column2 and so on."]
-    if not chosen_outputs:
-        others, left_out = _default_output(table, others, categories)
-        chosen_outputs, others, notes = others[-1:], others[:-1], notes + left_out
+    others = [place for place in others if (table.has_header and table.names[place]) or any(table.sample(place))]
+    left_out: dict[int, str | None] = {}
+    while others and not chosen_outputs:
+        if (last := others.pop()) not in categories and _why_not_data(table, last, False) == "text":
+            left_out[last] = "text"
+        elif reason := _why_no_output(table, last, last in categories):
+            raise ValueError(f"its last column, {table.names[last]!r}, {reason}: name the output with --output")
+        else:
+            chosen_outputs = [last]
     if not inputs:
-        filled = [place for place in others if any(table.sample(place)) or (table.has_header and table.names[place])]
-        first = filled[0] if len(filled) > 1 else None
-        reasons = {place: _why_no_input(table, place, place == first) for place in filled if place not in categories}
-        chosen_inputs = [place for place in filled if reasons.get(place) is None]
-        notes += [_note(table, place, reason) for place, reason in reasons.items() if reason]
+        first = others[0] if len(others) > 1 else None
+        left_out |= {place: _why_no_input(table, place, place == first) for place in others if place not in categories}
+        chosen_inputs = [place for place in others if not left_out.get(place)]
     if not chosen_inputs or not chosen_outputs:
         raise ValueError(f"it needs an input and an output, but its columns are {listed(map(repr, table.names))}")
+    notes = [] if table.has_header else ["The table has no header: its columns are named column1, column2 and so on."]
+    names = [repr(name) if name else f"number {place + 1}" for place, name in enumerate(table.names)]
+    notes += [f"Left out column {names[place]}: it is {reason}." for place, reason in left_out.items() if reason]
     return Columns(chosen_inputs, chosen_outputs, notes)
 
 
-def match_columns(table: TableFile, names: Names, reserved: Sequence[int] = ()) -> Columns:
-    """Find a band's columns, all returned as `inputs`: by name or, where one side has no names, by position."""
-    unnamed = are_generated(names) or all(re.fullmatch(r"column\d+|[XY]\d+", name) for name in names)
-    taken = {*reserved, table.find(ID_COLUMN), run_log_column(table, "role"), run_log_column(table, "state")}
-    filled = [place for place in range(len(table.names)) if any(table.sample(place)) and place not in taken]
-    found = all(table.find(name) is not None for name in names)
-    if table.has_header and (found or not (unnamed or are_generated(table.names))):
-        return Columns(table.require(names), [], [])
-    if found:
-        return Columns(table.require(names), [], [f"Read {listed(names, 30)}, as in the table that was fitted."])
-    if len(filled) == len(names) + 1 and _not_data(table, filled[0], True):
-        filled = filled[1:]
-    if len(filled) != len(names):
-        raise ValueError(
-            f"it has {len(filled)} column(s) to read by position, but needs {len(names)}: {listed(names, 30)}"
-        )
-    numbers = listed((place + 1 for place in filled), 30)
-    return Columns(filled, [], [f"Read the columns {numbers} by position, as {listed(names, 30)}."])
+def match_columns(table: TableFile, names: Names, reserved: Sequence[int] = ()) -> tuple[list[int], list[str]]:
+    """Find a band's columns by name or, where one side has no names, by position. Also return any note on that."""
+    are_unnamed = are_generated(names) or all(re.fullmatch(r"column\d+|[XY]\d+", name) for name in names)
+    are_found, shown = all(table.find(name) is not None for name in names), listed(names, 30)
+    if are_found or (table.has_header and not (are_unnamed or are_generated(table.names))):
+        return table.require(names), [] if table.has_header else [f"Read {shown}, as in the table that was fitted."]
+    taken = {*reserved, table.find(ID_COLUMN), *run_log_columns(table)}
+    places = [place for place in range(len(table.names)) if any(table.sample(place)) and place not in taken]
+    if len(places) == len(names) + 1 and _why_not_data(table, places[0], True):
+        places = places[1:]
+    if len(places) != len(names):
+        raise ValueError(f"it has {len(places)} column(s) to read by position, but needs {len(names)}: {shown}")
+    return places, [f"Read the columns {listed((place + 1 for place in places), 30)} by position, as {shown}."]

@@ -18,11 +18,12 @@ from uqbands.data.words import MISSING
 from .numbers import is_number
 
 SAMPLE_ROWS = 200
-LONGEST_LINE = 2**24
-_SAMPLE_CHARACTERS = 2**18
+MAX_LINE_LENGTH = 2**24
 COMMENTS = ("#", "%", "!", "//")
+_SAMPLE_CHARACTERS = 2**18
 _CELL_ERRORS = tuple(spelling for spelling in MISSING if spelling.startswith("#"))
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # a header is too short to tell more apart
+_END = "\x1f"  # a blank line put after the last, which only a quote that is never closed takes in
 _SEPARATORS = (";", "\t", ",", "|", " ")
 
 
@@ -43,67 +44,46 @@ def text_rows(path: Path, files: ExitStack) -> tuple[Iterator[Row], str]:
         raise ValueError("it is not a text table in UTF-8, UTF-16 or Latin-1")
     lines = _lines(io.TextIOWrapper(stream, encoding, errors="replace"))
     head = list(islice(lines, 5 * SAMPLE_ROWS))
-    few = head[: max(_SAMPLE_CHARACTERS // max(map(len, head), default=1), 6)]
-    separator = max(_SEPARATORS, key=lambda candidate: _fitness(few, candidate))
-    return _split(chain(head, lines), separator), separator
+    sample = head[: max(_SAMPLE_CHARACTERS // max(map(len, head), default=1), 6)]
+    separator = max(_SEPARATORS, key=lambda candidate: _merit(sample, candidate))
+    return _split(chain(head, lines, [_END]), separator), separator
 
 
 def _lines(text: io.TextIOWrapper) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
-        if len(line) == LONGEST_LINE:
-            raise ValueError(f"line {number} is longer than {LONGEST_LINE:,} characters")
-        yield line.lstrip("\ufeff").rstrip("\x1a")
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
+        if len(line) == MAX_LINE_LENGTH:
+            raise ValueError(f"line {number} is longer than {MAX_LINE_LENGTH:,} characters")
+        yield line.lstrip("\ufeff").rstrip("\x1a")  # a byte-order mark where files were joined, and DOS's end mark
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    comments: list[Row] = []
-    typed = ""
-
-    def uncommented() -> Iterator[str]:
-        nonlocal typed
-        for number, line in enumerate(lines, 1):
-            typed = line
-            if separator == " ":
-                line = line.replace("\t", " ").strip() + "\n"
-            # A failed spreadsheet cell, such as #N/A, opens a run and not a comment.
-            if line.lstrip().startswith(COMMENTS) and not line.startswith(_CELL_ERRORS):
-                text = line.strip()
-                text = text if text[1:2] == separator != " " else text.lstrip("".join(COMMENTS)).strip()
-                comments.append(
-                    Row(
-                        number,
-                        next(csv.reader([text], delimiter=separator, skipinitialspace=True)),
-                        True,
-                        typed.strip().lstrip("".join(COMMENTS)),
-                    )
-                )
-                line = "\n"
-            yield line
-
-    reader = csv.reader(uncommented(), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if comments:
-            yield from comments
-            comments.clear()
-        if "".join(cells).strip():
-            yield Row(reader.line_num, cells, False, typed)
+    numbered, dialect = enumerate(lines, 1), csv.reader((), delimiter=separator, skipinitialspace=True).dialect
+    following = (line for _, line in numbered)  # a quoted cell may run over several lines
+    for number, text in numbered:
+        line = text.replace("\t", " ").strip() + "\n" if separator == " " else text
+        # A failed spreadsheet cell, such as #N/A, opens a run and not a comment.
+        if is_comment := line.lstrip().startswith(COMMENTS) and not line.startswith(_CELL_ERRORS):
+            line, text = line.strip(), text.strip().lstrip("".join(COMMENTS))
+            if not line[1:2] == separator != " ":  # otherwise the mark names the first column, as in "#,load,sag"
+                line = line.lstrip("".join(COMMENTS)).strip()
+        if separator != " " and '"' not in line:
+            cells = line.rstrip("\n").split(separator)  # the usual case, and the quickest
+        else:
+            cells = next(csv.reader(chain([line], () if is_comment else following), dialect))
+        if is_comment or "".join(cells).strip():
+            if not is_comment and cells[-1].endswith(_END):
+                raise ValueError(f"line {number} opens a quote that is never closed")
+            yield Row(number, cells, is_comment, text)
 
 
-def _fitness(lines: list[str], separator: str) -> tuple[float, bool, int]:
-    """Prefer the separator that leaves the most digits in whole numbers, then a header as wide as the rows."""
+def _merit(lines: list[str], separator: str) -> tuple[int, bool, int]:
+    """Prefer the separator that leaves the most digits in cells that are numbers, then a header as wide as the rows."""
     try:
-        rows = [
-            [cell.strip() for cell in row.cells]
-            for row in islice(_split(lines, separator), SAMPLE_ROWS)
-            if not row.comment
-        ]
+        rows = [row.cells for row in islice(_split(lines, separator), SAMPLE_ROWS) if not row.comment]
     except csv.Error:
-        return 0.0, False, 0
-    counts = [sum(map(is_number, cells)) for cells in rows]
-    widths = Counter(len(cells) for cells, count in zip(rows, counts, strict=True) if count)
-    if not widths:
-        return 0.0, False, 0
-    width = widths.most_common(1)[0][0]
-    digits = sum(sum(map(str.isdigit, cell)) for cells in rows[len(rows) // 2 :] for cell in cells if is_number(cell))
-    headed = any(len(cells) == width and not count for cells, count in zip(rows, counts, strict=True))
-    return digits, headed, width
+        rows = []
+    numbers = [[cell for cell in cells if is_number(cell.strip())] for cells in rows]
+    if not (widths := Counter(len(cells) for cells, found in zip(rows, numbers, strict=True) if found)):
+        return 0, False, 0
+    width, digits = widths.most_common(1)[0][0], sum(map(str.isdigit, "".join(chain(*numbers[len(rows) // 2 :]))))
+    return digits, any(len(cells) == width and not found for cells, found in zip(rows, numbers, strict=True)), width

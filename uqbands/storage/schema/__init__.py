@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent
 class Field(NamedTuple):
     type: str
     meaning: str
-    attribute: str
+    attribute: str  # of the class: the field's name, unless the schema gives another
 
 
 class Kind(NamedTuple):
@@ -32,10 +32,6 @@ class Kind(NamedTuple):
         return resolve_name(str(self.class_name))
 
 
-def _field(name: str, type_: str, meaning: str, attribute: str | None = None) -> Field:
-    return Field(type_, meaning, attribute or name)
-
-
 @cache
 def _kinds_in(file: Path) -> dict[str, Kind]:
     return {
@@ -45,7 +41,7 @@ def _kinds_in(file: Path) -> dict[str, Kind]:
             role=entry.get("role"),
             shares=tuple(entry.get("shares", ())),
             omits=tuple(entry.get("omits", ())),
-            fields={field: _field(field, *parts) for field, parts in entry.get("fields", {}).items()},
+            fields={field: Field(*[*parts, field][:3]) for field, parts in entry.get("fields", {}).items()},
         )
         for name, entry in tomllib.loads(file.read_text(encoding="utf-8")).items()
     }

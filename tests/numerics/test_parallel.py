@@ -33,28 +33,40 @@ def test_each_worker_has_one_blas_thread():
         assert map_tasks(threads, range(2), "") == [{1}, {1}]
 
 
-def test_the_caller_works_beside_its_workers_and_results_keep_their_order():
-    with workers(3, False):
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_workers_take_closures_and_results_keep_their_order(backend):
+    with joblib.parallel_config(backend=backend), workers(2, False):
         squares, processes = zip(*map_tasks(lambda item: (item**2, os.getpid()), range(200), ""), strict=True)
     assert squares == tuple(item**2 for item in range(200))
-    assert processes[0] == os.getpid() != processes[1]
-    assert len(set(processes)) <= 3
+    assert os.getpid() not in processes and len(set(processes)) <= 2
+
+
+def test_a_large_array_reaches_a_worker_as_a_plain_writable_one():
+    with workers(2, False):
+        found = map_tasks(lambda array: (type(array), array.flags.writeable), np.zeros((2, 10**6)), "")
+    assert found == [(np.ndarray, True)] * 2
+
+
+def test_the_band_and_the_callers_threads_do_not_depend_on_n_jobs():
+    def threads():
+        pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        return pools, {name: value for name, value in os.environ.items() if "THREADS" in name}
+
+    alone, before = fit(X, Y, calibration=uqbands.CVPlus(3)), threads()
+    shared = fit(X, Y, calibration=uqbands.CVPlus(3), n_jobs=2)
+    np.testing.assert_array_equal(bounds(shared, X + 0.01), bounds(alone, X + 0.01))
+    assert threads() == before
 
 
 @pytest.mark.parametrize(
-    ("item", "fault", "error"),
-    [
-        (0, lambda: 1 / 0, ZeroDivisionError),
-        (1, lambda: 1 / 0, ZeroDivisionError),
-        (1, lambda: os._exit(1), BrokenExecutor),
-        (1, threading.Lock, TypeError),
-    ],
-    ids=["here", "in a worker", "a worker dies", "an unpicklable result"],
+    ("fault", "error"),
+    [(lambda: 1 / 0, ZeroDivisionError), (lambda: os._exit(1), BrokenExecutor), (threading.Lock, TypeError)],
+    ids=["an exception", "a worker dies", "an unpicklable result"],
 )
-def test_a_failure_is_raised_and_the_next_job_runs(item, fault, error):
+def test_a_failure_is_raised_and_the_next_job_runs(fault, error):
     with workers(2, False):
         with pytest.raises(error):
-            map_tasks(lambda own: fault() if own == item else own, range(6), "")
+            map_tasks(lambda item: fault() if item == 1 else item, range(6), "")
         assert map_tasks(abs, [-1, -2, -3], "") == [1, 2, 3]
 
 

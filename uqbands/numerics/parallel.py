@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from numbers import Integral
 from threading import Lock
 from typing import Any, NamedTuple
@@ -82,17 +82,13 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[
         return [function(item) for item in items]
     import joblib
 
-    task, count = partial(_run_alone, function, at_shell.get()), joblib.effective_n_jobs(settings.n_jobs)
-    if count == 1:
-        return [task(item) for item in track(items, label)]
-    on_this_machine = joblib.parallel.LokyBackend | joblib.parallel.MultiprocessingBackend
-    if isinstance(joblib.parallel.get_active_backend()[0], on_this_machine):
-        from .local_pool import shared_out
-
-        results = dict(track(shared_out(task, items, count - 1), label, len(items)))
-        return [results[place] for place in range(len(items))]
-    pool = joblib.Parallel(settings.n_jobs, return_as="generator", batch_size=1)
-    return list(track(pool(map(joblib.delayed(task), items)), label, len(items)))
+    # The multiprocessing backend can neither pickle a closure nor yield results as they come.
+    backend = joblib.parallel.get_active_backend()[0]
+    replacement = "loky" if isinstance(backend, joblib.parallel.MultiprocessingBackend) else None
+    # Large arrays would arrive as read-only memory maps, for which Numba compiles every loop again.
+    pool = joblib.Parallel(settings.n_jobs, replacement, return_as="generator", batch_size=1, max_nbytes=None)
+    tasks = (joblib.delayed(_run_alone)(function, at_shell.get(), item) for item in items)
+    return list(track(pool(tasks), label, len(items)))
 
 
 def _run_alone[Item, Result](function: Callable[[Item], Result], is_at_shell: bool, item: Item) -> Result:

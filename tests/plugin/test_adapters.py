@@ -31,7 +31,7 @@ EPSILON = "Distribution-DefaultQuantileEpsilon"
 NAMES = ("a", "b")
 X, Y = noisy(30)
 NEW = noisy(20, seed=1)[0]
-OWN_X, OWN_Y = noisy(25, seed=5)
+TRAINING_X, TRAINING_Y = noisy(25, seed=5)
 CONSTANT = {"method": uqbands.ConstantWidth(), "calibration": uqbands.CVPlus(2)}
 
 
@@ -59,7 +59,7 @@ def test_a_plain_object_is_refitted_or_kept_as_it_was_given(tmp_path):
     np.testing.assert_allclose(bounds(refitted, NEW), bounds(fit(X, Y, mean=LinearRegression(), **CONSTANT), NEW))
     refitted.save(tmp_path / "band.uqb")
     np.testing.assert_allclose(bounds(uqbands.load(tmp_path / "band.uqb", mean=Line()), NEW), bounds(refitted, NEW))
-    (line := Line()).fit(OWN_X, OWN_Y)
+    (line := Line()).fit(TRAINING_X, TRAINING_Y)
     np.testing.assert_allclose(np.ravel(fit(X, Y, mean=line, **CONSTANT).getMetaModel()(NEW)), line.predict(NEW))
 
 
@@ -77,19 +77,19 @@ def test_a_pipeline_may_pick_its_columns(picker):
     np.testing.assert_allclose(np.ravel(result.getMetaModel()(NEW)), np.polyval(np.polyfit(X[:, 1], Y, 1), NEW[:, 1]))
 
 
-def kriging_and_deviation():
+def kriging_and_std():
     basis = ot.ConstantBasisFactory(2).build()
-    result = finished(ot.KrigingAlgorithm(OWN_X, OWN_Y[:, None], ot.MaternModel([0.5, 0.5], 2.5), basis))
+    result = finished(ot.KrigingAlgorithm(TRAINING_X, TRAINING_Y[:, None], ot.MaternModel([0.5, 0.5], 2.5), basis))
     return result, np.sqrt([result.getConditionalCovariance(point)[0, 0] for point in NEW])
 
 
-def pipeline_and_deviation():
-    model = make_pipeline(StandardScaler(), process()).fit(OWN_X, OWN_Y)
+def pipeline_and_std():
+    model = make_pipeline(StandardScaler(), process()).fit(TRAINING_X, TRAINING_Y)
     return model, model[-1].predict(model[0].transform(NEW), return_std=True)[1]
 
 
-@pytest.mark.parametrize("make", [kriging_and_deviation, pipeline_and_deviation])
-def test_any_process_lends_its_deviation(make):
+@pytest.mark.parametrize("make", [kriging_and_std, pipeline_and_std])
+def test_any_process_gives_its_standard_deviation(make):
     model, std = make()
     widths = np.diff(bounds(fit(X, Y, mean=model, method=uqbands.GPScaled()), NEW), axis=0)[0]
     np.testing.assert_allclose(widths / widths.mean(), std / std.mean(), rtol=1e-6)
@@ -111,15 +111,15 @@ KEEPERS = {
 
 @pytest.mark.parametrize("kind", KEEPERS)
 def test_a_models_training_inputs_are_known(kind):
-    model, mixed = adapted(KEEPERS[kind](OWN_X, OWN_Y), NAMES, ("y",)), np.vstack([NEW, OWN_X[:4]])
+    model, mixed = adapted(KEEPERS[kind](TRAINING_X, TRAINING_Y), NAMES, ("y",)), np.vstack([NEW, TRAINING_X[:4]])
     np.testing.assert_array_equal(model.trained_on(mixed), np.arange(24) >= 20)
-    np.testing.assert_allclose(model.training_inputs(mixed), OWN_X[:4] if "inverse" in kind else OWN_X)
+    np.testing.assert_allclose(model.training_inputs(mixed), TRAINING_X[:4] if "inverse" in kind else TRAINING_X)
 
 
 def test_a_model_that_keeps_no_runs_says_so():
-    model = adapted(LinearRegression().fit(OWN_X, OWN_Y), NAMES, ("y",))
-    assert model.trained_on(OWN_X) is None
-    assert model.training_inputs(OWN_X) is None
+    model = adapted(LinearRegression().fit(TRAINING_X, TRAINING_Y), NAMES, ("y",))
+    assert model.trained_on(TRAINING_X) is None
+    assert model.training_inputs(TRAINING_X) is None
 
 
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])

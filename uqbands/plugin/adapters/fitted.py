@@ -1,4 +1,4 @@
-"""The user's fitted models, one class a kind. Each takes and gives the design's columns."""
+"""The user's fitted models, from OpenTURNS or scikit-learn, adapted to take and give the design's columns."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import openturns as ot
 
-from uqbands.data.design import seen_rows
+from uqbands.data.repeats import seen_rows
 from uqbands.data.table import Names, order_of
 from uqbands.numerics.arrays import Array, Mask, in_blocks
 
@@ -26,16 +26,15 @@ class Adapter(ABC):
 
     model: Any
     name: str
+    has_std: bool
     inputs: list[int]
     outputs: list[int] | slice
     columns: Names = ()  # if a regressor was fitted on named columns, it gets a DataFrame
     labels: Sequence[Names | None] = ()  # of its columns that hold text
     settings: Settings = field(default_factory=Settings)
 
-    has_std: ClassVar[bool] = False
-
     def __call__(self, x: Array, what: str) -> Array:
-        """Return the "mean" or the "deviation": (points, outputs)."""
+        """Return the mean if `what` is "mean", and otherwise the standard deviation: (points, outputs)."""
         with self.settings.applied():
             values = (self._mean if what == "mean" else self._std)(np.ascontiguousarray(x[:, self.inputs]))
         return np.array(values, float).reshape(len(x), -1)[:, self.outputs]
@@ -43,52 +42,37 @@ class Adapter(ABC):
     @abstractmethod
     def _mean(self, x: Array) -> Any: ...
 
-    def _std(self, x: Array) -> Any:
-        raise ValueError(f"this {self.name} gives no deviation")
+    @abstractmethod
+    def _std(self, x: Array) -> Any: ...
 
+    @abstractmethod
     def training_inputs(self, x: Array) -> Array | None:
-        """Return those that it keeps or, if it can only recognise them, those among `x`."""
-        return None
+        """Return the training inputs that the model keeps or, if it can only recognise them, those among `x`."""
 
     def trained_on(self, x: Array) -> Mask | None:
-        known = self.training_inputs(x)
-        return None if known is None else seen_rows(known, x)
+        return None if (known := self.training_inputs(x)) is None else seen_rows(known, x)
 
 
-class Function(Adapter):
+class Metamodel(Adapter):
+    """An OpenTURNS function, or a result that holds one."""
+
     def _mean(self, x: Array) -> Any:
-        return self.model(x)
+        return (self.model if _is_function(self.model) else self.model.getMetaModel())(x)
 
+    def _std(self, x: Array) -> Array:
+        is_process = isinstance(self.model, ot.GaussianProcessRegressionResult)
+        posterior = ot.GaussianProcessConditionalCovariance(self.model) if is_process else self.model
+        variance, outputs = posterior.getConditionalMarginalVariance, self.model.getMetaModel().getOutputDimension()
 
-class Result(Adapter):
-    def _mean(self, x: Array) -> Any:
-        return self.model.getMetaModel()(x)
+        def variances(block: Array) -> Array:
+            return np.array([np.ravel(variance(ot.Sample(block), output)) for output in range(outputs)])
+
+        return np.sqrt(np.abs(in_blocks(variances, x, _VARIANCE_ROWS))).T
 
     def training_inputs(self, x: Array) -> Array | None:
         if not (hasattr(self.model, "getInputSample") and self.model.getInputSample().getSize()):
             return None
         return np.array(self.model.getInputSample())[:, np.argsort(self.inputs)]
-
-
-class KrigingResult(Result):
-    has_std = True
-
-    def _conditional(self) -> Any:
-        return self.model
-
-    def _std(self, x: Array) -> Array:
-        variance = self._conditional().getConditionalMarginalVariance
-        outputs = range(self.model.getMetaModel().getOutputDimension())
-
-        def block_variances(block: Array) -> Array:
-            return np.array([np.ravel(variance(ot.Sample(block), output)) for output in outputs])
-
-        return np.sqrt(np.abs(in_blocks(block_variances, x, _VARIANCE_ROWS))).T
-
-
-class ProcessResult(KrigingResult):
-    def _conditional(self) -> Any:
-        return ot.GaussianProcessConditionalCovariance(self.model)
 
 
 class Regressor(Adapter):
@@ -97,6 +81,9 @@ class Regressor(Adapter):
     def _mean(self, x: Array) -> Any:
         return self.model.predict(framed(x, self.columns, self.labels))
 
+    def _std(self, x: Array) -> Any:
+        return _best_estimator(self.model).predict(framed(x, self.columns, self.labels), return_std=True)[1]
+
     def _transformed(self, x: Array) -> Array:
         """Return the points as the last estimator sees them."""
         points = framed(x[:, self.inputs], self.columns, self.labels)
@@ -104,15 +91,14 @@ class Regressor(Adapter):
             points = transformer.transform(points)
         return np.asarray(points, float)
 
-    def _kept(self) -> Array | None:
+    def _stored_inputs(self) -> Array | None:
         """Return the last estimator's training inputs, which a process, a kernel ridge and nearest neighbours keep."""
         last = _stages(self.model)[-1]
         kept = next((getattr(last, name) for name in ("X_train_", "X_fit_", "_fit_X") if hasattr(last, name)), None)
         return None if kept is None or hasattr(kept, "toarray") else np.asarray(kept, float)
 
     def trained_on(self, x: Array) -> Mask | None:
-        kept = self._kept()
-        return None if kept is None else seen_rows(kept, self._transformed(x))
+        return None if (kept := self._stored_inputs()) is None else seen_rows(kept, self._transformed(x))
 
     def _restored(self, points: Any) -> Array:
         with warnings.catch_warnings(action="ignore"):  # of missing column names
@@ -121,42 +107,33 @@ class Regressor(Adapter):
         return np.asarray(points, float)[:, np.argsort(self.inputs)]
 
     def training_inputs(self, x: Array) -> Array | None:
-        if (kept := self._kept()) is None:
+        if (kept := self._stored_inputs()) is None:
             return None
         # An inverse may be there and yet lose something, as that of a truncated PCA does.
-        if not any(self.labels) and all(
-            hasattr(transformer, "inverse_transform") for transformer in _stages(self.model)[:-1]
-        ):
+        if not any(self.labels) and all(hasattr(stage, "inverse_transform") for stage in _stages(self.model)[:-1]):
             back = self._restored(self._transformed(x))
             if back.shape == x.shape and np.allclose(back, x, rtol=0, atol=1e-12 * np.abs(x).max(axis=0)):
                 return self._restored(kept)
-        seen = seen_rows(kept, self._transformed(x))
-        return x[seen] if seen.any() else None
-
-
-class ProcessRegressor(Regressor):
-    has_std = True
-
-    def _std(self, x: Array) -> Any:
-        return _searched(self.model).predict(framed(x, self.columns, self.labels), return_std=True)[1]
+        return x[seen] if (seen := seen_rows(kept, self._transformed(x))).any() else None
 
 
 def framed(x: Array, columns: Names, labels: Sequence[Names | None] = ()) -> Any:
+    """Return the points as a DataFrame with text for its categories, if there are `columns` to name."""
     if not columns:
         return x
     import pandas as pd
 
-    texts = {place: np.take(own, np.rint(x[:, place]).astype(int)) for place, own in enumerate(labels) if own}
+    texts = {place: np.take(names, np.rint(x[:, place]).astype(int)) for place, names in enumerate(labels) if names}
     return pd.DataFrame({name: texts.get(place, x[:, place]) for place, name in enumerate(columns)})
 
 
-def _searched(model: Any) -> Any:
+def _best_estimator(model: Any) -> Any:
     return getattr(model, "best_estimator_", model)
 
 
 def _stages(model: Any, through_target: bool = True) -> list[Any]:
     """Return the transformers that a point passes through, then the estimator that predicts."""
-    model = _searched(model)
+    model = _best_estimator(model)
     if through_target and hasattr(model, "regressor_"):
         return _stages(model.regressor_)
     if not hasattr(model, "steps"):
@@ -169,16 +146,20 @@ def _is_function(model: Any) -> bool:
     return isinstance(model, ot.Function | ot.FunctionImplementation)
 
 
+def is_regressor(model: Any) -> bool:
+    return hasattr(model, "fit") and hasattr(model, "predict")
+
+
 def is_fitted(model: Any, probes: Array) -> bool:
     """Tell a fitted model from a learner."""
     if isinstance(model, type):
         return False
-    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+    if not is_regressor(model):
         return _is_function(model) or hasattr(model, "getMetaModel") or hasattr(model, "predict")
     if not hasattr(model, "__sklearn_tags__"):  # a plain object follows no convention, so ask it to predict
         try:
             return bool(np.ptp(deepcopy(model).predict(probes.copy()), axis=0).max() > 0)
-        except Exception:  # its own way of saying that it is not fitted
+        except Exception:  # its way of saying that it is not fitted
             return False
     from sklearn.exceptions import NotFittedError
     from sklearn.gaussian_process import GaussianProcessRegressor
@@ -201,11 +182,9 @@ def adapted(
     if hasattr(model, "predict"):
         columns = tuple(getattr(model, "feature_names_in_", columns))
         inputs = _places(getattr(model, "n_features_in_", len(input_names)), columns, input_names)
-        lends = "return_std" in signature(_stages(model, through_target=False)[-1].predict).parameters
-        own_labels = [labels[place] for place in inputs] if labels else ()
-        return (ProcessRegressor if lends else Regressor)(
-            deepcopy(model), name, inputs, slice(None), columns, own_labels
-        )
+        has_std = "return_std" in signature(_stages(model, through_target=False)[-1].predict).parameters
+        labels = [labels[place] for place in inputs] if labels else ()
+        return Regressor(deepcopy(model), name, has_std, inputs, slice(None), columns, labels)
     if not (_is_function(model) or hasattr(model, "getMetaModel")):
         raise ValueError(f"expected an ot.Function, a metamodel result or a fitted regressor; got {model!r:.80}")
     function = ot.Function(model if _is_function(model) else model.getMetaModel())
@@ -213,11 +192,8 @@ def adapted(
         raise ValueError(f"the metamodel has {count} output(s), but Y has {len(output_names)}")
     inputs = _places(function.getInputDimension(), tuple(function.getInputDescription()), input_names)
     outputs = np.argsort(order_of(function.getOutputDescription(), output_names, "the metamodel")).tolist()
-    if _is_function(model):
-        return Function(function, name, inputs, outputs)
-    if isinstance(model, ot.GaussianProcessRegressionResult):
-        return ProcessResult(model, name, inputs, outputs)
-    return (KrigingResult if hasattr(model, "getConditionalMarginalVariance") else Result)(model, name, inputs, outputs)
+    has_std = isinstance(model, ot.GaussianProcessRegressionResult) or hasattr(model, "getConditionalMarginalVariance")
+    return Metamodel(function if _is_function(model) else model, name, has_std, inputs, outputs)
 
 
 def _places(count: int, described: Names, input_names: Names) -> list[int]:

@@ -50,7 +50,7 @@ class Settings:
             if self.configuration is not None:
                 stack.enter_context(imported("sklearn").config_context(**self.configuration))
             if self.home != _THIS_PROCESS:
-                own = _resources()
-                stack.callback(_replace_resources, self.resources, own)
-                _replace_resources(own, self.resources)
+                previous = _resources()
+                stack.callback(_replace_resources, self.resources, previous)
+                _replace_resources(previous, self.resources)
             yield

@@ -134,7 +134,7 @@ def test_a_full_disk_and_a_closed_folder_name_the_file(fitted, command, tmp_path
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200)),
     )
     assert (done.returncode, done.stderr.splitlines()[-1]) == (1, b"Error: b.csv: File too large")
-    assert sorted(own.name for own in tmp_path.iterdir()) == ["b.uqb", "runs.csv"]
+    assert sorted(item.name for item in tmp_path.iterdir()) == ["b.uqb", "runs.csv"]
 
     def refused(dir):
         raise PermissionError(13, "Permission denied", str(dir / "tmp123"))
@@ -161,14 +161,14 @@ def test_a_signal_leaves_one_line_and_nothing_else(victim, tmp_path):
         "cv+:100",
     ]
     process = psutil.Popen(arguments, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    while not (workers := [own for own in process.children() if "LokyProcess" in " ".join(own.cmdline())]):
+    while not (workers := [item for item in process.children() if "LokyProcess" in " ".join(item.cmdline())]):
         assert process.poll() is None
         time.sleep(0.1)
     time.sleep(1)
     process.send_signal(signal.SIGTERM) if victim == "command" else workers[0].kill()
     remarks = process.communicate(timeout=60)[1]
     assert (process.returncode, remarks.count("\n"), remarks[:6]) == (143 if victim == "command" else 1, 1, "Error:")
-    assert not workers[0].is_running() and [own.name for own in tmp_path.iterdir()] == ["runs.txt"]
+    assert not workers[0].is_running() and [item.name for item in tmp_path.iterdir()] == ["runs.txt"]
 
 
 def workbook(path, last):
@@ -186,7 +186,7 @@ def test_a_workbooks_durations_formulas_hidden_rows_and_damage(tmp_path):
             0
         ]
     np.testing.assert_allclose(table.values[:, 2], 3600 * RUNS[:, 2])
-    assert {str(own.message)[:22] for own in said} == {"durations are read in "}
+    assert {str(item.message)[:22] for item in said} == {"durations are read in "}
     with pytest.raises(ValueError, match=r"formulas in C2, C3.*no saved value"):
         read(workbook(tmp_path / "b.xlsx", lambda sag: f"={sag}"))
     with (

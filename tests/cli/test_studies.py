@@ -92,7 +92,8 @@ def test_a_reliability_study_goes_through_its_file(command):
         points.assign(y=points.x)[::-1].to_csv("more.csv", index=False, float_format="%.5g")
         assert command("add", "s.uqb", "more.csv")[0] == 0
     assert "would destroy" in command(*start)[2]
-    assert "finished" in command("info", "s.uqb", "--report", "r.html")[1] and Path("r.html").exists()
+    assert "finished" in command("info", "s.uqb", "--report", "r.html")[1]
+    assert f"{uqbands.load('s.uqb').getResult().estimate:.3g}" in Path("r.html").read_text(encoding="utf-8")
     assert uqbands.load("s.uqb").getResult().estimate == pytest.approx(stats.norm.sf(4), rel=0.03)
     assert "not a band" in command("predict", "s.uqb", "more.csv")[2]
     assert "takes > or <" in command("reliability", "laws.toml", "--threshold", "cracked>=1", "--save", "t.uqb")[2]

@@ -10,7 +10,9 @@ from typing import Any
 from uqbands.plugin.fields.result import FieldBandResult
 from uqbands.plugin.loading import load
 from uqbands.plugin.result import BandResult
+from uqbands.plugin.studies.enrichment import Enrichment
 from uqbands.plugin.studies.laws_file import Laws
+from uqbands.plugin.studies.study import Study
 from uqbands.storage.atomic import check_writable
 from uqbands.storage.guard import Guard, locked
 
@@ -66,6 +68,11 @@ def split_band(opened: Any, path: Path) -> BandResult:
             "--calibration split"
         )
     return opened
+
+
+def study(opened: Any, path: Path, **options: Any) -> Study:
+    """Return a saved study, or one that adds runs to a saved band."""
+    return opened if isinstance(opened, Study) else Enrichment.resume(split_band(opened, path), **options)
 
 
 def distribution(path: Path, result: Any) -> Any:

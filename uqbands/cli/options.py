@@ -18,40 +18,40 @@ def method_name(typed: str) -> str:
     raise typer.BadParameter(f"{typed!r} is not one of {', '.join(METHODS)}")
 
 
-Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.", show_default=False)]
-BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`.", show_default=False)]
-SavedFile = Annotated[Path, Argument(help="A band, or a study from `uqbands reliability`.", show_default=False)]
-LawsFile = Annotated[Path, Argument(help="A TOML file of the inputs' laws.", show_default=False)]
+Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.")]
+BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`.")]
+SavedFile = Annotated[Path, Argument(help="A band, or a study from `uqbands reliability`.")]
+LawsFile = Annotated[Path, Argument(help="A TOML file of the inputs' laws.")]
 
 Outputs = Annotated[
     list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")
 ]
-Output = Annotated[str | None, Option("--output", "-o", help="The output that is meant, if there are several.")]
+Output = Annotated[str | None, Option("--output", "-o", help="The output to use, if there are several.")]
 Inputs = Annotated[list[str] | None, Option("--inputs", "-i", help="Input columns, with commas. [default: the others]")]
 Group = Annotated[
     str | None, Option(help="A column of labels, numbers or text: rows with the same one are held out together.")
 ]
 Categorical = Annotated[
-    list[str] | None, Option(help="Inputs whose numbers are categories, with commas. Text needs no mention.")
+    list[str] | None, Option(help="Inputs whose numbers are categories, with commas. Text is detected.")
 ]
 Errors = Annotated[
     list[str] | None, Option(help="The column of the runs' standard errors, or one for each output, with commas.")
 ]
 Limits = Annotated[
     list[str] | None,
-    Option(metavar="[NAME=]LOW:HIGH", help="What an output can never pass. Either end may be left out."),
+    Option(metavar="[NAME=]LOW:HIGH", help="An output's physical limits. Either end may be left out."),
 ]
 Field = Annotated[
     list[str] | None,
-    Option(metavar="FIRST:LAST|PATTERN", help="The columns of a curve, one a time; repeat for more components."),
+    Option(metavar="FIRST:LAST|PATTERN", help="A curve's columns, one for each time; repeat for more components."),
 ]
 Time = Annotated[str | None, Option(help="The column of times, in a table of curves with a row for each run and time.")]
 DropFailed = Annotated[bool, Option("--drop-failed", help="Leave out runs with missing, NaN or infinite values.")]
 Failed = Annotated[
     list[str] | None,
-    Option(metavar="VALUE|none", help="An output that marks a crashed run; repeat for more. [default: found]"),
+    Option(metavar="VALUE|none", help="An output that marks a crashed run; repeat for more. [default: detected]"),
 ]
-Design = Annotated[str, Option(help="How the runs were chosen: random, grid or adaptive, or auto to find out.")]
+Design = Annotated[str, Option(help="How the runs were chosen: random, grid or adaptive, or auto to detect it.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if the table leaves a doubt.")]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
 HiddenRows = Annotated[str | None, Option(metavar="read|skip", help="What to do with a workbook's hidden rows.")]
@@ -59,11 +59,11 @@ Header = Annotated[
     int | None, Option(min=0, metavar="LINE", help="The header's line, or 0 for none, if the table leaves a doubt.")
 ]
 
-Level = Annotated[float, Option(help="The coverage, between 0 and 1.")]
-OtherLevel = Annotated[float | None, Option("--level", help="The coverage. [default: the band's]")]
-Laws = Annotated[Path, Option(help="A TOML file of the inputs' laws.", show_default=False)]
+Level = Annotated[float, Option(help="The coverage level, between 0 and 1.")]
+OtherLevel = Annotated[float | None, Option("--level", help="The coverage level. [default: the band's]")]
+Laws = Annotated[Path, Option(help="A TOML file of the inputs' laws.")]
 DesignLaws = Annotated[Path | None, Option("--laws", help="With --service: the laws that the runs were drawn from.")]
-Service = Annotated[Path | None, Option(help="The inputs' laws in service, under which a split's band is to hold.")]
+Service = Annotated[Path | None, Option(help="The inputs' laws in service, under which a split's band must hold.")]
 To = Annotated[Path | None, Option(help="Write the table here: .csv, .csv.gz or .xlsx. [default: standard output]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 Jobs = Annotated[int, Option(help="Worker processes; -1 for all cores.")]

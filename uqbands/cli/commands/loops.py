@@ -1,9 +1,9 @@
 """The commands that ask for runs, and take them back."""
 
+import secrets
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,32 +11,23 @@ from typer import Argument, Option
 import uqbands
 from uqbands.cli import options as o
 
-if TYPE_CHECKING:
-    from uqbands.plugin.studies.study import Study
-    from uqbands.storage.guard import Guard
-
 
 def design(
     laws: o.LawsFile,
-    count: Annotated[int, Option(help="How many runs.", show_default=False)],
-    latin: Annotated[
-        bool, Option("--latin", help="A Latin hypercube, for which the guarantee is approximate.")
-    ] = False,
+    count: Annotated[int, Option(help="How many runs.")],
+    latin: Annotated[bool, Option("--latin", help="A Latin hypercube: the guarantee is then approximate.")] = False,
     to: o.To = None,
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="[default: a new one, which is printed]")] = None,
 ) -> None:
     """Draw inputs at random from their laws, for a first design or for test runs."""
-    import secrets
-
     from uqbands.cli import files
-    from uqbands.cli.runs import remark
     from uqbands.cli.tables.writer import write_table
     from uqbands.plugin.studies.laws_file import Laws
 
     files.check([laws], [to])
     given = Laws.read(laws)
     if seed is None:  # with a fixed one, test runs would repeat the design
-        remark(f"Drawn with --seed {(seed := secrets.randbelow(10**6))}.")
+        typer.echo(f"Drawn with --seed {(seed := secrets.randbelow(10**6))}.", err=True)
     write_table(to, given.names, [given.design(count, latin, seed)], given.labels)
 
 
@@ -44,13 +35,9 @@ def reliability(
     laws: o.LawsFile,
     threshold: Annotated[
         list[str],
-        Option(
-            metavar="OUTPUT>VALUE|OUTPUT<VALUE",
-            help="A failure, in quotes; repeat for limit states in series.",
-            show_default=False,
-        ),
+        Option(metavar="OUTPUT>VALUE|OUTPUT<VALUE", help="A failure, in quotes; repeat for limit states in series."),
     ],
-    save: Annotated[Path, Option(help="Write the study here.", show_default=False)],
+    save: Annotated[Path, Option(help="Write the study here.")],
     budget: Annotated[int, Option(help="The most runs to ask for.")] = 150,
     crashes: Annotated[str, Option(help="fail or safe: what a run with no output counts as.")] = "fail",
     failed: o.Failed = None,
@@ -61,29 +48,10 @@ def reliability(
     from uqbands.plugin.studies.laws_file import Laws
 
     files.check([laws], [save])
-    study = uqbands.ReliabilityStudy(
-        Laws.read(laws).distribution(),
-        *typed.failures_in(threshold),
-        budget,
-        seed,
-        crashes=crashes,
-        failed=typed.codes_in(failed),
-    )
+    law, failures, codes = Laws.read(laws).distribution(), typed.failures_in(threshold), typed.codes_in(failed)
+    study = uqbands.ReliabilityStudy(law, *failures, budget, seed, crashes=crashes, failed=codes)
     study.save(save)
     typer.echo(f"{study}\nSaved it to {save}.")
-
-
-def _guard_of(study: Study, names: Sequence[str]) -> Guard:
-    """A table whose results are all in the study may be written over."""
-    from uqbands.cli.runs import Source
-    from uqbands.cli.tables.replaceable import table_guard
-
-    def are_kept(path: Path) -> bool:
-        source = Source(path, hidden_rows="read" if path.suffix.lower() == ".xlsx" else None)
-        runs = source.matching(study.input_names, study.output_names, study.labels, is_quiet=True)
-        return not study.lacks(runs.x, runs.y, runs.ids)
-
-    return table_guard(names, study.output_names, are_kept)
 
 
 def propose(
@@ -95,12 +63,7 @@ def propose(
     to: o.To = None,
 ) -> None:
     """Write the inputs to run next, and their ids. The file is rewritten, to record them."""
-    import numpy as np
-
-    from uqbands.cli import files, typed
-    from uqbands.cli.runs import remark
-    from uqbands.cli.tables.columns import ID_COLUMN
-    from uqbands.cli.tables.writer import write_table
+    from uqbands.cli import files, study_tables, typed
 
     files.check([laws], [saved, to])
     with files.taking_turns(saved) as opened:
@@ -110,22 +73,13 @@ def propose(
             band, count = files.split_band(opened, saved), 10 if count is None else count
             law, names = None if laws is None else files.distribution(laws, band), band.predictor.design.output_names
             study = uqbands.Enrichment.resume(band, law, threshold=threshold, output=typed.name_among(output, names))
-        guard = _guard_of(study, names := (*study.input_names, ID_COLUMN))
         if to is not None:
-            guard.check(to)
+            study_tables.guard(study, study.input_names).check(to)
         ids = study.propose(count)
         study.save(saved)
     if study is opened:
-        remark(repr(study))
-    write_table(to, names, [np.column_stack([study.log.x[ids], ids])], [*study.labels, None], guard)
-
-
-def _study(opened: Any, saved: Path, **options: Any) -> Study:
-    from uqbands.cli import files
-
-    if isinstance(opened, uqbands.ReliabilityStudy):
-        return opened
-    return uqbands.Enrichment.resume(files.split_band(opened, saved), **options)
+        typer.echo(repr(study), err=True)
+    study_tables.write_proposals(study, ids, to)
 
 
 def add(
@@ -148,11 +102,11 @@ def add(
     files.check([runs], [saved])
     source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
     with files.taking_turns(saved) as opened:
-        study = _study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
+        study = files.study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
         x, y, errors, _, ids, _ = source.matching(study.input_names, study.output_names, study.labels)
         before = study.log
         if isinstance(study, uqbands.Enrichment):
-            with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens so
+            with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary says it
                 study.addRuns(x, y, x.groups, errors, ids=ids, force=force)
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
@@ -168,7 +122,7 @@ def add(
 
 def lost(
     saved: o.SavedFile,
-    ids: Annotated[list[int], Argument(help="Their ids, as `propose` and `runs` give them.", show_default=False)],
+    ids: Annotated[list[int], Argument(help="Their ids, as `propose` and `runs` give them.")],
     force: Annotated[bool, Option("--force", help="Also withdraw results that are wrong.")] = False,
 ) -> None:
     """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken."""
@@ -176,24 +130,14 @@ def lost(
 
     files.check([], [saved])
     with files.taking_turns(saved) as opened:
-        (study := _study(opened, saved)).markLost(ids, force=force)
+        (study := files.study(opened, saved)).markLost(ids, force=force)
         study.save(saved)
     typer.echo(f"Marked {len(set(ids)):,} run(s) as lost, and rewrote {saved}.")
 
 
 def runs(saved: o.SavedFile, to: o.To = None) -> None:
     """Write a study's table of runs, with each one's id, role and state."""
-    import numpy as np
-
-    from uqbands.cli import files
-    from uqbands.cli.tables.columns import ID_COLUMN
-    from uqbands.cli.tables.writer import write_table
-    from uqbands.data.table import with_text
+    from uqbands.cli import files, study_tables
 
     files.check([saved], [to])
-    study = _study(uqbands.load(saved), saved)
-    table = with_text(study.getRuns(), "the runs")
-    words = [table.words.get(place) for place in range(table.values.shape[1])]
-    columns = [column if own is None else own.places for column, own in zip(table.values.T, words, strict=True)]
-    names = (ID_COLUMN, *table.names_or("")[1:])
-    write_table(to, names, [np.column_stack(columns)], [own and own.labels for own in words], _guard_of(study, names))
+    study_tables.write_runs(files.study(uqbands.load(saved), saved), to)

@@ -8,19 +8,14 @@ from typer import Option
 import uqbands
 from uqbands.cli import options as o
 
-Confidence = Annotated[float, Option(help="That of the rigorous bound.")]
+Confidence = Annotated[float, Option(help="The confidence level of the rigorous bound.")]
 
 
 def failure(
     band: o.BandFile,
     laws: o.Laws,
     threshold: Annotated[
-        str,
-        Option(
-            metavar="[OUTPUT]>VALUE|[OUTPUT]<VALUE",
-            help="A failure, in quotes. A mere value means above it.",
-            show_default=False,
-        ),
+        str, Option(metavar="[OUTPUT]>VALUE|[OUTPUT]<VALUE", help="A failure, in quotes. A bare value means above it.")
     ],
     confidence: Confidence = 0.95,
     seed: o.Seed = 0,
@@ -43,7 +38,7 @@ def failure(
 def quantile(
     band: o.BandFile,
     laws: o.Laws,
-    probability: Annotated[float, Option(help="The share of the outputs under it.", show_default=False)],
+    probability: Annotated[float, Option(help="The probability that the output is under the quantile.")],
     output: o.Output = None,
     confidence: Confidence = 0.95,
     seed: o.Seed = 0,
@@ -60,7 +55,7 @@ def sobol(
     band: o.BandFile,
     laws: o.Laws,
     output: o.Output = None,
-    confidence: Annotated[float, Option(help="That of each interval.")] = 0.9,
+    confidence: Annotated[float, Option(help="The confidence level of each interval.")] = 0.9,
     seed: o.Seed = 0,
 ) -> None:
     """Give each input's Sobol' indices, with intervals that allow for the surrogate's error."""

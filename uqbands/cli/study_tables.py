@@ -1,0 +1,42 @@
+"""The tables that a study writes: the inputs to run next, and all its runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from uqbands.data.table import with_text
+from uqbands.numerics.arrays import Indices
+from uqbands.plugin.studies.study import Study
+from uqbands.storage.guard import Guard
+
+from .runs import Source
+from .tables.columns import ID_COLUMN
+from .tables.reader import is_workbook
+from .tables.replaceable import table_guard
+from .tables.writer import write_table
+
+
+def guard(study: Study, names: Sequence[str]) -> Guard:
+    """A table whose results are all in the study may be written over."""
+
+    def are_kept(path: Path) -> bool:
+        source = Source(path, hidden_rows="read" if is_workbook(path) else None)
+        runs = source.matching(study.input_names, study.output_names, study.labels, is_quiet=True)
+        return not study.lacks(runs.x, runs.y, runs.ids)
+
+    return table_guard(names, study.output_names, are_kept)
+
+
+def write_proposals(study: Study, ids: Indices, to: Path | None) -> None:
+    names, rows = (*study.input_names, ID_COLUMN), np.column_stack([study.log.x[ids], ids])
+    write_table(to, names, [rows], [*study.labels, None], guard(study, names))
+
+
+def write_runs(study: Study, to: Path | None) -> None:
+    table = with_text(study.getRuns(), "the runs")
+    names, rows = (ID_COLUMN, *table.names_or("")[1:]), table.values.copy()
+    for place, text in table.words.items():
+        rows[:, place] = text.places
+    labels = [table.words[place].labels if place in table.words else None for place in range(len(names))]
+    write_table(to, names, [rows], labels, guard(study, names))

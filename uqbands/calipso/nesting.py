@@ -17,11 +17,11 @@ def _calibrated_pair(lower: Array, upper: Array, fractions: Array) -> tuple[Arra
     return np.minimum(lower + fractions[0] * width, upper), np.minimum(lower + fractions[1] * width, upper)
 
 
-def _sharp_pair(outputs: Array, shifts: Array, pair: int, limits: tuple[Array, Array] | None) -> tuple[Array, Array]:
+def _sharp_pair(outputs: Array, shifts: Array, pair: int, enclosing: tuple[Array, Array] | None) -> tuple[Array, Array]:
     """Equation 2. Each quantile is clipped into the calibrated pair and the two are sorted, so that none can cross."""
     first, second = outputs[pair] + shifts[0], outputs[-1 - pair] + shifts[1]
-    if limits is not None:
-        first, second = clamp(first, *limits), clamp(second, *limits)
+    if enclosing is not None:
+        first, second = clamp(first, *enclosing), clamp(second, *enclosing)
     return np.minimum(first, second), np.maximum(first, second)
 
 
@@ -38,11 +38,11 @@ class Nesting:
         """Also return, for each network, the subset of the runs that it must hold."""
         pairs = len(levels) // 2
         fractions, shifts, subsets = np.zeros((pairs, 2)), np.zeros((pairs, 2)), np.ones(outputs.shape, bool)
-        limits = None
+        enclosing = None
         for pair in range(pairs):
             inside = subsets[pair]
             shifts[pair] = (y - outputs[pair])[inside].min(), (y - outputs[-1 - pair])[inside].max()
-            lower, upper = _sharp_pair(outputs, shifts[pair], pair, limits)
+            lower, upper = _sharp_pair(outputs, shifts[pair], pair, enclosing)
             if pair + 1 < pairs:
                 # Ranking all the runs, those outside included, is what rescaling δ within the subset comes to.
                 positions = (y - lower) / np.maximum(upper - lower, 1e-12)
@@ -50,14 +50,14 @@ class Nesting:
                 ends = np.partition(positions, [rank, -1 - rank])[[rank, -1 - rank]]
                 subsets[pair + 1] = subsets[-2 - pair] = (ends[0] <= positions) & (positions <= ends[1])
                 fractions[pair + 1] = ends.clip(0, 1)
-                limits = _calibrated_pair(lower, upper, fractions[pair + 1])
+                enclosing = _calibrated_pair(lower, upper, fractions[pair + 1])
         return cls(levels, fractions, shifts), subsets
 
     def __call__(self, outputs: Array) -> Array:
         quantiles = np.empty(outputs.shape)
         for pair, (fractions, shifts) in enumerate(zip(self.fractions, self.shifts, strict=True)):
-            limits = _calibrated_pair(quantiles[pair - 1], quantiles[-pair], fractions) if pair else None
-            quantiles[pair], quantiles[-1 - pair] = _sharp_pair(outputs, shifts, pair, limits)
+            enclosing = _calibrated_pair(quantiles[pair - 1], quantiles[-pair], fractions) if pair else None
+            quantiles[pair], quantiles[-1 - pair] = _sharp_pair(outputs, shifts, pair, enclosing)
         return quantiles
 
     def interpolate(self, quantiles: Array, levels: Array) -> Array:

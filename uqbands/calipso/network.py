@@ -31,5 +31,5 @@ def initial_parameters(inputs: int, hidden: Sequence[int], generator: np.random.
 
 
 def replicated(parameters: Sequence[Array], networks: int, shared_trunk: bool) -> list[Array]:
-    own_from = len(parameters) - 2 if shared_trunk else 0
-    return [np.repeat(layer, networks if place >= own_from else 1, axis=0) for place, layer in enumerate(parameters)]
+    shared = len(parameters) - 2 if shared_trunk else 0
+    return [np.repeat(layer, networks if place >= shared else 1, axis=0) for place, layer in enumerate(parameters)]

@@ -19,7 +19,7 @@ from .nesting import Nesting
 from .network import forward
 
 SOFTNESS = 0.05  # the soft maximum's temperature, as a share of the mean distance to the edge
-_torch_settings = Lock()  # a second thread would take our limit for the user's own, and restore that
+_torch_settings = Lock()  # a second thread would take our thread count for the user's, and restore that
 
 
 class Epoch(NamedTuple):
@@ -61,8 +61,8 @@ def sharpness_loss(outputs: torch.Tensor, y: torch.Tensor, subsets: torch.Tensor
         gaps = overshoot.masked_fill(~subsets, -1e30)
         gaps = gaps - gaps.amax(dim=1, keepdim=True)
         temperature = SOFTNESS * -(gaps * shares).sum(dim=1, keepdim=True) + 1e-9
-        pull = (torch.softmax(gaps / temperature, dim=1) - shares) * (counts > 0)
-    return (pull * overshoot).sum()
+        gradient = (torch.softmax(gaps / temperature, dim=1) - shares) * (counts > 0)
+    return (gradient * overshoot).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +120,8 @@ class Training:
         return best
 
     @_training_mode()
-    def train(self, start: Sequence[Array], levels: Array, epsilon: float, judge: Callable[[Array], float]) -> Epoch:
-        """Return the best epoch by `judge` among those whose ECE is within `epsilon`, or else the lowest ECE's."""
+    def train(self, start: Sequence[Array], levels: Array, epsilon: float, score: Callable[[Array], float]) -> Epoch:
+        """Return the best epoch by `score` among those whose ECE is within `epsilon`, or else the lowest ECE's."""
         y, best, held = self._tensor(self.y), None, slice(self.size, None)
         subsets: Any = None
 
@@ -130,7 +130,7 @@ class Training:
             nesting, masks = Nesting.calibrate(outputs[:, : self.size], self.y[: self.size], levels)
             subsets, quantiles = torch.as_tensor(masks, device=self.device), nesting(outputs[:, held])
             ece = expected_calibration_error(self.y[held], nesting.interpolate(quantiles, ECE_LEVELS))
-            loss = judge(quantiles)
+            loss = score(quantiles)
             if best is None or (max(ece, epsilon), loss) < (max(best.ece, epsilon), best.loss):
                 best = Epoch(number, _arrays(parameters), ece, loss)
         assert best is not None

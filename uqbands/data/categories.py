@@ -16,12 +16,12 @@ from .columns import Column
 from .table import Table, listed, position
 from .words import Words, number_in
 
-MOST_CATEGORIES = 100  # of one input
+MAX_CATEGORIES = 100  # of one input
 
 
 def _is_all_text(words: Words) -> bool:
-    """One word among numbers is more likely a typing error."""
-    return bool(words.labels) and bool(np.isnan(list(map(number_in, words.labels))).all())
+    """One word among numbers is more likely a typing error than a category."""
+    return bool(words.labels) and bool(np.isnan(words.numbers()).all())
 
 
 def _folded(label: str) -> str:
@@ -42,8 +42,8 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
     """Return a table of numbers, and its categorical columns by place."""
     names, values, found = table.names_or("X"), table.values.copy(), {}
     chosen = [] if categorical is None else [categorical] if np.ndim(categorical) == 0 else list(categorical)
-    named = {position(own, names, "input") for own in chosen}
-    evident = {place for place, words in table.words.items() if words.is_category or _is_all_text(words)}
+    named = {position(choice, names, "input") for choice in chosen}
+    evident = {place for place, text in table.words.items() if text.is_category or _is_all_text(text)}
     for place in sorted(named | evident):
         words, labels = table.words.get(place), None
         if words is not None and np.isnan(list(map(number_in, words.labels))).any():
@@ -51,11 +51,11 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
             if place not in named and not words.is_category:
                 _check_spelling(table, place, labels)
         codes = np.unique(values[np.isfinite(values[:, place]), place])
-        if len(codes) > min(MOST_CATEGORIES, max(len(table) / 2, 2)):
+        if len(codes) > min(MAX_CATEGORIES, max(len(table) / 2, 2)):
             shown = listed(map(repr, labels or codes.tolist()), 3)
             raise ValueError(
                 f"{table.label} has {len(codes):,} categories in {len(table):,} runs in {table.name_column(place)} "
-                f"({shown}). An input may have {MOST_CATEGORIES} at most, with two runs for each on average: leave the "
+                f"({shown}). An input may have {MAX_CATEGORIES} at most, with two runs for each on average: leave the "
                 "column out if this text only names the runs"
             )
         found[place] = Column(names[place], "category", codes, labels)
@@ -65,10 +65,10 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
 
 
 def _code(label: str, labels: Sequence[str]) -> float:
-    """Take another letter case, or a code, where that leaves no doubt."""
+    """Return a label's code. It may be in another letter case, or be the code itself, where that leaves no doubt."""
     if label in labels:
         return labels.index(label)
-    alike = [code for code, own in enumerate(labels) if _folded(own) == _folded(label)]
+    alike = [code for code, other in enumerate(labels) if _folded(other) == _folded(label)]
     if len(alike) == 1:
         return alike[0]
     return number_in(label) if np.isnan(list(map(number_in, labels))).all() else np.nan
@@ -91,8 +91,7 @@ def with_known_codes(table: Table, columns: Sequence[Column]) -> Table:
                 f"{table.name_rows(unseen)}. {column.describe_codes()}"
             )
         if words is not None:
-            table = replace(
-                table, values=table.values.copy(), words={k: w for k, w in table.words.items() if k != place}
-            )
+            others = {other: text for other, text in table.words.items() if other != place}
+            table = replace(table, values=table.values.copy(), words=others)
             table.values[:, place] = values
     return table.numeric()

@@ -11,7 +11,7 @@ from .table import listed
 
 SAME = 1e-9  # values this close, as a share of their range, are equal
 _ROUNDING_JUMP = 200  # more than the step of any logarithmic grid
-_POINTS_PER_LEVEL = 3  # with fewer, ties are taken for rounding
+_MIN_POINTS_PER_LEVEL = 3  # with fewer, ties are taken for rounding
 
 
 def level_numbers(values: Array) -> Indices:
@@ -26,7 +26,7 @@ def level_numbers(values: Array) -> Indices:
 
 
 def rounded_level_numbers(values: Array) -> Indices:
-    """Likewise, but values that differ by far less than the levels do, as when some were rounded, are one too."""
+    """Number a column's levels, joining the values that differ by far less than the others, as rounded ones do."""
     numbers = level_numbers(values)
     gaps = np.diff(values_of_levels(values, numbers))
     rising = np.sort(gaps)
@@ -56,7 +56,7 @@ class Column:
     def of(cls, name: str, values: Array, numbers: Indices) -> Self:
         """Describe an input from its values at distinct points, and their level numbers."""
         levels = values_of_levels(values, numbers)
-        is_discrete = len(levels) > 1 and len(values) >= _POINTS_PER_LEVEL * len(levels)
+        is_discrete = len(levels) > 1 and len(values) >= _MIN_POINTS_PER_LEVEL * len(levels)
         return cls(name, "whole" if (values == np.round(values)).all() else "real", levels if is_discrete else None)
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Mask
 
-from .categories import MOST_CATEGORIES
+from .categories import MAX_CATEGORIES
 from .columns import Column
 from .table import Table
 
@@ -28,7 +28,7 @@ def inactivities(x: Array, categories: Collection[int]) -> Iterator[Inactivity]:
         empty, given = np.isnan(x[:, place]), np.sort(x[np.isfinite(x[:, place]), place])
         for switch, values in sorted(enumerate(x.T), key=lambda column: column[0] not in categories):
             levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-            is_flag = (levels == levels.round()).all() and len(levels) <= min(len(x) / 3, MOST_CATEGORIES)
+            is_flag = (levels == levels.round()).all() and len(levels) <= min(len(x) / 3, MAX_CATEGORIES)
             without = ~np.isin(levels, values[~empty]) & (counts > 1)
             # A number may be the switch only if it explains every gap. Else a rare value would do so by chance.
             if without.any() and (switch in categories or (is_flag and counts[without].sum() == empty.sum())):

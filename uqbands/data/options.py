@@ -1,6 +1,7 @@
 """Checks on the options that users type."""
 
 from collections.abc import Collection
+from math import inf
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,15 +11,15 @@ def check_probability(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a number strictly between 0 and 1, such as 0.9 for 90%; got {value!r}")
 
 
-def check_count(name: str, value: Any, least: int = 1, most: float = float("inf")) -> None:
+def check_count(name: str, value: Any, least: int = 1, most: float = inf) -> None:
     if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
-        bounds = f"of at least {least}" if most == float("inf") else f"from {least} to {most:,}"
+        bounds = f"of at least {least}" if most == inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {bounds}; got {value!r}")
 
 
 def check_size(name: str, value: Any, zero: bool = False) -> None:
     """Require a finite number above zero or, with `zero`, not below it."""
-    if not (isinstance(value, Real) and 0 <= float(value) < float("inf") and (zero or value != 0)):
+    if not (isinstance(value, Real) and 0 <= float(value) < inf and (zero or value != 0)):
         raise ValueError(f"{name} must be a finite number, {'zero or more' if zero else 'above zero'}; got {value!r}")
 
 
@@ -28,5 +29,5 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def check_finite(name: str, value: Any) -> None:
-    if not (isinstance(value, Real) and abs(float(value)) < float("inf")):
+    if not (isinstance(value, Real) and abs(float(value)) < inf):
         raise ValueError(f"{name} must be a finite number; got {value!r}")

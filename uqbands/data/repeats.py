@@ -12,13 +12,14 @@ from uqbands.numerics.scaling import varies
 from .columns import SAME
 from .rounding import rounding_steps
 
-_SEARCHED_DIMENSIONS = 6  # in many more, a k-d tree compares every pair
-_ROUNDINGS = (1e-5, 1e-4, 1e-3, 1e-2, 5e-2)  # of an input, as shares of the distance to the next run
-_BEYOND_CHANCE = 1e-4
-_MOST_COMPARED = 10**7  # values
+_MAX_TREE_DIMENSION = 6  # in many more, a k-d tree compares every pair
+_ROUNDING_RATIOS = (1e-5, 1e-4, 1e-3, 1e-2, 5e-2)  # of an input, as shares of the distance to the next run
+_FALSE_ALARM_RATE = 1e-4
+_MAX_COMPARED = 10**7  # values
 
 
 def spans(values: Array) -> Array:
+    """Return each column's range or, for a constant one, its size."""
     return np.where(varies(values), np.ptp(values, axis=0), np.maximum(np.abs(values[0]), 1e-100))
 
 
@@ -33,16 +34,16 @@ def first_rows(groups: Indices) -> Indices:
 
 
 def linked(count: int, one: Indices, other: Indices) -> Indices:
-    """Number the groups that these pairs of rows link together."""
+    """Number the connected components of the graph whose edges join the rows `one` to the rows `other`."""
     links = coo_array((np.ones(len(one)), (one, other)), shape=(count, count))
     return in_order_seen(connected_components(links, directed=False)[1])
 
 
 def projected(z: Array) -> Array:
-    """Return a few fixed mixtures of the columns, in which rows are no farther apart by the largest difference."""
-    if z.shape[1] <= _SEARCHED_DIMENSIONS:
+    """Return a fixed random projection on a few dimensions, which never increases a Chebyshev distance."""
+    if z.shape[1] <= _MAX_TREE_DIMENSION:
         return z
-    mixtures = np.random.default_rng(0).normal(size=(z.shape[1], _SEARCHED_DIMENSIONS))
+    mixtures = np.random.default_rng(0).normal(size=(z.shape[1], _MAX_TREE_DIMENSION))
     return np.einsum("ij,jk->ik", z, mixtures / np.abs(mixtures).sum(axis=0))
 
 
@@ -81,7 +82,7 @@ def repeat_by_chance(counts: Indices) -> bool:
 def _far_nearer_than_the_next(offsets: Array, distances: Array) -> Mask:
     """Even on a line, a random point is ε times nearer to one run than to the next with a chance of about ε."""
     ratios = np.where(offsets > 0.01, np.inf, distances[:, 0] / np.maximum(distances[:, 1], 1e-300))
-    for rounding in _ROUNDINGS[::-1]:
+    for rounding in _ROUNDING_RATIOS[::-1]:
         if np.count_nonzero(ratios <= rounding) > max(10 * rounding * len(ratios), 4):
             return ratios <= rounding
     return np.zeros(len(ratios), bool)
@@ -90,16 +91,16 @@ def _far_nearer_than_the_next(offsets: Array, distances: Array) -> Mask:
 def _within_last_digit(known: Array, rows: Array, nearest: Indices) -> Mask:
     """Mark the rows that round to their `nearest` known one, or the reverse, if more do than chance explains."""
     scale = spans(known)
-    reach = np.maximum(rounding_steps(rows), rounding_steps(known)[nearest]) / 2 + SAME * scale
-    within = np.asarray((np.abs(rows - known[nearest]) <= reach).all(axis=1))
+    tolerance = np.maximum(rounding_steps(rows), rounding_steps(known)[nearest]) / 2 + SAME * scale
+    within = np.asarray((np.abs(rows - known[nearest]) <= tolerance).all(axis=1))
     if (count := len(np.unique(nearest[within]))) < 3:
         return within & False
-    shares = 2 * reach / scale
-    for rising, values, own, share in zip(np.sort(known, axis=0).T, rows.T, reach.T, shares.T, strict=True):
-        as_near = rising.searchsorted(values + own, "right") - rising.searchsorted(values - own) - 1
+    shares = 2 * tolerance / scale
+    for rising, values, radius, share in zip(np.sort(known, axis=0).T, rows.T, tolerance.T, shares.T, strict=True):
+        as_near = rising.searchsorted(values + radius, "right") - rising.searchsorted(values - radius) - 1
         share[:] = np.maximum(share, as_near / len(known))  # where the known runs crowd, chance is greater
     expected = np.minimum(len(known) * shares.clip(max=1).prod(axis=1), 1).sum()
-    return within & (pdtrc(count - 1, expected) < _BEYOND_CHANCE)
+    return within & (pdtrc(count - 1, expected) < _FALSE_ALARM_RATE)
 
 
 def seen_places(known: Array, rows: Array) -> Indices:
@@ -121,7 +122,7 @@ def seen_rows(known: Array, rows: Array) -> Mask:
 
 
 def partner_rows(known: Array, rows: Array) -> Indices:
-    """Likewise, but search both ways: a few copies in the larger table are lost among its other rows."""
+    """Match rows as `seen_places` does, but both ways, since a few copies go unnoticed in the larger table."""
     points, places, back = group_equal_rows(rows), seen_places(known, rows), seen_places(rows, known)
     partners = np.full(len(rows), -1)
     partners[points[back[back >= 0]]] = np.flatnonzero(back >= 0)
@@ -130,15 +131,15 @@ def partner_rows(known: Array, rows: Array) -> Indices:
 
 def shared_inputs(known: Array, rows: Array) -> tuple[int, ...]:
     """Return the inputs in which rows of two tables agree together beyond chance, as a run's do at another time."""
-    equal = [known == row for row in rows[evenly_spaced(len(rows), max(_MOST_COMPARED // known.size, 20))]]
-    best = np.array([own[own.sum(axis=1).argmax()] for own in equal])
+    equal = [known == row for row in rows[evenly_spaced(len(rows), max(_MAX_COMPARED // known.size, 20))]]
+    best = np.array([cells[cells.sum(axis=1).argmax()] for cells in equal])
     patterns, counts = np.unique(best[(best.sum(axis=1) > 1) & ~best.all(axis=1)], axis=0, return_counts=True)
-    rates = np.mean([own.mean(axis=0) for own in equal], axis=0)
+    rates = np.mean([cells.mean(axis=0) for cells in equal], axis=0)
     for pattern in patterns[np.argsort(-counts)[:1]]:
         by_chance = len(best) * len(known) * rates[pattern].prod()
         # A material's constants also agree together, and name no run.
         names_runs = 2 * len(np.unique(rows[:, pattern], axis=0)) > len(rows)
-        if names_runs and pdtrc(counts.max() - 1, by_chance) < _BEYOND_CHANCE:
+        if names_runs and pdtrc(counts.max() - 1, by_chance) < _FALSE_ALARM_RATE:
             return tuple(np.flatnonzero(pattern).tolist())
     return ()
 
@@ -153,4 +154,4 @@ def reused_rows(known: Array, rows: Array) -> Mask:
         return seen
     alone = np.count_nonzero(counts == 1)
     highest_rate = betaincinv(len(known) - alone + 1, alone, 0.99) if alone else 1.0
-    return seen & (bdtrc(np.count_nonzero(seen) - 1, len(rows), highest_rate) < _BEYOND_CHANCE)
+    return seen & (bdtrc(np.count_nonzero(seen) - 1, len(rows), highest_rate) < _FALSE_ALARM_RATE)

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from uqbands.numerics.arrays import Array, evenly_spaced
 
-_MOST_DIGITS = 9
-_READ_ROWS = 1000
+_MAX_DIGITS = 9
+_MAX_ROWS_READ = 1000
 
 
 def digits_for(values: ArrayLike, least: int = 4) -> int:
@@ -24,12 +24,12 @@ def rounding_steps(x: Array) -> Array:
     """
     sizes = np.abs(np.where(np.isfinite(x), x, 0.0))
     exponents = np.floor(np.log10(np.where(sizes > 1e-300, sizes, 1.0)))
-    read = evenly_spaced(len(x), _READ_ROWS)
+    read = evenly_spaced(len(x), _MAX_ROWS_READ)
     mantissas = sizes[read] / 10 ** exponents[read]
-    digits = np.full(mantissas.shape, _MOST_DIGITS + 1)
-    for count in range(_MOST_DIGITS, 0, -1):
+    digits = np.full(mantissas.shape, _MAX_DIGITS + 1)
+    for count in range(_MAX_DIGITS, 0, -1):
         digits[np.abs(mantissas - mantissas.round(count - 1)) < 1e-13] = count
     finest = np.where(sizes[read] > 0, exponents[read] + 1 - digits, np.inf).min(axis=0, initial=0)
     significant = digits.max(axis=0, initial=0)
     steps = 10 ** np.maximum(finest, np.where(sizes > 0, exponents + 1 - significant, -np.inf))
-    return steps * (significant <= _MOST_DIGITS)
+    return steps * (significant <= _MAX_DIGITS)

@@ -17,9 +17,9 @@ from .words import Words
 Names = tuple[str, ...]
 
 
-def listed(items: Iterable[Any], most: int = 10) -> str:
+def listed(items: Iterable[Any], max_shown: int = 10) -> str:
     shown = [str(item) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    return ", ".join(shown[:max_shown]) + (f" and {len(shown) - max_shown:,} more" if len(shown) > max_shown else "")
 
 
 def position(choice: int | str, names: Names, what: str = "output") -> int:
@@ -48,7 +48,7 @@ def place_of(name: str, names: Names) -> int | None:
     """Find a name, in another letter case too if that leaves no doubt."""
     if name in names:
         return names.index(name)
-    alike = [place for place, own in enumerate(names) if own.casefold() == name.casefold()]
+    alike = [place for place, other in enumerate(names) if other.casefold() == name.casefold()]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -61,7 +61,7 @@ def order_of(theirs: Iterable[str], ours: Names, owner: str) -> list[int]:
     if sorted(found := [place for place in places if place is not None]) == in_order:
         return found
     # x1, x2 beside X0, X1 count the same columns from another start.
-    moved = [name for own, name in enumerate(theirs) if places[own] not in (None, own)]
+    moved = [name for place, name in enumerate(theirs) if places[place] not in (None, place)]
     if moved and not are_generated(ours):
         raise ValueError(
             f"{owner} names its columns {listed(theirs)}, where {listed(ours)} are expected. Only some names agree, "
@@ -109,16 +109,17 @@ class Table:
         raise ValueError(f"{self.label} has missing, NaN or infinite values in {where}{remedy}")
 
     def select(self, names: Names) -> Self:
+        """Return the columns of these names, in another letter case too if that leaves no doubt."""
         present = self.names or ()
-        if names != present and len({*(places := [place_of(name, present) for name in names]), None}) > len(names):
-            names = tuple(present[place] for place in places if place is not None)
-        if missing := [name for name in names if name not in present]:
-            raise ValueError(f"{self.label} has no column {listed(map(repr, missing))}; it has {listed(present, 30)}")
-        if repeated := [name for name in names if present.count(name) > 1]:
+        if repeated := [name for name, count in Counter(present).items() if count > 1 and name in names]:
             raise ValueError(f"{self.label} has several columns named {listed(map(repr, repeated))}")
         if names == present:
             return self
-        return self.columns([present.index(name) for name in names])
+        places = [place for name in names if (place := place_of(name, present)) is not None]
+        if len(set(places)) < len(set(names)):
+            missing = listed(repr(name) for name in names if name not in present)
+            raise ValueError(f"{self.label} has no column {missing}; it has {listed(present, 30)}")
+        return self.columns(places)
 
     def columns(self, places: list[int]) -> Self:
         words = {new: self.words[old] for new, old in enumerate(places) if old in self.words}
@@ -127,11 +128,10 @@ class Table:
         return replace(self, values=self.values[:, places], names=names, words=words, units=units)
 
     def rows(self, kept: Mask | Indices) -> Self:
-        words = {place: own._replace(places=own.places[kept]) for place, own in self.words.items()}
+        words = {place: text._replace(places=text.places[kept]) for place, text in self.words.items()}
         groups = None if self.groups is None else self.groups[kept]
-        return replace(
-            self, values=self.values[kept], lines=self.row_numbers()[kept], index=None, groups=groups, words=words
-        )
+        lines = self.row_numbers()[kept]
+        return replace(self, values=self.values[kept], lines=lines, index=None, groups=groups, words=words)
 
     def name_column(self, place: int) -> str:
         return f"column {self.names[place]!r}" if self.names else f"column {place}"
@@ -173,7 +173,7 @@ def as_table(data: Any, label: str, point_size: int = 1, copy: bool = True) -> T
 
 
 def with_text(data: Any, label: str, point_size: int = 1, copy: bool = True) -> Table:
-    """Likewise, but keep the columns of text, and pandas' categories."""
+    """Read a table as `as_table` does, but keep the columns of text, and pandas' categories."""
     if isinstance(data, Table):
         return data
     names = _names_of(data)

@@ -1,4 +1,4 @@
-"""Which coordinates the size of the errors depends on."""
+"""Which coordinates the size of the residuals depends on."""
 
 import numpy as np
 from scipy.special import chdtrc
@@ -6,7 +6,7 @@ from scipy.special import chdtrc
 from uqbands.numerics.arrays import Array, centred_ranks
 
 _ORDERS = np.arange(1, 5)  # up to two waves across a column's range
-_FEWEST_RUNS = 8
+_MIN_RUNS = 8
 
 
 def _statistics(columns: Array, sizes: Array) -> Array:
@@ -15,8 +15,8 @@ def _statistics(columns: Array, sizes: Array) -> Array:
     Return (columns, orders). Where `sizes` does not depend on a column, each follows the χ² law of its order.
     """
     ranks = np.array([centred_ranks(values) for values in (sizes, *columns.T)]) / len(sizes)
-    target, shares = ranks[0] ** 2, ranks[1:]  # the large errors matter most
-    if len(target) < _FEWEST_RUNS or not np.ptp(target):
+    target, shares = ranks[0] ** 2, ranks[1:]  # the large residuals matter most
+    if len(target) < _MIN_RUNS or not np.ptp(target):
         return np.zeros((columns.shape[1], len(_ORDERS)))
     bases, triangles = np.linalg.qr(np.cos(np.pi * shares[:, :, None] * np.append(0, _ORDERS)))
     independent = np.abs(triangles.diagonal(axis1=1, axis2=2)) > 1e-8  # a column of few levels has few cosines
@@ -24,7 +24,7 @@ def _statistics(columns: Array, sizes: Array) -> Array:
 
 
 def dependence(columns: Array, sizes: Array) -> Array:
-    """Return each column's best χ², less Akaike's charge for each cosine after the first."""
+    """Return each column's best χ², less Akaike's penalty for each cosine after the first."""
     return (_statistics(columns, sizes) - 2 * (_ORDERS - 1)).max(axis=1)
 
 

@@ -20,7 +20,7 @@ from .features import Expansion, Features
 from .influence import influence
 from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, run_solver
 from .solvers.problem import Problem
-from .tuning import LENGTHSCALES, Search, Tuner, least_square, ridge_norm
+from .tuning import LENGTHSCALES, Search, Tuner, ridge_norm, squared_width_offset
 
 # Each limit keeps a fit to about a minute: a solve is cubic in the rank, and in the constraints that bind.
 EXACT_ROWS = 1500  # past it, features are low-rank and tuning sees a subsample of this size
@@ -215,7 +215,7 @@ class KSoS(Method):
             band=None if constant else problem.band.expansion(compressed(primal.factor)),
             centre=data.centre,
             unit=data.unit,
-            offset=least_square(mean_f) + (mean_f if constant else 0.0),
+            offset=squared_width_offset(mean_f) + (mean_f if constant else 0.0),
             floor=self.floor,
             search=search,
             facts=facts,

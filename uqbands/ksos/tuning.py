@@ -14,7 +14,7 @@ from .features import Features
 from .solvers.newton import solve_newton
 from .solvers.problem import Dual, Problem
 
-LENGTHSCALES = tuple(8 / 1.6**step for step in range(9))  # long to short; the rates that they divide have unit norm
+LENGTHSCALES = tuple(8 / 1.6**step for step in range(9))  # long to short; each divides one of `Tuner.shapes`
 FOLDS = 5  # each setting costs a solve a fold
 RANK_BUDGET = 40  # an f with more squares than this only memorises the residuals
 TOLERANCE = 0.01  # of the duality gap: neighbouring settings differ by more
@@ -24,20 +24,25 @@ SIGNIFICANCE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """One entry for each setting tried.
+    """The settings that `KSoS` tried for its band, with one entry for each.
 
     Attributes
     ----------
-    b, lengthscale : ndarray
-        The lengthscale is on standardised inputs, and is multiplied by √d if it is the same for all.
-    per_input : ndarray of bool
-        Whether each input had its own.
-    hsic, width : ndarray
-        The dependence of the out-of-fold errors on the half-width, and the mean width that covers the level.
+    b : ndarray of shape (settings,)
+        The weight of the mean squared half-width in the objective.
+    lengthscale : ndarray of shape (settings,)
+        The lengthscale on standardised inputs. It is multiplied by √d if it is the same for all of them.
+    per_input : ndarray of bool, of shape (settings,)
+        Whether the inputs had different lengthscales.
+    hsic : ndarray of shape (settings,)
+        The dependence of the held-out absolute residuals on the half-width.
+    width : ndarray of shape (settings,)
+        The mean width of a band of that shape that covers the level.
     chosen : int
-        The entry kept.
+        The index of the setting that was kept.
     p_value : float or None
-        Of the test that errors depend on its width. Above 0.05 the width is constant.
+        The p-value of the permutation test that the residuals depend on the chosen half-width, if that test was made.
+        Above 0.05, the band is given a constant width.
     """
 
     b: Array
@@ -73,14 +78,17 @@ def ridge_norm(mean: Features, y: Array, noise: float) -> float:
     return float(weights @ weights)
 
 
-def least_square(mean_f: float) -> float:
+def squared_width_offset(mean_f: float) -> float:
     """Return what is added to f everywhere: it touches zero between the runs, where scores would have no bound."""
     return 0.01 * mean_f + 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Tuner:
-    """`template` is the problem on all tuning runs, but for its band. `shapes` are unit vectors of rates."""
+    """`template` is the problem on all tuning runs, but for its band.
+
+    `shapes` are the candidate inverse lengthscales of the inputs, as unit vectors.
+    """
 
     template: Problem
     z: Array
@@ -93,7 +101,7 @@ class Tuner:
     def search(self, weights: tuple[float, ...], scales: tuple[float, ...], criterion: str, level: float) -> Search:
         folds = self._folds()
         paths = list(product(weights, range(len(self.shapes))))
-        found = map_tasks(lambda path: self._shorten(folds, *path, scales), paths, "Tuning the band")
+        found = map_tasks(lambda path: self._lengthscale_path(folds, *path, scales), paths, "Tuning the band")
         trials = [trial for path in found for trial in path]
         dependence = np.array([hsic(trial.errors, trial.half_widths) for trial in trials])
         widths = np.array([2 * np.quantile(t.errors / t.half_widths, level) * t.half_widths.mean() for t in trials])
@@ -121,7 +129,7 @@ class Tuner:
             folds.append(_Fold(train, problem, outside))
         return folds
 
-    def _shorten(self, folds: list[_Fold], b: float, shape: int, scales: tuple[float, ...]) -> list[Trial]:
+    def _lengthscale_path(self, folds: list[_Fold], b: float, shape: int, scales: tuple[float, ...]) -> list[Trial]:
         """Go from long lengthscales to short, each solve starting from the last, until the rank budget is spent."""
         trials: list[Trial] = []
         starts: list[Dual | None] = [None] * len(folds)
@@ -137,7 +145,7 @@ class Tuner:
                     return trials
                 f = ((band.values @ primal.factor) ** 2).sum(axis=1)
                 errors[~train] = np.abs(self.template.y[~train] - outside.values @ primal.weights)
-                squares = f + least_square(f[train].mean()) + self.floor
+                squares = f + squared_width_offset(f[train].mean()) + self.floor
                 half_widths[~train] = np.sqrt(squares[~train] / squares.mean())  # folds differ in scale by chance alone
             trials.append(Trial(b, scale, shape, errors, half_widths))
         return trials

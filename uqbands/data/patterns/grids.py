@@ -7,8 +7,8 @@ import numpy as np
 from uqbands.data.columns import Column
 from uqbands.numerics.arrays import Indices
 
-_FULL = 0.72  # the share of a grid's nodes that must have been run
-_FEW_LEVELS = 8
+_MIN_NODE_SHARE = 0.72  # the share of a grid's nodes that must have been run
+_MAX_COARSE_LEVELS = 8
 
 
 def is_grid(levels: Indices, counts: Indices) -> bool:
@@ -16,7 +16,7 @@ def is_grid(levels: Indices, counts: Indices) -> bool:
     points, inputs = levels.shape
     if inputs < 2 or points < 8:
         return False
-    # A plan runs its nodes equally often, perhaps but for its centre. Chance does not.
+    # A planned design runs its nodes equally often, perhaps but for its centre. Chance does not.
     if np.count_nonzero(counts != np.median(counts)) > max(1, 0.1 * points):
         return False
     if _is_symmetric(levels):
@@ -24,13 +24,13 @@ def is_grid(levels: Indices, counts: Indices) -> bool:
     sizes = [np.bincount(column) for column in levels.T]
     # A few points may lie off the grid: their levels are run once or twice.
     common = [size > min(2, size.max() / 3) for size in sizes]
-    on_grid = np.all([own[column] for own, column in zip(common, levels.T, strict=True)], axis=0)
-    shape = [int(own.sum()) for own in common]
+    on_grid = np.all([is_common[column] for is_common, column in zip(common, levels.T, strict=True)], axis=0)
+    shape = [int(is_common.sum()) for is_common in common]
     if on_grid.mean() < 0.8 or min(size.max() for size in sizes) < 2 or min(shape) < 2:
         return False
     nodes = prod(shape)
     # Random draws with no repeats would leave a small grid this full by chance.
-    return bool(on_grid.sum() >= (_FULL if points >= 24 else 0.8) * nodes) or _is_orthogonal(levels[on_grid])
+    return bool(on_grid.sum() >= (_MIN_NODE_SHARE if points >= 24 else 0.8) * nodes) or _is_orthogonal(levels[on_grid])
 
 
 def _is_symmetric(levels: Indices) -> bool:
@@ -59,7 +59,7 @@ def gridded_inputs(columns: tuple[Column, ...], levels: Indices, grid: bool) -> 
         if np.ptp(sizes) <= 0.1 * sizes.max() + 1:  # levels that were planned
             return True
         # Not a count, nor a law with rare values, nor the fine lattice of rounded numbers.
-        is_coarse = len(sizes) <= _FEW_LEVELS or len(sizes) ** varying <= 2 * points
+        is_coarse = len(sizes) <= _MAX_COARSE_LEVELS or len(sizes) ** varying <= 2 * points
         return is_coarse and not column.is_count and bool(sizes.min() >= max(2, sizes.mean() / 5))
 
     return tuple(place for place, column in enumerate(columns) if is_gridded(column, np.bincount(levels[:, place])))

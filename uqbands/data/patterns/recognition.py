@@ -12,12 +12,12 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .copies import near_copies
 from .grids import gridded_inputs, is_grid
-from .histories import search_sign
-from .steps import MANY_RUNS, constant_within, time_steps
+from .histories import optimiser_evidence
+from .steps import MIN_GROUPED_RUNS, constant_within, time_steps
 from .sweeps import base_point, is_walk, separate_sweeps
 
 DECLARABLE = ("auto", "random", "grid", "adaptive")
-_FEWEST_GROUPS = 20  # a design with no guarantee is not grouped into fewer: level 0.95 needs 19
+_MIN_GROUPS = 20  # a design with no guarantee is not grouped into fewer: level 0.95 needs 19
 _SEARCHES = ("sweep", "history", "order")
 
 
@@ -30,7 +30,7 @@ class Pattern:
     run_inputs: tuple[int, ...] = ()  # the inputs that tell the groups apart, if others vary within one
     gridded: tuple[int, ...] = ()  # the inputs between whose levels the band is widened
     base_point: Array | None = None  # of a one-at-a-time sweep
-    declared: str = "auto"  # the user's word, which decides the flaw
+    declared: str = "auto"  # what the user declared, which decides the flaw
 
     @property
     def name(self) -> str:
@@ -121,24 +121,24 @@ def _find(x: Array, levels: Indices, counts: Indices) -> _Finding:
     alone, varying = np.arange(len(x)), levels.max(axis=0) > 0
     if len(x) < 4 or not varying.any():
         return _Finding("inputs", alone)
-    own, own_levels = x[:, varying], levels[:, varying]
+    varying_x, varying_levels = x[:, varying], levels[:, varying]
     if (base := base_point(x, levels, counts)) is not None:
         return _Finding("inputs", alone, "sweep", base)
-    if (runs := time_steps(own, own_levels, np.mean(counts != np.median(counts)) > 0.1)) is not None:
+    if (runs := time_steps(varying_x, varying_levels, np.mean(counts != np.median(counts)) > 0.1)) is not None:
         # A few values of one parameter are as well the levels of a grid, which can still give a band.
-        if runs.max() + 1 < MANY_RUNS and own.shape[1] == 2:
+        if runs.max() + 1 < MIN_GROUPED_RUNS and varying_x.shape[1] == 2:
             return _Finding("inputs", alone, "grid")
         return _Finding("steps", runs)
-    if is_grid(own_levels, counts):
+    if is_grid(varying_levels, counts):
         return _Finding("inputs", alone, "grid")
 
-    sweeps = separate_sweeps(own_levels)
-    units = near_copies(own, alone if sweeps is None else sweeps)
+    sweeps = separate_sweeps(varying_levels)
+    units = near_copies(varying_x, alone if sweeps is None else sweeps)
     grouping = "sweeps" if sweeps is not None else "copies" if units.max() + 1 < len(x) else "inputs"
-    flaw = search_sign(own, units)
-    if flaw is None and (grouping == "inputs" or units.max() > len(x) / 2) and is_walk(own_levels, counts):
+    flaw = optimiser_evidence(varying_x, units)
+    if flaw is None and (grouping == "inputs" or units.max() > len(x) / 2) and is_walk(varying_levels, counts):
         flaw = "sweep"
-    if flaw and units.max() + 1 < _FEWEST_GROUPS:
+    if flaw and units.max() + 1 < _MIN_GROUPS:
         return _Finding("inputs", alone, flaw)
     return _Finding(grouping, units, flaw)
 

@@ -9,8 +9,8 @@ from uqbands.data.columns import values_of_levels
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.numerics.arrays import Array, Indices, Mask
 
-MOST_ROWS = 0.9  # the share of the rows that must follow a pattern
-MANY_RUNS = 10  # from here on, grouping can keep a level of 0.9
+_MIN_ROW_SHARE = 0.9  # the share of the rows that must follow a pattern
+MIN_GROUPED_RUNS = 10  # from here on, grouping can keep a level of 0.9
 
 
 def keys_without_each(levels: Indices) -> Iterator[np.ndarray]:
@@ -18,7 +18,7 @@ def keys_without_each(levels: Indices) -> Iterator[np.ndarray]:
     factors = np.random.default_rng(0).integers(2**63, size=levels.shape[1], dtype=np.uint64) * np.uint64(2) + 1
     terms = levels.astype(np.uint64) * factors
     total = terms.sum(axis=1)
-    return (total - own for own in terms.T)
+    return (total - term for term in terms.T)
 
 
 def constant_within(levels: Indices, groups: Indices) -> Mask:
@@ -38,11 +38,11 @@ def time_steps(x: Array, levels: Indices, repeats_unevenly: bool) -> Indices | N
 
 
 def _are_shared(runs: Indices) -> bool:
-    return bool(runs.max() > 0 and np.mean(np.bincount(runs)[runs] > 1) >= MOST_ROWS)
+    return bool(runs.max() > 0 and np.mean(np.bincount(runs)[runs] > 1) >= _MIN_ROW_SHARE)
 
 
 def _interruptions(runs: Indices) -> float:
-    """Return the share of the rows that part a run's steps."""
+    """Return the share of a run's successive steps that are not in successive rows of the table."""
     return float((np.count_nonzero(np.diff(runs)) - runs.max()) / (len(runs) - runs.max()))
 
 
@@ -53,10 +53,10 @@ def _are_runs(x: Array, levels: Indices, runs: Indices, time: int, repeats_uneve
     if len(parameters) > 1 and variety[parameters[1]] >= min(max(0.7 * count, 3), 25):
         if np.prod(variety[parameters], dtype=float) < 2 * count:
             return False  # a grid
-        return _look_timed(x[:, time], levels[:, time], runs) or (count >= MANY_RUNS and not repeats_unevenly)
+        return _are_times(x[:, time], levels[:, time], runs) or (count >= MIN_GROUPED_RUNS and not repeats_unevenly)
     if count < 3 or variety[parameters[0]] < 0.9 * count or repeats_unevenly:
         return False
-    return not _is_regular(x[:, parameters[0]], levels[:, parameters[0]]) and _look_timed(
+    return not _is_regular(x[:, parameters[0]], levels[:, parameters[0]]) and _are_times(
         x[:, time], levels[:, time], runs
     )
 
@@ -68,17 +68,17 @@ def _is_regular(values: Array, numbers: Indices) -> bool:
     return any(np.median(gaps := np.diff(scale)) < 1.5 * gaps.min() for scale in scales)
 
 
-def _look_timed(times: Array, levels: Indices, runs: Indices) -> bool:
+def _are_times(times: Array, levels: Indices, runs: Indices) -> bool:
     """Tell whether the runs share their times, space them evenly, or list them in order."""
     count = runs.max() + 1
-    if len(times) >= MOST_ROWS * count * (levels.max() + 1):
+    if len(times) >= _MIN_ROW_SHARE * count * (levels.max() + 1):
         return True
     order = np.lexsort((times, runs))
     steps, within = np.diff(times[order]), np.diff(runs[order]) == 0
     pairs = within[1:] & within[:-1]
-    if pairs.sum() >= 8 and np.mean(np.isclose(steps[1:], steps[:-1], rtol=0.01, atol=0)[pairs]) >= MOST_ROWS:
+    if pairs.sum() >= 8 and np.mean(np.isclose(steps[1:], steps[:-1], rtol=0.01, atol=0)[pairs]) >= _MIN_ROW_SHARE:
         return True
-    return _interruptions(runs) < 0.1 and np.mean(np.diff(times)[np.diff(runs) == 0] > 0) >= MOST_ROWS
+    return _interruptions(runs) < 0.1 and np.mean(np.diff(times)[np.diff(runs) == 0] > 0) >= _MIN_ROW_SHARE
 
 
 def _runs_on_a_mesh(x: Array, levels: Indices) -> Indices | None:
@@ -92,7 +92,7 @@ def _runs_on_a_mesh(x: Array, levels: Indices) -> Indices | None:
         runs = in_order_seen(levels[:, places[0]])
         ranks = levels[first_rows(runs)][:, places]
         related = ((ranks == ranks[:, :1]).all(axis=0) | (ranks == runs.max() - ranks[:, :1]).all(axis=0)).all()
-        if not related and len(places) < x.shape[1] and len(ranks) >= MANY_RUNS:
+        if not related and len(places) < x.shape[1] and len(ranks) >= MIN_GROUPED_RUNS:
             # The times and a load that follows them are such a pair too.
             is_time = any(_is_regular(x[:, place], levels[:, place]) for place in places)
             found.append((_interruptions(runs) > 0.1, is_time, places[0]))

@@ -11,8 +11,8 @@ from .steps import keys_without_each
 
 def base_point(x: Array, levels: Indices, counts: Indices) -> Array | None:
     """Return the point from which nearly every run differs in one input at most, if there is one."""
-    usual = np.array([np.bincount(column, counts).argmax() for column in levels.T])
-    moved = levels != usual
+    modes = np.array([np.bincount(column, counts).argmax() for column in levels.T])
+    moved = levels != modes
     moves = np.count_nonzero(moved, axis=1)
     swept = np.count_nonzero(moved[moves == 1].any(axis=0))
     if swept < 2 or np.mean(moves <= 1) < 0.8 or counts[moves == 0].sum() > 0.4 * counts.sum():

@@ -7,7 +7,7 @@ import numpy as np
 from uqbands.numerics.arrays import Array
 
 from .mean_term import MeanTerm
-from .problem import Dual, Outcome, Problem
+from .problem import Dual, Problem, SolverResult
 
 _CHECK_EVERY = 5  # steps: a certificate costs about as much as one
 
@@ -45,7 +45,7 @@ def _metric(problem: Problem, point: _Point) -> Array:
     return metric
 
 
-def solve_agd(problem: Problem, tol: float, max_steps: int = 10_000) -> Outcome:
+def solve_agd(problem: Problem, tol: float, max_steps: int = 10_000) -> SolverResult:
     """Run FISTA with scaled variables, backtracking and restarts, to the same certified gap as Newton."""
     squares = problem.y**2
     start = np.full(problem.size, min((problem.b + problem.lambda1 + problem.lambda2) / problem.size, problem.cap))
@@ -80,4 +80,4 @@ def solve_agd(problem: Problem, tol: float, max_steps: int = 10_000) -> Outcome:
         leap = trial.multipliers + (momentum - 1) / following * (trial.multipliers - current.multipliers)
         ahead = trial if momentum == 1 else _evaluate(problem, np.clip(leap, lowest, ceiling))
         current, momentum, length = trial, following, 1.1 * length
-    return Outcome(primal, dual, step)
+    return SolverResult(primal, dual, step)

@@ -13,8 +13,8 @@ from uqbands.numerics.arrays import Array
 
 from .mean_term import MeanState, MeanTerm
 
-_SIDES = np.array([[1.0], [-1.0]])  # how the room above 0 and below the ceiling moves with a multiplier
-_MOST_STEPS = 40  # for one μ, where about five are usual
+_SIDES = np.array([[1.0], [-1.0]])  # how a multiplier's margins, above 0 and below its ceiling, move with it
+_MAX_STEPS = 40  # for one μ, where about five are usual
 
 
 class Iterate(NamedTuple):
@@ -26,9 +26,9 @@ class Iterate(NamedTuple):
     directions: Array  # the eigenvectors that they share
 
 
-def _longest_step(room: Array, move: Array) -> float:
-    """Return the step, 1 at most, that uses up 99% of some room."""
-    return 0.99 / max(0.99, float(np.max(-move / room)))
+def _longest_step(margins: Array, move: Array) -> float:
+    """Return the step, 1 at most, that uses up 99% of some margin."""
+    return 0.99 / max(0.99, float(np.max(-move / margins)))
 
 
 def _solve(matrix: Array, right: Array) -> Array:
@@ -52,7 +52,7 @@ class RestrictedDual:
     lambda2: float
     ceiling: Array
 
-    def room(self, multipliers: Array) -> Array:
+    def margins(self, multipliers: Array) -> Array:
         return np.array([multipliers, self.ceiling - multipliers])
 
     def evaluate(self, multipliers: Array, mu: float) -> Iterate:
@@ -62,7 +62,7 @@ class RestrictedDual:
         spread = np.sqrt(spectrum**2 + 8 * self.lambda2 * mu) + np.abs(spectrum)
         amplitudes = np.where(spectrum > 0, spread / (4 * self.lambda2), 2 * mu / spread)
         mean = self.mean(multipliers)
-        barrier = np.log(self.room(multipliers)).sum() - np.log(amplitudes).sum()
+        barrier = np.log(self.margins(multipliers)).sum() - np.log(amplitudes).sum()
         merit = mean.value - amplitudes @ (spectrum - self.lambda2 * amplitudes) + mu * barrier
         return Iterate(multipliers, merit, mean, spectrum, amplitudes, directions)
 
@@ -92,7 +92,7 @@ class RestrictedDual:
         while (halved := self.evaluate(point.multipliers / 2, mu)).merit > point.merit:
             mu = max(mu, float((halved.mean.gradient * halved.multipliers)[: len(self.phi)].sum()) / barriers)
             point = self.evaluate(halved.multipliers, mu)
-        slack, steps = mu / self.room(point.multipliers), 0
+        slack, steps = mu / self.margins(point.multipliers), 0
         while True:
             last = mu < 3 * last_mu
             point, slack, taken = self._to_central_path(point, slack, mu, gap / reduction if last else np.inf)
@@ -103,16 +103,16 @@ class RestrictedDual:
             point = self.evaluate(point.multipliers, mu)
 
     def _to_central_path(self, point: Iterate, slack: Array, mu: float, accuracy: float) -> tuple[Iterate, Array, int]:
-        """Take primal-dual Newton steps at one μ. `slack` estimates `μ/room`: (2 bounds, multipliers)."""
+        """Take primal-dual Newton steps at one μ. `slack` estimates `μ/margin`: (2 bounds, multipliers)."""
         free = len(self.phi)
-        for steps in range(_MOST_STEPS):
-            room = self.room(point.multipliers)
-            push = mu / room
-            slack = np.minimum(np.maximum(slack, push / 1e3), push * 1e3)  # lest it stray from what it estimates
+        for steps in range(_MAX_STEPS):
+            margins = self.margins(point.multipliers)
+            barrier_slope = mu / margins
+            slack = slack.clip(barrier_slope / 1e3, barrier_slope * 1e3)  # so that it stays near what it estimates
             rotated = self.phi @ point.directions
-            gradient = point.mean.gradient + push[0] - push[1]
+            gradient = point.mean.gradient + barrier_slope[0] - barrier_slope[1]
             gradient[:free] -= rotated**2 @ point.amplitudes
-            curvature = np.diag((slack / room).sum(axis=0))
+            curvature = np.diag((slack / margins).sum(axis=0))
             curvature += point.mean.curvature()
             curvature[:free, :free] += self.band_curvature(rotated, point.amplitudes, mu)
             move = _solve(curvature, gradient)
@@ -120,7 +120,7 @@ class RestrictedDual:
             if gain < mu and point.multipliers @ np.abs(gradient) < accuracy:
                 return point, slack, steps
 
-            length = _longest_step(room, _SIDES * move)
+            length = _longest_step(margins, _SIDES * move)
             for _ in range(20):
                 trial = self.evaluate(point.multipliers + length * move, mu)
                 # A leap in A means that B is against its barrier, along which Newton would then crawl.
@@ -130,6 +130,6 @@ class RestrictedDual:
                 length /= 2
             else:
                 break  # rounding hides any further gain
-            slack_move = push - slack - slack * _SIDES * move / room
+            slack_move = barrier_slope - slack - slack * _SIDES * move / margins
             point, slack = trial, slack + _longest_step(slack, slack_move) * slack_move
         return point, slack, steps + 1

@@ -38,10 +38,10 @@ class MeanTerm:
 
     def _joint(self, gamma: Array, theta: float) -> MeanState:
         problem, psi, free = self.problem, self.psi, self.free_count
-        _, pull, spectrum = problem.fit_term
+        _, correlation, spectrum = problem.fit_term
         theta = max(theta, 1e-13 * gamma.sum())  # keeps the identity below from drowning in rounding
         diagonal = spectrum + theta
-        unweighted = pull / diagonal
+        unweighted = correlation / diagonal
 
         # Woodbury's identity keeps the system the size of the support: S = I + √Γ Ψ diag(1/diagonal) Ψ' √Γ, and
         # √Γ r = S⁻¹ √Γ (y − Ψ unweighted). Ψ is (support, features).
@@ -59,7 +59,7 @@ class MeanTerm:
         weighted = lapack.dpotrs(factor, target, lower=1)[0]
         weights = unweighted + (root * weighted) @ psi / diagonal
         residuals = (weighted / root)[:free]
-        value = target @ weighted - pull @ unweighted - theta * problem.norm_bound  # up to a constant
+        value = target @ weighted - correlation @ unweighted - theta * problem.norm_bound  # up to a constant
 
         def curvature() -> Array:
             """2 J'(Ψ'WΨ + θI)⁻¹J with J = [Ψ'diag(r), −w]: (free + 1, free + 1).
@@ -69,14 +69,14 @@ class MeanTerm:
             inverse = lapack.dpotri(factor, lower=1)[0][:free, :free]  # its upper triangle stays zero
             leverage = -inverse - inverse.T
             leverage.flat[:: free + 1] = 1 - inverse.diagonal()
-            reach = root * (psi @ (weights / diagonal))
-            solved = lapack.dpotrs(factor, reach, lower=1)[0]
+            cross_term = root * (psi @ (weights / diagonal))
+            solved = lapack.dpotrs(factor, cross_term, lower=1)[0]
             scale = residuals / root[:free]
             matrix = np.empty((free + 1, free + 1))
             leverage *= 2 * scale
             np.multiply(leverage, scale[:, None], out=matrix[:free, :free])
             matrix[free, :free] = matrix[:free, free] = -2 * scale * solved[:free]
-            matrix[free, free] = 2 * max(weights @ (weights / diagonal) - reach @ solved, 0)
+            matrix[free, free] = 2 * max(weights @ (weights / diagonal) - cross_term @ solved, 0)
             return matrix
 
         return MeanState(value, np.append(residuals**2, weights @ weights - problem.norm_bound), weights, curvature)

@@ -11,18 +11,18 @@ from uqbands.numerics.arrays import Array, Indices
 from .barrier import RestrictedDual
 from .certificate import Certifier
 from .mean_term import MeanTerm
-from .problem import Dual, Outcome, Primal, Problem
+from .problem import Dual, Primal, Problem, SolverResult
 
-_MOST_ROUNDS = 60  # a few are usual; this only ends a solve that cycles
+_MAX_ROUNDS = 60  # a few are usual; this only ends a solve that cycles
 _PATIENCE = 8  # rounds in a row that may fail to shrink the gap by a tenth
 _FIRST_RUNS = 60  # a step on fewer costs as much, in calls
-_MOST_ADDED = 400  # runs a round: a step's cost is cubic in the working set
+_MAX_ADDED_RUNS = 400  # runs a round: a step's cost is cubic in the working set
 _FIRST_DIRECTIONS = 20  # above A's rank at useful lengthscales
 _ROUGH_FEATURES = 250  # enough to guess the largest residuals, at a small part of a solve's cost
-_REDUCTION = 100  # of the gap, in a round: more is wasted on a working set that will change
+_GAP_REDUCTION = 100  # of the gap, in a round: more is wasted on a working set that will change
 
 
-def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_rank: float = np.inf) -> Outcome:
+def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_rank: float = np.inf) -> SolverResult:
     """Solve to the relative gap `tol`, from a neighbouring problem's multipliers if given.
 
     It gives up, with a feasible point and the gap reached, once A's rank passes `max_rank`.
@@ -30,14 +30,14 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
     phi, cap = problem.band.values, problem.cap
     weights = np.zeros(problem.psi.shape[1])
     if not problem.y.any():
-        return Outcome(Primal(0.0, np.empty((phi.shape[1], 0)), weights), problem.no_bound(), 0)
+        return SolverResult(Primal(0.0, np.empty((phi.shape[1], 0)), weights), problem.no_bound(), 0)
     free, gamma, theta, gap = _first_multipliers(problem, start)
     basis = np.linalg.qr(problem.band.gram[:, :_FIRST_DIRECTIONS])[0]
     ceiling = np.minimum(cap, _largest_multipliers(problem))
     certify, primal, dual, steps = Certifier(problem), None, problem.no_bound(), 0
 
     gaps: list[float] = []
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         capped = np.setdiff1d(np.flatnonzero(gamma), free, assume_unique=True)
         reduced, pinned = phi[free] @ basis, phi[capped] @ basis
         cost = basis.T @ (problem.linear_cost @ basis)
@@ -47,7 +47,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
             multipliers, top = np.append(multipliers, theta), np.append(top, 1e12 * theta)
         offset = cost - (pinned.T * gamma[capped]) @ pinned
         restricted = RestrictedDual(MeanTerm(problem, free, capped), reduced, offset, problem.lambda2, top)
-        point, taken = restricted.maximise(np.minimum(multipliers, 0.99 * top), gap, _REDUCTION)
+        point, taken = restricted.maximise(np.minimum(multipliers, 0.99 * top), gap, _GAP_REDUCTION)
         steps += taken
         gamma[free], theta, weights = point.multipliers[: len(free)], point.multipliers[-1], point.mean.weights
         basis = basis @ point.directions
@@ -55,10 +55,10 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
 
         bounded = problem.within_norm(weights)
         f, r2 = problem.squares(factor, bounded)
-        if primal is None and len(free) < _MOST_ADDED and np.count_nonzero((r2 > f) & (gamma == 0)) > len(free):
+        if primal is None and len(free) < _MAX_ADDED_RUNS and np.count_nonzero((r2 > f) & (gamma == 0)) > len(free):
             free = _next_working_set(gamma, free, f, r2, cap, keep_all=True)  # too far off to be worth a certificate
             continue
-        candidate = problem.made_feasible(factor, bounded, f, r2, most_patches=50 + basis.shape[1])
+        candidate = problem.made_feasible(factor, bounded, f, r2, max_patches=50 + basis.shape[1])
         if primal is None or candidate.value < primal.value:
             primal = candidate
         certificate = certify(gamma, weights, basis[:, point.spectrum > 0], point.amplitudes.sum(), gap)
@@ -77,7 +77,7 @@ def solve_newton(problem: Problem, tol: float, start: Dual | None = None, max_ra
         basis = np.linalg.qr(np.hstack([basis, certificate.directions]))[0]
         free = _next_working_set(gamma, free, f, r2, cap, stalled)
     assert primal is not None
-    return Outcome(primal, dual, steps)
+    return SolverResult(primal, dual, steps)
 
 
 def _first_multipliers(problem: Problem, start: Dual | None) -> tuple[Indices, Array, float, float]:
@@ -90,7 +90,7 @@ def _first_multipliers(problem: Problem, start: Dual | None) -> tuple[Indices, A
     # About b / cap multipliers end at the cap.
     count = int(min(2 * problem.b / problem.cap, problem.size)) + _FIRST_RUNS
     if problem.joint and problem.a < problem.b:  # with little else to pin the mean, many constraints do
-        count = max(count, min(problem.size // 6, _MOST_ADDED))
+        count = max(count, min(problem.size // 6, _MAX_ADDED_RUNS))
     free = np.argsort(-squares)[:count]
     gamma = np.zeros(problem.size)
     gamma[free] = (problem.b + problem.lambda1 + problem.lambda2 * squares.max()) / len(free)
@@ -122,6 +122,6 @@ def _next_working_set(gamma: Array, free: Indices, f: Array, r2: Array, cap: flo
     undecided = np.minimum(gamma, cap - gamma) > 1e-2 * gamma.max()
     kept = free if keep_all else free[(misplaced[free] > -0.02) | undecided[free]]
     others = np.setdiff1d(np.argsort(-misplaced), kept, assume_unique=True)
-    added = np.clip(np.count_nonzero(misplaced[others] > 0), 30, np.clip(len(kept), 100, _MOST_ADDED))
+    added = np.clip(np.count_nonzero(misplaced[others] > 0), 30, np.clip(len(kept), 100, _MAX_ADDED_RUNS))
     gamma[others[added:]] = np.where(outside[others[added:]], cap, 0.0)
     return np.concatenate([kept, others[:added]])

@@ -17,7 +17,7 @@ import numpy as np
 from uqbands.ksos.features import Features
 from uqbands.numerics.arrays import Array, Indices
 
-_NEGLIGIBLE = 1e-5  # squared residuals under this share of the mean y² count as zero in the gap
+_NEGLIGIBLE_SHARE = 1e-5  # squared residuals under this share of the mean y² count as zero in the gap
 
 
 class Primal(NamedTuple):
@@ -37,17 +37,17 @@ class Dual(NamedTuple):
 
 
 class FitTerm(NamedTuple):
-    """`a/n Σ rᵢ² = constant − 2 pull·w + spectrum·w²`, for orthogonal features."""
+    """`a/n Σ rᵢ² = constant − 2 correlation·w + spectrum·w²`, for orthogonal features."""
 
     constant: float
-    pull: Array
+    correlation: Array
     spectrum: Array
 
     def value(self, weights: Array) -> float:
-        return max(float(self.constant + weights @ (self.spectrum * weights - 2 * self.pull)), 0.0)
+        return max(float(self.constant + weights @ (self.spectrum * weights - 2 * self.correlation)), 0.0)
 
 
-class Outcome(NamedTuple):
+class SolverResult(NamedTuple):
     primal: Primal
     dual: Dual
     steps: int
@@ -108,7 +108,7 @@ class Problem:
 
     def gap(self, upper: float, lower: float) -> float:
         """Return the duality gap: relative, with an absolute part since a noise-free optimum can be 0."""
-        negligible = self.width_cost(_NEGLIGIBLE * float(np.mean(self.y**2))) if self.joint else 0.0
+        negligible = self.width_cost(_NEGLIGIBLE_SHARE * float(np.mean(self.y**2))) if self.joint else 0.0
         return max(upper - lower, 0.0) / max(upper + negligible, 1e-300)
 
     def within_norm(self, weights: Array) -> Array:
@@ -120,14 +120,14 @@ class Problem:
         roots = self.band.values @ factor
         return np.vecdot(roots, roots), (self.y - self.psi @ weights) ** 2
 
-    def feasible(self, factor: Array, weights: Array, most_patches: float = np.inf) -> Primal:
+    def feasible(self, factor: Array, weights: Array, max_patches: float = np.inf) -> Primal:
         weights = self.within_norm(weights)
-        return self.made_feasible(factor, weights, *self.squares(factor, weights), most_patches)
+        return self.made_feasible(factor, weights, *self.squares(factor, weights), max_patches)
 
-    def made_feasible(self, factor: Array, weights: Array, f: Array, r2: Array, most_patches: float) -> Primal:
+    def made_feasible(self, factor: Array, weights: Array, f: Array, r2: Array, max_patches: float) -> Primal:
         """Pay for each violated constraint or, if they are hard, meet them the cheaper of two ways.
 
-        One scales A up. The other adds the patch `(rᵢ² − fᵢ) φᵢφᵢ'/|φᵢ|⁴` for each, if they are `most_patches` at most.
+        One scales A up. The other adds the patch `(rᵢ² − fᵢ) φᵢφᵢ'/|φᵢ|⁴` for each, if they are `max_patches` at most.
         """
         excess = np.maximum(r2 - f, 0)
 
@@ -141,7 +141,7 @@ class Problem:
         over = np.flatnonzero(excess)
         growth = 1 + np.max(excess / np.maximum(f, 1e-40 * r2.max() + 1e-300))
         scaled = point(factor * np.sqrt(growth), growth * f.sum()) if growth < 1e30 else None
-        if scaled is not None and not 0 < len(over) <= most_patches:
+        if scaled is not None and not 0 < len(over) <= max_patches:
             return scaled
         patches = self.band.values[over].T * (np.sqrt(excess[over]) / self.band.norms[over])
         patched = point(np.hstack([factor, patches]), f.sum() + ((self.band.values @ patches) ** 2).sum())
@@ -152,7 +152,7 @@ class Problem:
         support = np.flatnonzero(gamma)
         gamma, psi = gamma[support], self.psi[support]
         residuals = self.y[support] - psi @ weights
-        slope = (gamma * residuals) @ psi + self.fit_term.pull - self.fit_term.spectrum * weights
+        slope = (gamma * residuals) @ psi + self.fit_term.correlation - self.fit_term.spectrum * weights
         value = gamma @ residuals**2 + self.fit_term.value(weights)
         return float(value + 2 * (slope @ weights - np.sqrt(self.norm_bound * (slope @ slope))))
 

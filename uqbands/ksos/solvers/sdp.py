@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .problem import Dual, Outcome, Problem
+from .problem import Dual, Problem, SolverResult
 
 
-def solve_sdp(problem: Problem, tol: float) -> Outcome:
+def solve_sdp(problem: Problem, tol: float) -> SolverResult:
     import cvxpy as cp
 
     phi, count = problem.band.values, problem.size
@@ -43,4 +43,4 @@ def solve_sdp(problem: Problem, tol: float) -> Outcome:
     gamma = np.clip(np.ravel(constraints[0].dual_value), 0, problem.cap)
     positive = np.maximum(np.linalg.eigvalsh(problem.dual_matrix(gamma)), 0)
     bound = problem.residual_bound(gamma, primal.weights) - positive @ positive / (4 * problem.lambda2)
-    return Outcome(primal, Dual(max(bound, 0.0), gamma, np.nan), program.solver_stats.num_iters or 0)
+    return SolverResult(primal, Dual(max(bound, 0.0), gamma, np.nan), program.solver_stats.num_iters or 0)

@@ -14,7 +14,7 @@ import openturns as ot
 from scipy.optimize import approx_fprime, least_squares
 from scipy.special import ndtr, softmax
 
-from uqbands.data.categories import MOST_CATEGORIES
+from uqbands.data.categories import MAX_CATEGORIES
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_finite, check_size
 from uqbands.data.runs import LIMITS
@@ -142,7 +142,7 @@ class _Input:
             all(type(own) in kinds for own in values) for kinds in ((str,), (int, float))
         ):
             raise ValueError("values must list the categories, all as text or all as numbers")
-        check_count("the number of values", len(values), 1, MOST_CATEGORIES)
+        check_count("the number of values", len(values), 1, MAX_CATEGORIES)
         weights = given.get("weights", [1.0] * len(values))
         if not isinstance(weights, list) or not len(weights) == len(values) == len(set(values)):
             raise ValueError("the values must all differ, and any weights be as many")

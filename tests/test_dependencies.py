@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import uqbands
-from tests.helpers import QUICK, bounds, coverage, fit, noisy
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, noisy
 from uqbands.sklearn import BandRegressor
 
 X, Y = noisy(40)
@@ -37,7 +37,8 @@ def test_the_command_helps_fits_reports_and_predicts(tmp_path):
 @pytest.mark.parametrize("method", [None, uqbands.KSoS(band_scale=2.0, solver="sdp")], ids=["default", "cvxpy"])
 def test_a_band_is_fitted_saved_and_differentiated(method, tmp_path):
     result = fit(X, Y, method=method, calibration=uqbands.CVPlus(2))
-    assert coverage(result, *noisy(500, seed=1)) > 0.8
+    assert coverage(result, *noisy(500, seed=1)) >= coverage_floor(0.9, len(X), 500)
+    assert np.diff(bounds(result, X), axis=0).mean() < np.ptp(Y)
     result.save(tmp_path / "band.uqb")
     upper, point = uqbands.load(tmp_path / "band.uqb").getUpperBound(), np.array([0.4, 0.6])
     np.testing.assert_allclose(np.ravel(upper(X)), bounds(result, X)[1])

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import uqbands
-from tests.helpers import QUICK, bounds, coverage, fit, noisy, runs_of
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, noisy, runs_of
 from uqbands import metrics
 from uqbands.calipso.method import PAPER_LEVELS
 from uqbands.calipso.nesting import Nesting
@@ -53,7 +53,7 @@ def test_quantiles_never_cross(seed):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_the_batched_model_is_torchs_own_layers(shared):
+def test_the_batched_model_is_torchs_layers(shared):
     one, x = initial_parameters(2, (4,), np.random.default_rng(0)), noisy(5)[0]
     first, bias, last, offset = (torch.tensor(layer[0]) for layer in one)
     expected = torch.nn.functional.linear(
@@ -73,10 +73,11 @@ def test_the_fitted_model_is_calibrated_at_the_levels_asked():
 
 @pytest.mark.parametrize("options", [{}, {"stand_alone": True, "epochs": 80, "shared_trunk": True}])
 def test_the_band_adapts_and_covers(options):
-    runs, (x, y) = noisy(600), noisy(3000, seed=1)
-    result = fit(*runs, method=uqbands.CaliPSo(**options), mean=None if options else PLAIN)
-    even = fit(*runs, calibration=uqbands.Split(), **QUICK)
-    assert 0.85 < coverage(result, x, y) < 0.96
+    runs, (x, y), (inputs, outputs) = noisy(420), noisy(3000, seed=1), noisy(1500, seed=2)
+    split = uqbands.Split(inputs=inputs, outputs=outputs)
+    result = fit(*runs, method=uqbands.CaliPSo(**options), mean=None if options else PLAIN, calibration=split)
+    even = fit(*runs, calibration=split, **QUICK)
+    assert coverage_floor(0.9, 1500, 3000) <= coverage(result, x, y) <= 1 - coverage_floor(0.1, 1500, 3000)
     assert metrics.interval_score(y, *bounds(result, x), 0.9) < 0.95 * metrics.interval_score(y, *bounds(even, x), 0.9)
     raw, conformal = result.computeRawQuantiles(x, [0.05, 0.95]), result.computeQuantiles(x, [0.05, 0.95])
     assert list(raw.getDescription()) + list(conformal.getDescription()) == [

@@ -30,10 +30,10 @@ LAWS = {
 
 @pytest.mark.parametrize("runs", [40, 400])
 @pytest.mark.parametrize("name", LAWS)
-def test_points_off_the_runs_are_flagged_and_their_own_laws_rarely(name, runs):
-    (draw, stray), generator, own, found = LAWS[name], np.random.default_rng(0), [], []
+def test_points_off_the_runs_are_flagged_and_those_of_their_law_rarely(name, runs):
+    (draw, stray), generator, false_alarms, found = LAWS[name], np.random.default_rng(0), [], []
     for _ in range(10):
         design = Design.build(as_table(draw(generator, runs), "X"), as_table(np.arange(runs), "Y"))
-        own.append(design.outside(draw(generator, 1000)).mean())
+        false_alarms.append(design.outside(draw(generator, 1000)).mean())
         found.append(stray is None or design.outside(np.array([stray], float))[0])
-    assert np.mean(own) < (0.04 if runs == 40 else 0.004) and sum(found) == 10
+    assert np.mean(false_alarms) < (0.04 if runs == 40 else 0.004) and sum(found) == 10

@@ -60,16 +60,18 @@ def test_counts_flags_and_an_even_line_are_not_gridded():
 
 @pytest.mark.parametrize("times", ["shared", "unequal", "own", "random"])
 @pytest.mark.parametrize(("runs", "parameters"), [(6, 2), (20, 1), (20, 4)])
-def test_time_steps(runs, parameters, times):
-    x = time_steps(np.random.default_rng(0), runs, 8, parameters, times)
+@pytest.mark.parametrize("seed", range(4))
+def test_time_steps(runs, parameters, times, seed):
+    x = time_steps(np.random.default_rng(seed), runs, 8, parameters, times)
     for rows in (x,) if times == "random" else (x, shuffled(x)):
         design = design_of(rows)
         assert design.pattern.run_inputs == tuple(range(parameters))
         np.testing.assert_array_equal(design.groups, group_equal_rows(rows[:, :-1]))
 
 
-def test_time_steps_with_a_load_that_follows_the_time():
-    x = time_steps(np.random.default_rng(0), 15, 10)
+@pytest.mark.parametrize("seed", range(4))
+def test_time_steps_with_a_load_that_follows_the_time(seed):
+    x = time_steps(np.random.default_rng(seed), 15, 10)
     assert design_of(shuffled(np.column_stack([x, np.sin(5 * x[:, -1])]))).pattern.run_inputs == (0, 1)
 
 
@@ -86,8 +88,9 @@ def test_near_copies_and_stencils(inputs, seed):
 
 @pytest.mark.parametrize("method", ["Nelder-Mead", "BFGS", "COBYLA"])
 @pytest.mark.parametrize("inputs", [2, 4])
-def test_an_optimisers_history_in_any_order(method, inputs):
-    x = history(np.random.default_rng(0), method, inputs, 25 * inputs**2)
+@pytest.mark.parametrize("seed", range(3))
+def test_an_optimisers_history_in_any_order(method, inputs, seed):
+    x = history(np.random.default_rng(seed), method, inputs, 25 * inputs**2)
     for rows in (x, shuffled(x), np.vstack([random(len(x), inputs), x])):
         assert design_of(rows).pattern.flaw == "history"
 

@@ -2,12 +2,17 @@ import numpy as np
 import pytest
 
 import uqbands
-from tests.helpers import QUICK, bounds, coverage, fit, noisy, smooth
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, noisy, smooth
 from uqbands import metrics
 from uqbands.ksos import joint
 from uqbands.means.gp.process import PLAIN
 
 SPLIT = uqbands.Split(0.3)
+
+
+def calibrated_on(x, y):
+    """With many calibration runs, a valid band's coverage is so close to its level that a small shortfall shows."""
+    return uqbands.Split(inputs=x, outputs=y)
 
 
 def score(result, x, y):
@@ -16,27 +21,32 @@ def score(result, x, y):
 
 @pytest.mark.parametrize("method", [uqbands.ResidualKSoS(), uqbands.KSoS(), uqbands.KSoS(criterion="width")])
 def test_the_width_follows_the_noise(method):
-    runs, test = noisy(400), noisy(3000, seed=1)
-    result = fit(*runs, method=method, mean=PLAIN, calibration=SPLIT)
+    runs, test, split = noisy(280), noisy(3000, seed=1), calibrated_on(*noisy(1500, seed=2))
+    result = fit(*runs, method=method, mean=PLAIN, calibration=split)
     quiet, loud = np.diff(bounds(result, [[0.1, 0.5], [0.9, 0.5]]), axis=0)[0]
     assert loud > 2.5 * quiet
-    assert coverage(result, *test) > 0.83
-    assert score(result, *test) < 0.92 * score(fit(*runs, calibration=SPLIT, **QUICK), *test)
+    assert coverage(result, *test) >= coverage_floor(0.9, 1500, 3000)
+    assert score(result, *test) < 0.92 * score(fit(*runs, calibration=split, **QUICK), *test)
 
 
-def test_even_noise_gets_no_correction_and_a_constant_joint_width():
-    generator = np.random.default_rng(1)
-    x = generator.uniform(size=(200, 1))
-    y = np.sin(4 * x[:, 0]) + 0.2 * generator.normal(size=200)
-    assert fit(x, y, mean=PLAIN, calibration=SPLIT).getChoices()["width"] == "the mean's own uncertainty"
-    result = fit(x, y, method=uqbands.KSoS(floor=0), calibration=SPLIT)
-    assert result.getSearch().constant
-    assert np.ptp(np.diff(bounds(result, x), axis=0)) < 1e-12
+def test_even_noise_gets_a_constant_joint_width_and_a_nearly_constant_default_one():
+    """The joint width is decided by a test at 5%, so five draws give three false alarms once in a thousand."""
+    new, constant, ratios = np.linspace(0.1, 0.9, 20)[:, None], [], []
+    for generator in map(np.random.default_rng, range(5)):
+        x = generator.uniform(size=(100, 1))
+        y = np.sin(4 * x[:, 0]) + 0.2 * generator.normal(size=100)
+        result = fit(x, y, method=uqbands.KSoS(b=10, floor=0), calibration=SPLIT)
+        constant.append(result.getSearch().constant)
+        assert (np.ptp(np.diff(bounds(result, new), axis=0)) < 1e-12) == constant[-1]
+        widths = np.diff(bounds(fit(x, y, mean=PLAIN, calibration=SPLIT), new), axis=0)
+        ratios.append(widths.max() / widths.min())
+    assert sum(constant) >= 3 and np.median(ratios) < 1.5
 
 
-def test_skewed_errors_get_a_longer_upper_side():
-    generator = np.random.default_rng(0)
-    x, new = generator.uniform(size=(600, 1)), np.linspace(0.1, 0.9, 20)[:, None]
+@pytest.mark.parametrize("seed", range(3))
+def test_skewed_errors_get_a_longer_upper_side(seed):
+    generator = np.random.default_rng(seed)
+    x, new = generator.uniform(size=(400, 1)), np.linspace(0.1, 0.9, 20)[:, None]
     y = x[:, 0] + generator.exponential(0.1 + x[:, 0])
     for asymmetry, (least, most) in {None: (1.4, 4), 0.0: (0.999, 1.001)}.items():
         result = fit(x, y, mean=PLAIN, method=uqbands.ResidualKSoS(asymmetry=asymmetry), calibration=SPLIT)
@@ -45,10 +55,10 @@ def test_skewed_errors_get_a_longer_upper_side():
 
 
 def test_the_joint_band_is_sensible_on_a_noise_free_simulator():
-    runs, test = smooth(90), smooth(2000, seed=1)
-    result = fit(*runs, method=uqbands.KSoS(), calibration=SPLIT)
-    assert coverage(result, *test) > 0.75
-    assert score(result, *test) < 1.5 * score(fit(*runs, calibration=SPLIT, **QUICK), *test)
+    runs, test, split = smooth(63), smooth(2000, seed=1), calibrated_on(*smooth(1500, seed=2))
+    result = fit(*runs, method=uqbands.KSoS(), calibration=split)
+    assert coverage(result, *test) >= coverage_floor(0.9, 1500, 2000)
+    assert score(result, *test) < 1.5 * score(fit(*runs, calibration=split, **QUICK), *test)
 
 
 def test_the_search_is_kept_and_drawn_for_each_b():

@@ -1,4 +1,4 @@
-"""The probability, about 1e-5, that a beam bends too far: a checked bracket from at most 150 runs."""
+"""The probability, about 1e-5, that a beam bends too far: a confidence interval from 150 runs."""
 
 import sys
 

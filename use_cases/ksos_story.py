@@ -30,7 +30,9 @@ def show(axes, title, method):
     axes.fill_between(grid, lower, upper, alpha=0.3)
     axes.plot(x, y, ".", color="grey", markersize=2)
     axes.plot(grid, np.transpose(law(grid).interval(0.9)), "k--", linewidth=0.8)
-    axes.set_title(f"{title}\ncoverage {local.mean():.3f}, width {np.mean(upper - lower):.2f}", fontsize=10)
+    figures = f"coverage {local.mean():.3f}, width {np.mean(upper - lower):.2f}"
+    axes.set_title(f"{title}\n{figures}", fontsize=10)
+    print(f"{title}: {figures}")
     return algorithm.getResult(), local
 
 

@@ -8,7 +8,7 @@ from openturns.viewer import View
 
 import uqbands
 
-runs, folds = (50, 3) if "--small" in sys.argv else (100, 10)
+runs, folds = (60, 3) if "--small" in sys.argv else (100, 10)
 wing = wingweight_function.WingWeightModel()
 ot.RandomGenerator.SetSeed(0)
 X = wing.distribution.getSample(runs)

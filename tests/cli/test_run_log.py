@@ -134,7 +134,7 @@ def test_a_truncated_law_has_the_mean_and_deviation_that_are_stated(kind, cut, t
 
 
 def test_moments_that_no_truncated_law_has_and_a_pair_given_twice_are_errors(tmp_path):
-    with pytest.raises(ValueError, match="no normal law within these limits has this mean and sd"):
+    with pytest.raises(ValueError, match="no normal law between low and high has this mean and sd"):
         law_in('a = { law = "normal", mean = 0, sd = 1, low = 0 }', tmp_path)
     inputs = 'a = { law = "exponential", mean = 1 }\nb = { law = "exponential", mean = 1 }\n'
     pairs = '[[correlation]]\nbetween = ["a", "b"]\nrank = 0.3\n[[correlation]]\nbetween = ["b", "a"]\nrank = 0.5'

@@ -13,7 +13,7 @@ import uqbands
 from benchmarks.limit_states import HARD
 from tests.helpers import QUICK, fit
 from uqbands.plugin.studies.laws import law_of, names_in
-from uqbands.studies.rare import campaign
+from uqbands.studies.rare import acquisition, campaign
 from uqbands.studies.rare.sampler import RareEvent
 
 PLANE = ot.SymbolicFunction(["X0", "X1"], ["0.6 * X0 + 0.8 * X1"])
@@ -33,7 +33,7 @@ def holds(result, truth, tolerance=0.1):
 
 
 @pytest.mark.parametrize(
-    ("height", "dimension", "truth"),
+    ("performance", "dimension", "truth"),
     [
         (lambda u: u[:, 0] - 5.2, 1, stats.norm.sf(5.2)),
         (lambda u: u.sum(axis=1) / 30**0.5 - 4, 30, stats.norm.sf(4)),
@@ -46,11 +46,29 @@ def holds(result, truth, tolerance=0.1):
 )
 def test_the_sampler_finds_known_probabilities_within_its_own_error(performance, dimension, truth):
     generator, held = np.random.default_rng(0), 0
-    for _ in range(10):
+    for _ in range(20):
         sample = RareEvent.of(performance, dimension, generator).sample(performance, 2**14, generator)
         held += abs(sample.weights.sum() - truth) <= sample.error(True, 0.95)
         assert sample.weights.sum() == pytest.approx(truth, rel=0.12)
-    assert held >= 8
+    assert held >= stats.binom.ppf(1e-3, 20, 0.95)  # a false-alarm rate of 0.1% at most
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_initial_design_is_a_latin_hypercube_of_a_wider_normal_law(seed):
+    generator = np.random.default_rng(seed)
+    count, dimension = generator.integers(8, 16), generator.integers(1, 7)
+    u = acquisition.initial_design(count, dimension, generator)
+    places = np.sort(count * stats.norm(0, 2.3).cdf(u), axis=0) - np.arange(count)[:, None]
+    assert u.shape == (count, dimension) and ((places > 0.2) & (places < 0.8)).all()
+
+
+@pytest.mark.parametrize("checks", [6, 30])
+def test_the_interval_holds_at_its_level_for_any_share_of_failures(checks):
+    domain, counts = campaign.EnlargedDomain(None, None, 1e-4, 0.0), np.arange(checks + 1)
+    low, high = np.transpose([domain.interval(count, 0, checks) for count in counts])
+    shares = np.linspace(0, 1, 201)[:, None]
+    rates = np.sum(stats.binom.pmf(counts, checks, shares) * (low <= 1e-4 * shares) * (1e-4 * shares <= high), axis=1)
+    assert 0.955 <= rates.min() < 0.985  # the sampler's error takes the rest of the 5%
 
 
 def dependent(copula):
@@ -251,13 +269,14 @@ def test_an_existing_band_reaches_far_tails_and_says_that_it_extrapolates(sign):
 
 
 @pytest.mark.parametrize("intact", [lambda x: x[:, 0], lambda x: 0 * x[:, 0]], ids=["collapse", "pass or fail"])
-def test_an_output_that_leaps_past_the_threshold_gets_a_narrow_bracket(intact, tmp_path):
-    study = uqbands.ReliabilityStudy(ot.Normal(2), 10.0, budget=100)
+def test_an_output_that_jumps_past_the_threshold_gets_a_narrow_bracket(intact, tmp_path):
+    study = uqbands.ReliabilityStudy(ot.Normal(2), 10.0, budget=100, failed=())  # 1e6 is no crash code
     while len(x := np.array(study.proposeRuns(12))):
         study.addRuns(x, np.where(x[:, 1] > 3, 1e6, intact(x)))
     study.save(tmp_path / "study.uqb")
     result = uqbands.load(tmp_path / "study.uqb").getResult()
     assert holds(result, stats.norm.sf(3), 0.15) and result.bracket[1] < 4 * result.bracket[0]
+    assert "jumps past the threshold" in result.doubts[0]
 
 
 def test_unlucky_check_runs_do_not_replace_a_model_that_foresaw_them():

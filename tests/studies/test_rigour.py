@@ -30,11 +30,11 @@ def test_a_crash_counts_as_a_failure(crash, calibration):
         quantile = result.computeOutputQuantile(0.75, ot.Normal(), size=5000)
         truths = np.mean(counted > 1), np.quantile(counted, 0.75, method="lower")
         held += [
-            [own.bound >= truth, own.runs_only_bound >= truth]
-            for own, truth in zip((failure, quantile), truths, strict=True)
+            [found.bound >= truth, found.runs_only_bound >= truth]
+            for found, truth in zip((failure, quantile), truths, strict=True)
         ]
         assert failure.bound < 0.5
-    assert (np.mean(held, axis=0) >= 0.85).all()
+    assert (np.mean(held, axis=0) >= stats.binom.ppf(0.01, 40, 0.95) / 40).all()  # a false-alarm rate of 1%
     assert failure.crashed == crash(x).sum()
     assert "count each crashed run as a failure" in str(failure)
     assert "No finite bound" in str(result.computeOutputQuantile(0.95, ot.Normal(), size=5000))
@@ -145,7 +145,7 @@ def test_screening_changes_no_figure_and_spares_most_bounds(seed, monkeypatch):
     monkeypatch.setattr(Predictor, "bounds", lambda self, x, outputs: counts.append(len(x)) or full(self, x, outputs))
     screened = studies()
     assert sum(counts) < 0.6 * 4 * 20_000
-    monkeypatch.setattr(propagation, "screened_bounds", lambda own, output, x, *_: full(own, x, [output])[:, :, 0])
+    monkeypatch.setattr(propagation, "screened_bounds", lambda band, output, x, *_: full(band, x, [output])[:, :, 0])
     for found, expected in zip(screened, studies(), strict=True):
         assert found.bracket == pytest.approx(expected.bracket, rel=1e-9)
 

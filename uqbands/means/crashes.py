@@ -1,4 +1,4 @@
-"""Where runs fail: a process of the labels ±1, turned into a probability on runs left out.
+"""Where runs crash: a Gaussian process of the labels ±1, calibrated by a logistic regression on held-out runs.
 
 This is the probabilistic least-squares classifier of Rasmussen and Williams (2006, section 6.5).
 """
@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit, logit
 
 from uqbands.data.repeats import first_rows, group_equal_rows
 from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.imports import imported
 from uqbands.protocols import Runs
 
 from .gp.average import Average
@@ -18,27 +19,28 @@ from .gp.process import GaussianProcess
 
 # A smooth kernel overshoots at the labels' jump, and dips behind it: deep in a region, it would promise success.
 _ROUGH = GaussianProcess(kernel="matern12", trend="linear", warp=False)
-_SEARCHED = GaussianProcess(warp=False)  # for a study, whose runs crowd the region's edge
-_SUREST = 7.0  # in log-odds: a few hundred runs cannot show a chance under one in a thousand
-_SLOPE_SPREAD = 3.0  # of its prior, which keeps a clean separation from giving certainty
-_FARTHEST = 3.0  # in deviations: one held-out run on which a fold is absurdly sure must not flatten the slope
+_SMOOTH = GaussianProcess(warp=False)  # for a study, whose runs crowd the region's edge
+_MAX_LOG_ODDS = 7.0  # a few hundred runs cannot show a chance under one in a thousand
+_PRIOR_STDS = np.array([3.0, 10.0])  # of the slope and the offset: perfectly separated labels must not give certainty
+_MAX_MARGIN = 3.0  # one held-out run on which a fold is absurdly sure must not flatten the slope
 _FOLDS, _ENOUGH_HELD_OUT = 5, 1000
 
 
 def _logistic_fit(margins: Array, crashed: Mask) -> tuple[float, float, float]:
-    """Return the slope, the offset, and the gain in log-likelihood over a constant chance."""
-    terms, precision = np.column_stack([margins, np.ones(len(margins))]), np.diag([_SLOPE_SPREAD**-2, 0.01])
-    weights, signs = np.zeros(2), np.where(crashed, 1, -1)
-    for _ in range(25):  # Newton's steps
-        chance = expit(terms @ weights)
-        curvature = terms.T * (chance * (1 - chance)) @ terms + precision
-        weights += np.linalg.solve(curvature, terms.T @ (crashed - chance) - precision @ weights).clip(-2, 2)
+    """Return the slope and the offset at the posterior mode, and the gain in log-likelihood over a constant chance."""
+    if crashed.all() or not crashed.any():
+        return 0.0, 0.0, 0.0
+    # On columns that are scaled by the priors' standard deviations, the default ridge penalty is those priors.
+    terms, signs = np.column_stack([margins, np.ones(len(margins))]) * _PRIOR_STDS, np.where(crashed, 1, -1)
+    model = imported("sklearn.linear_model").LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    weights = model.fit(terms, crashed).coef_[0]
     gain = log_expit(signs * (terms @ weights)).sum() - log_expit(signs * logit(crashed.mean())).sum()
-    return float(weights[0]), float(weights[1]), float(gain)
+    slope, offset = (weights * _PRIOR_STDS).tolist()
+    return slope, offset, float(gain)
 
 
 def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
-    """Return μ/σ at held-out runs, by processes whose very lengthscales never saw them, and mark those runs."""
+    """Return the margins μ/σ at held-out runs, and mark those runs. Each fold's lengthscales are fitted again."""
     crashes = np.bincount(runs.groups, runs.y > 0) > 0
     order = np.lexsort((runs.shuffled_groups(seed)[first_rows(runs.groups)], crashes))
     folds, margins = (np.argsort(order) % _FOLDS)[runs.groups], np.full(len(runs.y), np.nan)  # crashes are dealt evenly
@@ -46,12 +48,12 @@ def _cross_validated(runs: Runs, seed: int) -> tuple[Array, Mask]:
         if np.count_nonzero(np.isfinite(margins)) < _ENOUGH_HELD_OUT and (folds != fold).any():
             mean, std = _ROUGH.regress(runs.subset(folds != fold), seed).predict_with_std(runs.x[folds == fold])
             margins[folds == fold] = mean / std
-    return margins[np.isfinite(margins)].clip(-_FARTHEST, _FARTHEST), np.isfinite(margins)
+    return margins[np.isfinite(margins)].clip(-_MAX_MARGIN, _MAX_MARGIN), np.isfinite(margins)
 
 
 @dataclass(frozen=True, eq=False)
 class CrashModel:
-    """The chance is the region's with the weight `trust`, and else a constant `rate`."""
+    """A mixture of a classifier, which has the weight `trust`, and a constant `rate` of crashes."""
 
     process: Average
     slope: float
@@ -61,13 +63,13 @@ class CrashModel:
 
     @classmethod
     def constant(cls, chance: float) -> Self:
-        return cls(Average.constant(0.0), 0.0, float(logit(chance)))
+        return cls(Average.constant(0.0), 0.0, min(float(logit(chance)), _MAX_LOG_ODDS))
 
     @classmethod
     def of(cls, features: Array, inside: Mask, seed: int) -> Self:
         """Learn a region that is known to be one, however few runs lie in it."""
         runs = Runs(features, np.where(inside, 1.0, -1.0), group_equal_rows(features))
-        process = _SEARCHED.regress(runs, seed)
+        process = _SMOOTH.regress(runs, seed)
         mean, std = process.leave_one_out(runs.x)
         slope, offset, _ = _logistic_fit(mean / std, inside)
         # Left out, a run's own label lowers its prediction, so scattered labels give a negative slope.
@@ -77,17 +79,14 @@ class CrashModel:
     def earned(cls, features: Array, crashed: Mask, groups: Indices, seed: int, share_seen: float = 1.0) -> Self:
         """Learn a region only if it predicts held-out runs better than a constant chance, by Schwarz's criterion.
 
-        One that only just does is trusted little. `share_seen` is that of the successful runs which are among these.
+        One that barely does gets little weight. `share_seen` is the share of all successful runs that were passed here.
         """
         runs = Runs(features, np.where(crashed, 1.0, -1.0), np.unique(groups, return_inverse=True)[1])
         margins, held_out = _cross_validated(runs, seed)
         rate = float(expit(logit(crashed.mean()) + np.log(share_seen)))
-        if crashed[held_out].any() and not crashed[held_out].all():
-            slope, offset, gain = _logistic_fit(margins, crashed[held_out])
-            if slope > 0 and (evidence := gain * runs.group_count / len(crashed) - np.log(runs.group_count)) > 0:
-                return cls(
-                    _ROUGH.regress(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate
-                )
+        slope, offset, gain = _logistic_fit(margins, crashed[held_out])
+        if slope > 0 and (evidence := gain * runs.group_count / len(crashed) - np.log(runs.group_count)) > 0:
+            return cls(_ROUGH.regress(runs, seed), slope, offset + np.log(share_seen), -np.expm1(-evidence / 2), rate)
         return cls.constant(rate)
 
     @property
@@ -99,7 +98,10 @@ class CrashModel:
         return self.offset + self.slope * mean / std
 
     def chance(self, features: Array) -> Array:
-        return self.trust * expit(self.log_odds(features).clip(-_SUREST, _SUREST)) + (1 - self.trust) * self.rate
+        return (
+            self.trust * expit(self.log_odds(features).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+            + (1 - self.trust) * self.rate
+        )
 
     def relevance(self, features: int) -> Array:
         return self.process.relevance(features)

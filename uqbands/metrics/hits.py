@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from uqbands.data.design import group_equal_rows
 from uqbands.data.options import check_probability
+from uqbands.data.repeats import group_equal_rows
 from uqbands.data.table import as_table
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.scaling import InputScaling
@@ -21,7 +21,26 @@ def covered(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Mask:
 
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
-    """Return the share of `y` inside the band, bounds included."""
+    """Return the empirical coverage of a band.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The observed outputs.
+    lower, upper : array-like of shape (n,)
+        The band's bounds at each point.
+
+    Returns
+    -------
+    float
+        The share of `y` inside the band, bounds included.
+
+    Examples
+    --------
+    >>> from uqbands.metrics import coverage
+    >>> coverage([1, 2, 3, 9], lower=[0] * 4, upper=[3] * 4)
+    0.75
+    """
     return float(covered(y, lower, upper).mean())
 
 
@@ -31,20 +50,69 @@ def binomial_upper_bound(hits: float, trials: int, confidence: float) -> float:
 
 
 def coverage_interval(hits: float, trials: int, confidence: float = 0.95) -> tuple[float, float]:
-    """Return Clopper and Pearson's exact two-sided interval."""
+    """Return Clopper and Pearson's exact two-sided confidence interval for a binomial proportion.
+
+    Parameters
+    ----------
+    hits : int
+        How many points were covered.
+    trials : int
+        How many were tested.
+    confidence : float
+        The interval's level.
+
+    Returns
+    -------
+    tuple of two floats
+        Its lower and upper ends.
+
+    Examples
+    --------
+    >>> from uqbands.metrics import coverage_interval
+    >>> [round(end, 3) for end in coverage_interval(90, 100)]
+    [0.824, 0.951]
+    """
     check_probability("confidence", confidence)
     each = (1 + confidence) / 2
     return 1 - binomial_upper_bound(trials - hits, trials, each), binomial_upper_bound(hits, trials, each)
 
 
 def local_coverage_from_law(cdf: Callable[[Array], ArrayLike], lower: ArrayLike, upper: ArrayLike) -> Array:
-    """Return the coverage at each point, given the continuous distribution function of the output there."""
+    """Return the conditional coverage at each point, where the output's law is known.
+
+    Parameters
+    ----------
+    cdf : callable
+        The continuous distribution function of the output at each point. It maps n values to n probabilities.
+    lower, upper : array-like of shape (n,)
+        The band's bounds at each point.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        The probability that the output lies in the band, at each point.
+    """
     lower, upper = aligned(lower=lower, upper=upper)
     return np.asarray(cdf(upper), float) - np.asarray(cdf(lower), float)
 
 
 def local_coverage_from_replicates(X: ArrayLike, y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Array:
-    """Return the share of runs covered at each distinct input, in order of first appearance."""
+    """Estimate the conditional coverage from runs that repeat their inputs.
+
+    Parameters
+    ----------
+    X : ot.Sample, array or DataFrame of shape (n, d)
+        The inputs.
+    y : array-like of shape (n,)
+        The observed outputs.
+    lower, upper : array-like of shape (n,)
+        The band's bounds at each point.
+
+    Returns
+    -------
+    ndarray of shape (distinct inputs,)
+        The share of runs covered at each distinct input, in order of first appearance.
+    """
     x, inside = _points_and_hits(X, y, lower, upper)
     groups = group_equal_rows(x)
     return np.bincount(groups, inside) / np.bincount(groups)
@@ -53,10 +121,29 @@ def local_coverage_from_replicates(X: ArrayLike, y: ArrayLike, lower: ArrayLike,
 def worst_set_coverage(
     X: ArrayLike, y: ArrayLike, lower: ArrayLike, upper: ArrayLike, sets: int = 10, share: float = 0.1, seed: int = 0
 ) -> float:
-    """Return the lowest coverage among the neighbourhoods of `sets` random points (Thurin et al., 2025).
+    """Return the lowest coverage among the neighbourhoods of random points (Thurin et al., 2025).
 
-    Each holds the nearest `share` of the points, ten at least, on standardised inputs. Being a minimum, it lies under
-    the level even for a perfect band.
+    Being a minimum, it lies under the level even for a perfect band.
+
+    Parameters
+    ----------
+    X : ot.Sample, array or DataFrame of shape (n, d)
+        The inputs.
+    y : array-like of shape (n,)
+        The observed outputs.
+    lower, upper : array-like of shape (n,)
+        The band's bounds at each point.
+    sets : int
+        The number of neighbourhoods.
+    share : float
+        The share of the points in each, ten at least. They are the nearest to its centre, on standardised inputs.
+    seed : int
+        The seed that picks the centres.
+
+    Returns
+    -------
+    float
+        The lowest of their coverages.
     """
     return float(set_coverages(*_points_and_hits(X, y, lower, upper), sets, share, seed).min())
 

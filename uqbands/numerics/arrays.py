@@ -1,4 +1,4 @@
-"""Array types, and evaluation in blocks of bounded size."""
+"""Array types, evaluation in blocks of bounded size, and small operations on arrays."""
 
 from collections.abc import Callable
 
@@ -39,6 +39,11 @@ def evenly_spaced(count: int, most: int) -> Indices:
     return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
+def weighted_draw(weights: Array, count: int, generator: np.random.Generator) -> Indices:
+    """Sample places without replacement. Unlike `generator.choice`, it goes on to those of weight zero if it must."""
+    return np.argsort(generator.exponential(size=len(weights)) / (weights + 1e-300))[:count]
+
+
 def centred_ranks(values: Array) -> Array:
     """`scipy.stats.rankdata(values) − ½`, without the import that every new process and worker would pay for."""
     rising = np.sort(values)
@@ -46,7 +51,7 @@ def centred_ranks(values: Array) -> Array:
 
 
 def landed(values: Array, limits: Array, margins: Array) -> Array:
-    """Put on each limit the values that are beyond it, or within its margin."""
+    """Move onto each physical limit the values that lie beyond it, or within its margin."""
     return np.where(
         values <= limits[0] + margins[0], limits[0], np.where(values >= limits[1] - margins[1], limits[1], values)
     )

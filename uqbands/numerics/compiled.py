@@ -47,12 +47,12 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     function.__qualname__ += f"_{_callees_checksum():x}"  # it names the cache, and Numba watches one file alone
     settings: Any = numba.config
-    folder, usual = _cache_folder(), settings.CACHE_DIR
+    folder, previous = _cache_folder(), settings.CACHE_DIR
     settings.CACHE_DIR = folder  # it is read once, as the function is wrapped
     try:
         return _jit(function, fastmath=_ANY_ORDER, nogil=True, cache=bool(folder))
     finally:
-        settings.CACHE_DIR = usual
+        settings.CACHE_DIR = previous
 
 
 def formula[Function: Callable[..., Any]](function: Function) -> Function:

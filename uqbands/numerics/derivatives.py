@@ -1,4 +1,4 @@
-"""Derivatives by central differences, with steps that follow each input's own scale and one batch of evaluations."""
+"""How a function changes with each input: central differences on that input's scale, and pick-freeze differences."""
 
 from collections.abc import Callable
 
@@ -34,3 +34,8 @@ def hessian(function: Callable[[Array], Array], point: Array, ranges: Array) -> 
     matrix = np.empty((len(point), len(point)))
     matrix[rows, columns] = matrix[columns, rows] = values / (4 * steps[rows] * steps[columns])
     return matrix
+
+
+def pick_freeze(function: Callable[[Array], Array], a: Array, b: Array) -> Array:
+    """Return `function` at the points `a`, then at `a` with each input in turn from `b`: (1 + inputs, points)."""
+    return np.array([function(np.where(np.arange(a.shape[1]) == column, b, a)) for column in range(-1, a.shape[1])])

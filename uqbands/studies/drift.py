@@ -13,14 +13,14 @@ from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 
 from .proposals import spaced
 
-_PLAINLY = 0.005
-_REMEMBERED, _MOST_TESTED = 30, 1000
+_FALSE_ALARM_RATE = 0.005
+_EARLIER_RUNS, _MAX_TESTED = 30, 1000
 _LEVEL = 0.9
-# The least shares of sound runs inside the band, and within the outputs' whole range of it. They are low, since runs
-# are proposed where the model is weakest.
-_LEAST_SHARES = np.array([0.6, 0.8])
-# Proposals aim at the same weak places, and so miss together: their share inside the band varies by this beta law.
-_PROPOSED_SHARE = (4, 1)
+# The null hypothesis: the shares of runs that lie inside the band, and within the outputs' whole range of it. They are
+# low, since runs are proposed where the model is weakest.
+_MIN_COVERAGES = np.array([0.6, 0.8])
+# Proposals aim at the same weak places, and so miss together: their coverage follows this beta law.
+_PROPOSED_COVERAGE = (4, 1)
 
 
 def _stand_apart(design: Design, x: Array) -> Mask:
@@ -35,8 +35,8 @@ def covered_runs(predictor: Predictor, added: RunTable) -> Mask:
     runs, design = added.having(Outcome.USED), predictor.design
     if not len(runs):
         return np.empty((*runs.y.shape, 2), bool)
-    runs, rounding = runs[few := evenly_spaced(len(runs), _MOST_TESTED)], rounding_steps(runs.y)
-    count = min(own.runs.group_count for own in predictor.strata)
+    runs, rounding = runs[few := evenly_spaced(len(runs), _MAX_TESTED)], rounding_steps(runs.y)
+    count = min(stratum.runs.group_count for stratum in predictor.strata)
     plain = Predictor(predictor.band, type(predictor.promise)(min(_LEVEL, count / (count + 1.01))))
     lower, upper = plain.bounds(runs.points)
     misses = np.maximum(lower - runs.y, runs.y - upper) - np.minimum(rounding[few], 1e-3 * np.abs(runs.y))
@@ -47,17 +47,17 @@ def changed_output(earlier: Mask, batch: Mask, proposed: bool) -> tuple[int, int
     """Test a batch, alone and with earlier runs. Return an output that fails, its runs inside, and their number."""
     if not len(batch):
         return None
-    hits = np.cumsum(np.vstack([earlier[-_REMEMBERED:], batch])[::-1], axis=0)[len(batch) - 1 :]
+    hits = np.cumsum(np.vstack([earlier[-_EARLIER_RUNS:], batch])[::-1], axis=0)[len(batch) - 1 :]
     counts = len(batch) + np.arange(len(hits))
-    chances = bdtr(hits, counts[:, None, None], _LEAST_SHARES)
-    if chances.min() * hits.shape[1] >= _PLAINLY:  # most batches end here, before a slow import
+    p_values = bdtr(hits, counts[:, None, None], _MIN_COVERAGES)
+    if p_values.min() * hits.shape[1] >= _FALSE_ALARM_RATE:  # most batches end here, before a slow import
         return None
     if proposed:
         from scipy.stats import betabinom
 
         inside = hits[..., 0]
-        together = betabinom.cdf(inside, counts[:, None], *_PROPOSED_SHARE)
-        chances[..., 0] = np.where(inside > 0, np.maximum(together, chances[..., 0]), chances[..., 0])
-    chances = chances.min(axis=-1) * hits.shape[1]
-    span, output = np.unravel_index(chances.argmin(), chances.shape)
-    return (int(output), int(hits[span, output, 0]), int(counts[span])) if chances.min() < _PLAINLY else None
+        together = betabinom.cdf(inside, counts[:, None], *_PROPOSED_COVERAGE)
+        p_values[..., 0] = np.where(inside > 0, np.maximum(together, p_values[..., 0]), p_values[..., 0])
+    p_values = p_values.min(axis=-1) * hits.shape[1]
+    span, output = np.unravel_index(p_values.argmin(), p_values.shape)
+    return (int(output), int(hits[span, output, 0]), int(counts[span])) if p_values.min() < _FALSE_ALARM_RATE else None

@@ -1,4 +1,4 @@
-"""Whether runs are plainly not a random sample of a law, which is known here by a large sample of it."""
+"""Goodness-of-fit tests of runs against a distribution, which is known here through a large sample of it."""
 
 from collections.abc import Callable
 
@@ -7,33 +7,33 @@ from scipy.special import bdtrc, kolmogorov, ndtr, ndtri
 
 from uqbands.numerics.arrays import Array
 
-_PLAINLY = 1e-4  # the chance of rejecting a true random sample, for each of the three tests
+_FALSE_ALARM_RATE = 1e-4  # of each of the three tests
 _REFERENCE_POINTS = 20_000
-_MOST_RUNS = 2000  # the reference must stay far the larger sample
+_MAX_RUNS = 2000  # the reference must stay far the larger sample
 
 
 def follow_law(runs: Array, points: Array, summary: Callable[[Array], Array] | None = None) -> bool:
-    """Test the marginals, the dependence, and whether the runs crowd anywhere.
+    """Test the marginals, the dependence, and whether the runs cluster anywhere.
 
     `summary` gives further columns to test, such as a metamodel's predictions, along which chosen runs would gather.
     """
     if len(runs) < 2:
         return True
     generator = np.random.default_rng(0)
-    runs, points = runs[generator.permutation(len(runs))[:_MOST_RUNS]], points[:_REFERENCE_POINTS]
-    own, reference = _uniform(runs, points, generator), _uniform(points, points, generator)
-    scores, reference_scores = ndtri(own), ndtri(reference)
+    runs, points = runs[generator.permutation(len(runs))[:_MAX_RUNS]], points[:_REFERENCE_POINTS]
+    marginals, reference = _uniform(runs, points, generator), _uniform(points, points, generator)
+    scores, reference_scores = ndtri(marginals), ndtri(reference)
     if _correlations_differ(scores, reference_scores):
         return False
 
-    # The distance from the centre, in the law's own metric, shows runs where the law has none.
+    # The Mahalanobis distance from the centre shows runs where the law has none.
     inverse = np.linalg.pinv(np.atleast_2d(np.cov(reference_scores.T)), 1e-6)
     radii = [np.einsum("ij,ij->i", z @ inverse, z)[:, None] for z in (scores, reference_scores)]
-    columns = [own, _uniform(radii[0], radii[1], generator)]
+    columns = [marginals, _uniform(radii[0], radii[1], generator)]
     if summary is not None:
         columns.append(_uniform(summary(runs), summary(points), generator))
     uniform = np.sort(np.hstack(columns), axis=0)
-    return not (_marginals_differ(uniform, len(points)) or _crowd(uniform[:, runs.shape[1] :]))
+    return not (_marginals_differ(uniform, len(points)) or _are_clustered(uniform[:, runs.shape[1] :]))
 
 
 def _uniform(values: Array, reference: Array, generator: np.random.Generator) -> Array:
@@ -46,10 +46,11 @@ def _uniform(values: Array, reference: Array, generator: np.random.Generator) ->
 
 
 def _marginals_differ(uniform: Array, reference_size: int) -> bool:
-    """Kolmogorov's test, on sorted columns."""
+    """Kolmogorov and Smirnov's test on each sorted column, with Bonferroni's correction."""
     count = len(uniform)
     distances = np.abs(uniform - (np.arange(count)[:, None] + 0.5) / count).max(axis=0) + 0.5 / count
-    return bool(kolmogorov(distances.max() / np.sqrt(1 / count + 1 / reference_size)) * uniform.shape[1] < _PLAINLY)
+    p_value = kolmogorov(distances.max() / np.sqrt(1 / count + 1 / reference_size))
+    return bool(p_value * uniform.shape[1] < _FALSE_ALARM_RATE)
 
 
 def _correlations_differ(scores: Array, reference: Array) -> bool:
@@ -62,12 +63,12 @@ def _correlations_differ(scores: Array, reference: Array) -> bool:
     kurtosis = np.maximum((squares.T @ squares / len(squares))[pairs] / (1 + 2 * expected**2), 1)
     stds = np.sqrt(kurtosis * (1 / (count - 3) + 1 / len(reference)))
     distance = np.max(np.abs(np.arctanh(found) - np.arctanh(expected)) / stds)
-    return bool(2 * ndtr(-distance) * len(found) < _PLAINLY)
+    return bool(2 * ndtr(-distance) * len(found) < _FALSE_ALARM_RATE)
 
 
-def _crowd(uniform: Array) -> bool:
-    """Tell whether some narrow window of a sorted column holds far too many of the runs."""
+def _are_clustered(uniform: Array) -> bool:
+    """A scan test: tell whether some narrow window of a sorted column holds far too many of the runs."""
     count, columns = uniform.shape
     sizes = [size for size in (count // 16, count // 8, count // 4) if size >= 4]
-    chances = [bdtrc(size - 1, count, (uniform[size:] - uniform[:-size]).min() + 1e-3) for size in sizes]
-    return bool(min(chances, default=1.0) * count * columns * len(sizes) < _PLAINLY) if sizes else False
+    p_values = [bdtrc(size - 1, count, (uniform[size:] - uniform[:-size]).min() + 1e-3) for size in sizes]
+    return bool(min(p_values, default=1.0) * count * columns * len(sizes) < _FALSE_ALARM_RATE) if sizes else False

@@ -1,4 +1,4 @@
-"""Where to run the simulator next. No calibration score is used, so a split's calibration runs stay unseen."""
+"""Where to run the simulator next. No conformity score is used, so a split's calibration runs stay unseen."""
 
 from collections.abc import Callable
 
@@ -10,20 +10,20 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_finite
 from uqbands.data.repeats import first_rows, group_equal_rows, seen_rows
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, weighted_draw
 from uqbands.numerics.imports import imported
 from uqbands.numerics.scaling import InputScaling
 
-MOST_PROPOSALS = 1000
+_MAX_PROPOSALS = 1000
 _CANDIDATES = 50_000
-_POOL_PER_RUN = 100
-_CRASH_RISK = 0.02  # above that of the safest points: a band is widest where runs crash, so a weight would not do
+_CLUSTERED_PER_RUN = 100
+_EXTRA_CRASH_RISK = 0.02  # over the safest points'. It is a cut, not a weight: a band is widest where runs crash
 _WIDTH_BUDGET = 1e10  # candidates × runs²: a width costs a triangular solve, where a mean costs a product
 
 Sampler = Callable[[int, int], Array]  # from a size and a seed to points
 
 
-def _width_need(predictor: Predictor, x: Array, output: int) -> Array:
+def _relative_width(predictor: Predictor, x: Array, output: int) -> Array:
     intervals = predictor.intervals(x, output)
     widths = predictor.limited(intervals.upper(1.0), output) - predictor.limited(intervals.lower(1.0), output)
     return widths / (widths.mean() or 1.0) + 1e-6
@@ -31,9 +31,9 @@ def _width_need(predictor: Predictor, x: Array, output: int) -> Array:
 
 def _crossing_chance(predictor: Predictor, x: Array, output: int, threshold: float, count: int) -> Array:
     """Return about the chance that each point is on the other side of the threshold than predicted."""
-    reach = np.abs(predictor.intervals(x, output).uncut().scores(np.full(len(x), threshold)).max(axis=0))
-    # Even where the band leaves no doubt, there must be enough candidates to spread out.
-    return ndtr(-reach / max(1.0, np.sort(reach)[: 5 * count + 1][-1]))
+    score = np.abs(predictor.intervals(x, output).uncut().scores(np.full(len(x), threshold)).max(axis=0))
+    # Even where the band is sure of every point, there must be enough candidates to spread out.
+    return ndtr(-score / max(1.0, np.sort(score)[: 5 * count + 1][-1]))
 
 
 def _nearest_or_first(distances: Array, size: int) -> Indices:
@@ -69,8 +69,8 @@ def spaced(design: Design, x: Array) -> Array:
 def propose(
     predictor: Predictor, count: int, sampler: Sampler | None, threshold: float | None, output: int | None, seed: int
 ) -> Array:
-    """Cluster the candidates by their need, and take from each cluster a needy point near its centre."""
-    check_count("count", count, 1, MOST_PROPOSALS)
+    """Cluster candidates by k-means, weighted by an acquisition function, and take a good one near each centre."""
+    check_count("count", count, 1, _MAX_PROPOSALS)
     design, generator = predictor.design, np.random.default_rng(seed)
     affordable = int(np.clip(_WIDTH_BUDGET / len(design.x) ** 2, 2000 + 20 * count, _CANDIDATES))
     size = affordable if threshold is None else min(8 * affordable, _CANDIDATES)
@@ -83,24 +83,23 @@ def propose(
     if predictor.band.crashes is not None:
         x = x[: 2 * affordable]
         chance = predictor.crash_chance(x)
-        x = x[chance <= max(1.5 * np.quantile(chance, 0.2) + _CRASH_RISK, np.sort(chance)[: 5 * count][-1])]
+        x = x[chance <= max(1.5 * np.quantile(chance, 0.2) + _EXTRA_CRASH_RISK, np.sort(chance)[: 5 * count][-1])]
 
     if threshold is None:
         outputs = range(len(design.output_names)) if output is None else [output]
-        need = np.stack([_width_need(predictor, x, own) for own in outputs]).max(axis=0) ** 2
-        if predictor.band.crashes is not None:  # the very widest places are those that no success is near
-            need = np.minimum(need, np.quantile(need, 0.8))
+        acquisition = np.stack([_relative_width(predictor, x, place) for place in outputs]).max(axis=0) ** 2
+        if predictor.band.crashes is not None:  # the very widest places are far from any run that succeeded
+            acquisition = np.minimum(acquisition, np.quantile(acquisition, 0.8))
     else:
         check_finite("threshold", threshold)
         if len(x) > affordable:
             x = x[_nearest_or_first(np.abs(predictor.mean(x, [output or 0])[:, 0] - threshold), affordable)]
-        need = _crossing_chance(predictor, x, output or 0, threshold, count)
-    # A weighted sample without replacement, by exponential clocks.
-    pool = np.argsort(generator.exponential(size=len(x)) / (need + 1e-300))[: max(_POOL_PER_RUN * count, 1000)]
-    z, need = spaced(design, x)[pool], need[pool] + 1e-6 * need.max()
+        acquisition = _crossing_chance(predictor, x, output or 0, threshold, count)
+    drawn = weighted_draw(acquisition, max(_CLUSTERED_PER_RUN * count, 1000), generator)
+    z, acquisition = spaced(design, x)[drawn], acquisition[drawn] + 1e-6 * acquisition.max()
     k_means = imported("sklearn.cluster").KMeans(count, n_init=1, random_state=seed)
     with threadpool_limits(1):
-        clusters = k_means.fit(z, sample_weight=need)
+        clusters = k_means.fit(z, sample_weight=acquisition)
     distances = ((z - clusters.cluster_centers_[clusters.labels_]) ** 2).sum(axis=1)
-    merit = np.log(need) - distances / (np.average(distances, weights=need) or 1.0)
-    return x[pool[[np.argmax(np.where(clusters.labels_ == label, merit, -np.inf)) for label in range(count)]]]
+    merit = np.log(acquisition) - distances / (np.average(distances, weights=acquisition) or 1.0)
+    return x[drawn[[np.argmax(np.where(clusters.labels_ == label, merit, -np.inf)) for label in range(count)]]]

@@ -3,29 +3,23 @@
 import numpy as np
 
 from uqbands.conformal.predictor import Predictor
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.derivatives import pick_freeze
 
 _POINTS = 256
 
 
-def influence(predictor: Predictor, output: int) -> Array:
-    """Return each input's share in how much the mean changes when that input alone is taken from another run.
+def ranked_inputs(predictor: Predictor, output: int) -> dict[str, float]:
+    """Return Jansen's total Sobol' indices under the runs' marginals, scaled to add up to 1, from the largest.
 
-    For independent inputs these are rough total Sobol' indices, scaled to add up to 1.
+    They are rough, and ignore any dependence. There are none if the user's own model has no value between the runs.
     """
     design = predictor.design
-    x, count = design.x if design.adaptive.all() else design.x[~design.adaptive], len(design.inputs)
-    first, second = x[np.random.default_rng(0).integers(len(x), size=(2, _POINTS))]
-    swapped = np.where(np.eye(count + 1, count, dtype=bool)[:, None], second, first)
-    means = predictor.mean(swapped.reshape(-1, count), [output]).reshape(count + 1, -1)
-    changes = np.mean(((means[:-1] - means[-1]) / (np.ptp(means) or 1.0)) ** 2, axis=1)
-    return changes / (changes.sum() or 1.0)
-
-
-def ranked_inputs(predictor: Predictor, output: int) -> dict[str, float]:
-    """Return none if the user's own model has no value between the runs."""
+    x = design.x if design.adaptive.all() else design.x[~design.adaptive]
+    a, b = x[np.random.default_rng(0).integers(len(x), size=(2, _POINTS))]
     try:
-        shares = influence(predictor, output)
+        means = pick_freeze(lambda points: predictor.mean(points, [output])[:, 0], a, b)
     except ValueError:
         return {}
-    return {predictor.design.input_names[place]: float(shares[place]) for place in np.argsort(-shares, kind="stable")}
+    changes = np.mean(((means[1:] - means[0]) / (np.ptp(means) or 1.0)) ** 2, axis=1)
+    shares = changes / (changes.sum() or 1.0)
+    return {design.input_names[place]: float(shares[place]) for place in np.argsort(-shares, kind="stable")}

@@ -1,13 +1,13 @@
 """A TOML file of the inputs' laws. It is data: a law is looked up in a fixed table, and nothing is evaluated."""
 
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
 from math import log
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import openturns as ot
@@ -18,24 +18,20 @@ from uqbands.data.categories import MAX_CATEGORIES
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_finite, check_size
 from uqbands.data.runs import LIMITS
-from uqbands.data.table import Names, listed
+from uqbands.data.table import Names, listed, place_of
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.samples import seeded
 
-LARGEST_BYTES, MOST_WHOLE = 2**20, 100_000
-_LARGEST, _MOST_SHAPE = 1e100, 1e6
-_REFUSALS = (TypeError, RuntimeError, ZeroDivisionError)  # OpenTURNS' own
+_MAX_BYTES, _MAX_WHOLE_RANGE = 2**20, 100_000
+_MAX_PARAMETER, _MAX_SHAPE = 1e100, 1e6
+_OPENTURNS_ERRORS = (TypeError, RuntimeError, ZeroDivisionError)
 _POSITIVE = ("sd", "scale", "shape", "alpha", "beta")
 
 
-def _on_values(values: Any, weights: Any = None) -> ot.Distribution:
-    return ot.FiniteDiscreteDistribution([[float(value)] for value in values], weights or [1.0] * len(values))
-
-
 def _whole(low: float, high: float) -> ot.Distribution:
-    if low != int(low) or high != int(high) or high - low > MOST_WHOLE:
-        raise ValueError(f"low and high must be whole numbers, at most {MOST_WHOLE:,} apart")
-    return _on_values(range(int(low), int(high) + 1))
+    if low != int(low) or high != int(high) or high - low > _MAX_WHOLE_RANGE:
+        raise ValueError(f"low and high must be whole numbers, at most {_MAX_WHOLE_RANGE:,} apart")
+    return ot.FiniteDiscreteDistribution(np.arange(low, high + 1)[:, None])
 
 
 LAWS: dict[str, Callable[..., Any]] = {
@@ -70,7 +66,7 @@ def _truncated(law: ot.Distribution, low: float | None, high: float | None) -> o
 
 
 def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
-    """Return the truncated law whose own mean and deviation are those stated: truncation moves both."""
+    """Return the truncated law that has the stated mean and standard deviation: truncation moves both."""
     low, high, mean = numbers.get("low"), numbers.get("high"), numbers["mean"]
     spread, count = numbers.get("sd", mean), 1 + ("sd" in numbers)
     # OpenTURNS' own moments lose their digits for a tight law far from 0.
@@ -84,7 +80,7 @@ def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
     def misfit(shifts: Array) -> Array:
         try:
             values = (np.ravel(law_at(shifts).computeQuantile(ndtr(scores).tolist())) - mean) / spread
-        except (*_REFUSALS, ValueError):
+        except (*_OPENTURNS_ERRORS, ValueError):
             return np.full(count, 1e3)
         return np.array([weights @ values, np.sqrt(weights @ (values - weights @ values) ** 2) - 1])[:count]
 
@@ -93,7 +89,7 @@ def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
     found = least_squares(misfit, np.zeros(count), slopes, bounds=(-50, 50), xtol=1e-12, max_nfev=200)
     if np.abs(found.fun).max() > 1e-4:
         raise ValueError(
-            f"no {kind} law within these limits has this {' and '.join(('mean', 'sd')[:count])}. They are those of "
+            f"no {kind} law between low and high has this {' and '.join(('mean', 'sd')[:count])}. They are those of "
             "the input itself, after low and high have cut its law"
         )
     return law_at(found.x)
@@ -106,7 +102,7 @@ def _parametric(kind: str, given: dict[str, Any]) -> ot.Distribution:
         check_finite(key, None if isinstance(value, bool) else value)
         if key in _POSITIVE:
             check_size(key, value)
-        if abs(value) > (_MOST_SHAPE if key in _POSITIVE[2:] else _LARGEST):
+        if abs(value) > (_MAX_SHAPE if key in _POSITIVE[2:] else _MAX_PARAMETER):
             raise ValueError(f"{key} is too large")
     numbers = {key: float(value) for key, value in given.items()}
     if not numbers.get("low", -np.inf) < numbers.get("high", np.inf):
@@ -116,44 +112,49 @@ def _parametric(kind: str, given: dict[str, Any]) -> ot.Distribution:
             return _with_moments(kind, numbers)
         law = LAWS[kind](*(numbers[key] for key in needed))
         return law if len(numbers) == len(needed) else _truncated(law, numbers.get("low"), numbers.get("high"))
-    except _REFUSALS as error:
+    except _OPENTURNS_ERRORS as error:
         raise ValueError(f"these values give no {kind} law ({str(error).split(':', 1)[-1].strip()})") from error
 
 
-@dataclass(frozen=True, eq=False)
-class _Input:
+def _coded(categories: dict[Any, float], codes: Mapping[Any, float]) -> ot.Distribution:
+    """Return the law of weighted categories. One that has no code is a number, and stands for itself."""
+    values = [[float(codes.get(category, category))] for category in categories]
+    return ot.FiniteDiscreteDistribution(values, list(categories.values()))
+
+
+class _Input(NamedTuple):
     law: ot.Distribution
-    categories: dict[Any, float]  # with their weights; empty for a number
+    categories: dict[Any, float]  # with their weights; empty for a parametric law
+    labels: Names | None = None  # the categories in the order of their codes, if they are text
 
-    @property
-    def labels(self) -> Names | None:
-        return tuple(sorted(self.categories)) if any(isinstance(own, str) for own in self.categories) else None
 
-    @classmethod
-    def of(cls, entry: Any) -> Self:
-        if not isinstance(entry, dict) or (kind := str(entry.get("law")).casefold()) not in (*LAWS, _CATEGORIES):
+def _categorical(given: dict[str, Any]) -> _Input:
+    _check_keys(given, ["values"], ("weights",))
+    kinds = set(map(type, values)) if isinstance(values := given["values"], list) else {None}
+    if not (kinds == {str} or kinds <= {int, float}):
+        raise ValueError("values must list the categories, all as text or all as numbers")
+    check_count("the number of values", len(values), 1, MAX_CATEGORIES)
+    weights = given.get("weights", [1.0] * len(values))
+    if not isinstance(weights, list) or not len(weights) == len(values) == len(set(values)):
+        raise ValueError("the values must all differ, and any weights be as many")
+    for value, weight in zip(values, weights, strict=True):
+        check_size("each weight", weight)
+        check_finite("each value", 0 if isinstance(value, str) else value)
+    categories, labels = dict(zip(values, weights, strict=True)), tuple(sorted(values)) if str in kinds else None
+    return _Input(_coded(categories, {label: code for code, label in enumerate(labels or ())}), categories, labels)
+
+
+def _input_of(name: str, entry: Any) -> _Input:
+    try:
+        if not isinstance(entry, dict) or (kind := str(entry.pop("law", None)).casefold()) not in (*LAWS, _CATEGORIES):
             raise ValueError(f"it needs a law, one of {listed([*LAWS, _CATEGORIES], 20)}")
-        given = {key: value for key, value in entry.items() if key != "law"}
-        if kind != _CATEGORIES:
-            return cls(_parametric(kind, given), {})
-        _check_keys(given, ["values"], ("weights",))
-        values = given["values"]
-        if not isinstance(values, list) or not any(
-            all(type(own) in kinds for own in values) for kinds in ((str,), (int, float))
-        ):
-            raise ValueError("values must list the categories, all as text or all as numbers")
-        check_count("the number of values", len(values), 1, MAX_CATEGORIES)
-        weights = given.get("weights", [1.0] * len(values))
-        if not isinstance(weights, list) or not len(weights) == len(values) == len(set(values)):
-            raise ValueError("the values must all differ, and any weights be as many")
-        for value, weight in zip(values, weights, strict=True):
-            check_size("each weight", weight)
-            check_finite("each value", 0 if isinstance(value, str) else value)
-        codes = [sorted(values).index(own) if isinstance(own, str) else own for own in values]
-        return cls(_on_values(codes, weights), dict(zip(values, weights, strict=True)))
+        return _categorical(entry) if kind == _CATEGORIES else _Input(_parametric(kind, entry), {})
+    except ValueError as error:
+        raise ValueError(f"input {name!r}: {error}") from error
 
 
-def _rank_correlations(entries: Any, names: Names) -> Array:
+def _copula_correlations(entries: Any, names: Names) -> Array:
+    """Return the correlations of the Gaussian copula that has these Spearman correlations."""
     matrix, pairs = np.eye(len(names)), []
     for entry in entries if isinstance(entries, list) else [None]:
         match entry:
@@ -166,10 +167,10 @@ def _rank_correlations(entries: Any, names: Names) -> Array:
                 matrix[names.index(one), names.index(other)] = matrix[names.index(other), names.index(one)] = rank
             case _:
                 raise ValueError('each [[correlation]] needs between = ["one input", "another"], and a rank within ±1')
-    normal = 2 * np.sin(np.pi / 6 * matrix) + (1 - 2 * np.sin(np.pi / 6)) * np.eye(len(names))
-    if np.linalg.eigvalsh(normal)[0] < 1e-9:
-        raise ValueError("the correlations contradict each other")
-    return normal
+    try:
+        return np.array(ot.NormalCopula.GetCorrelationFromSpearmanCorrelation(ot.CorrelationMatrix(matrix)))
+    except RuntimeError as error:  # the matrix is not positive definite
+        raise ValueError("the correlations contradict each other") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,18 +183,13 @@ class Laws:
     def read(cls, path: Path) -> Self:
         try:
             with path.open(encoding="utf-8-sig") as stream:
-                if len(text := stream.read(LARGEST_BYTES + 1)) > LARGEST_BYTES:
+                if len(text := stream.read(_MAX_BYTES + 1)) > _MAX_BYTES:
                     raise ValueError("it is too large for a file of laws")
-            content, inputs = tomllib.loads(text), {}
-            _check_keys(content, ["inputs"], ("correlation",))
+            _check_keys(content := tomllib.loads(text), ["inputs"], ("correlation",))
             entries = content["inputs"] if isinstance(content["inputs"], dict) else {}
             check_count("the number of inputs", len(entries), 1, LIMITS["inputs"])
-            for name, entry in entries.items():
-                try:
-                    inputs[name] = _Input.of(entry)
-                except ValueError as error:
-                    raise ValueError(f"input {name!r}: {error}") from error
-            return cls(path, inputs, _rank_correlations(content.get("correlation", []), tuple(inputs)))
+            inputs = {name: _input_of(name, entry) for name, entry in entries.items()}
+            return cls(path, inputs, _copula_correlations(content.get("correlation", []), tuple(inputs)))
         except (ValueError, RecursionError, OverflowError) as error:
             raise ValueError(f"{path}: {error}") from error
 
@@ -203,7 +199,7 @@ class Laws:
 
     @property
     def labels(self) -> list[Names | None]:
-        return [own.labels for own in self.inputs.values()]
+        return [given.labels for given in self.inputs.values()]
 
     def _joint(self, places: list[int], marginals: list[ot.Distribution], names: Names) -> ot.Distribution:
         matrix = self.correlations[np.ix_(places, places)]
@@ -214,25 +210,19 @@ class Laws:
         return joint
 
     def distribution(self) -> ot.Distribution:
-        return self._joint(list(range(len(self.inputs))), [own.law for own in self.inputs.values()], self.names)
+        return self._joint(list(range(len(self.inputs))), [given.law for given in self.inputs.values()], self.names)
 
     def distribution_for(self, design: Design) -> ot.Distribution:
         """Return it with a band's order of inputs, and that band's codes."""
-        folded, places, marginals = [name.casefold() for name in self.names], [], []
+        places, marginals = [], []
         for column in design.inputs:
-            if column.name.casefold() not in folded:
+            if (place := place_of(column.name, self.names)) is None:
                 raise ValueError(f"{self.path} has no law for the input {column.name!r}; it has {listed(self.names)}")
-            places.append(
-                self.names.index(column.name) if column.name in self.names else folded.index(column.name.casefold())
-            )
-            own = self.inputs[self.names[places[-1]]]
-            if unseen := [label for label in own.labels or () if label not in column.codes]:
+            given = self.inputs[self.names[place]]
+            if unseen := [label for label in given.labels or () if label not in column.codes]:
                 raise ValueError(f"{self.path} gives {column.name!r} categories that no run had: {listed(unseen)}")
-            marginals.append(
-                _on_values(list(map(column.codes.get, own.categories)), list(own.categories.values()))
-                if own.labels
-                else own.law
-            )
+            places.append(place)
+            marginals.append(_coded(given.categories, column.codes) if given.labels else given.law)
         return self._joint(places, marginals, design.input_names)
 
     def design(self, count: int, is_latin: bool, seed: int) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr, ndtri
 
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, weighted_draw
 
 from .sampler import WeightedSample
 
@@ -17,8 +17,11 @@ _PROBE_STEP = 0.1
 
 def initial_design(count: int, dimension: int, generator: np.random.Generator) -> Array:
     """Return a Latin hypercube of a normal law wider than the standard one, by less as the dimension grows."""
-    strata = generator.permuted(np.tile(np.arange(count), (dimension, 1)), axis=1).T
-    uniform = (strata + generator.uniform(0.2, 0.8, strata.shape)) / count
+    from scipy.stats import qmc
+
+    # A point stays near the middle of its stratum, so that the outermost ones always reach about as far.
+    midpoints = qmc.LatinHypercube(dimension, scramble=False, rng=generator).random(count)
+    uniform = midpoints + generator.uniform(-0.3, 0.3, midpoints.shape) / count
     std = min(np.sqrt(1 + 1.3 * _INITIAL_INDEX**2 / dimension), _MAX_INITIAL_STD)
     return (std * ndtri(uniform)).clip(-_MAX_INITIAL_SCORE, _MAX_INITIAL_SCORE)
 
@@ -32,7 +35,7 @@ def near_limit_state(
     """
     scale = np.sort(u_function)[: 20 * count][-1]  # even a confident model must offer enough candidates
     misclassified = sample.weights * ndtr(-u_function / max(scale / 2, 1.0))
-    drawn = np.argsort(generator.exponential(size=len(sample.u)) / (misclassified + 1e-300))[: max(30 * count, 300)]
+    drawn = weighted_draw(misclassified, max(30 * count, 300), generator)
     u, merit = sample.u[drawn], np.exp(-u_function[drawn] / max(scale, 1.0))
     distances, chosen = cdist(u, u), list[int]()
     nearest = np.minimum(cdist(u, runs).min(axis=1, initial=np.inf), np.quantile(distances, 0.9)) + 1e-9

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import logsumexp, ndtri, softmax, stdtrit
 
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
+from uqbands.numerics.imports import imported
 
 Performance = Callable[[Array], Array]
 
@@ -76,13 +77,10 @@ class GaussianMixture:
 
     @classmethod
     def around(cls, points: Array, projection: Array, generator: np.random.Generator) -> Self:
-        """Fit a mixture to unweighted points, starting from the centres of k-means++."""
-        chosen, distances, projected = list[Array](), np.ones(len(points)), points @ projection
-        while len(chosen) < _COMPONENTS and distances.any():
-            chosen.append(projected[generator.choice(len(points), p=distances / distances.sum())])
-            squares = ((projected - chosen[-1]) ** 2).sum(axis=1)
-            distances = np.minimum(distances, squares) if len(chosen) > 1 else squares
-        means = np.array([*chosen, 0 * points[0]])
+        """Fit a mixture to unweighted points, starting from the centres of k-means++ and one at the origin."""
+        count, seed = min(_COMPONENTS, len(points)), int(generator.integers(2**31))
+        seeding = imported("sklearn.cluster").kmeans_plusplus
+        means = np.vstack([seeding(points @ projection, count, random_state=seed, n_local_trials=1)[0], 0 * points[0]])
         start = cls(means, np.ones(len(means)), np.full(len(means), 1 / len(means)))
         return start.refitted(points, np.ones(len(points)), projection)
 

@@ -1,7 +1,10 @@
 """The two protocols that hold uqbands together: a mean, and a method that learns nested intervals around it.
 
-Each comes as the frozen dataclass that the user passes, and as what its `fit` returns. All take
-inputs in the user's units. Both need a record in `storage/schema`.
+Each comes as the frozen dataclass that the user passes, and as what its `fit` returns. All take inputs in the user's
+units. Both need a record in `storage/schema`.
+
+One model predicts one block of a run's response: a single cell for a scalar output, and every cell of a field. Its
+values have the shape (points,) in the first case and (cells, points) in the second, written (*cells, points).
 """
 
 from abc import ABC, abstractmethod
@@ -18,19 +21,20 @@ Facts = dict[str, Any]  # what a fit chose, for people: plain labels to text, nu
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """The runs that one fit may learn from: `x` (n, d), one output `y` (n,), and their `groups`, 0 to G−1.
+    """The runs that one fit may learn from, with the observation model of one block of their response.
 
     A group's runs are held out together. They may have equal inputs, or be time steps or near-copies of one run.
     `x` has the features of `data.encoding`, and a fit must ignore those that are constant in it.
     """
 
-    x: Array
-    y: Array
-    groups: Indices
-    inputs: Array | None = None  # the user's own columns, where they are not `x`
-    errors: Array | None = None  # each run's standard error
-    limits: tuple[float, float] = (-np.inf, np.inf)
+    x: Array  # (runs, features)
+    y: Array  # (runs, *cells)
+    groups: Indices  # from 0, with no number left out
+    inputs: Array | None = None  # the user's columns, where they are not `x`
+    errors: Array | None = None  # the standard errors of `y`, in its shape
+    limits: tuple[Any, Any] = (-np.inf, np.inf)  # of each cell: a run that lies on one is censored
     indicators: tuple[Indices, ...] = ()  # for each input of three categories or more, the columns that mark them
+    ids: Indices | None = None  # each run's place among the design's
 
     @property
     def users_x(self) -> Array:
@@ -41,9 +45,9 @@ class Runs:
         return int(self.groups.max(initial=-1)) + 1
 
     def subset(self, rows: Mask | Indices) -> Self:
-        inputs, errors = (None if own is None else own[rows] for own in (self.inputs, self.errors))
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return replace(self, x=self.x[rows], y=self.y[rows], groups=groups, inputs=inputs, errors=errors)
+        by_run = {name: getattr(self, name) for name in ("x", "y", "inputs", "errors", "ids")}
+        kept = {name: values[rows] for name, values in by_run.items() if values is not None}
+        return replace(self, groups=np.unique(self.groups[rows], return_inverse=True)[1], **kept)
 
     def shuffled_groups(self, seed: int) -> Indices:
         """Return each row's place in a random order of the groups: `% k` makes folds, `< m` a subsample."""
@@ -51,14 +55,18 @@ class Runs:
 
 
 class Prediction(NamedTuple):
-    """The deviation is positive, and 1 for a mean that has none."""
+    """The standard deviation is positive, and 1 for a mean that has none."""
 
     mean: Array
     std: Array
 
+    def with_errors(self, errors: Array | None) -> Prediction:
+        """Return the prediction of runs that are observed with these standard errors."""
+        return self if errors is None else Prediction(self.mean, np.hypot(self.std, errors))
+
 
 def coordinates(x: Array, prediction: Prediction) -> Array:
-    """What a width may depend on: the inputs, the prediction, and the logarithm of its deviation."""
+    """What a width may depend on: the inputs, the prediction, and the logarithm of its standard deviation."""
     joined = np.empty((len(x), x.shape[1] + 2))
     joined[:, :-2], joined[:, -2], joined[:, -1] = x, prediction.mean, np.log(prediction.std)
     return joined
@@ -123,7 +131,7 @@ class Intervals(NamedTuple):
 
     @classmethod
     def unlimited(cls, centre: Array, slope: Array) -> Self:
-        """Return `centre ± t·slope`, with every field an array."""
+        """Return `centre ± t·slope`, in which every member is an array."""
         endless = np.full(centre.shape, np.inf)
         return cls(centre, centre, slope, slope, -endless, endless, slope)
 
@@ -132,7 +140,7 @@ class Intervals(NamedTuple):
         return Intervals(*self[:4])
 
     def table(self) -> Array:
-        """Return the fields as the rows of one array."""
+        """Return the members as the rows of one array."""
         return np.array(np.broadcast_arrays(*self))
 
     def lower(self, t: Array | float) -> Array:
@@ -142,10 +150,9 @@ class Intervals(NamedTuple):
         return np.minimum(self.high + t * self.above, self.ceiling + t * self.leak)
 
     def scores(self, y: Array) -> Array:
-        """Return the smallest `t` at which the lower bound holds each `y`, and that for the upper bound: (2, n)."""
-        own = np.array([(self.low - y) / self.below, (y - self.high) / self.above])
-        beyond = np.array([self.floor - y, y - self.ceiling]) / self.leak
-        return np.maximum(own, beyond)
+        """Return the conformity scores: the smallest `t` at which each side's bound holds `y`, as (2, *y.shape)."""
+        uncut = np.array([(self.low - y) / self.below, (y - self.high) / self.above])
+        return np.maximum(uncut, np.array([self.floor - y, y - self.ceiling]) / self.leak)
 
 
 class Model(Protocol):
@@ -157,19 +164,23 @@ class Model(Protocol):
 
     def predict(self, x: Array) -> Array: ...
 
-    def intervals(self, x: Array) -> Intervals: ...
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        """`errors` are the new runs' standard errors. Only a method that `takes_errors` is given any."""
 
     def describe(self) -> Facts: ...
 
 
 class Stack(Protocol):
-    """Several models of one method, such as a band's folds, evaluated in one pass."""
+    """Several models of one method, such as a band's folds, evaluated in one pass.
 
-    def intervals(self, x: Array) -> Intervals:
-        """Each field is (models, points)."""
+    A stack of many cells also has `tiles(x, errors)`, which yields the same intervals in parts that fit in memory.
+    """
+
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        """Each array is (models, *cells, points)."""
 
     def gradients(self, point: Array, model: int) -> Intervals | None:
-        """Return the gradient of each of one model's fields at a point, or None if there is no formula."""
+        """Return the gradient of each member of one model's intervals at a point, or None if there is no formula."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,8 +189,8 @@ class OneByOne:
 
     models: Sequence[Model]
 
-    def intervals(self, x: Array) -> Intervals:
-        return Intervals(*np.array([model.intervals(x).table() for model in self.models]).swapaxes(0, 1))
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        return Intervals(*np.array([model.intervals(x, errors).table() for model in self.models]).swapaxes(0, 1))
 
     def gradients(self, point: Array, model: int) -> None:
         return None
@@ -189,17 +200,12 @@ class Method(ABC):
     differentiable: ClassVar[bool] = True
     is_centred: ClassVar[bool] = False  # it fits the mean once, on all its runs, and that is its `low` and `high`
     cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
-    is_field: ClassVar[bool] = False  # its runs' y only number their curves, and it has `scores(model, x, y)`
+    takes_errors: ClassVar[bool] = False  # its widths follow each new run's standard error
     scores_have_units: ClassVar[bool] = False  # the output's, so that two outputs' scores cannot be compared
 
     @property
     def uses_mean(self) -> bool:
         return True
-
-    @property
-    def follows_std(self) -> bool:
-        """Whether its widths are multiples of the mean's deviation."""
-        return False
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         """Return the mean to fit with, given the user's choice or None; raise ValueError if it makes no sense here."""
@@ -222,14 +228,14 @@ class Method(ABC):
     def stack(self, models: Sequence[Any]) -> Stack:
         return OneByOne(models)
 
-    def once(self, model: Model, x: Array) -> Intervals:
-        """Return a model's intervals through a stack that is then dropped, so that the model keeps no large factor."""
-        return Intervals._make(field[0] for field in self.stack([model]).intervals(x))
+    def attached(self, model: Any, y: Array, errors: Array | None) -> Model:
+        """Give a model the design's responses, (runs, *cells), if it refers to its runs by id and keeps no copy."""
+        return model
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """All that a fit depends on, beside the runs: `means` has one entry for each output."""
+    """All that a fit depends on, beside the runs: `means` has one entry for each block of the response."""
 
     method: Method
     means: tuple[Mean, ...]

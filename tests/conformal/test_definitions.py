@@ -150,7 +150,6 @@ def test_many_outputs_of_any_units_are_covered_at_once_from_the_runs_that_one_ne
     ]
     assert 0.9 < np.mean(np.prod(2 * ndtr(halves) - 1, axis=1)) < 0.995
     assert np.max(halves) < 15
-    assert uqbands.computeRequiredRuns(0.9, outputs=20) == 9
 
 
 def test_the_default_folds_prove_seventy_percent_on_any_number_of_runs():

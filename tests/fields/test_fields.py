@@ -74,10 +74,9 @@ def test_the_bounds_are_cv_plus_by_its_definition_in_blocks_of_any_size(pointwis
     predictor, new = result.predictor, NEW[:3]
     band, ends = predictor.band, []
     for run, fold in enumerate(band.plan.folds):
-        stack = band.recipe.method.stack([band.outputs[0].models[fold]])
-        own, there = stack.intervals(X[[run]]), stack.intervals(new)
-        scores = np.abs(Y[run] - own.low[0]) / own.below[0]
-        ends.append(there.low.reshape(3, -1) + (scores if pointwise else scores.max()) * there.below.reshape(3, -1))
+        here, there = (band.models[0][fold].intervals(points) for points in (X[[run]], new))
+        scores = np.abs(Y[run] - here.low.T) / here.below.T
+        ends.append(there.low.T + (scores if pointwise else scores.max()) * there.below.T)
     monkeypatch.setattr(field_model, "_CELLS_AT_ONCE", 7)
     fresh = pickle.loads(pickle.dumps(result)).recalibrate(pointwise=pointwise)
     np.testing.assert_allclose(bounds(fresh, new)[1], np.sort(ends, axis=0)[54], atol=1e-7)
@@ -89,8 +88,8 @@ def test_a_held_out_curve_leaves_its_folds_basis_untouched(result):
     bands = result.predictor.band, fit_field(X, changed).predictor.band
 
     def modes_and_band(band, fold):
-        model, method = band.outputs[0].models[fold], band.recipe.method
-        return [*model.tables(method.curves, slice(None)), method.stack([model]).intervals(NEW[:9]).table()]
+        tables = band.outputs[0].models[fold].tables(band.design.y, None, slice(None))
+        return [*tables, band.models[0][fold].intervals(NEW[:9]).table()]
 
     fold = bands[0].plan.folds[5]
     for before, after in zip(*(modes_and_band(band, fold) for band in bands), strict=True):

@@ -70,7 +70,7 @@ class Level:
     def predict(self, x):
         return np.full(len(x), self.value)
 
-    def intervals(self, x):
+    def intervals(self, x, errors=None):
         return Intervals(self.predict(x), self.predict(x), np.ones(len(x)), np.ones(len(x)))
 
     def describe(self):

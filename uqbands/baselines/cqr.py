@@ -66,7 +66,7 @@ class QuantileModel:
     def predict(self, x: Array) -> Array:
         return self.centre + self.scale * self.quantiles[1](self.scaling(x))
 
-    def intervals(self, x: Array) -> Intervals:
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
         z, slope = self.scaling(x), np.full(len(x), self.slope)
         low, high = self.centre + self.scale * np.sort([self.quantiles[0](z), self.quantiles[2](z)], axis=0)
         return Intervals(low, high, slope, slope)
@@ -83,9 +83,15 @@ class CQR(Method):
     Parameters
     ----------
     trees : int
+        The number of trees for each quantile.
     depth : int, optional
-        By default from 2 to 6, growing with the runs.
+        The depth of each tree. By default from 2 to 6, growing with the number of runs.
     learning_rate : float
+        The weight of each tree.
+
+    References
+    ----------
+    Romano, Patterson and Candès (2019), Conformalized quantile regression, NeurIPS 32.
     """
 
     trees: int = 150

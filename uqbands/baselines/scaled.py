@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from uqbands.means.errors import NoisyMean, NoisyStack, without_errors
+from uqbands.means.errors import RescaledMean, RescaledStack, unscaled
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.links import AnyStack, stacked
 from uqbands.means.gp.pooling import pooled
@@ -24,7 +24,7 @@ class AroundMean:
     @property
     def process(self) -> Average | None:
         """None if the mean is the user's own."""
-        return own if isinstance(own := without_errors(self.mean), Average) else None
+        return process if isinstance(process := unscaled(self.mean), Average) else None
 
     def mean_gradient(self, point: Array) -> Array | None:
         return None if self.process is None else self.process.gradient(point)
@@ -33,19 +33,19 @@ class AroundMean:
         if self.process is None:
             return self
         process = pooled(self.process, [fold.process for fold in folds if fold.process], x)
-        return replace(self, mean=replace(self.mean, mean=process) if isinstance(self.mean, NoisyMean) else process)
+        return replace(self, mean=replace(self.mean, mean=process) if isinstance(self.mean, RescaledMean) else process)
 
 
-def stack_of_processes(models: Sequence[AroundMean]) -> AnyStack | NoisyStack | None:
+def stack_of_processes(models: Sequence[AroundMean]) -> AnyStack | RescaledStack | None:
     """Return None if the means are the user's own."""
     if not (processes := [model.process for model in models if model.process]):
         return None
-    scales = [model.mean.scale for model in models if isinstance(model.mean, NoisyMean)]
-    return NoisyStack(stacked(processes), np.array(scales)) if scales else stacked(processes)
+    scales = [model.mean.scale for model in models if isinstance(model.mean, RescaledMean)]
+    return RescaledStack(stacked(processes), np.array(scales)) if scales else stacked(processes)
 
 
 class ConstantModel(AroundMean):
-    def intervals(self, x: Array) -> Intervals:
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
         mean, ones = self.mean.predict(x), np.ones(len(x))
         return Intervals(mean, mean, ones, ones)
 
@@ -54,8 +54,8 @@ class ConstantModel(AroundMean):
 
 
 class ScaledModel(AroundMean):
-    def intervals(self, x: Array) -> Intervals:
-        mean, std = self.mean.predict_with_std(x)
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        mean, std = self.mean.predict_with_std(x).with_errors(errors)
         return Intervals(mean, mean, std, std)
 
     def describe(self) -> Facts:
@@ -64,9 +64,9 @@ class ScaledModel(AroundMean):
 
 @dataclass(frozen=True, eq=False)
 class _ConstantStack:
-    processes: AnyStack | NoisyStack
+    processes: AnyStack | RescaledStack
 
-    def intervals(self, x: Array) -> Intervals:
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
         mean = self.processes.predict(x)
         return Intervals.unlimited(mean, np.ones(mean.shape))
 
@@ -77,10 +77,10 @@ class _ConstantStack:
 
 @dataclass(frozen=True, eq=False)
 class _ScaledStack:
-    processes: AnyStack | NoisyStack
+    processes: AnyStack | RescaledStack
 
-    def intervals(self, x: Array) -> Intervals:
-        return Intervals.unlimited(*self.processes.predict_with_std(x))
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        return Intervals.unlimited(*self.processes.predict_with_std(x).with_errors(errors))
 
     def gradients(self, point: Array, model: int) -> Intervals:
         mean, std = self.processes.gradients(point, model)[1]
@@ -107,18 +107,14 @@ class ConstantWidth(Method):
 
 @dataclass(frozen=True)
 class GPScaled(Method):
-    """The band ``μ ± t·σ``, where σ is the Gaussian process's deviation."""
+    """The band ``μ ± t·σ``, where σ is the Gaussian process's standard deviation."""
 
-    is_centred = True
-
-    @property
-    def follows_std(self) -> bool:
-        return True
+    is_centred = takes_errors = True
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None and not mean.has_std:
             raise ValueError(
-                "GPScaled needs a mean that gives a deviation, such as GaussianProcess(); "
+                "GPScaled needs a mean that gives a standard deviation, such as GaussianProcess(); "
                 "with this one, use ResidualKSoS() or ConstantWidth()"
             )
         return mean or default

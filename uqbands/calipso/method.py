@@ -1,7 +1,7 @@
 """CaliPSo as a band method. Only `fit` needs torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from math import ceil
 from typing import ClassVar, Self
@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from uqbands.data.options import check_count, check_probability, check_size
+from uqbands.means.errors import VAGUE_PRIOR_STD, likeliest_scale
 from uqbands.metrics import interval_score
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.scaling import InputScaling, snapped
@@ -42,26 +43,46 @@ class CaliPSoModel:
     pair: int
     floor: float
     facts: Facts
+    stretch: Array | None = None  # see `with_errors`
 
-    def _quantiles(self, x: Array) -> tuple[Array, Array, Array]:
+    def _quantiles(self, x: Array, errors: Array | None) -> tuple[Array, Array, Array]:
         """Return the scaled quantiles, and the offset and factor that bring them to the output's units."""
         base = Prediction(np.zeros(len(x)), np.ones(len(x)))
         if self.mean is not None:
-            base = self.mean.predict_with_std(x)
+            base = self.mean.predict_with_std(x).with_errors(errors)
             x = coordinates(x, base)
-        outputs = outputs_at(self.parameters, self.scaling(x))
-        return self.nesting(outputs), base.mean + base.std * self.centre, base.std * self.scale
+        quantiles = self.nesting(outputs_at(self.parameters, self.scaling(x)))
+        if self.stretch is None:
+            return quantiles, base.mean + base.std * self.centre, base.std * self.scale
+        median, half_width = self._median_and_half_width(quantiles)
+        factor = np.hypot(self.stretch[0], 0.0 if errors is None else self.stretch[1] * errors / half_width)
+        return quantiles, median + factor * (self.centre - median), factor * self.scale
 
-    def quantiles_at(self, x: Array, levels: Array) -> Array:
+    def _median_and_half_width(self, quantiles: Array) -> tuple[Array, Array]:
+        median = self.centre + self.scale * self.nesting.interpolate(quantiles, _MEDIAN)[0]
+        return median, self.scale * _pair_intervals(quantiles, self.pair, self.floor).below
+
+    def with_errors(self, held_out: Runs) -> CaliPSoModel:
+        """Let a model with no mean follow standard errors, by stretching its quantiles about their median.
+
+        The networks learned the spread of noisy runs. Runs that they did not train on tell how much of the half-width h
+        is not noise, and the factor `hypot(stretch[0], stretch[1]·error/h)` is 1 for those runs on average.
+        """
+        assert held_out.errors is not None
+        median, half_width = self._median_and_half_width(self._quantiles(held_out.x, None)[0])
+        share = likeliest_scale(held_out.y - median, half_width / 2, held_out.errors, VAGUE_PRIOR_STD) / 2
+        return replace(self, stretch=np.array([share, 1.0]) / np.hypot(share, held_out.errors / half_width).mean())
+
+    def quantiles_at(self, x: Array, levels: Array, errors: Array | None = None) -> Array:
         """Return the raw quantiles: (levels, points)."""
-        quantiles, offset, factor = self._quantiles(x)
+        quantiles, offset, factor = self._quantiles(x, errors)
         return offset + factor * self.nesting.interpolate(quantiles, levels)
 
     def predict(self, x: Array) -> Array:
         return self.quantiles_at(x, _MEDIAN)[0] if self.mean is None else self.mean.predict(x)
 
-    def intervals(self, x: Array) -> Intervals:
-        quantiles, offset, factor = self._quantiles(x)
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        quantiles, offset, factor = self._quantiles(x, errors)
         low, high, slope = _pair_intervals(quantiles, self.pair, self.floor)[:3]
         return Intervals(offset + factor * low, offset + factor * high, factor * slope, factor * slope)
 
@@ -73,7 +94,7 @@ class CaliPSoModel:
 class _Task:
     """What the networks learn, in scaled units. The first `training` rows train, and the others validate.
 
-    `costs` weigh each validation run's width: over a mean, they are its deviation there. `pair` is the pair of
+    `costs` weigh each validation run's width: over a mean, they are its standard deviation there. `pair` is the pair of
     `levels` that is nearest to the band's `level`.
     """
 
@@ -153,6 +174,7 @@ class CaliPSo(Method):
     epochs, batch_size : int, optional
         By default they follow the number of runs.
     learning_rate : float
+        That of Adam.
     device : str
         Where torch trains, such as "cuda". Prediction needs neither it nor torch.
     """
@@ -168,6 +190,7 @@ class CaliPSo(Method):
     learning_rate: float = 3e-3
     device: str = "cpu"
 
+    takes_errors: ClassVar[bool] = True
     cross_validates_up_to: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
@@ -188,10 +211,6 @@ class CaliPSo(Method):
 
     @property
     def uses_mean(self) -> bool:
-        return not self.stand_alone
-
-    @property
-    def follows_std(self) -> bool:
         return not self.stand_alone
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
@@ -220,7 +239,10 @@ class CaliPSo(Method):
         nesting, floor = task.nested(parameters)
         width = f"CaliPSo, between the quantiles {task.levels[task.pair]:g} and {task.levels[-1 - task.pair]:g}"
         facts = {"width": width} | stopping
-        return CaliPSoModel(fitted, task.scaling, task.centre, task.scale, parameters, nesting, task.pair, floor, facts)
+        model = CaliPSoModel(
+            fitted, task.scaling, task.centre, task.scale, parameters, nesting, task.pair, floor, facts
+        )
+        return model.with_errors(runs.subset(validates)) if base is None and runs.errors is not None else model
 
     def _train(self, task: _Task, generator: np.random.Generator) -> tuple[list[Array], Facts]:
         """Return the parameters of the epoch kept, and why it was."""

@@ -1,32 +1,34 @@
-"""Tables of curves: wide, with a column a node, or long, with a row for each run and time."""
+"""How a table lays its runs out: a row for each run, with scalar outputs or a column for each node of a curve (wide),
+or a row for each run and time (long).
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbands.data.design import Design
+from uqbands.data.outputs import same_nodes
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.data.table import Names, Table
-from uqbands.fields.curves import Curves
 from uqbands.numerics.arrays import Array
 
 from .runs import ReadRuns, Source
 from .tables.reader import TableFile
 
 _NUMBERED = re.compile(r"(.*?)[ _=]?(-?\d+\.?\d*(?:e[+-]?\d+)?)\D*", re.IGNORECASE)
-MOST_LONG_ROWS = 20_000_000
+MAX_LONG_ROWS = 20_000_000
 
 
-class FieldRuns(NamedTuple):
+class LaidOutRuns(NamedTuple):
     x: Table
-    y: Array  # (runs, nodes, components)
-    times: Table | None
+    y: Any  # a table of scalar outputs, or (runs, nodes, components)
+    errors: Any
+    train_only: Array | None
     names: Names
-    categorical: list[int]
+    times: Table | None = None
 
 
 def _node_columns(table: TableFile, typed: str) -> Names:
@@ -45,30 +47,35 @@ def _node_columns(table: TableFile, typed: str) -> Names:
 def _times_in(names: Names) -> tuple[str, Array | None]:
     """Return the field's name, and the numbers in its columns' names if they can be times."""
     matches = [_NUMBERED.fullmatch(name) for name in names]
-    stems, times = {own[1] for own in matches if own}, np.array([float(own[2]) for own in matches if own])
+    stems, times = {hit[1] for hit in matches if hit}, np.array([float(hit[2]) for hit in matches if hit])
     if len(stems) != 1 or len(set(times)) < len(names):
         return "field", None
     has_hyphens = (times <= 0).all() and (np.diff(times) < 0).all()  # as in T-1, T-2
     return re.sub(r"\s*[(\[@][^)\]]*$", "", stems.pop()) or "field", -times if has_hyphens else times
 
 
-def _from_wide(runs: ReadRuns, nodes: list[Names]) -> FieldRuns:
+def _from_wide(runs: LaidOutRuns, nodes: list[Names]) -> LaidOutRuns:
     stems, times = zip(*map(_times_in, nodes), strict=True)
-    if len(set(map(len, nodes))) > 1 or not all(np.array_equal(own, times[0]) for own in times):
+    if len(set(map(len, nodes))) > 1 or not all(np.array_equal(other, times[0]) for other in times):
         raise ValueError("each --field must have the same nodes")
-    y = runs.y.values.reshape(len(runs.y), len(nodes), -1).transpose(0, 2, 1)
-    names = stems if len(set(stems)) == len(stems) else tuple(f"{stem}{place}" for place, stem in enumerate(stems))
-    return FieldRuns(
-        runs.x, y, None if times[0] is None else Table(times[0][:, None], ("t",), "the times"), names, runs.categorical
+
+    def by_node(table: Table) -> Array:
+        """Columns come component by component. Standard errors may have one for each, or one for all."""
+        count = len(nodes) if table.values.shape[1] % len(nodes) == 0 else 1
+        return table.values.reshape(len(table), count, -1).transpose(0, 2, 1)
+
+    return runs._replace(
+        y=by_node(runs.y),
+        errors=None if runs.errors is None else by_node(runs.errors),
+        names=stems if len(set(stems)) == len(stems) else tuple(f"{stem}{place}" for place, stem in enumerate(stems)),
+        times=None if times[0] is None else Table(times[0][:, None], ("t",), "the times"),
     )
 
 
-def _from_long(runs: ReadRuns, times: Table) -> FieldRuns:
+def _from_long(runs: LaidOutRuns, times: Table) -> LaidOutRuns:
     """A run is a label of --group or, without one, a set of rows with equal inputs."""
     x, times = runs.x, times.finite()
-    inputs = np.column_stack(
-        [x.words[own].places if own in x.words else column for own, column in enumerate(x.values.T)]
-    )
+    inputs = np.column_stack([x.words[at].places if at in x.words else column for at, column in enumerate(x.values.T)])
     points = np.unique(np.nan_to_num(inputs, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
     numbers = in_order_seen(points if x.groups is None else x.groups)
     first, (grid, nodes) = first_rows(numbers), np.unique(times.values[:, 0], return_inverse=True)
@@ -91,9 +98,11 @@ def _from_long(runs: ReadRuns, times: Table) -> FieldRuns:
         steps = np.diff(np.sort(inputs[first, place]))
         if (steps.all() if place in x.words else (steps == 1).all()) and len(x.names_or("X")) > 1:
             raise ValueError(f"column {name!r} seems to label the runs: name it in --group")
-    y = runs.y.values[np.argsort(cells)].reshape(len(first), len(grid), -1)
+    order, shape = np.argsort(cells), (len(first), len(grid), -1)
+    y, errors = (None if table is None else table.values[order].reshape(shape) for table in (runs.y, runs.errors))
+    train_only = None if runs.train_only is None else runs.train_only[order].reshape(shape[:2]).max(axis=1)
     grid_table = Table(grid[:, None], times.names, "the times")
-    return FieldRuns(replace(x.rows(first), groups=None), y, grid_table, runs.y.names_or("Y"), runs.categorical)
+    return LaidOutRuns(replace(x.rows(first), groups=None), y, errors, train_only, runs.names, grid_table)
 
 
 @dataclass(frozen=True)
@@ -110,38 +119,39 @@ class Layout:
     def __bool__(self) -> bool:
         return bool(self.fields) or self.time is not None
 
-    def _nodes(self, source: Source) -> list[Names]:
-        with source.opened() as table:
-            return [_node_columns(table, typed) for typed in self.fields]
-
-    def _long(self, runs: ReadRuns) -> FieldRuns:
-        assert runs.beside is not None
-        return _from_long(runs, replace(runs.beside, names=(str(self.time),)))
+    def _read(self, source: Source, read: Callable[[Source, Names], ReadRuns]) -> tuple[LaidOutRuns, ReadRuns]:
+        """`read` gets the source, and the columns of any wide curves."""
+        nodes, typed = [], source.standard_errors or ()
+        if self.fields:
+            with source.opened() as table:
+                nodes = [_node_columns(table, pattern) for pattern in self.fields]
+                is_pattern = [table.find(text.split(",")[0]) is None and table.find(text) is None for text in typed]
+                named = zip(typed, is_pattern, strict=True)
+                typed = [name for text, many in named for name in (_node_columns(table, text) if many else [text])]
+        found = read(replace(source, standard_errors=typed, time=self.time), sum(nodes, ()))
+        beside = list(range(0 if found.beside is None else found.beside.values.shape[1]))
+        extra: Any = found.beside
+        times = None if self.time is None else replace(extra.columns([beside.pop()]), names=(self.time,))
+        train_only = None if source.train_only is None else extra.values[:, beside.pop()]
+        runs = LaidOutRuns(
+            found.x, found.y, extra.columns(beside) if beside else None, train_only, found.y.names_or("Y")
+        )
+        return _from_long(runs, times) if times is not None else _from_wide(runs, nodes) if nodes else runs, found
 
     def runs(
-        self,
-        source: Source,
-        inputs: Sequence[str] | None,
-        outputs: Sequence[str] | None,
-        categorical: Sequence[str] | None,
-    ) -> FieldRuns:
-        if self.time is not None:
-            return self._long(replace(source, time=self.time).runs(inputs, outputs, categorical, MOST_LONG_ROWS))
-        if outputs:
+        self, source: Source, inputs: list[str] | None, outputs: list[str] | None, categorical: list[str] | None
+    ) -> tuple[LaidOutRuns, ReadRuns]:
+        """Read the runs to fit a band on. The second value also says what else the table showed."""
+        if self.fields and outputs:
             raise ValueError("--field names the outputs of a wide table: leave --output out")
-        nodes = self._nodes(source)
-        return _from_wide(source.runs(inputs, [name for own in nodes for name in own], categorical), nodes)
+        most = () if self.time is None else (MAX_LONG_ROWS,)
+        return self._read(source, lambda table, nodes: table.runs(inputs, nodes or outputs, categorical, *most))
 
-    def like(self, source: Source, design: Design, curves: Curves) -> FieldRuns:
-        labels = [column.labels for column in design.inputs]
-        if self.time is not None:
-            found = self._long(replace(source, time=self.time).matching(design.input_names, curves.components, labels))
-        elif nodes := self._nodes(source):
-            found = _from_wide(source.matching(design.input_names, sum(nodes, ()), labels), nodes)
-        else:
-            raise ValueError(
-                "this is a band on a field: name its columns with --field, or a long table's times with --time"
-            )
-        if found.times is not None and curves.vertices.shape[1] == 1 and not curves.lie_at(found.times.values):
-            raise ValueError(f"{source.path} has other times than the band's {len(curves.vertices):,}")
-        return found
+    def like(
+        self, source: Source, inputs: Names, outputs: Names, labels: list[Names | None], times: Any
+    ) -> LaidOutRuns:
+        """Read further runs, with known columns and, if they are curves, at known `times`: (nodes, 1)."""
+        runs = self._read(source, lambda table, nodes: table.matching(inputs, nodes or outputs, labels))[0]
+        if runs.times is not None and np.shape(times)[1:] == (1,) and not same_nodes(times, runs.times.values):
+            raise ValueError(f"{source.path} has other times than the band's {len(times):,}")
+        return runs

@@ -83,7 +83,7 @@ def promised(result: Any, level: float | None, laws: Path | None, service: Path 
     """Return the band at another level, or weighted for service."""
     if laws is None and service is None:
         return result if level is None else result.recalibrate(level=level)
-    if laws is None or service is None or not isinstance(result, BandResult):
-        raise ValueError("service conditions need both --laws and --service, and a band on ordinary outputs")
+    if laws is None or service is None:
+        raise ValueError("service conditions need both --laws and --service")
     drawn, served = distribution(laws, result), distribution(service, result)
     return result.recalibrate(level=level, design_distribution=drawn, service_distribution=served)

@@ -11,7 +11,6 @@ import numpy as np
 from uqbands.conformal.domain import DomainWatch
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.table import Table
-from uqbands.fields.predictor import FieldPredictor
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import track, workers
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
@@ -25,17 +24,15 @@ from .tables.writer import write_table
 _VALUES_AT_ONCE = 2**19
 
 
-def _scalar(result: Any) -> Predictor:
-    return result.predictor.scalar if isinstance(result.predictor, FieldPredictor) else result.predictor
-
-
 def watch_domain(result: Any, x: Table) -> None:
-    watch, points = DomainWatch(_scalar(result)), result.predictor.design.matched(x)
+    watch, points = DomainWatch(result.predictor), result.predictor.design.matched(x)
     watch.check(points.rows(~points.failed()))
     watch.warn()
 
 
-def _points(predictor: Predictor, table: TableFile, source: Source, watch: DomainWatch) -> Iterator[Array]:
+def _points(
+    predictor: Predictor, table: TableFile, source: Source, watch: DomainWatch
+) -> Iterator[tuple[Array, Array]]:
     design, errors = predictor.design, places_of(table, source.standard_errors)
     columns, notes = match_columns(table, design.input_names, errors)
     remark(*notes)
@@ -44,39 +41,34 @@ def _points(predictor: Predictor, table: TableFile, source: Source, watch: Domai
     text = [place for place, column in enumerate(design.inputs) if column.labels]
     for chunk in track(table.chunks(columns + errors, text), "Predicting"):
         inputs, beside = split_columns(chunk, len(columns))
-        standard_errors = replace(beside, names=None) if errors else None
-        watch.check(points := predictor.points(replace(inputs, names=design.input_names), standard_errors))
-        yield points.values
+        watch.check(points := predictor.points(replace(inputs, names=design.input_names)))
+        step = max(_VALUES_AT_ONCE // design.y.shape[1], 1)
+        for start in range(0, len(points), step):
+            some = points.rows(rows := np.arange(start, min(start + step, len(points))))
+            given = beside.values[rows] if design.response.mesh is None else beside.values[rows, None]
+            yield some.values, predictor.errors(given if errors else None, some)
 
 
-def _of_outputs(predictor: Predictor, chunks: Iterator[Array]) -> tuple[list[str], Iterator[Array]]:
-    has_crashes = predictor.band.crashes is not None
-
-    def rows(x: Array) -> Array:
-        values = np.stack([predictor.mean(x), *predictor.bounds(x)], axis=-1).reshape(len(x), -1)
-        return np.column_stack([values, predictor.crash_chance(x)]) if has_crashes else values
-
-    remark(*leading_lines(calibration_warnings(predictor)))
-    names = [name + ending for name in predictor.design.output_names for ending in ENDINGS]
-    return [*names, CRASH_COLUMN] if has_crashes else names, map(rows, chunks)
-
-
-def _of_fields(predictor: FieldPredictor, chunks: Iterator[Array]) -> tuple[list[str], Iterator[Array]]:
-    curves, step = predictor.curves, max(_VALUES_AT_ONCE // predictor.curves.values.shape[1], 1)
-
-    def blocks() -> Iterator[Array]:
-        done = 0
-        for x in (chunk[start : start + step] for chunk in chunks for start in range(0, len(chunk), step)):
-            values = np.stack(list(predictor.bounds(x)[[1, 0, 2]]), axis=-1).reshape(len(x) * curves.shape[0], -1)
-            numbers, done = np.repeat(done + 1 + np.arange(len(x)), curves.shape[0]), done + len(x)
-            yield np.column_stack([numbers, np.tile(curves.vertices, (len(x), 1)), values])
-
-    return ["point", *curves.axes, *(name + ending for name in curves.components for ending in ENDINGS)], blocks()
+def _rows(predictor: Predictor, chunks: Iterator[tuple[Array, Array]]) -> Iterator[Array]:
+    """Yield a row for each point or, for a field, for each point and node."""
+    response, done = predictor.design.response, 0
+    for x, errors in chunks:
+        values = np.stack([predictor.mean(x), *predictor.bounds(x, errors=errors)], axis=-1)
+        columns: list[Any] = [values.reshape(len(x) * response.nodes, -1)]
+        if response.mesh is not None:
+            numbers, done = np.repeat(done + 1 + np.arange(len(x)), response.nodes), done + len(x)
+            columns[:0] = numbers, np.tile(response.mesh.vertices, (len(x), 1))
+        if predictor.band.crashes is not None:
+            columns.append(np.repeat(predictor.crash_chance(x), response.nodes))
+        yield np.column_stack(columns)
 
 
 def write_predictions(result: Any, source: Source, to: Path | None) -> None:
-    predictor, watch = result.predictor, DomainWatch(_scalar(result))
+    predictor, watch, response = result.predictor, DomainWatch(result.predictor), result.predictor.design.response
+    header = [] if response.mesh is None else ["point", *response.mesh.axes]
+    header += [name + ending for name in response.names for ending in ENDINGS]
+    header += [] if predictor.band.crashes is None else [CRASH_COLUMN]
     with source.opened() as table, workers(1, False if to is None and sys.stdout.isatty() else None):
-        chunks = _points(_scalar(result), table, source, watch)
-        write_table(to, *(_of_fields if isinstance(predictor, FieldPredictor) else _of_outputs)(predictor, chunks))
+        remark(*leading_lines(calibration_warnings(predictor)))
+        write_table(to, header, _rows(predictor, _points(predictor, table, source, watch)))
     watch.warn()

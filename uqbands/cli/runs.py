@@ -59,6 +59,7 @@ class Source:
     hidden_rows: str | None = None
     group: str | None = None
     standard_errors: Sequence[str] | None = None
+    train_only: str | None = None
     time: str | None = None
 
     def opened(self) -> AbstractContextManager[TableFile]:
@@ -66,7 +67,9 @@ class Source:
 
     def _reserved(self, table: TableFile) -> tuple[list[int], list[int]]:
         """Return the columns to read beside the outputs, and the column of groups if there is one."""
-        beside = places_of(table, self.standard_errors) if self.time is None else table.require([self.time])
+        beside = places_of(table, self.standard_errors) + table.require(
+            list(filter(None, [self.train_only, self.time]))
+        )
         if self.group is not None:
             return beside, table.require([self.group])
         return beside, [] if self.time is None or (label := run_label(table)) is None else [label]

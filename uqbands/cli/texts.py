@@ -8,7 +8,6 @@ from uqbands.data.design import Design
 from uqbands.data.rounding import digits_for
 from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome
-from uqbands.plugin.fields.validation import FieldBandValidation
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
 from uqbands.studies.rare.campaign import MIN_SUCCESSES
@@ -61,19 +60,8 @@ def _metrics_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str
 
 
 def validation_text(check: Any) -> str:
-    if not isinstance(check, FieldBandValidation):
-        table = _metrics_table(list(zip(check.output_names, check.metrics, strict=True)), "output")
-        return f"{check.getVerdict()}\n\n{table}"
-    keys = {
-        "mean width": "mean_width",
-        "RMSE": "rmse",
-        "largest error": "largest_error",
-        "Q2": "q2",
-        "a node's lowest coverage": "lowest_node_coverage",
-    }
-    records = (check.fields.component_record(place, 0) for place in range(check.fields.values.shape[2]))
-    rows = [[own["name"], *(f"{own[key]:.4g}" for key in keys.values())] for own in records]
-    return f"{check.getVerdict()}\n\n{_aligned([['component', *keys], *rows])}"
+    table = _metrics_table(list(zip(check.output_names, check.metrics, strict=True)), "output")
+    return f"{check.getVerdict()}\n\n{table}"
 
 
 def comparison_text(design: Design, methods: Mapping[str, Method], level: float, seed: int, jobs: int) -> str:

@@ -1,6 +1,7 @@
-"""One output's calibrated edges: the split's single threshold, or CV+'s order statistic over the folds."""
+"""One block's calibrated edges: the split's single threshold, or CV+'s order statistic over the folds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, Protocol
 
@@ -9,8 +10,9 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Intervals, Stack
 
-from .promise import LOWER
-from .ranks import first_reaching
+from .blocks import Tile
+from .promise import LOWER, OUTWARD
+from .ranks import first_reaching, weighted_quantiles
 from .rules import Ranking
 from .selection import Selection
 from .smoothing import SOFTNESS, rounded_rank
@@ -29,8 +31,8 @@ class Active(NamedTuple):
 
 
 class Bounds(Protocol):
-    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
-        """Return the outermost of the rankings' bounds, for each side, from the stack's intervals at `x`."""
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...], cells: Tile = ()) -> list[Array]:
+        """Return the outermost of the rankings' bounds, for each side, from the stack's intervals on these `cells`."""
 
     def active(self, x: Array, side: int) -> Active:
         """`x` holds one point."""
@@ -40,11 +42,11 @@ class Bounds(Protocol):
 
 
 def _active(intervals: Intervals, fold: int, t: float) -> Active:
-    return Active(fold, Intervals._make(field[fold, 0] for field in intervals), t)
+    return Active(fold, Intervals._make(member[fold, 0] for member in intervals), t)
 
 
 def edge_gradient(active: Active, side: int, gradients: Intervals) -> Array:
-    """Return the gradient of the active edge, from those of its intervals' fields."""
+    """Return the gradient of the active edge, from those of its intervals' members."""
     values, t = active.intervals, active.t
     if side == LOWER:
         is_cut = values.lower(t) != values.low - t * values.below
@@ -66,7 +68,7 @@ class SplitBounds:
         ]
         return self._scores[reduce(np.maximum, places)]
 
-    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...], cells: Tile = ()) -> list[Array]:
         t = self._threshold(x)
         return [edge(intervals, side, t)[0] for side in sides]
 
@@ -88,7 +90,7 @@ class CVPlusBounds:
             found = np.where((other[0] < found[0]) == (side == LOWER), other, found)
         return found
 
-    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...], cells: Tile = ()) -> list[Array]:
         return [self._outermost(intervals, side)[0] for side in sides]
 
     def active(self, x: Array, side: int) -> Active:
@@ -97,10 +99,32 @@ class CVPlusBounds:
         return _active(intervals, int(fold), t)
 
     def smooth_edge(self, x: Array, side: int) -> Array:
-        intervals, sign, each = self._stack.intervals(x), -1 if side == LOWER else 1, []
-        edges = sign * edge(Intervals._make(field[self._folds] for field in intervals), side, self._scores[:, None])
+        intervals, sign, each = self._stack.intervals(x), OUTWARD[side], []
+        edges = sign * edge(Intervals._make(member[self._folds] for member in intervals), side, self._scores[:, None])
         for ranking, select in zip(self._rankings, self._selections, strict=True):
             t = np.quantile(np.abs(self._scores[ranking.weights > 0]), ranking.mass / ranking.weights.sum())
             softness = SOFTNESS / 2 * np.abs(intervals.upper(t) - intervals.lower(t)).mean(axis=0) + 1e-300
             each.append(rounded_rank(edges, ranking, sign * select(intervals, side)[0], softness))
         return sign * np.max(each, axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class PointwiseBounds:
+    """The bounds of a field that hold each cell separately: every cell ranks its own scores."""
+
+    folds: Indices
+    scores: Callable[[], Array]  # (cells, runs), which are too many to save, and are computed on first use
+    rankings: Sequence[Ranking]
+
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...], cells: Tile = ()) -> list[Array]:
+        scores, edges = self.scores()[cells], np.full((len(sides), *intervals.low.shape[1:]), -np.inf)
+        for weights, mass, service in self.rankings:
+            # The new run stands for an infinite score. Under covariate shift, its weight counts in the rank.
+            for point, new in enumerate(np.ones(len(x)) if service is None else np.minimum(service(x), 1e300)):
+                by_run = Intervals(*(member[..., point][self.folds].T for member in intervals[:4]))
+                tail = np.array([mass if service is None else mass * (weights.sum() + new)])
+                for outward, side in zip(edges, sides, strict=True):
+                    atoms = np.pad(OUTWARD[side] * edge(by_run, side, scores), [(0, 0), (0, 1)], constant_values=np.inf)
+                    found = weighted_quantiles(atoms, np.append(weights, new), np.ones(1), tail)[0]
+                    outward[:, point] = np.maximum(outward[:, point], found)
+        return [OUTWARD[side] * outward for outward, side in zip(edges, sides, strict=True)]

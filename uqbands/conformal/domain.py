@@ -47,4 +47,4 @@ class DomainWatch:
         for tally in self._tallies.values():
             if tally.count and not tally.has_warned:
                 tally.has_warned = True
-                warnings.warn(f"{tally.count:,} point(s) lie {tally.place}: {tally.first}", ExtrapolationWarning, 3)
+                warnings.warn(f"{tally.count:,} point(s) lie {tally.place}: {tally.first}", ExtrapolationWarning, 4)

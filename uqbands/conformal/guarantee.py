@@ -15,7 +15,7 @@ from uqbands.data.table import listed
 from uqbands.front_end import option
 
 from .predictor import Predictor
-from .strata import off_limits
+from .strata import uncensored
 
 _PLACES = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}
 FLAWS = {
@@ -110,8 +110,8 @@ def guarantee_of(predictor: Predictor) -> Guarantee:
     band, promise, reason = predictor.band, predictor.promise, why_unproven(predictor)
     calibration, runs = band.plan.calibration, band.scored
     worst = min(
-        predictor.rule.worst_case(own.runs, partial(calibration.worst_case, fold_sizes=own.runs.fold_sizes))
-        for own in predictor.strata
+        predictor.rule.worst_case(stratum.runs, partial(calibration.worst_case, fold_sizes=stratum.runs.fold_sizes))
+        for stratum in predictor.strata
     )
     weights = np.bincount(band.design.groups[band.plan.scored], predictor.rule.weightings(runs)[0])
     effective = float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
@@ -127,13 +127,10 @@ def guarantee_of(predictor: Predictor) -> Guarantee:
     if promise.service is not None:
         statements.append(f"Weighted for service, the calibration runs are worth {effective:.1f} runs made in service.")
     if reason is None:
-        over = (
-            "new inputs"
-            if promise.confidence is not None
-            else "new inputs, and over the designs that might have been drawn"
-        )
+        designs = ", and over the designs that might have been drawn" if promise.confidence is None else ""
         statements.append(
-            f"Coverage is an average over {over}: it can be lower in one region, such as the highest outputs."
+            f"Coverage is an average over new inputs{designs}: it can be lower in one region, such as the highest "
+            "outputs."
         )
     return Guarantee(
         level=promise.level,
@@ -159,7 +156,7 @@ def _claims(predictor: Predictor, worst: float) -> list[str]:
     outputs = ""
     if len(band.outputs) > 1:
         outputs = ", on all outputs at once" if promise.simultaneous else ", on each output"
-    if band.recipe.method.is_field:
+    if band.design.response.mesh is not None:
         outputs = " at every node at once" if promise.simultaneous else " at any one node"
     if promise.by is not None:
         outputs += f", within each category of {band.design.input_names[promise.by]}"
@@ -223,9 +220,9 @@ def _remarks(predictor: Predictor) -> Iterator[str]:
 
 def _off_the_limits(predictor: Predictor) -> Iterator[str]:
     band, needed = predictor.band, predictor.promise.fewest_runs()
-    for output, name in enumerate(band.design.output_names):
-        free = off_limits(band, output)
-        count = min(len(np.unique(own.runs.groups[free[own.kept]])) for own in predictor.strata)
+    for output, name in enumerate(band.design.output_names[: len(band.outputs)]):
+        free = uncensored(band, output)
+        count = min(len(np.unique(stratum.runs.groups[free[stratum.kept]])) for stratum in predictor.strata)
         if not free.all() and count < needed:
             yield (
                 f"Only {count} calibration run(s) have {name} off its limits, where {needed} are needed: for such runs "

@@ -1,9 +1,11 @@
-"""A run is a fact. The mean may discount one, but the band holds it at its own input, and widens around an outlier.
+"""A robust mean may discount a run, but the band contains every deterministic run, and widens around each outlier.
 
 Both only widen the band, to values that do not depend on the level. So the guarantee stands, and bands still nest.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,10 +13,15 @@ from scipy.spatial.distance import cdist
 
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
-from uqbands.data.repeats import copies_of_first, first_rows, spans
+from uqbands.data.repeats import first_rows, spans
+from uqbands.data.runs import exact_repeats
 from uqbands.numerics.arrays import Array, Indices, Mask, in_blocks
+from uqbands.numerics.parallel import one_blas_thread
 
-_MOST_OUTLIERS = 200  # each costs a distance at every prediction
+from .blocks import POINTS_AT_ONCE, Block, BlockModel
+from .promise import OUTERMOST, OUTWARD
+
+_MAX_OUTLIERS = 200  # each costs a distance at every prediction
 _NEIGHBOUR = 3  # a bump that reaches this neighbour covers about one run's share of the domain
 _SAME_KEY = 1e-12
 
@@ -27,10 +34,10 @@ def beyond_the_fence(scores: Array, calibration_scores: Array) -> Mask:
     return scores > edge + 2 * (edge - min(calibration_scores.min(), 0.0))
 
 
-def _is_repeatable(design: Design, output: int) -> Mask:
+def _is_repeatable(block: Block) -> Mask:
     """Mark the runs that no other run at the same input contradicts."""
-    y = design.y[:, [output]]
-    agrees = copies_of_first(design.points, y, SAME * spans(y))
+    design, y = block.design, block.y.T
+    agrees = exact_repeats(design.points, y, SAME * spans(y))
     agrees[first_rows(design.points)] = True
     return (np.bincount(design.points, ~agrees) == 0)[design.points]
 
@@ -47,7 +54,7 @@ def _scales(design: Design) -> Array:
 class Outliers:
     """The `runs` that a model errs on far more than on the others, and how far the band is widened around each.
 
-    If it `holds_all`, the band also holds each of the other runs at its own input.
+    If it `holds_all`, the band also holds each of the other runs at that run's input.
     """
 
     runs: Indices
@@ -55,9 +62,9 @@ class Outliers:
     holds_all: bool
 
     @classmethod
-    def of(cls, design: Design, output: int, marked: Mask, scores: Array, holds_all: bool) -> Self:
-        runs = np.flatnonzero(marked & _is_repeatable(design, output))
-        runs = np.sort(runs[np.argsort(-scores[runs], kind="stable")[:_MOST_OUTLIERS]])
+    def of(cls, block: Block, marked: Mask, scores: Array, holds_all: bool) -> Self:
+        design, runs = block.design, np.flatnonzero(marked & _is_repeatable(block))
+        runs = np.sort(runs[np.argsort(-scores[runs], kind="stable")[:_MAX_OUTLIERS]])
         others, z, radii = np.setdiff1d(first_rows(design.points), runs), design.x * _scales(design), []
         for run in runs:
             distances = np.sort(cdist(z[[run]], z[others[design.groups[others] != design.groups[run]]])[0])
@@ -65,42 +72,44 @@ class Outliers:
         return cls(runs, np.array(radii), holds_all)
 
 
-class OwnRuns:
-    """Finds the deterministic runs that points coincide with, and the outliers that they are near."""
+class ObservedRuns:
+    """Widens a band to the deterministic runs that points coincide with, and to the outliers that they are near."""
 
-    def __init__(self, design: Design, output: int, outliers: Outliers) -> None:
-        self.outliers, self._design, self._scales = outliers.runs, design, _scales(design)
+    def __init__(self, model: BlockModel, outliers: Outliers) -> None:
+        block, design = model.block, model.block.design
+        self.outliers, self._model, self._design, self._scales = outliers.runs, model, design, _scales(design)
         self._origin = design.x.min(axis=0)
         self._centres, self._squared_radii = self._standardised(design.x[outliers.runs]), outliers.radii**2
-        is_exact = design.runs.errors[:, output] == 0 if design.has_errors else True
-        exact = np.union1d(
-            np.flatnonzero(_is_repeatable(design, output) & is_exact & outliers.holds_all), outliers.runs
-        )
+        errors = block.errors_in(design.runs.errors)
+        is_exact = _is_repeatable(block) & (errors is None or ~np.atleast_2d(errors).any(axis=0))
+        exact = np.union1d(np.flatnonzero(is_exact & outliers.holds_all), outliers.runs)
         # Runs are looked up along one random direction, so the cost does not grow with their number.
-        self._direction = np.random.default_rng(0).uniform(0.5, 1, len(self._scales)) / len(self._scales)
-        keys = self._standardised(design.x[exact]) @ self._direction
-        self._runs, self._keys = exact[np.argsort(keys)], np.append(np.sort(keys), np.inf)
+        self._direction = self._scales * np.random.default_rng(0).uniform(0.5, 1, len(self._scales)) / len(self._scales)
+        keys = self._key(design.x[exact])
+        self._runs = exact[np.argsort(keys)]
+        self._keys_below, self._keys_above = np.sort(keys) - _SAME_KEY, np.sort(keys) + _SAME_KEY
 
     def _standardised(self, x: Array) -> Array:
         return (self._design.canonical(x) - self._origin) * self._scales
 
+    def _key(self, x: Array) -> Array:
+        return (self._design.canonical(x) - self._origin).dot(self._direction)
+
     def coinciding(self, x: Array) -> tuple[Indices, Indices]:
         """Return the points that are at a run's input, and those runs."""
-        z = self._standardised(x)
-        keys = z @ self._direction
-        starts, ends = self._keys.searchsorted(keys - _SAME_KEY), self._keys.searchsorted(keys + _SAME_KEY)
+        starts, ends = self._keys_above.searchsorted(keys := self._key(x)), self._keys_below.searchsorted(keys)
         if not len(points := (ends > starts).nonzero()[0]):
             return points, points
         places = np.concatenate([np.arange(starts[point], ends[point]) for point in points])
         points, runs = np.repeat(points, (ends - starts)[points]), self._runs[places]
-        same = np.abs(z[points] - self._standardised(self._design.x[runs])).max(axis=1) <= SAME
+        same = np.abs(self._standardised(x[points]) - self._standardised(self._design.x[runs])).max(axis=1) <= SAME
         return points[same], runs[same]
 
     def near_outliers(self, x: Array) -> Mask:
-        def near(block: Array) -> Array:
-            return np.zeros(len(block)) if (bumps := self.bumps(block)) is None else bumps.max(axis=1)
+        def near(points: Array) -> Array:
+            return np.zeros(len(points)) if (bumps := self.bumps(points)) is None else bumps.max(axis=1)
 
-        return in_blocks(near, x, 8192) > 0
+        return in_blocks(near, x, POINTS_AT_ONCE) > 0
 
     def bumps(self, x: Array) -> Array | None:
         """Return (points, outliers): 1 at an outlier, falling smoothly to 0. None if no point is near one."""
@@ -108,3 +117,28 @@ class OwnRuns:
             return None
         inside = 1 - cdist(self._standardised(x), self._centres, "sqeuclidean") / self._squared_radii
         return np.maximum(inside, 0) ** 2 if (inside > 0).any() else None
+
+    @cached_property
+    def residuals(self) -> Array:
+        """(*cells, outliers): how far each outlier lies above the mean."""
+        y = self._model.block.y[..., self.outliers]
+        with one_blas_thread():
+            return y - self._model.predict(self._design.x[self.outliers]) if len(self.outliers) else y
+
+    def widen_near_outliers(self, edges: Sequence[Array], sides: Sequence[int], x: Array, mean: Array | None) -> None:
+        """Move each side's edge outward, in place, to the mean plus a bump as high as each outlier's residual."""
+        if (bumps := self.bumps(x)) is None:
+            return
+        mean = self._model.predict(x) if mean is None else mean
+        for outlier in np.flatnonzero(bumps.any(axis=0)):
+            near = np.flatnonzero(bumps[:, outlier])
+            shifts = bumps[near, outlier] * self.residuals[..., [outlier]]
+            for edge, side in zip(edges, sides, strict=True):
+                held = np.where(OUTWARD[side] * shifts > 0, mean[..., near] + shifts, -OUTWARD[side] * np.inf)
+                edge[..., near] = OUTERMOST[side](edge[..., near], held)
+
+    def widen_at_runs(self, edges: Sequence[Array], sides: Sequence[int], x: Array) -> None:
+        """Likewise, to the response of each deterministic run at that run's input."""
+        points, runs = self.coinciding(x)
+        for edge, side in zip(edges, sides, strict=True) if len(points) else ():
+            OUTERMOST[side].at(edge, (..., points), self._model.block.y[..., runs])  # type: ignore[arg-type]

@@ -1,4 +1,6 @@
-"""The conformal predictive distribution: each calibration run's own error, put at a new point."""
+"""The conformal predictive distribution: each calibration run's residual, moved to a new point."""
+
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from uqbands.protocols import Intervals
 
 from .band import showing_an_error
 from .predictor import ATOMS_AT_ONCE, Predictor
+from .promise import LOWER, UPPER
 from .ranks import weighted_quantiles
 from .strata import Stratum, parts
 
@@ -22,40 +25,44 @@ class _Atoms:
         self._scores = band.outputs[output].scores[:, stratum.kept][:, kept]
         self._stack, self._folds = band.stacks[output], stratum.runs.folds[kept]
 
-    def at(self, x: Array) -> Array:
+    def at(self, x: Array, errors: Array) -> Array:
         """Return (points, runs)."""
         below, above = self._scores
-        intervals = Intervals._make(own.T.take(self._folds, axis=1) for own in self._stack.intervals(x))
+        intervals = Intervals._make(member.T.take(self._folds, axis=1) for member in self._stack.intervals(x, errors))
         return np.where(below > above, intervals.lower(below), intervals.upper(above))
 
-    def quantiles(self, x: Array, levels: Array) -> Array:
+    def quantiles(self, x: Array, errors: Array, levels: Array) -> Array:
         tails = np.minimum(np.maximum(levels, 1 - levels) * (self._count + 1) / self._count, 1)
 
-        def of_block(block: Array) -> Array:
-            atoms = self.at(block)
+        every: Any = np.arange(len(x))
+
+        def of_batch(rows: Any) -> Array:
+            atoms = self.at(x[rows], errors[rows])
             found = [weighted_quantiles(atoms, weights, levels, tails) for weights in self.weightings]
             return np.where(levels[:, None] >= 0.5, np.max(found, axis=0), np.min(found, axis=0))
 
         with one_blas_thread():
-            return in_blocks(of_block, x, max(ATOMS_AT_ONCE // len(self._folds), 1))
+            return in_blocks(of_batch, every, max(ATOMS_AT_ONCE // len(self._folds), 1))
 
 
-def distribution(predictor: Predictor, point: Array, output: int) -> tuple[Array, Array]:
+def distribution(predictor: Predictor, point: Array, output: int, errors: Array) -> tuple[Array, Array]:
     """Return the rising atoms at one point, and their probabilities."""
     x = point[None, :]
     source = _Atoms(predictor, output, predictor.strata[predictor.sorter(x)[0]])
-    atoms, weights = source.at(x)[0], source.weightings[0]
+    atoms, weights = source.at(x, errors)[0], source.weightings[0]
     order = np.argsort(atoms)
     order = order[weights[order] > 0]
     weights = weights[order]
     return _spread(predictor, atoms[order, None], np.cumsum(weights) - weights / 2, x, output)[:, 0], weights
 
 
-def quantiles(predictor: Predictor, x: Array, output: int, levels: Array) -> Array:
+def quantiles(predictor: Predictor, x: Array, output: int, levels: Array, errors: Array) -> Array:
     """Return (levels, points): each the atom of rank `level·(n + 1)`, rounded away from the median."""
     values = np.empty((len(levels), len(x)))
-    for number, own in parts(predictor.sorter(x)):
-        values[:, own] = _Atoms(predictor, output, predictor.strata[number]).quantiles(x[own], levels)
+    for number, inside in parts(predictor.sorter(x)):
+        values[:, inside] = _Atoms(predictor, output, predictor.strata[number]).quantiles(
+            x[inside], errors[inside], levels
+        )
     return _spread(predictor, values, levels, x, output)
 
 
@@ -64,10 +71,12 @@ def _spread(predictor: Predictor, values: Array, levels: Array, x: Array, output
     if (gaps := predictor.gaps_of(output, np.abs(2 * levels - 1))) is not None:
         mean, signs = predictor.mean(x, [output])[:, 0], np.sign(levels - 0.5)[:, None]
         distances = np.maximum(signs * (values - mean), 0)
-        between, reaches = gaps.widened(x, distances)
-        values = values + signs * (reaches - distances) * between
+        between, half_widths = gaps.widened(x, distances)
+        values = values + signs * (half_widths - distances) * between
         values[np.argsort(levels)] = np.sort(values, axis=0)
-    if (reach := predictor.runs_reach(x, output)) is not None:
-        signs = np.sign(levels - 0.5)[:, None]
-        values = np.select([signs < 0, signs > 0], [np.minimum(values, reach[0]), np.maximum(values, reach[1])], values)
+    tails, observed = [values[levels < 0.5], values[levels > 0.5]], predictor.band.observed[output]
+    with one_blas_thread():
+        observed.widen_near_outliers(tails, (LOWER, UPPER), x, None)
+    observed.widen_at_runs(tails, (LOWER, UPPER), x)
+    values[levels < 0.5], values[levels > 0.5] = tails
     return predictor.limited(values, output)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqbands.data.design import Design
-from uqbands.data.options import check_choice, check_count, check_probability
+from uqbands.data.options import check_choice, check_probability
 from uqbands.data.table import listed
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Indices
@@ -15,6 +15,7 @@ from .rules import DensityRatio, Marginal, Rule, Simultaneous, Weighted, WithCon
 
 LOWER, UPPER = 0, 1
 SIDES = {"both": (LOWER, UPPER), "lower": (LOWER,), "upper": (UPPER,)}
+OUTWARD, OUTERMOST = (-1, 1), (np.minimum, np.maximum)  # by side
 
 
 @dataclass(frozen=True)
@@ -87,17 +88,31 @@ class Promise:
         return f"level {self.level}{confidence}"
 
 
-def computeRequiredRuns(level: float, confidence: float | None = None, *, outputs: int = 1) -> int:
+def computeRequiredRuns(level: float, confidence: float | None = None) -> int:
     """Return the fewest calibration runs that give a finite band.
+
+    Several outputs that must be covered at once, or a whole field, need no more runs than one output does.
 
     Parameters
     ----------
     level : float
         The coverage, on one side or both.
     confidence : float, optional
-        The probability that the band fitted has that coverage, as in "95/95", which needs 59 runs.
-    outputs : int
-        How many outputs must be covered at once. They need no more runs than one does.
+        The probability that the fitted band has that coverage, as in "95/95".
+
+    Returns
+    -------
+    int
+        The number of calibration runs with distinct inputs.
+
+    References
+    ----------
+    Wilks (1941), Determination of sample sizes for setting tolerance limits, Annals of Mathematical Statistics 12.
+
+    Examples
+    --------
+    >>> import uqbands
+    >>> uqbands.computeRequiredRuns(0.9), uqbands.computeRequiredRuns(0.95, confidence=0.95)
+    (9, 59)
     """
-    check_count("outputs", outputs)
     return Promise(level, confidence=confidence).fewest_runs()

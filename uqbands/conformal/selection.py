@@ -31,7 +31,10 @@ class Selection:
         return selection
 
     def __call__(self, intervals: Intervals, side: int) -> Array:
-        """From intervals of shape (folds, points), return each point's bound, and the fold and score that set it."""
+        """From intervals of shape (folds, *cells, points), return each bound, and the fold and score that set it."""
+        if intervals.low.ndim > 2:
+            flat = Intervals._make(member.reshape(len(member), -1) for member in intervals)
+            return self(flat, side).reshape(3, *intervals.low.shape[1:])
         low, high, below, above, floor, ceiling, leak = intervals
         outward = (-1.0, low, below, floor) if side == LOWER else (1.0, high, above, ceiling)
         found = np.empty((3, low.shape[1]))
@@ -47,7 +50,7 @@ def _merge(
     sign: float,
     base: Array,
     slope: Array,
-    limit: Array,
+    cutoff: Array,
     leak: Array,
     found: Array,
 ) -> None:
@@ -60,8 +63,8 @@ def _merge(
         while True:
             for fold in range(first, last):
                 t = scores[fold, places[fold]]
-                own, cut = sign * base[fold, p] + t * slope[fold, p], sign * limit[fold, p] + t * leak[fold, p]
-                edges[fold] = cut if cut < own else own
+                uncut, cut = sign * base[fold, p] + t * slope[fold, p], sign * cutoff[fold, p] + t * leak[fold, p]
+                edges[fold] = cut if cut < uncut else uncut
             best = 0
             for fold in range(1, len(scores)):
                 best = fold if edges[fold] > edges[best] else best

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cache, partial
+from typing import Any, Self
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Intervals
 
-from .band import ALWAYS_HELD, Band, showing_an_error
-from .bounds import Active, Bounds
+from .band import Band, showing_an_error
+from .blocks import ALWAYS_HELD, Tile
+from .bounds import Active, Bounds, PointwiseBounds
 from .promise import SIDES, Promise
 from .rules import Ranking, ScoredRuns
 
@@ -33,13 +35,16 @@ class Stratum:
     kept: Mask  # among the band's scored runs
     runs: ScoredRuns
     rankings: list[Ranking]
-    bounds: list[Bounds]  # one for each output
+    bounds: list[Any]  # one for each block
 
     @classmethod
     def of(cls, band: Band, promise: Promise, kept: Mask) -> Self:
         rule, runs = promise.rule(len(band.outputs)), band.scored if kept.all() else band.scored.among(kept)
         scores = np.array([output.scores[list(SIDES[promise.side])].max(axis=0)[kept] for output in band.outputs])
         rankings = rule.rankings(runs, scores)
+        if not (band.blocks[0].is_scalar or promise.simultaneous):
+            by_cell = cache(partial(_cell_scores, band, band.plan.scored[kept], runs.folds, list(SIDES[promise.side])))
+            return cls(kept, runs, rankings, [PointwiseBounds(runs.folds, by_cell, rankings)])
         lower = None if band.legacy else rule.nested_in_it(runs)
         floor = [] if lower is None else lower.rankings(runs, scores)
         bounds = []
@@ -47,24 +52,34 @@ class Stratum:
             shown = showing_an_error(band.outputs[output].scores)[kept]
             ladders = [(ranked, _also_among(rankings, shown)), (scores[output], _also_among(floor, shown))]
             if not band.legacy:
-                ladders.append(_off_limits_alone(promise, runs, scores[output], off_limits(band, output)[kept]))
+                ladders.append(_uncensored_alone(promise, runs, scores[output], uncensored(band, output)[kept]))
             bounds.append(band.plan.calibration.bounds(stack, *_joined(runs.folds, ladders)))
         return cls(kept, runs, rankings, bounds)
 
 
-def off_limits(band: Band, output: int) -> Mask:
-    """Mark the scored runs that are on neither limit."""
+def _cell_scores(band: Band, runs: Indices, folds: Indices, sides: list[int]) -> Array:
+    """Return (cells, runs), for a pointwise band on a field."""
+    (block,), (output,) = band.blocks, band.outputs
+    scores = np.empty((len(block.y), len(runs)))
+    for fold, held in parts(folds):
+        for (cells, points), intervals, y in block.scored_tiles(output.models[fold], runs[held]):
+            scores[cells, np.flatnonzero(held)[points]] = intervals.scores(y)[sides].max(axis=0)
+    return scores
+
+
+def uncensored(band: Band, output: int) -> Mask:
+    """Mark the scored runs that are not censored."""
     return band.outputs[output].scores.min(axis=0) != ALWAYS_HELD
 
 
 def _also_among(rankings: list[Ranking], kept: Mask) -> list[Ranking]:
-    """Runs that show no error are always held, and would leave all the misses to the others: rank those alone too."""
-    weights = [(own, own.weights * kept) for own in rankings if own.service is None and not kept.all()]
-    return rankings + [Ranking(some, own.mass * some.sum() / own.weights.sum()) for own, some in weights if some.any()]
+    """Runs that show no error are always covered, and would leave all the misses to the others: rank those too."""
+    alone = [(weights * kept, mass / weights.sum()) for weights, mass, service in rankings if service is None]
+    return rankings + [Ranking(some, share * some.sum()) for some, share in alone if some.any() and not kept.all()]
 
 
-def _off_limits_alone(promise: Promise, runs: ScoredRuns, scores: Array, free: Mask) -> Ladder:
-    """Keep the level among the runs off the limits, by the rank that their own number calls for.
+def _uncensored_alone(promise: Promise, runs: ScoredRuns, scores: Array, free: Mask) -> Ladder:
+    """Keep the level among the uncensored runs, by the rank that their number calls for.
 
     If they are too few for any rank, go past their largest score as far as an exponential tail would.
     """
@@ -85,8 +100,8 @@ def _joined(folds: Indices, ladders: Sequence[Ladder]) -> tuple[Indices, Array, 
     ladders, count = [ladder for ladder in ladders if ladder[1]], len(folds)
     rankings = [
         ranking._replace(weights=np.pad(ranking.weights, (place * count, (len(ladders) - place - 1) * count)))
-        for place, (_, own) in enumerate(ladders)
-        for ranking in own
+        for place, (_, ranks) in enumerate(ladders)
+        for ranking in ranks
     ]
     return np.tile(folds, len(ladders)), np.concatenate([scores for scores, _ in ladders]), rankings
 
@@ -96,11 +111,11 @@ class StratifiedBounds:
     sorter: Sorter
     bounds: Sequence[Bounds]  # one for each stratum
 
-    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...]) -> list[Array]:
-        edges = np.empty((len(sides), len(x)))
-        for number, own in parts(self.sorter(x)):
-            some = Intervals._make(np.ascontiguousarray(field[:, own]) for field in intervals)
-            edges[:, own] = self.bounds[number].edges(x[own], some, sides)
+    def edges(self, x: Array, intervals: Intervals, sides: tuple[int, ...], cells: Tile = ()) -> list[Array]:
+        edges = np.empty((len(sides), *intervals.low.shape[1:]))
+        for number, inside in parts(self.sorter(x)):
+            some = Intervals._make(np.ascontiguousarray(member[..., inside]) for member in intervals)
+            edges[..., inside] = self.bounds[number].edges(x[inside], some, sides, cells)
         return list(edges)
 
     def active(self, x: Array, side: int) -> Active:
@@ -108,6 +123,6 @@ class StratifiedBounds:
 
     def smooth_edge(self, x: Array, side: int) -> Array:
         edge = np.empty(len(x))
-        for number, own in parts(self.sorter(x)):
-            edge[own] = self.bounds[number].smooth_edge(x[own], side)
+        for number, inside in parts(self.sorter(x)):
+            edge[inside] = self.bounds[number].smooth_edge(x[inside], side)
         return edge

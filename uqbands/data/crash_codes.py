@@ -33,7 +33,7 @@ def _repeated(x: Array, y: Array, values: Array) -> Iterator[float]:
 class CrashCodes:
     """`values` has a column for each output, filled up with NaN. Unless the user `declared` them, they were found.
 
-    Outputs are (runs, outputs) or, for fields, (runs, nodes, components).
+    Responses are (runs, cells). A field has crashed if any of its cells holds a code of that cell's component.
     """
 
     values: Array
@@ -56,7 +56,8 @@ class CrashCodes:
         """Add each value that is repeated and many ranges from all others, unless it is a physical limit."""
         if self.declared:
             return self
-        ends, found = y[:, None] if y.ndim == 2 else np.stack([y.min(axis=1), y.max(axis=1)], axis=1), []
+        y, found = self._by_node(y), []
+        ends = np.stack([y.min(axis=1), y.max(axis=1)], axis=1)
         for output, known in enumerate(self.values.T):
             values = ends[..., output]
             far = far_values(values[~np.isin(values, known)])
@@ -64,12 +65,15 @@ class CrashCodes:
             found.append([*known[~np.isnan(known)], *_repeated(x, values, far)])
         return replace(self, values=np.reshape(list(zip_longest(*found, fillvalue=np.nan)), (-1, len(found))))
 
+    def _by_node(self, y: Array) -> Array:
+        return y.reshape(len(y), y.shape[1] // self.values.shape[1], self.values.shape[1])
+
     def marking(self, y: Array) -> Mask:
-        marked = np.zeros(len(y), bool)
+        marked, y = np.zeros(len(y), bool), self._by_node(y)
         for codes in self.values:
             ends = np.nan_to_num(np.abs(codes), posinf=0) * _SINGLE_PRECISION
             with np.errstate(over="ignore"):
-                marked |= ((codes - ends <= y) & (y <= codes + ends)).any(axis=tuple(range(1, y.ndim)))
+                marked |= ((codes - ends <= y) & (y <= codes + ends)).any(axis=(1, 2))
         return marked
 
     def describe(self, names: Names) -> str:
@@ -100,7 +104,7 @@ class CrashCodes:
                 f"lies far from all others. If it is a result, say with {option('failed=()')} that no value marks a "
                 "crash."
             )
-        for name, values in zip(names, np.moveaxis(results, -1, 0), strict=True):
+        for name, values in zip(names, self._by_node(results).T, strict=True):
             if (value := _customary_code(values)) is not None:
                 yield (
                     f"{name} = {value:.7g} was taken as a result. If it marks a run that crashed, say so with "

@@ -18,10 +18,9 @@ from .crash_codes import CrashCodes
 from .encoding import Encoding
 from .inactive import Inactivity, check_all_or_none, inactivities, standing_in
 from .options import check_choice
-from .outputs import check_limits, errors_of, limits_of
+from .outputs import Mesh, Response, limits_of
 from .patterns import DECLARABLE, Pattern, recognise
 from .repeats import (
-    copies_of_first,
     first_rows,
     group_equal_rows,
     in_order_seen,
@@ -30,7 +29,17 @@ from .repeats import (
     shared_inputs,
     spans,
 )
-from .runs import Outcome, Role, RunTable, adaptive_runs, check_paired, check_sizes, label_numbers, succeeded_runs
+from .runs import (
+    Outcome,
+    Role,
+    RunTable,
+    adaptive_runs,
+    check_paired,
+    check_sizes,
+    exact_repeats,
+    label_numbers,
+    succeeded_runs,
+)
 from .table import Names, Table, as_table, listed, with_text
 
 DOMAIN_MARGIN = 0.25  # of each input's range
@@ -46,11 +55,10 @@ class Design:
     """
 
     inputs: tuple[Column, ...]
-    output_names: Names
+    response: Response
     table: RunTable
     pattern: Pattern
     encoding: Encoding
-    limits: Array  # (2, outputs)
     units: Names  # of the inputs, then of the outputs: empty where none is known
     crash_codes: CrashCodes
     inactive: tuple[Inactivity, ...] = ()
@@ -69,18 +77,21 @@ class Design:
         limits: Any = None,
         failed: Any = None,
         declared: str = "auto",
+        mesh: Mesh | None = None,
+        components: Names = (),
     ) -> Self:
+        """With a `mesh`, the `outputs` are the cells of a field that has these `components`."""
         check_choice("design", declared, DECLARABLE)
-        check_sizes(inputs, outputs)
+        check_sizes(inputs, len(names := components or outputs.names_or("Y")))
         inputs, categories = with_codes(inputs, categorical)
         check_paired(inputs, outputs)
         inactive = tuple(inactivities(inputs.values, categories))
         inputs = replace(inputs, values=standing_in(inactive, inputs.values))
         check_all_or_none(inputs, categories)
-        limits = limits_of(limits, outputs.names_or("Y"))
-        codes = CrashCodes.stated(failed, limits.shape[1]).with_those_in(inputs.values, outputs.values, limits)
+        response = Response(names, limits_of(limits, names), mesh)
+        codes = CrashCodes.stated(failed, len(names)).with_those_in(inputs.values, outputs.values, response.limits)
         options = drop_failed, train_only, groups, standard_errors, declared
-        design = replace(cls._of(inputs, outputs, categories, limits, codes, *options), inactive=inactive)
+        design = replace(cls._of(inputs, outputs, categories, response, codes, *options), inactive=inactive)
         design._check_no_category_is_empty()
         return design
 
@@ -107,10 +118,10 @@ class Design:
         """Return the design of further runs, with these columns and limits."""
         self.check_errors_given(standard_errors, purpose)
         tables = self.like(inputs, outputs, purpose)
-        check_sizes(*tables)
+        check_sizes(tables[0], len(self.output_names))
         declared = "random" if self.pattern.declared == "random" else "auto"
         options, codes = (drop_failed, None, groups, standard_errors, declared), self.codes_beside(*tables)
-        return self._of(tables[0], tables[1], self.categories, self.limits, codes, *options)
+        return self._of(tables[0], tables[1], self.categories, self.response, codes, *options)
 
     def added_runs(self, inputs: Any, outputs: Any, drop_failed: bool, groups: Any, standard_errors: Any) -> RunTable:
         """Return a further batch of runs, which may all have failed."""
@@ -127,7 +138,7 @@ class Design:
         inputs: Table,
         outputs: Table,
         categories: Mapping[int, Column],
-        limits: Array,
+        response: Response,
         codes: CrashCodes,
         drop_failed: bool,
         train_only: Any,
@@ -135,19 +146,27 @@ class Design:
         standard_errors: Any,
         declared: str,
     ) -> Self:
-        succeeded = succeeded_runs(inputs, outputs, drop_failed, codes.marking(outputs.values))
-        check_limits(outputs, names := outputs.names_or("Y"), limits, succeeded)
-        errors = errors_of(standard_errors, inputs, names, succeeded)
+        succeeded = succeeded_runs(inputs, outputs, response, drop_failed, codes.marking(outputs.values))
+        response.check_limits(outputs, succeeded)
+        errors = response.errors_of(standard_errors, inputs, succeeded)
         adaptive, labels = adaptive_runs(train_only, inputs), label_numbers(groups, inputs)
         found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels, declared=declared)
         roles = np.where(np.bincount(found.groups, adaptive)[found.groups] > 0, Role.ADAPTIVE, Role.FREE)
         table = _without_duplicates(replace(RunTable.of(inputs, outputs, errors, found.groups, succeeded), roles=roles))
         columns = tuple(categories.get(place, column) for place, column in enumerate(found.columns))
-        # Nothing lies between two categories.
-        pattern = replace(found.pattern, gridded=tuple(own for own in found.pattern.gridded if own not in categories))
-        units = tuple(unit for own in (inputs, outputs) for unit in own.units or [""] * own.values.shape[1])
-        encoding = Encoding.of(columns, standard_errors is not None)
-        return cls(columns, names, table, pattern, encoding, limits, units, codes)
+        # Nothing lies between two categories, and a field's band is not widened between levels.
+        gridded = [place for place in found.pattern.gridded if place not in categories and response.mesh is None]
+        units = (*(inputs.units or [""] * len(columns)), *(outputs.units or [""] * len(response.names)))
+        pattern = replace(found.pattern, gridded=tuple(gridded))
+        return cls(columns, response, table, pattern, Encoding.of(columns), units, codes)
+
+    @property
+    def output_names(self) -> Names:
+        return self.response.names
+
+    @property
+    def limits(self) -> Array:
+        return self.response.limits
 
     @cached_property
     def categories(self) -> dict[int, Column]:
@@ -163,14 +182,13 @@ class Design:
         if standard_errors is not None and not self.has_errors:
             raise ValueError(f"the band's runs have no standard errors, so the {purpose} runs cannot have any")
 
-    def features(self, points: Array, output: int) -> Array:
-        """Return what an output's models read. `points` may have standard errors after the inputs: they are else 0."""
-        errors = points[:, len(self.inputs) + output] if points.shape[1] > len(self.inputs) else 0.0
-        return self.encoding.features(self.canonical(points), errors)
+    def features(self, points: Array) -> Array:
+        """Return what the models read of these points."""
+        return self.encoding.features(standing_in(self.inactive, points))
 
     def canonical(self, points: Array) -> Array:
-        """Return their inputs alone, with those that are inactive at the value that the runs have there."""
-        return standing_in(self.inactive, points[:, : len(self.inputs)])
+        """Return the points with each inactive input at the value that the runs have there."""
+        return standing_in(self.inactive, points)
 
     @cached_property
     def runs(self) -> RunTable:
@@ -245,10 +263,10 @@ class Design:
 
     def like(self, inputs: Any, outputs: Any, purpose: str) -> tuple[Table, Table]:
         """Return further runs with this design's columns."""
-        count = len(self.output_names)
+        names = self.output_names if self.response.mesh is None else None
         points = self.matched(with_text(inputs, f"the {purpose} inputs"))
         points = replace(points, values=self.canonical(points.values))
-        return points, as_table(outputs, f"the {purpose} outputs").matched(self.output_names, count)
+        return points, as_table(outputs, f"the {purpose} outputs").matched(names, self.y.shape[1])
 
     def is_random_sample(self, rows: Mask) -> bool:
         """Tell whether these rows of the table pass for one."""
@@ -275,7 +293,7 @@ class Design:
 
     def with_calibration_runs(self, given: Self) -> Self:
         """Append the user's calibration runs. The guarantee now rests on their pattern alone."""
-        inputs = tuple(replace(own, name=name) for own, name in zip(given.inputs, self.input_names, strict=True))
+        inputs = tuple(replace(column, name=name) for column, name in zip(given.inputs, self.input_names, strict=True))
         known = self.is_known(given.x, given.pattern.run_inputs)
         joined = self._extended(given._leaving_out(known).table, Role.GIVEN)
         return replace(
@@ -349,14 +367,17 @@ class Design:
     @cached_property
     def domain(self) -> tuple[Array, Array]:
         """The box outside which a point is an extrapolation."""
-        x = self.table.x[np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN))]
+        x = self.table.x[self._spanning]
         margin = DOMAIN_MARGIN * np.ptp(x, axis=0) + SAME * spans(x)
         return x.min(axis=0) - margin, x.max(axis=0) + margin
 
     @cached_property
     def _cloud(self) -> Cloud:
-        table = self.table[np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN))]
-        return Cloud.of(table.x, table.groups, self.inputs)
+        return Cloud.of(self.table.x[self._spanning], self.table.groups[self._spanning], self.inputs)
+
+    @property
+    def _spanning(self) -> Mask:
+        return np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN))
 
     def outside(self, points: Array) -> Mask:
         (low, high), x = self.domain, self.canonical(points)
@@ -375,7 +396,7 @@ def _without_duplicates(table: RunTable) -> RunTable:
     """Let one run stand for its exact copies. No other run's output has a say in that."""
     used = np.flatnonzero(table.outcomes == Outcome.USED)
     points = in_order_seen(group_equal_rows(table.x[used]) * len(table) + table.groups[used])
-    copies = copies_of_first(points, table.y[used], 0.0)
+    copies = exact_repeats(points, table.having(Outcome.USED).y)
     counts, outcomes = table.counts.copy(), table.outcomes.copy()
     counts[used[first_rows(points)]] += np.bincount(points, copies).astype(np.intp)
     counts[used[copies]], outcomes[used[copies]] = 0, Outcome.DUPLICATE

@@ -9,9 +9,9 @@ import numpy as np
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
-from .outputs import LARGEST_VALUE
-from .repeats import in_order_seen
-from .table import Table, check_same_order, index_of
+from .outputs import LARGEST_VALUE, Response
+from .repeats import copies_of_first, in_order_seen
+from .table import Table, check_same_order, index_of, listed
 from .words import Words
 
 LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
@@ -34,7 +34,7 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class RunTable:
-    """`x` is (runs, inputs) and `y` is (runs, outputs). The other fields have one entry a run."""
+    """Every array has one row for each run. What is observed of a run has a column for each cell of the response."""
 
     x: Array
     y: Array
@@ -68,17 +68,21 @@ class RunTable:
         names = [field.name for field in fields(self)]
         return type(self)(**{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
 
-    @property
-    def points(self) -> Array:
-        """The runs as a predictor takes them: their inputs, then any standard errors."""
-        return np.hstack([self.x, self.errors])
-
     def having(self, outcome: Outcome) -> Self:
-        return self[self.outcomes == outcome]
+        return self if (kept := self.outcomes == outcome).all() else self[kept]  # fields are too large to copy idly
 
 
-def check_sizes(inputs: Table, outputs: Table) -> None:
-    sizes = {"runs": len(inputs), "inputs": inputs.values.shape[1], "outputs": outputs.values.shape[1]}
+def exact_repeats(points: Indices, y: Array, tolerance: Array | float = 0.0) -> Mask:
+    """Mark the later runs at each point whose responses, (runs, *cells), all agree with the first one's."""
+    marked = np.bincount(points)[points] > 1
+    if marked.any():
+        repeated = y[marked].reshape(np.count_nonzero(marked), -1)
+        marked[marked] = copies_of_first(in_order_seen(points[marked]), repeated, tolerance)
+    return marked
+
+
+def check_sizes(inputs: Table, outputs: int) -> None:
+    sizes = {"runs": len(inputs), "inputs": inputs.values.shape[1], "outputs": outputs}
     for what, size in sizes.items():
         if size > LIMITS[what]:
             raise ValueError(f"uqbands takes at most {LIMITS[what]:,} {what}, and got {size:,}")
@@ -92,13 +96,15 @@ def check_paired(inputs: Table, outputs: Table) -> None:
     check_same_order(inputs, outputs.index, outputs.label)
 
 
-def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool, coded: Mask) -> Mask:
+def succeeded_runs(inputs: Table, outputs: Table, response: Response, drop_failed: bool, coded: Mask) -> Mask:
     """Check the values of two paired tables, and mark the runs that succeeded. Those `coded` as crashes did not."""
-    if not drop_failed:
-        for table in (inputs, outputs):
-            replace(table, values=np.where(coded[:, None], 0.0, table.values)).finite(
-                f". To leave failed runs out, use {option('drop_failed=True')}"
-            )
+    for table in () if drop_failed else (inputs, outputs):
+        if (missing := table.failed() & ~coded).any():
+            hint = f". To leave failed runs out, use {option('drop_failed=True')}"
+            if table is outputs and response.mesh is not None:
+                is_missing = ~np.isfinite(response.shaped(table.values[missing.argmax()])).all(axis=1)
+                hint = f", the first at node(s) {listed(np.flatnonzero(is_missing), 5)}{hint}"
+            replace(table, values=np.where(coded[:, None], 0.0, table.values)).finite(hint)
     succeeded = ~(inputs.failed() | outputs.failed() | coded)
     for table in (inputs, outputs):
         if (huge := succeeded & (np.abs(table.values) > LARGEST_VALUE).any(axis=1)).any():
@@ -108,8 +114,8 @@ def succeeded_runs(inputs: Table, outputs: Table, drop_failed: bool, coded: Mask
             )
     if not succeeded.any():
         raise ValueError("every run has a missing, NaN or infinite value, or one that marks a crash")
-    for table in (inputs, outputs):
-        ranges = np.ptp(table.values[succeeded], axis=0)
+    for table, nodes in ((inputs, 1), (outputs, response.nodes)):
+        ranges = np.ptp(table.values[succeeded], axis=0).reshape(nodes, -1).max(axis=0)
         if ((ranges > 0) & (ranges < SMALLEST_RANGE)).any():
             raise ValueError(f"a column of {table.label} varies by less than {SMALLEST_RANGE:g}: change its unit")
     return succeeded

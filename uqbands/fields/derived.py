@@ -4,50 +4,44 @@ from collections.abc import Callable
 
 import numpy as np
 
-from uqbands.data.options import check_choice, check_finite
-from uqbands.numerics.arrays import Array
-
-from .curves import Curves
-from .predictor import FieldPredictor
+from uqbands.conformal.predictor import Predictor
+from uqbands.data.outputs import Mesh, failing_sign
+from uqbands.numerics.arrays import Array, in_blocks
 
 Quantity = Callable[[Array], Array]  # of one component's fields, along their last axis
 _VALUES_AT_ONCE = 2**23
 
 
-def bounded(predictor: FieldPredictor, x: Array, component: int, quantity: Quantity) -> Array:
+def bounded(predictor: Predictor, x: Array, component: int, quantity: Quantity) -> Array:
     """Return (points, 3): the quantity's lower bound, its estimate and its upper bound, from the whole-field band."""
-    whole, rows = predictor.under(simultaneous=True), max(_VALUES_AT_ONCE // predictor.curves.values.shape[1], 1)
-    parts = [
-        quantity(whole.bounds(x[start : start + rows])[..., component]) for start in range(0, max(len(x), 1), rows)
-    ]
-    return np.sort(np.hstack(parts), axis=0).T
+    whole, response = predictor.under(simultaneous=True), predictor.design.response
+
+    def of_batch(points: Array) -> Array:
+        fields = whole.mean(points), *whole.bounds(points)
+        return np.array([quantity(response.shaped(values)[..., component]) for values in fields])
+
+    return np.sort(in_blocks(of_batch, x, max(_VALUES_AT_ONCE // predictor.design.y.shape[1], 1)), axis=0).T
 
 
-def integral(curves: Curves, is_mean: bool) -> Quantity:
-    if not (used := curves.weights > 0).any():
+def integral(mesh: Mesh, is_mean: bool) -> Quantity:
+    if not (used := mesh.weights > 0).any():
         raise ValueError(
             "an integral needs the mesh's cells, and this one has no simplices: the nodes alone do not say what lies "
             "between them. Fit with mesh=ot.Mesh(vertices, simplices)"
         )
-    weights = curves.weights[used] / (curves.weights.sum() if is_mean else 1.0)
+    weights = mesh.weights[used] / (mesh.weights.sum() if is_mean else 1.0)
     return lambda fields: fields[..., used] @ weights
 
 
-def direction(limit: float, fails: str) -> int:
-    check_finite("the limit", limit)
-    check_choice("fails", fails, ("above", "below"))
-    return 1 if fails == "above" else -1
-
-
-def first_passage(curves: Curves, limit: float, fails: str) -> Quantity:
-    """The time at which the straight lines between the nodes first pass the limit; infinite if they never do."""
-    if curves.vertices.shape[1] != 1:
-        raise ValueError(f"a first passage needs a time grid, and this mesh has {curves.vertices.shape[1]} dimensions")
-    sign, order = direction(limit, fails), np.argsort(curves.vertices[:, 0], kind="stable")
-    times = curves.vertices[order, 0]
+def first_passage(mesh: Mesh, threshold: float, fails: str) -> Quantity:
+    """The time at which the straight lines between the nodes first pass the threshold; infinite if they never do."""
+    if mesh.vertices.shape[1] != 1:
+        raise ValueError(f"a first passage needs a time grid, and this mesh has {mesh.vertices.shape[1]} dimensions")
+    sign, order = failing_sign(threshold, fails), np.argsort(mesh.vertices[:, 0], kind="stable")
+    times = mesh.vertices[order, 0]
 
     def first_time(fields: Array) -> Array:
-        excess = (sign * (fields[..., order] - limit)).clip(-1e150, 1e150)
+        excess = (sign * (fields[..., order] - threshold)).clip(-1e150, 1e150)
         after = (excess > 0).argmax(axis=-1)[..., None]
         before = np.maximum(after - 1, 0)
         under, over = (np.take_along_axis(excess, node, -1) for node in (before, after))

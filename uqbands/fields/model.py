@@ -1,12 +1,16 @@
 """One fold's model of a field: a process for each mode, and a width that is a sum of squares.
 
-With φₖ the modes, σₖ(x) their deviations, and eⱼ the error curve of run j when it is left out, the squared width is
+With φₖ the modes, σₖ(x) their coefficients' standard deviations, and eⱼ the leave-one-out residual of snapshot j,
+the squared width is
 
     w₀ Σₖ σₖ² φₖ²  +  Σⱼ (w₁/n + w₂ a(x) nearⱼ/aⱼ + w₃ wideⱼ) eⱼ²  +  w₄ Σⱼ wideⱼ (yⱼ − μ)²
     +  w₅ a(x)  +  w₆ Σⱼ wideⱼ mean(eⱼ²)
 
 where a = Σₖ σₖ², and near and wide are kernels on the predicted coefficients. So the band is wide where similar runs
 erred or differ, as they do around a front, and that needs no mesh.
+
+If the runs have standard errors, eⱼ² is the expected square of the residual's noise-free part, and the sum is a
+variance. The variance that the snapshots' noise gives the mean is added to it.
 """
 
 from collections.abc import Iterator
@@ -20,11 +24,9 @@ from uqbands.means.gp.average import Average
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Facts
 
-from .curves import Curves
-
 TERMS = 7
 _CELLS_AT_ONCE = 2048
-_NEAR, _WIDE = 2, 8  # a kernel's reach is the distance to the neighbour of this rank
+_NEAR, _WIDE = 2, 8  # a kernel's bandwidth is the distance to the neighbour of this rank
 _WHERE_CONSTANT = 1e-6  # of the terms that ignore the node, at one where no run differs
 
 
@@ -32,12 +34,20 @@ def cell_blocks(cells: int) -> Iterator[slice]:
     return (slice(start, start + _CELLS_AT_ONCE) for start in range(0, cells, _CELLS_AT_ONCE))
 
 
-def centred(curves: Curves, rows: Indices, scales: Array, cells: slice | Indices) -> tuple[Array, Array, Array]:
-    """Return some curves less their mean and in each component's unit, then that mean and those units."""
-    values = curves.values[:, cells][rows]
-    units = scales[np.arange(curves.values.shape[1])[cells] % len(scales)]
+def centred(y: Array, rows: Indices, scales: Array, cells: slice | Indices) -> tuple[Array, Array, Array]:
+    """Return some fields less their mean and in each component's unit, then that mean and those units."""
+    values = y[:, cells][rows]
+    units = scales[np.arange(y.shape[1])[cells] % len(scales)]
     centre = values[0] + (values - values[0]).mean(axis=0)  # exact at a constant node
     return (values - centre) / units, centre, units
+
+
+def _denoised(squares: Array, noise: Array) -> Array:
+    """Return the expected square of each residual's noise-free part, given a variance for it at each cell."""
+    weights = (noise + np.median(squares, axis=0) + 1e-100) ** -2.0  # precise runs say the most of that variance
+    variance = np.maximum(np.average(squares - noise, axis=0, weights=weights), 0)
+    share = variance / (variance + noise + 1e-300)
+    return share**2 * squares + share * noise
 
 
 class Tables(NamedTuple):
@@ -46,9 +56,10 @@ class Tables(NamedTuple):
     centre: Array
     units: Array
     modes: Array
-    curves: Array
+    snapshots: Array
     squared_errors: Array
     floor: Array
+    noise: Array | None  # the snapshots' variances
 
 
 class Situation(NamedTuple):
@@ -56,56 +67,61 @@ class Situation(NamedTuple):
 
     means: Array  # of the modes' coefficients
     variances: Array
-    even: Array  # weights on the witnesses
+    even: Array  # weights on the snapshots
     near: Array
     wide: Array
 
     def at(self, points: slice) -> Situation:
-        return Situation._make(own[points] for own in self)
+        return Situation._make(values[points] for values in self)
 
 
 @dataclass(frozen=True, eq=False)
 class FieldModel:
-    """The modes are `projection @` the centred curves of the `witnesses`, which are some or all training runs."""
+    """The modes are `projection @` the centred fields of the `snapshots`: the ids of some or all training runs."""
 
-    witnesses: Indices
+    snapshots: Indices
     scales: Array  # of each component
     projection: Array
     processes: tuple[Average, ...]
-    gains: Array  # of each process's deviation
-    left_out: Array  # (witnesses, modes): the coefficients as the other runs predict them
+    gains: Array  # of each process's standard deviation
+    left_out: Array  # (snapshots, modes): the coefficients as the other runs predict them
     spreads: Array  # aⱼ
     run_errors: Array  # mean(eⱼ²)
     weights: Array
-    resisted: Indices  # the curves that were left out as bad
 
-    def tables(self, curves: Curves, cells: slice | Indices) -> Tables:
-        own, centre, units = centred(curves, self.witnesses, self.scales, cells)
-        modes = self.projection @ own
-        floor = np.where(own.any(axis=0), 1.0, _WHERE_CONSTANT)
-        return Tables(centre, units, modes, own, (own - self.left_out @ modes) ** 2, floor)
+    def tables(self, y: Array, errors: Array | None, cells: slice | Indices) -> Tables:
+        values, centre, units = centred(y, self.snapshots, self.scales, cells)
+        modes, floor = self.projection @ values, np.where(values.any(axis=0), 1.0, _WHERE_CONSTANT)
+        squares = (values - self.left_out @ modes) ** 2
+        if errors is None:
+            return Tables(centre, units, modes, values, squares, floor, None)
+        noise = (errors[:, cells][self.snapshots] / units) ** 2
+        return Tables(centre, units, modes, values, _denoised(squares, noise), floor, noise)
 
     def situation(self, means: Array, stds: Array, unknown: Mask | None = None) -> Situation:
-        """`unknown`, (points, witnesses), marks the witnesses that a point may not use."""
-        distances, even = cdist(means, self.left_out, "sqeuclidean"), np.ones((len(means), len(self.witnesses)))
+        """`unknown`, (points, snapshots), marks the snapshots that a point may not use."""
+        distances, even = cdist(means, self.left_out, "sqeuclidean"), np.ones((len(means), len(self.snapshots)))
         if unknown is not None:
             distances[unknown], even[unknown] = np.inf, 0.0
         rising, count = np.sort(distances, axis=1), int(even.sum(axis=1).min(initial=even.shape[1]))
         kernels = [(1 + distances / (rising[:, [min(rank, count - 1)]] + 1e-100)) ** -3.0 for rank in (_NEAR, _WIDE)]
-        shares = (own / own.sum(axis=1, keepdims=True) for own in (even, *kernels))
+        shares = (weights / weights.sum(axis=1, keepdims=True) for weights in (even, *kernels))
         return Situation(means, (self.gains * stds) ** 2, *shares)
 
     def moments(self, at: Situation, tables: Tables, weights: Array) -> tuple[Array, Array]:
         """Return the centred mean and the squared width under these `weights`, in the components' units."""
         mean, spread = at.means @ tables.modes, at.variances.sum(axis=1, keepdims=True)
         on_errors = weights[1] * at.even + weights[2] * spread * at.near / self.spreads + weights[3] * at.wide
-        gaps = np.maximum(at.wide @ tables.curves**2 + mean * (mean - 2 * at.wide @ tables.curves), 0)
+        gaps = np.maximum(at.wide @ tables.snapshots**2 + mean * (mean - 2 * at.wide @ tables.snapshots), 0)
         anywhere = weights[5] * spread + weights[6] * at.wide @ self.run_errors[:, None] + 1e-24
         squares = weights[0] * at.variances @ tables.modes**2 + on_errors @ tables.squared_errors + weights[4] * gaps
         return mean, squares + anywhere * tables.floor
 
-    def mean_and_width(self, at: Situation, tables: Tables) -> tuple[Array, Array]:
+    def predict(self, at: Situation, tables: Tables) -> tuple[Array, Array]:
+        """Return the mean and the width, each (points, cells)."""
         mean, squares = self.moments(at, tables, self.weights)
+        if tables.noise is not None:  # the mean is a weighted sum of the snapshots
+            squares += (1 / len(self.snapshots) + at.means @ self.projection) ** 2 @ tables.noise
         return tables.centre + tables.units * mean, tables.units * np.sqrt(squares)
 
     def describe(self) -> Facts:

@@ -1,66 +1,89 @@
-"""Several folds' models of a field, evaluated a block of cells at a time."""
+"""Several folds' models of a field, evaluated a tile of cells and points at a time."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from uqbands.means.gp.stack import ProcessStack
+from uqbands.means.gp.links import stacked
 from uqbands.numerics.arrays import Array
-from uqbands.protocols import Intervals
+from uqbands.protocols import Facts, Intervals
 
-from .curves import Curves
 from .model import FieldModel, Tables, cell_blocks
 
 _KEPT_VALUES = 10_000_000  # tables up to this size are kept between calls
 _VALUES_AT_ONCE = 2**19
+_POINTS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class AttachedModel:
+    """A model with the design's fields and their standard errors, (runs, cells), which its snapshots refer to."""
+
+    model: FieldModel
+    y: Array
+    errors: Array | None
+
+    @cached_property
+    def _stack(self) -> FieldStack:
+        return FieldStack([replace(self)])  # with a copy there is no cycle, so large tables are freed at once
+
+    def predict(self, x: Array) -> Array:
+        return self._stack.means(x)
+
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        return Intervals._make(member[0] for member in self._stack.intervals(x, errors))
+
+    def describe(self) -> Facts:
+        return self.model.describe()
 
 
 class FieldStack:
-    def __init__(self, curves: Curves, models: Sequence[FieldModel]) -> None:
-        self._curves, self._models = curves, models
-        self._processes = ProcessStack([process for model in models for process in model.processes])
-        self._ends = np.cumsum([len(model.processes) for model in models])[:-1]
-        self._keeps = 3 * sum(len(model.witnesses) for model in models) * curves.values.shape[1] <= _KEPT_VALUES
+    def __init__(self, attached: Sequence[AttachedModel]) -> None:
+        self._models, self._y, self._errors = [fold.model for fold in attached], attached[0].y, attached[0].errors
+        self._processes = stacked([process for model in self._models for process in model.processes])
+        self._ends = np.cumsum([len(model.processes) for model in self._models])[:-1]
+        self._keeps = 3 * sum(len(model.snapshots) for model in self._models) * self._y.shape[1] <= _KEPT_VALUES
         self._kept: dict[int, list[Tables]] = {}
 
     def _tables(self, cells: slice) -> list[Tables]:
-        tables = self._kept.get(cells.start) or [model.tables(self._curves, cells) for model in self._models]
+        tables = self._kept.get(cells.start) or [model.tables(self._y, self._errors, cells) for model in self._models]
         if self._keeps:
             self._kept[cells.start] = tables
         return tables
 
-    def blocks(self, x: Array) -> Iterator[tuple[slice, slice, Array, Array]]:
-        """Yield some points, some cells, and the means and the widths there: each is (models, points, cells)."""
-        means, stds = (np.split(own.T, self._ends, axis=1) for own in self._processes.predict_with_std(x))
-        situations = list(map(FieldModel.situation, self._models, means, stds, strict=True))
-        for cells in cell_blocks(self._curves.values.shape[1]):
-            tables = self._tables(cells)
-            count = max(_VALUES_AT_ONCE // (len(tables) * len(tables[0].centre)), 1)
-            for start in range(0, len(x), count):
-                points = slice(start, start + count)
-                each = zip(self._models, situations, tables, strict=True)
-                pairs = [model.mean_and_width(situation.at(points), own) for model, situation, own in each]
-                yield points, cells, np.array([mean for mean, _ in pairs]), np.array([width for _, width in pairs])
+    def tiles(self, x: Array, errors: Array | None) -> Iterator[tuple[tuple[slice, slice], Intervals]]:
+        """Yield some cells and some points, and the intervals there: (models, cells, points)."""
+        for first in range(0, len(x), _POINTS_AT_ONCE):
+            batch = x[first : first + _POINTS_AT_ONCE]
+            means, stds = (np.split(part.T, self._ends, axis=1) for part in self._processes.predict_with_std(batch))
+            situations = list(map(FieldModel.situation, self._models, means, stds, strict=True))
+            for cells in cell_blocks(self._y.shape[1]):
+                tables = self._tables(cells)
+                count = max(_VALUES_AT_ONCE // (len(tables) * len(tables[0].centre)), 1)
+                for start in range(0, len(batch), count):
+                    some = slice(start, end := min(start + count, len(batch)))
+                    each = zip(self._models, situations, tables, strict=True)
+                    pairs = [model.predict(situation.at(some), table) for model, situation, table in each]
+                    tile = cells, slice(first + start, first + end)
+                    mean, width = (np.array([values.T for values in part]) for part in zip(*pairs, strict=True))
+                    yield tile, Intervals.unlimited(mean, width if errors is None else np.hypot(width, errors[tile]))
 
     def means(self, x: Array) -> Array:
-        """Return the first model's: (points, cells)."""
+        """Return the first model's: (cells, points)."""
         coefficients = self._processes.predict(x)[: len(self._models[0].processes)].T
-        tables = (self._tables(cells)[0] for cells in cell_blocks(self._curves.values.shape[1]))
-        return np.hstack([own.centre + own.units * (coefficients @ own.modes) for own in tables])
+        means = np.empty((len(x), self._y.shape[1]))
+        for cells in cell_blocks(self._y.shape[1]):
+            tables = self._tables(cells)[0]
+            means[:, cells] = tables.centre + tables.units * (coefficients @ tables.modes)
+        return means.T
 
-    def errors(self, x: Array, numbers: Array) -> Array:
-        """Return the first model's on these curves, in widths: (runs, cells)."""
-        errors = self._curves.values[numbers.astype(np.intp)]
-        for points, cells, means, widths in self.blocks(x):
-            errors[points, cells] = (errors[points, cells] - means[0]) / widths[0]
-        return errors
-
-    def intervals(self, x: Array) -> Intervals:
-        """Each field is (models, points · cells)."""
-        both = np.empty((2, len(self._models), len(x), self._curves.values.shape[1]))
-        for points, cells, *own in self.blocks(x):
-            both[:, :, points, cells] = own
-        return Intervals.unlimited(*both.reshape(2, len(self._models), -1))
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        both = np.empty((2, len(self._models), self._y.shape[1], len(x)))
+        for tile, intervals in self.tiles(x, errors):
+            both[..., *tile] = intervals.low, intervals.below
+        return Intervals.unlimited(*both)
 
     def gradients(self, point: Array, model: int) -> None:
         return None

@@ -9,8 +9,8 @@ _OVER_NODES, _OVER_RUNS = 12, 3  # norms that stand for the largest error of a c
 _PULL = 0.05  # toward equal weights, for each run
 
 
-def fitted_weights(terms: Array, squared_errors: Array) -> Array:
-    """`terms` is (terms, runs, cells), and the errors are those of runs left out."""
+def fitted_weights(terms: Array, squared_errors: Array, as_variance: bool) -> Array:
+    """`terms` is (terms, runs, cells), and the errors are leave-one-out residuals."""
     if not squared_errors.any():
         return np.zeros(len(terms))
     sizes = terms.mean(axis=(1, 2)) + 1e-300
@@ -27,6 +27,8 @@ def fitted_weights(terms: Array, squared_errors: Array) -> Array:
 
     bounds, options = [(-12, 12)] * len(terms), {"maxiter": 20, "ftol": 1e-5}
     weights = np.exp(minimize(loss, np.zeros(len(terms)), jac=True, bounds=bounds, options=options).x)
+    if as_variance:  # known variances will be added to it
+        return weights / weights.sum() / sizes * squared_errors.mean()
     # Scaled so that the typical run scores 1, which lets folds be compared.
     largest = (errors / ((weights @ flat).reshape(errors.shape) + 1e-12)).max(axis=1)
     return weights / sizes * squared_errors.mean() * (np.quantile(largest, 0.7) or largest.max())

@@ -7,14 +7,15 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uqbands.baselines.scaled import ConstantModel
+from uqbands.baselines.scaled import ConstantModel, ScaledModel
 from uqbands.data.options import check_choice, check_size
+from uqbands.means.errors import unscaled
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import PLAIN, GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.kernels import lengthscale_vector
 from uqbands.numerics.scaling import InputScaling, snapped
-from uqbands.protocols import Facts, Intervals, Mean, MeanFit, Method, Model, Runs
+from uqbands.protocols import Facts, Intervals, Mean, MeanFit, Method, Model, Prediction, Runs
 
 from .features import Expansion, Features
 from .influence import influence
@@ -22,7 +23,7 @@ from .solution import MEAN_TOLERANCE, check_solver, check_weights, compressed, r
 from .solvers.problem import Problem
 from .tuning import LENGTHSCALES, Search, Tuner, ridge_norm, squared_width_offset
 
-# Each limit keeps a fit to about a minute: a solve is cubic in the rank, and in the constraints that bind.
+# Each cap keeps a fit to about a minute: a solve is cubic in the rank, and in the constraints that bind.
 EXACT_ROWS = 1500  # past it, features are low-rank and tuning sees a subsample of this size
 CONSTRAINED_ROWS = 4000  # f must hold this many at most; the mean fits all
 MEAN_RANK = 1000
@@ -37,8 +38,8 @@ class JointModel:
 
     process: Average
     scaling: InputScaling
-    mean_rates: Array
-    band_rates: Array
+    mean_inverse_lengths: Array
+    band_inverse_lengths: Array
     mean: Expansion
     band: Expansion | None
     centre: float
@@ -47,14 +48,21 @@ class JointModel:
     floor: float
     search: Search | None
     facts: Facts
+    gain: float = 1.0  # from the width to the noise-free standard deviation, if runs have standard errors
 
     def predict(self, x: Array) -> Array:
-        return self.centre + self.unit * self.mean(self.scaling(x) * self.mean_rates)
+        return self.centre + self.unit * self.mean(self.scaling(x) * self.mean_inverse_lengths)
 
-    def intervals(self, x: Array) -> Intervals:
-        f = 0.0 if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_rates)
-        floor = _unseen_variance(self.process, self.process.predict_with_std(x).std, self.floor, self.unit)
-        mean, width = self.predict(x), self.unit * np.sqrt(f + self.offset + floor)
+    def width(self, x: Array, std: Array) -> Array:
+        """`std` is the preliminary process's."""
+        f = 0.0 if self.band is None else self.band.sum_of_squares(self.scaling(x) * self.band_inverse_lengths)
+        floor = _unseen_variance(self.process, std, self.floor, self.unit)
+        return self.gain * self.unit * np.sqrt(f + self.offset + floor)
+
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        mean, width = Prediction(self.predict(x), self.width(x, self.process.predict_with_std(x).std)).with_errors(
+            errors
+        )
         return Intervals(mean, mean, width, width)
 
     def describe(self) -> Facts:
@@ -76,7 +84,7 @@ class _Scaled:
     errors: Array
     centre: float
     unit: float
-    mean_rates: Array
+    mean_inverse_lengths: Array
     noise: float
     order: Indices
     dimension: int  # constant inputs included
@@ -96,7 +104,7 @@ class _Scaled:
             errors=errors,
             centre=centre + scale * member.constant,
             unit=scale * error,
-            mean_rates=scaling.scale / process.lengthscales(),
+            mean_inverse_lengths=scaling.scale / process.lengthscales(),
             noise=member.noise,
             order=runs.shuffled_groups(seed),
             dimension=runs.x.shape[1],
@@ -109,21 +117,21 @@ class _Scaled:
     def sample(self, count: int) -> Indices:
         return np.sort(np.argsort(self.order, kind="stable")[:count])
 
-    def constrained(self, problem: Problem, band_rates: Array) -> Problem:
+    def constrained(self, problem: Problem, band_inverse_lengths: Array) -> Problem:
         """Give the problem its band."""
         rows = self.sample(CONSTRAINED_ROWS)
-        band = Features.build(self.z[rows] * band_rates, rank=BAND_RANK if self.large else None)
+        band = Features.build(self.z[rows] * band_inverse_lengths, rank=BAND_RANK if self.large else None)
         problem = problem.constrained_on(rows, band)
         # Low-rank features all but vanish at a few remote runs, and holding those would blow f up.
         return replace(problem, cap=max(problem.b, 1.0) / (LARGE_OUTSIDE * len(rows))) if self.large else problem
 
-    def describe(self, problem: Problem, band_rates: Array | None, gap: float) -> Facts:
+    def describe(self, problem: Problem, band_inverse_lengths: Array | None, gap: float) -> Facts:
         facts: Facts = {"norm bound": problem.norm_bound * self.unit**2, "b": problem.b}
-        if band_rates is None:
+        if band_inverse_lengths is None:
             facts["width"] = "constant, since the errors depend on no width tried"
         else:
             with np.errstate(divide="ignore"):
-                facts["band lengthscales"] = (self.scaling.scale / band_rates).tolist()
+                facts["band lengthscales"] = (self.scaling.scale / band_inverse_lengths).tolist()
         missed = f"{gap:.2g}, above the tolerance; the calibration still holds"
         return facts | {"duality gap": gap if gap <= TOLERANCE else missed}
 
@@ -133,7 +141,8 @@ class KSoS(Method):
     """A mean m and a squared half-width f, learned together so that f holds every training residual.
 
     A plain Matérn 5/2 Gaussian process fixes m's lengthscales and the bound on its norm. The output is divided by that
-    process's typical error, so the weights do not depend on its units.
+    process's typical error, so the weights do not depend on its units. If the runs have standard errors, m and f are
+    fitted to that process's estimate of the noise-free outputs, and each new run's squared error is added to f.
 
     Parameters
     ----------
@@ -151,6 +160,10 @@ class KSoS(Method):
         How many times the process's interpolation variance is added to f, which collapses on a noise-free simulator.
     solver : {"newton", "agd", "sdp"}
         For the final solve; the search always uses Newton.
+
+    References
+    ----------
+    Allain, Da Veiga and Staber (2025), Scalable and adaptive prediction bands with kernel sum-of-squares.
     """
 
     band_scale: ArrayLike | None = None
@@ -162,6 +175,7 @@ class KSoS(Method):
     floor: float = 4.0
     solver: str = "newton"
 
+    takes_errors: ClassVar[bool] = True
     cross_validates_up_to: ClassVar[int] = 100  # a fit solves about ninety problems
 
     def __post_init__(self) -> None:
@@ -191,26 +205,39 @@ class KSoS(Method):
         return 5
 
     def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> Model:
-        process = base.mean
+        process = unscaled(base.mean)
         if not isinstance(process, Average) or process.is_constant:
-            return ConstantModel(process)
-        left_out = base.cross_validate()
+            return ConstantModel(process) if runs.errors is None else ScaledModel(base.mean)
+        if runs.errors is None:
+            return self._joint_fit(runs, process, base.cross_validate(), level, seed)
+        # The problem is solved for the posterior means of the noise-free outputs, so that f need not hold the noise.
+        held_out, left_out = base.cross_validate(), process.leave_one_out(runs.x)
+        noise_share = (runs.errors / held_out.std) ** 2
+        denoised = replace(runs, y=runs.y - noise_share * (runs.y - held_out.mean))
+        model = self._joint_fit(denoised, process, left_out, level, seed)
+        variance = np.mean(np.maximum(held_out.std**2 - runs.errors**2, 0))
+        gain = float(np.sqrt(variance / np.mean(model.width(runs.x, left_out.std) ** 2))) or 1.0
+        return replace(model, gain=gain, facts=model.facts | {"standard errors": "known, and added to the width"})
+
+    def _joint_fit(self, runs: Runs, process: Average, left_out: Prediction, level: float, seed: int) -> JointModel:
         data = _Scaled.of(runs, process, left_out.mean, seed)
         problem = self._mean_problem(data, slice(None), MEAN_RANK)
         floor = _unseen_variance(process, left_out.std, self.floor, data.unit)
-        band_rates, b, search = self._tune(data, problem, floor, level)
-        problem = data.constrained(replace(problem, b=b), band_rates)
+        band_inverse_lengths, b, search = self._tune(data, problem, floor, level)
+        problem = data.constrained(replace(problem, b=b), band_inverse_lengths)
         primal, dual, _ = run_solver(problem, self.solver, TOLERANCE)
         constant = search is not None and search.constant
         facts: Facts = {"mean": "joint kSoS", "mean lengthscales": process.lengthscales().tolist()}
-        facts |= data.describe(problem, None if constant else band_rates, problem.gap(primal.value, dual.value))
+        facts |= data.describe(
+            problem, None if constant else band_inverse_lengths, problem.gap(primal.value, dual.value)
+        )
         mean_f = float(problem.squares(primal.factor, primal.weights)[0].mean())
         assert problem.mean is not None
         return JointModel(
             process=process,
             scaling=data.scaling,
-            mean_rates=data.mean_rates,
-            band_rates=band_rates,
+            mean_inverse_lengths=data.mean_inverse_lengths,
+            band_inverse_lengths=band_inverse_lengths,
             mean=problem.mean.expansion(primal.weights),
             band=None if constant else problem.band.expansion(compressed(primal.factor)),
             centre=data.centre,
@@ -222,7 +249,7 @@ class KSoS(Method):
         )
 
     def _tune(self, data: _Scaled, problem: Problem, floor: Array, level: float) -> tuple[Array, float, Search | None]:
-        """Return the band's rates, the weight b, and the search that chose them if there was a choice."""
+        """Return the band's inverse lengthscales, the weight b, and the search that chose them, if there was one."""
         shapes, scales = self._band_candidates(data)
         if len(scales) * len(self._weights) == 1:
             return shapes[0], self._weights[0], None
@@ -231,13 +258,13 @@ class KSoS(Method):
         tuner = Tuner(template, data.z[rows], data.noise, floor[rows], data.order[rows], shapes, BAND_RANK)
         search = tuner.search(self._weights, scales, self.criterion, level)
         scale = scales[0] if search.constant else search.lengthscale[search.chosen]
-        rates = shapes[int(search.per_input[search.chosen])] / scale
-        return rates, float(search.b[search.chosen]), replace(search, width=search.width * data.unit)
+        inverse_lengths = shapes[int(search.per_input[search.chosen])] / scale
+        return inverse_lengths, float(search.b[search.chosen]), replace(search, width=search.width * data.unit)
 
     def _mean_problem(self, data: _Scaled, rows: Indices | slice, rank: int) -> Problem:
         """Return the problem on these rows, with the mean's features standing in for a band yet to be chosen."""
         mean = Features.build(
-            data.z[rows] * data.mean_rates, MEAN_TOLERANCE, rank if data.large else None, orthogonal=True
+            data.z[rows] * data.mean_inverse_lengths, MEAN_TOLERANCE, rank if data.large else None, orthogonal=True
         )
         bound = ridge_norm(mean, data.y[rows], data.noise)
         return Problem(
@@ -245,9 +272,9 @@ class KSoS(Method):
         )
 
     def _band_candidates(self, data: _Scaled) -> tuple[list[Array], tuple[float, ...]]:
-        """Return vectors of rates, and the lengthscales to divide them by."""
+        """Return vectors of inverse lengthscales, and the lengthscales to divide them by."""
         if self.band_scale is not None:
             return [1 / lengthscale_vector(self.band_scale, "band_scale", data.dimension)[data.scaling.columns]], (1.0,)
         count, weights = data.z.shape[1], influence(data.z, np.abs(data.errors))
-        own = [weights / np.linalg.norm(weights)] if weights.any() and count > 1 else []
-        return [np.full(count, count**-0.5), *own], LENGTHSCALES
+        per_input = [weights / np.linalg.norm(weights)] if weights.any() and count > 1 else []
+        return [np.full(count, count**-0.5), *per_input], LENGTHSCALES

@@ -7,7 +7,7 @@ import numpy as np
 
 from uqbands.baselines.scaled import AroundMean, stack_of_processes
 from uqbands.data.options import check_probability, check_size
-from uqbands.means.errors import NoisyStack
+from uqbands.means.errors import RescaledStack
 from uqbands.means.gp.links import AnyStack
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.scaling import varies
@@ -30,8 +30,8 @@ class ResidualModel(AroundMean):
         stacked = Prediction(prediction.mean[None], prediction.std[None])
         return Intervals(*WidthStack([self]).intervals(x, stacked)[:, 0])
 
-    def intervals(self, x: Array) -> Intervals:
-        return self.around(x, self.mean.predict_with_std(x))
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        return self.around(x, self.mean.predict_with_std(x).with_errors(errors))
 
     def describe(self) -> Facts:
         scale = self.widths.lengthscale
@@ -43,11 +43,11 @@ class ResidualModel(AroundMean):
 
 @dataclass(frozen=True, eq=False)
 class _ResidualStack:
-    processes: AnyStack | NoisyStack
+    processes: AnyStack | RescaledStack
     widths: WidthStack
 
-    def intervals(self, x: Array) -> Intervals:
-        return Intervals(*self.widths.intervals(x, self.processes.predict_with_std(x)))
+    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
+        return Intervals(*self.widths.intervals(x, self.processes.predict_with_std(x).with_errors(errors)))
 
     def gradients(self, point: Array, model: int) -> Intervals:
         values, gradients = self.processes.gradients(point, model)
@@ -79,7 +79,7 @@ class ResidualKSoS(Method):
     b: float = 300.0
     outside: float = 0.2
 
-    is_centred = True
+    is_centred = takes_errors = True
 
     def __post_init__(self) -> None:
         for name in ("lengthscale", "floor", "b"):
@@ -88,10 +88,6 @@ class ResidualKSoS(Method):
         check_probability("outside", self.outside)
         if self.asymmetry not in (None, 0, 1):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
-
-    @property
-    def follows_std(self) -> bool:
-        return True
 
     def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ResidualModel:
         envelope = Envelope.of(runs)

@@ -11,18 +11,17 @@ from .gp.process import GaussianProcess
 
 
 def resolved_mean(method: Method, mean: Mean | None, design: Design) -> Mean:
-    mean = method.resolve_mean(mean, GaussianProcess())
     if design.encoding.indicators and (
         getattr(mean, "lengthscales", None) is not None or np.ndim(getattr(method, "band_scale", 0))
     ):
         raise ValueError(
             "a category has no lengthscale to fix: leave lengthscales= out, or give one band_scale for all"
         )
-    if not design.has_errors:
-        return mean
-    if not method.follows_std:
+    mean = method.resolve_mean(mean, GaussianProcess())
+    if design.has_errors and not method.takes_errors:
         raise ValueError(
             f"the width of this {type(method).__name__} cannot follow a run's own standard error: use ResidualKSoS(), "
-            f"GPScaled() or CaliPSo() over a mean, or leave {option('standard_errors=')} out"
+            f"KSoS(), CaliPSo() or GPScaled(), or leave {option('standard_errors=')} out"
         )
-    return WithErrors(mean)
+    # A field's mean projects the errors on its modes by itself.
+    return WithErrors(mean) if design.has_errors and design.response.mesh is None else mean

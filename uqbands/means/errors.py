@@ -1,8 +1,7 @@
-"""Runs with known standard errors: a new run's deviation adds its own error to the mean's."""
+"""Runs with known standard errors. A new run's variance is the mean's, rescaled, plus its squared error."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -11,17 +10,14 @@ from uqbands.protocols import Facts, FittedMean, Mean, MeanFit, Prediction, Runs
 
 from .gp.links import AnyStack
 
-_TRUST = 0.4  # how far a process's deviation is usually off, as a logarithm
+# The prior standard deviation of a scale's logarithm: for a process's standard deviation, and for a rough guess at one.
+_PRIOR_STD, VAGUE_PRIOR_STD = 0.4, 1.5
 _LOG_SCALES = np.linspace(-4, 4, 81)
 
 
-def with_errors(prediction: Prediction, scale: Array | float, errors: Array) -> Prediction:
-    return Prediction(prediction.mean, np.hypot(scale * prediction.std, errors))
-
-
 @dataclass(frozen=True, eq=False)
-class NoisyMean:
-    """The last feature is the standard error."""
+class RescaledMean:
+    """Its standard deviation is that of the noise-free value. A method adds each run's standard error."""
 
     mean: FittedMean
     scale: float
@@ -30,14 +26,15 @@ class NoisyMean:
         return self.mean.predict(x)
 
     def predict_with_std(self, x: Array) -> Prediction:
-        return with_errors(self.mean.predict_with_std(x), self.scale, x[:, -1])
+        mean, std = self.mean.predict_with_std(x)
+        return Prediction(mean, self.scale * std)
 
     def describe(self) -> Facts:
-        return self.mean.describe() | {"standard errors": "known for each run, and added to the deviation"}
+        return self.mean.describe() | {"standard errors": "known for each run, and added to the standard deviation"}
 
 
 @dataclass(frozen=True, eq=False)
-class NoisyStack:
+class RescaledStack:
     processes: AnyStack
     scales: Array
 
@@ -45,19 +42,19 @@ class NoisyStack:
         return self.processes.predict(x)
 
     def predict_with_std(self, x: Array) -> Prediction:
-        return with_errors(self.processes.predict_with_std(x), self.scales[:, None], x[:, -1])
+        means, stds = self.processes.predict_with_std(x)
+        return Prediction(means, self.scales[:, None] * stds)
 
     def mean_gradient(self, point: Array, model: int) -> Array:
         return self.processes.mean_gradient(point, model)
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
-        (mean, own), gradients = self.processes.gradients(point, model)
-        std = np.hypot(self.scales[model] * own, point[-1])
-        return np.array([mean, std]), gradients * [[1], [self.scales[model] ** 2 * own / std]]
+        (values, gradients), factors = self.processes.gradients(point, model), np.array([1, self.scales[model]])
+        return factors * values, factors[:, None] * gradients
 
 
-def _likeliest_scale(residuals: Array, stds: Array, errors: Array, trust: float) -> float:
-    """Return s such that residuals over `hypot(s·deviation, error)` are alike, for precise runs and for noisy ones."""
+def likeliest_scale(residuals: Array, stds: Array, errors: Array, prior_std: float = _PRIOR_STD) -> float:
+    """Return s such that residuals over `hypot(s·std, error)` are alike, for precise runs and for noisy ones."""
     variances = (np.exp(_LOG_SCALES)[:, None] * stds) ** 2 + errors**2
     squares = residuals**2 / variances
     # The stated errors may all be off by one factor too, which calibration makes good. Tails are a Student law's.
@@ -66,7 +63,7 @@ def _likeliest_scale(residuals: Array, stds: Array, errors: Array, trust: float)
     losses += (
         np.log(variances).sum(axis=1) / 2 + len(errors) * np.log(factors) + 2.5 * np.log1p(np.log(factors) ** 2 / 0.1)
     )
-    losses += ((_LOG_SCALES + np.log(factors)) / trust) ** 2 / 2
+    losses += ((_LOG_SCALES + np.log(factors)) / prior_std) ** 2 / 2
     weights = np.exp(losses.min() - losses).sum(axis=0)
     return float(np.exp(weights @ _LOG_SCALES / weights.sum()))
 
@@ -95,15 +92,15 @@ class WithErrors(Mean):
 
     def _with_errors(self, fit: MeanFit) -> MeanFit:
         if (errors := fit.runs.errors) is None or not len(errors):
-            return replace(fit, mean=NoisyMean(fit.mean, 1.0))
-        held_out = fit.cross_validate()
-        residuals = fit.runs.y - held_out.mean
-        # Without a standard deviation of its own, a mean's is taken in the unit of its typical error.
-        unit, trust = (1.0, _TRUST) if self.has_std else (float(np.abs(residuals).mean()) / 2 or 1.0, 1.5)
-        scale = unit * _likeliest_scale(residuals, unit * held_out.std, errors, trust)
-        noisy = partial(with_errors, held_out, scale, errors)
-        return replace(fit, mean=NoisyMean(fit.mean, scale), cross_validate=noisy, reweight=None)
+            return replace(fit, mean=RescaledMean(fit.mean, 1.0))
+        means, stds = fit.cross_validate()
+        residuals = fit.runs.y - means
+        # A mean that gives no standard deviation is taken to have half its mean absolute residual.
+        unit = 1.0 if self.has_std else float(np.abs(residuals).mean()) / 2 or 1.0
+        scale = unit * likeliest_scale(residuals, unit * stds, errors, _PRIOR_STD if self.has_std else VAGUE_PRIOR_STD)
+        held_out = Prediction(means, scale * stds).with_errors(errors)
+        return replace(fit, mean=RescaledMean(fit.mean, scale), cross_validate=lambda: held_out, reweight=None)
 
 
-def without_errors(fitted: FittedMean) -> FittedMean:
-    return fitted.mean if isinstance(fitted, NoisyMean) else fitted
+def unscaled(fitted: FittedMean) -> FittedMean:
+    return fitted.mean if isinstance(fitted, RescaledMean) else fitted

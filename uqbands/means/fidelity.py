@@ -16,7 +16,7 @@ from uqbands.protocols import Mean, MeanFit, Runs
 from .gp.average import Average
 from .gp.process import GaussianProcess
 
-_FEWEST_COARSE = 3
+_MIN_COARSE_RUNS = 3
 _MOSTLY_NOISE = 0.8  # of the coarse output's variance
 
 
@@ -28,10 +28,17 @@ class MultiFidelity:
 
     Parameters
     ----------
-    X_coarse, Y_coarse : ot.Sample, array or DataFrame
-        The coarse runs, with the fine runs' columns. Their inputs need not include the fine runs'.
+    X_coarse : ot.Sample, array or DataFrame of shape (m, d)
+        The inputs of the coarse runs. They need not include those of the fine runs.
+    Y_coarse : ot.Sample, array or DataFrame of shape (m, outputs)
+        Their outputs, with the fine runs' columns. For `FieldBandAlgorithm`, their fields, on the fine runs' mesh.
     process : GaussianProcess, optional
-        That of both codes.
+        The model of both codes.
+
+    References
+    ----------
+    Perdikaris, Raissi, Damianou, Lawrence and Karniadakis (2017), Nonlinear information fusion algorithms for
+    data-efficient multi-fidelity modelling, Proceedings of the Royal Society A 473.
     """
 
     X_coarse: Any
@@ -45,34 +52,35 @@ class MultiFidelity:
     def means(
         self, design: Design, calibration: Design | None, process: GaussianProcess, drop_failed: bool
     ) -> tuple[TwoFidelities, ...]:
-        """Return one for each output. `calibration` has any separate calibration runs."""
+        """Return one for each block of the response. `calibration` has any separate calibration runs."""
         if process.lengthscales is not None or process.share:
             raise ValueError("with two fidelities the process takes neither fixed lengthscales nor share=True")
         inputs, outputs = design.like(self.X_coarse, self.Y_coarse, "coarse")
-        check_sizes(inputs, outputs)
+        check_sizes(inputs, len(design.output_names))
         check_paired(inputs, outputs)
         codes = design.crash_codes.with_those_in(inputs.values, outputs.values, design.limits)
-        succeeded = succeeded_runs(inputs, outputs, drop_failed, codes.marking(outputs.values))
-        if (count := np.count_nonzero(succeeded)) < _FEWEST_COARSE:
-            raise ValueError(f"MultiFidelity needs at least {_FEWEST_COARSE} coarse runs, and got {count}")
+        succeeded = succeeded_runs(inputs, outputs, design.response, drop_failed, codes.marking(outputs.values))
+        if (count := np.count_nonzero(succeeded)) < _MIN_COARSE_RUNS:
+            raise ValueError(f"MultiFidelity needs at least {_MIN_COARSE_RUNS} coarse runs, and got {count}")
         x = inputs.values[succeeded]
         designs = [design] if calibration is None else [design, calibration]
-        fine = np.vstack([own.x for own in designs])
+        fine = np.vstack([table.x for table in designs])
         places = partner_rows(fine, x)
         for key in design.run_keys(x, designs[-1].pattern.run_inputs):
             places = np.where(places >= 0, places, partner_rows(fine[:, key], x[:, key]))
-        features, partners = (design.encoding.for_fitting(own) for own in (x, fine[places]))
-        return tuple(TwoFidelities(process, x, features, y, places >= 0, partners) for y in outputs.values[succeeded].T)
+        features, partners = (design.encoding.for_fitting(points) for points in (x, fine[places]))
+        blocks = (outputs.values[succeeded, cells] for cells in design.response.blocks)
+        return tuple(TwoFidelities(process, x, features, y, places >= 0, partners) for y in blocks)
 
 
 @dataclass(frozen=True, eq=False)
 class TwoFidelities(Mean):
-    """One output's coarse runs. Those `nested` in a fine run's group are held out with it: a new run has none."""
+    """One block's coarse runs. Those `nested` in a fine run's group are held out with it: a new run has none."""
 
     process: GaussianProcess
     inputs: Array
     x: Array  # their features
-    y: Array
+    y: Array  # (runs, *cells)
     nested: Mask
     partners: Array  # the features of a fine run of that group
     _common: list[tuple[Runs, Average]] = field(default_factory=list, init=False)  # the fit on the others

@@ -14,7 +14,7 @@ from uqbands.protocols import Facts, Mean, MeanFit, Prediction, Runs
 
 PROBES = 50  # points at which a band file recognises the user's model
 _INNER_FOLDS = 5  # for a learner's out-of-sample residuals; each costs one more fit
-_LEAST_DEVIATION = 1e-3  # of the typical one: a process has none at its own runs, and scores divide by it
+_MIN_STD = 1e-3  # of the typical one: a process has none at its own runs, and scores divide by it
 
 
 class UserModel(Protocol):
@@ -51,7 +51,7 @@ class Surrogate:
         _surrogates[self.identity] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reunited, ({own.name: getattr(self, own.name) for own in fields(self) if own.init},)
+        return _reunited, ({item.name: getattr(self, item.name) for item in fields(self) if item.init},)
 
     def __call__(self, x: Array, what: str = "mean") -> Array:
         x = x[:, : self.probes.shape[1]]  # further features are for the method
@@ -113,7 +113,7 @@ class FixedMean(Mean):
         least_std = 0.0
         if self.has_std:
             typical = float(self.surrogate(self.surrogate.probes, "deviation")[:, self.column].mean())
-            least_std = _LEAST_DEVIATION * typical or 1.0
+            least_std = _MIN_STD * typical or 1.0
         mean = UserMean(self.surrogate, self.column, least_std)
         return [MeanFit(runs, mean, partial(mean.predict_with_std, runs.users_x)) for runs in outputs]
 

@@ -10,7 +10,8 @@ from uqbands.conformal.plans import Calibration, Split, make_plan
 from uqbands.conformal.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
-from uqbands.data.table import as_table, position, with_text
+from uqbands.data.outputs import Mesh
+from uqbands.data.table import Names, as_table, position, with_text
 from uqbands.ksos.residual import ResidualKSoS
 from uqbands.means.choice import resolved_mean
 from uqbands.means.errors import WithErrors
@@ -23,7 +24,7 @@ from uqbands.protocols import Method, Recipe
 
 from .adapters import means_of
 from .fitting import fitted_band
-from .result import BandResult
+from .result import BandResult, CalibratedBand
 from .samples import WITH_ADAPTIVE_RUNS
 from .service import ServiceRatio
 
@@ -40,13 +41,15 @@ class BandAlgorithm:
 
     Parameters
     ----------
-    X, Y : ot.Sample, array or DataFrame, of shapes (n, d) and (n, outputs)
-        The runs. They are copied, and their names are carried to every result. Inputs may be text.
+    X : ot.Sample, array or DataFrame of shape (n, d)
+        The runs' inputs, which may be text. They are copied, and their names are carried to every result.
+    Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs)
+        The runs' outputs.
     level : float
         The coverage. Any other can be asked of the result.
     method : ResidualKSoS, KSoS, CaliPSo, ConstantWidth, GPScaled or CQR, optional
         How the band's shape is learned. By default ``ResidualKSoS()``.
-    mean : optional
+    mean : GaussianProcess, MultiFidelity, metamodel or learner, optional
         ``GaussianProcess()`` by default. It may be your fitted metamodel (an `ot.Function`, an OpenTURNS result or a
         scikit-learn regressor), or a learner to refit in each fold (an unfitted regressor, or a callable from two
         Samples to a metamodel). `MultiFidelity` adds the runs of a coarser code.
@@ -57,20 +60,21 @@ class BandAlgorithm:
     confidence : float, optional
         Ask that this very band cover `level` with this probability, as in "95/95". It selects a split.
     simultaneous : bool
-        Cover all outputs at once, not each on its own.
+        Cover all outputs at once, not each separately.
     design_distribution, service_distribution : ot.Distribution, optional
-        The law that the runs were drawn from, and that under which the band must hold. They select a split.
-    groups : sequence, optional
+        The law that the runs were drawn from, and that under which the band must hold. The calibration runs are then
+        weighted for this covariate shift. They select a split.
+    groups : array_like of shape (n,), optional
         A label for each run, a number or text. Runs with equal labels, such as the time steps of one simulation, train
         or calibrate together. By default such groups are found from X.
     categorical : sequence of str or int, optional
         The inputs whose numbers are categories. Text and pandas categories need no mention.
     by : str or int, optional
         A categorical input. The level then holds within each of its categories.
-    standard_errors : array_like of shape (n,) or (n, outputs), optional
+    standard_errors : float or array_like of shape (n,) or (n, outputs), optional
         Each run's known error, in the outputs' units, as a Monte Carlo code reports it.
     limits : (low, high), or a dict of these by output, optional
-        What the outputs can never pass. Either may be None.
+        The outputs' physical limits. Either may be None. A run that lies on one is taken to be censored.
     train_only : sequence of bool or of int, optional
         The runs that were chosen adaptively, and so cannot calibrate.
     design : {"auto", "random", "grid", "adaptive"}
@@ -81,11 +85,37 @@ class BandAlgorithm:
     drop_failed : bool
         Leave out runs with NaN or infinite values, which are otherwise an error, and learn where runs fail.
     seed : int
+        Fixes every random choice.
     n_jobs : int, optional
-        Worker processes, as in joblib. The band does not depend on it.
+        The number of worker processes, as in joblib. The band does not depend on it.
     progress : bool, optional
         Show a progress bar. By default it shows on a terminal, after a second.
+
+    Raises
+    ------
+    ValueError
+        If the runs are malformed or too few for the level, or if two options cannot be combined.
+
+    References
+    ----------
+    Barber, Candès, Ramdas and Tibshirani (2021), Predictive inference with the jackknife+, Annals of Statistics 49.
+
+    Tibshirani, Barber, Candès and Ramdas (2019), Conformal prediction under covariate shift, NeurIPS 32.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import uqbands
+    >>> x = np.random.default_rng(0).uniform(size=40)
+    >>> algorithm = uqbands.BandAlgorithm(x, np.sin(5 * x), level=0.9, calibration=uqbands.Split())
+    >>> algorithm.run()
+    >>> lower, upper = algorithm.getResult().computeBounds([0.3])
+    >>> print(f"{lower[0, 0]:.2f} {upper[0, 0]:.2f}")
+    1.00 1.00
     """
+
+    _result_type: Any = BandResult
+    _field: tuple[Mesh | None, Names] = None, ()  # a field's mesh and components, if Y holds its cells
 
     def __init__(
         self,
@@ -131,7 +161,7 @@ class BandAlgorithm:
             raise ValueError("Y is a ProcessSample: for curves and fields, use uqbands.FieldBandAlgorithm")
         tables = with_text(X, "X"), as_table(Y, "Y")
         runs = Design.build(
-            *tables, drop_failed, train_only, groups, standard_errors, categorical, limits, failed, design
+            *tables, drop_failed, train_only, groups, standard_errors, categorical, limits, failed, design, *self._field
         )
         if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:
             runs = runs.flawed("adaptive")
@@ -140,7 +170,9 @@ class BandAlgorithm:
             tables = calibration.inputs, calibration.outputs
             given = runs.further(*tables, "calibration", drop_failed, calibration.groups, calibration.standard_errors)
         means, mean_inputs = means_of(mean, runs, seed, drop_failed, given)
-        self._recipe = Recipe(method, tuple(resolved_mean(method, own, runs) for own in means), level, seed)
+        self._recipe = Recipe(
+            method, tuple(resolved_mean(method, one, runs) for one in means[: len(runs.response.blocks)]), level, seed
+        )
         if given is not None:
             runs = with_seen_inputs(replace(runs, mean_inputs=mean_inputs), self._recipe, given.x)
             runs = runs.with_calibration_runs(given)
@@ -157,16 +189,22 @@ class BandAlgorithm:
         self.design, self._plan = runs, make_plan(runs, calibration, self._promise, self._recipe)
         check_memory(self._plan, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress
-        self._result: BandResult | None = None
+        self._result: CalibratedBand | None = None
 
     def run(self) -> None:
         """Fit and calibrate."""
         with workers(self._n_jobs, self._progress):
             announce_duration(self.design, self._plan, self._recipe)
-            self._result = BandResult(fitted_band(self.design, self._plan, self._recipe), self._promise)
+            self._result = self._result_type(fitted_band(self.design, self._plan, self._recipe), self._promise)
 
-    def getResult(self) -> BandResult:
-        """Return the band that `run` fitted."""
+    def getResult(self) -> Any:
+        """Return the band that `run` fitted.
+
+        Returns
+        -------
+        BandResult or FieldBandResult
+            The surrogate and its band.
+        """
         if self._result is None:
             raise ValueError("there is no result yet: call run() first")
         return self._result

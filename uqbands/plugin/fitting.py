@@ -18,7 +18,7 @@ from uqbands.protocols import Recipe
 
 def fitted_band(design: Design, plan: Plan, recipe: Recipe) -> Band:
     band = replace(calibrate(design, plan, recipe), crashes=_crash_model(design, plan, recipe.seed))
-    for line in () if recipe.method.is_field else suspect_lines(band):
+    for line in suspect_lines(band):
         warnings.warn(line, SuspectRunsWarning, stacklevel=3)
     return band
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.promise import LOWER
+from uqbands.conformal.promise import LOWER, UPPER
 from uqbands.data.categories import with_known_codes
 from uqbands.data.design import Design
 from uqbands.data.inactive import standing_in
@@ -17,8 +17,19 @@ from uqbands.numerics.arrays import Array
 from .pickling import SavedAsBand
 
 
-def bound_names(design: Design, side: int) -> list[str]:
-    return [f"{name}_{'lower' if side == LOWER else 'upper'}" for name in design.output_names]
+def value_names(design: Design, side: int | None) -> list[str]:
+    """Name the mean's outputs or, given a side, its bound's."""
+    return [name + {None: "", LOWER: "_lower", UPPER: "_upper"}[side] for name in design.output_names]
+
+
+def finite(values: Array, x: Array) -> Array:
+    """Refuse an infinite bound, which OpenTURNS' algorithms cannot use."""
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"the bound is infinite at {x[np.isfinite(values).all(axis=1).argmin()].tolist()}: the design has too "
+            "few runs like it for these service conditions. computeBounds returns such values"
+        )
+    return values
 
 
 class BandFunction(SavedAsBand):
@@ -28,7 +39,7 @@ class BandFunction(SavedAsBand):
         design = predictor.design
         super().__init__(predictor, side)
         self.setInputDescription(list(design.input_names))
-        self.setOutputDescription(list(design.output_names) if side is None else bound_names(design, side))
+        self.setOutputDescription(value_names(design, side))
 
     def _bound(self, x: Array, side: int) -> Array:
         return self.predictor.bound(x, side)
@@ -40,15 +51,7 @@ class BandFunction(SavedAsBand):
 
     def _values(self, x: Array) -> Array:
         x = self._checked(x)
-        if self.side is None:
-            return self.predictor.mean(x)
-        values = self._bound(x, self.side)
-        if not np.isfinite(values).all():
-            raise ValueError(
-                f"the bound is infinite at {x[np.isfinite(values).all(axis=1).argmin()].tolist()}: the design has too "
-                "few runs like it for these service conditions. computeBounds returns such values"
-            )
-        return values
+        return self.predictor.mean(x) if self.side is None else finite(self._bound(x, self.side), x)
 
     def _exec(self, point: Sequence[float]) -> list[float]:
         return self._values(np.array([point], float))[0].tolist()
@@ -73,7 +76,7 @@ class SmoothBound(BandFunction):
     side: int
 
     def _bound(self, x: Array, side: int) -> Array:
-        return np.array([self.predictor.smooth_bound(x, side, own) for own in range(self.getOutputDimension())]).T
+        return np.array([self.predictor.smooth_bound(x, side, output) for output in range(self.getOutputDimension())]).T
 
     def _gradient(self, point: Sequence[float]) -> list[Any]:
         return self.predictor.smooth_derivatives(derivatives.gradient, self._with_a_value(point), self.side).tolist()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from uqbands.fields.predictor import FieldPredictor
 from uqbands.storage.atomic import PathLike
 
 from .fields.result import FieldBandResult
@@ -23,16 +22,26 @@ def load(
 
     Parameters
     ----------
-    path : str or path
-    mean : optional
+    path : str or path-like
+        The file.
+    mean : object, optional
         Your metamodel or learner, if the band was built around one. It is checked to be the same.
     design_distribution, service_distribution : ot.Distribution, optional
         Those of a weighted band, checked likewise.
     distribution : ot.Distribution, optional
         That of a reliability study, if its copula is neither Gaussian nor a usual one of two inputs.
+
+    Returns
+    -------
+    BandResult, FieldBandResult or ReliabilityStudy
+        What was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or too new, or if it needs one of the objects above and did not get the same.
     """
     content = read_file(path, UsersObjects(mean, design_distribution, service_distribution, distribution))
     if "campaign" in content:
         return ReliabilityStudy.of(content["campaign"])
-    band, promise = content["band"], content["promise"]
-    return FieldBandResult(FieldPredictor(band, promise)) if band.recipe.method.is_field else BandResult(band, promise)
+    return (BandResult if content["band"].design.response.mesh is None else FieldBandResult)(**content)

@@ -1,34 +1,36 @@
-"""A fitted band, as an OpenTURNS metamodel result."""
+"""A fitted band: what every kind of response offers, and the OpenTURNS metamodel result of scalar outputs."""
 
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import openturns as ot
 
 from uqbands.conformal import predictive
 from uqbands.conformal.band import Band
-from uqbands.conformal.domain import ExtrapolationWarning
+from uqbands.conformal.domain import DomainWatch, ExtrapolationWarning
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
 from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.options import check_count, check_probability
-from uqbands.data.table import meant_output, position
+from uqbands.data.outputs import failing_sign
+from uqbands.data.table import Table, meant_output, position
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
 from uqbands.reporting.summary import html_summary, plain_summary
 from uqbands.storage.atomic import PathLike
-from uqbands.studies.propagation import MOST_POINTS, Propagation, Study
+from uqbands.studies.extreme import Extreme
+from uqbands.studies.propagation import MAX_POINTS, Propagation, Study
 from uqbands.studies.proposals import propose
 from uqbands.studies.rare.law import Law
 
 from .adapters.fitted import framed
-from .functions import BandFunction, SmoothBound, bound_names
+from .functions import BandFunction, SmoothBound, value_names
 from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, input_law, to_sample
 from .saving import band_bytes, band_from_bytes, write_band
@@ -36,10 +38,214 @@ from .service import ServiceRatio
 from .studies.laws import UnusableCopula, law_of
 from .studies.sensitivity import SobolIndices
 
-_KEEP: Any = object()
+KEEP: Any = object()  # the default of an option for which None has a meaning
 
 
-class BandResult(ot.MetaModelResult):
+class CalibratedBand:
+    """What a band offers whatever its response is. A subclass gives its values OpenTURNS' types."""
+
+    predictor: Predictor
+    _watch: DomainWatch
+
+    def __repr__(self) -> str:
+        return plain_summary(self.predictor)
+
+    def _repr_html_(self) -> str:
+        return html_summary(self.predictor)
+
+    def _output(self, output: int | str) -> int:
+        return position(output, self.predictor.design.output_names)
+
+    def _watched(self, X: Any) -> Table:
+        points = self.predictor.points(X)
+        self._watch.check(points)
+        self._watch.warn()
+        return points
+
+    def _bounds(self, points: Table, level: float | None, standard_errors: Any) -> Array:
+        predictor = self.predictor.at(level)
+        values = predictor.bounds(points.values, errors=predictor.errors(standard_errors, points))
+        if predictor.promise.service and (endless := np.isinf(values[predictor.sides[0]]).any(axis=1).sum()):
+            message = f"the band is infinite at {endless:,} of {len(points):,} points: too few runs are like them"
+            warnings.warn(message, ExtrapolationWarning, stacklevel=3)
+        return values
+
+    def _with_side(self, side: int, level: float | None) -> Predictor:
+        if side not in self.predictor.sides:
+            raise ValueError(
+                f"this band has only its {self.predictor.promise.side} bound: use recalibrate(side='both')"
+            )
+        return self.predictor.at(level)
+
+    def _recalibrated(self, given: dict[str, Any], confidence: Any, by: Any, drawn: Any, served: Any) -> Self:
+        """Keep the options that are None among those `given`, and `KEEP` among the others."""
+        design, kept = self.predictor.design, self.predictor.promise
+        changes = {name: value for name, value in given.items() if value is not None}
+        if confidence is not KEEP:
+            changes["confidence"] = confidence
+        if by is not KEEP:
+            changes["by"] = None if by is None else position(by, design.input_names, "input")
+        if drawn is not KEEP or served is not KEEP:
+            if isinstance(kept.service, ServiceRatio):  # keep the law that is not given, unless the other is None
+                served = kept.service.service_law if served is KEEP and drawn is not None else served
+                drawn = kept.service.design_law if drawn is KEEP and served is not None else drawn
+            changes["service"] = ServiceRatio.of(design, *(None if law is KEEP else law for law in (drawn, served)))
+        return type(self)(self.predictor.band, replace(kept, **changes))  # type: ignore[call-arg]
+
+    def _study(self, extreme: Extreme, distribution: Any, confidence: float, size: int, seed: int) -> Study:
+        check_count("size", size, 100, MAX_POINTS)
+        names = self.predictor.design.input_names
+        points = draw_inputs(self.predictor.design, distribution, size, seed)
+
+        def law() -> Law | None:
+            try:  # subset simulation would ask for too many whole fields
+                return None if extreme.is_field else law_of(input_law(distribution, names, "distribution"), names)
+            except UnusableCopula:  # plain Monte Carlo can still draw from it
+                return None
+
+        return Study(extreme, confidence, points, law, seed)
+
+    def getLevel(self) -> float:
+        """Return the level that other methods use when given none.
+
+        Returns
+        -------
+        float
+            The coverage that the band aims at.
+        """
+        return self.predictor.promise.level
+
+    def getGuarantee(self, level: float | None = None) -> Guarantee:
+        """Return what is promised, and under which assumptions.
+
+        Parameters
+        ----------
+        level : float, optional
+            The coverage. By default the band's.
+
+        Returns
+        -------
+        Guarantee
+            It prints as plain sentences.
+        """
+        return guarantee_of(self.predictor.at(level))
+
+    def getChoices(self, output: int | str = 0) -> Facts:
+        """Return what the fit chose, such as its kernels, lengthscales and width.
+
+        Parameters
+        ----------
+        output : int or str
+            An output's number or name. A field's components share one model.
+
+        Returns
+        -------
+        dict
+            Text, numbers or lists of numbers, by label.
+        """
+        block = self.predictor.design.response.block_of(self._output(output))
+        return dict(self.predictor.band.outputs[block].final.describe())
+
+    def isOutsideDomain(self, X: Any) -> Mask:
+        """Mark the points that lie beyond the runs, in a gap among them, off a sweep's axes, or where runs crash.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+
+        Returns
+        -------
+        ndarray of bool of shape (m,)
+            True where the band promises nothing.
+        """
+        return self.predictor.outside(self.predictor.points(X).values)
+
+    def computeCrashProbability(self, X: Any) -> ot.Sample:
+        """Return the probability that a run fails, as learned from the runs that did.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+
+        Returns
+        -------
+        ot.Sample of shape (m, 1)
+            An estimate, with no guarantee.
+        """
+        return to_sample(self.predictor.crash_chance(self.predictor.points(X).values)[:, None], ["crash_probability"])
+
+    def getSuspectRuns(self, output: int | str | None = None) -> ot.Indices:
+        """Return the runs that look like outliers. They still calibrate.
+
+        Parameters
+        ----------
+        output : int or str, optional
+            An output's number or name. By default all. A field is judged as a whole.
+
+        Returns
+        -------
+        ot.Indices
+            Their row numbers.
+        """
+        band = self.predictor.band
+        blocks = range(len(band.outputs)) if output is None else [band.design.response.block_of(self._output(output))]
+        return ot.Indices(sorted({int(row) for block in blocks for row in suspect_rows(band, block)}))
+
+    def getCategories(self) -> dict[str, dict[Any, float]]:
+        """Return the codes that stand for categories in Samples and Functions.
+
+        Returns
+        -------
+        dict of dict
+            The codes, by input and then by category.
+        """
+        return {column.name: column.codes for column in self.predictor.design.categories.values()}
+
+    def decode(self, X: Any) -> Any:
+        """Return points, such as proposed runs, with each category's text in place of its code.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+
+        Returns
+        -------
+        DataFrame of shape (m, d)
+            The same points.
+        """
+        inputs, names = self.predictor.design.inputs, self.predictor.design.input_names
+        return framed(self.predictor.points(X).values, names, [column.labels for column in inputs])
+
+    def drawCrashes(self) -> ot.Graph | ot.GridLayout:
+        """Draw the runs that crashed and those that succeeded, along the inputs that tell them apart.
+
+        Returns
+        -------
+        ot.Graph or ot.GridLayout
+            The probability of a crash along one input, and the runs in the plane of two.
+        """
+        return graphs.grid(graphs.crash_graphs(self.predictor))
+
+    def save(self, path: PathLike) -> None:
+        """Write the band to one file, without pickle. A failed write leaves any earlier file whole.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which `load` opens.
+
+        Raises
+        ------
+        ValueError
+            If the file exists and holds finished runs that this band lacks.
+        """
+        write_band(path, self.predictor.band, self.predictor.promise)
+
+
+class BandResult(CalibratedBand, ot.MetaModelResult):
     """A surrogate with its calibrated band. `BandAlgorithm` and `load` return one.
 
     ``getMetaModel()`` is the mean. Points may be an `ot.Sample`, an array or a DataFrame; named columns are matched by
@@ -57,182 +263,221 @@ class BandResult(ot.MetaModelResult):
         super().__init__(*runs, BandFunction(Predictor(band, promise)).wrapped())
 
     @property
-    def predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:  # type: ignore[override]
         return mean_of(self).predictor
 
     @property
-    def _band(self) -> Band:
-        return self.predictor.band
-
-    @property
-    def _promise(self) -> Promise:
-        return self.predictor.promise
+    def _watch(self) -> DomainWatch:  # type: ignore[override]
+        return mean_of(self).watch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, band_bytes(self._band, self._promise), self.getName()
+        return _unpickled, band_bytes(self.predictor.band, self.predictor.promise), self.getName()
 
     def __setstate__(self, name: str) -> None:
         self.setName(name)
 
     def __copy__(self) -> BandResult:
-        copy = type(self)(self._band, self._promise)
+        copy = type(self)(self.predictor.band, self.predictor.promise)
         copy.setName(self.getName())
         return copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> BandResult:
         return self.__copy__()  # a band never changes
 
-    def __repr__(self) -> str:
-        return plain_summary(self.predictor)
-
     def __str__(self, offset: str = "") -> str:
         return repr(self)
-
-    def _repr_html_(self) -> str:
-        return html_summary(self.predictor)
 
     def _repr_markdown_(self) -> None:
         """Leave notebooks to the HTML."""
 
-    def _output(self, output: int | str) -> int:
-        return position(output, self._band.design.output_names)
-
-    def getLevel(self) -> float:
-        """Return the level that other methods use when given none."""
-        return self._promise.level
-
-    def getGuarantee(self, level: float | None = None) -> Guarantee:
-        """Return what is promised, and under which assumptions."""
-        return guarantee_of(self.predictor.at(level))
-
-    def getChoices(self, output: int | str = 0) -> Facts:
-        """Return what the fit chose for an output (kernels, lengthscales, width), by label."""
-        return dict(self._band.outputs[self._output(output)].final.describe())
-
     def getLowerBound(self, level: float | None = None, *, smooth: bool = False) -> ot.Function:
-        """Return the lower bound, with its gradient and Hessian. `smooth` is as in `getUpperBound`."""
-        return self._bound_function(LOWER, level, smooth)
+        """Return the lower bound as a function.
+
+        Parameters
+        ----------
+        level : float, optional
+            The coverage. By default the band's.
+        smooth : bool
+            As in `getUpperBound`.
+
+        Returns
+        -------
+        ot.Function
+            From d inputs to the outputs' bounds, with its gradient and Hessian.
+        """
+        return (SmoothBound if smooth else BandFunction)(self._with_side(LOWER, level), LOWER).wrapped()
 
     def getUpperBound(self, level: float | None = None, *, smooth: bool = False) -> ot.Function:
-        """Return the upper bound, with its gradient and Hessian.
+        """Return the upper bound as a function.
 
-        A CV+ bound has kinks, on which FORM's solvers can stall. `smooth` rounds them, which moves the bound either way
-        by a few percent of the band's width: the guarantee is for the exact one.
+        Parameters
+        ----------
+        level : float, optional
+            The coverage. By default the band's.
+        smooth : bool
+            Round the kinks of a CV+ bound, on which FORM's solvers can stall. That moves the bound either way by a few
+            percent of the band's width: the guarantee is for the exact one.
+
+        Returns
+        -------
+        ot.Function
+            From d inputs to the outputs' bounds, with its gradient and Hessian.
         """
-        return self._bound_function(UPPER, level, smooth)
-
-    def _bound_function(self, side: int, level: float | None, smooth: bool) -> ot.Function:
-        if side not in self.predictor.sides:
-            raise ValueError(f"this band has only its {self._promise.side} bound: use recalibrate(side='both')")
-        return (SmoothBound if smooth else BandFunction)(self.predictor.at(level), side).wrapped()
+        return (SmoothBound if smooth else BandFunction)(self._with_side(UPPER, level), UPPER).wrapped()
 
     def computeBounds(
         self, X: Any, level: float | None = None, standard_errors: Any = None
     ) -> tuple[ot.Sample, ot.Sample]:
-        """Return the lower and the upper bounds at the points `X`, at any level and with no refit.
+        """Return the bounds at some points, at any level and with no refit.
 
-        If the runs had `standard_errors`, give the new runs' too: without them the band is for the noise-free value.
-        It warns, once, of points far outside the design or where runs crash, and counts any infinite bounds.
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+        level : float, optional
+            The coverage. By default the band's.
+        standard_errors : float or array_like of shape (m,) or (m, outputs), optional
+            Those of the new runs, if the band's runs had some. Without them the band is for the noise-free value.
+
+        Returns
+        -------
+        lower, upper : ot.Sample of shape (m, outputs)
+            The side that a one-sided band leaves open is infinite, or at its physical limit.
+
+        Warns
+        -----
+        ExtrapolationWarning
+            Once, of points far outside the design or where runs crash; and of any infinite bounds.
         """
-        mean = mean_of(self)
-        points, predictor = mean.predictor.points(X, standard_errors), mean.predictor.at(level)
-        values = predictor.bounds(points.values)
-        mean.watch.check(points)
-        mean.watch.warn()
-        if predictor.promise.service and (endless := np.isinf(values[predictor.sides[0]]).any(axis=1).sum()):
-            message = f"the band is infinite at {endless:,} of {len(points):,} points: too few runs are like them"
-            warnings.warn(message, ExtrapolationWarning, stacklevel=2)
-        lower, upper = (to_sample(values[side], bound_names(predictor.design, side)) for side in (LOWER, UPPER))
-        return lower, upper
-
-    def isOutsideDomain(self, X: Any) -> Mask:
-        """Mark the points that lie beyond the runs, in a gap among them, off a sweep's axes, or where runs crash."""
-        return self.predictor.outside(self.predictor.points(X).values)
-
-    def computeCrashProbability(self, X: Any) -> ot.Sample:
-        """Return the chance that a run fails at each point, as learned from those that `drop_failed` left out."""
-        return to_sample(self.predictor.crash_chance(self.predictor.points(X).values)[:, None], ["crash_probability"])
-
-    def getSuspectRuns(self, output: int | str | None = None) -> ot.Indices:
-        """Return the row numbers of the runs that look bad, on one output or on any. They still calibrate."""
-        outputs = range(len(self._band.outputs)) if output is None else [self._output(output)]
-        return ot.Indices(sorted({int(row) for own in outputs for row in suspect_rows(self._band, own)}))
-
-    def getCategories(self) -> dict[str, dict[Any, float]]:
-        """Return the codes that Samples and Functions use, by input and then by category."""
-        return {column.name: column.codes for column in self._band.design.categories.values()}
-
-    def decode(self, X: Any) -> Any:
-        """Return points, such as proposed runs, as a DataFrame with the categories' own text."""
-        design = self._band.design
-        return framed(self.predictor.points(X).values, design.input_names, [own.labels for own in design.inputs])
+        lower, upper = self._bounds(self._watched(X), level, standard_errors)
+        design = self.predictor.design
+        return to_sample(lower, value_names(design, LOWER)), to_sample(upper, value_names(design, UPPER))
 
     def recalibrate(
         self,
         *,
         level: float | None = None,
         side: str | None = None,
-        confidence: float | None = _KEEP,
+        confidence: float | None = KEEP,
         simultaneous: bool | None = None,
-        by: int | str | None = _KEEP,
-        design_distribution: Any = _KEEP,
-        service_distribution: Any = _KEEP,
+        by: int | str | None = KEEP,
+        design_distribution: Any = KEEP,
+        service_distribution: Any = KEEP,
     ) -> BandResult:
-        """Return the same fit under another promise. The options are those of `BandAlgorithm`; the rest are kept."""
-        given = {"level": level, "side": side, "simultaneous": simultaneous}
-        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        if confidence is not _KEEP:
-            changes["confidence"] = confidence
-        if by is not _KEEP:
-            changes["by"] = None if by is None else position(by, self._band.design.input_names, "input")
-        if design_distribution is not _KEEP or service_distribution is not _KEEP:
-            changes["service"] = self._service(design_distribution, service_distribution)
-        return BandResult(self._band, replace(self._promise, **changes))
+        """Return the same fit under another promise. The options that are not given are kept.
 
-    def _service(self, drawn: Any, served: Any) -> ServiceRatio | None:
-        """Keep the law that is not given. With no law in service, the band is no longer weighted."""
-        if isinstance(kept := self._promise.service, ServiceRatio):
-            served = kept.service_law if served is _KEEP and drawn is not None else served
-            drawn = kept.design_law if drawn is _KEEP and served is not None else drawn
-        return ServiceRatio.of(
-            self._band.design, None if drawn is _KEEP else drawn, None if served is _KEEP else served
-        )
+        Parameters
+        ----------
+        level : float, optional
+            The coverage.
+        side : {"both", "lower", "upper"}, optional
+            Which bounds the level applies to.
+        confidence : float or None, optional
+            The probability that this very band covers the level. It needs a split.
+        simultaneous : bool, optional
+            Cover all outputs at once.
+        by : str, int or None, optional
+            A categorical input, within each of whose categories the level is to hold.
+        design_distribution, service_distribution : ot.Distribution or None, optional
+            The laws of the inputs in the design and in service. They need a split.
+
+        Returns
+        -------
+        BandResult
+            A new result that shares this one's models.
+        """
+        given = {"level": level, "side": side, "simultaneous": simultaneous}
+        return self._recalibrated(given, confidence, by, design_distribution, service_distribution)
+
+    def _new_runs(self, X: Any, standard_errors: Any) -> tuple[Array, Array]:
+        return (points := self.predictor.points(X)).values, self.predictor.errors(standard_errors, points)
 
     def getPredictiveDistribution(
         self, point: Any, output: int | str = 0, standard_errors: Any = None
     ) -> ot.Distribution:
-        """Return the conformal predictive distribution at one point: each calibration run's error, moved there."""
-        x = self.predictor.points(np.atleast_1d(point) if np.isscalar(point) else point, standard_errors).values
+        """Return the conformal predictive distribution at one point: each calibration run's residual, moved there.
+
+        Parameters
+        ----------
+        point : array_like of shape (d,)
+            The point.
+        output : int or str
+            An output's number or name.
+        standard_errors : float or array_like of shape (outputs,), optional
+            As in `computeBounds`.
+
+        Returns
+        -------
+        ot.Distribution
+            A discrete distribution, with an atom for each calibration run.
+        """
+        x, errors = self._new_runs(np.atleast_1d(point) if np.isscalar(point) else point, standard_errors)
         if len(x) != 1:
             raise ValueError(f"a predictive distribution is for one point; got {len(x)}")
-        distribution = discrete_law(*predictive.distribution(self.predictor, x[0], self._output(output)))
-        distribution.setDescription([self._band.design.output_names[self._output(output)]])
+        distribution = discrete_law(*predictive.distribution(self.predictor, x[0], self._output(output), errors))
+        distribution.setDescription([self.predictor.design.output_names[self._output(output)]])
         return distribution
 
     def computeQuantiles(
         self, X: Any, probabilities: Any, output: int | str = 0, standard_errors: Any = None
     ) -> ot.Sample:
-        """Return conformalised quantiles, one column a probability. They stop at the extreme calibration errors."""
-        x = self.predictor.points(X, standard_errors).values
-        place, levels = self._output(output), _probabilities(probabilities)
-        return self._quantile_sample(predictive.quantiles(self.predictor, x, place, levels), place, levels, "q")
+        """Return conformalised quantiles. They stop at the extreme calibration residuals.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+        probabilities : float or array_like of shape (q,)
+            The quantiles' levels, strictly between 0 and 1.
+        output : int or str
+            An output's number or name.
+        standard_errors : float or array_like of shape (m,) or (m, outputs), optional
+            As in `computeBounds`.
+
+        Returns
+        -------
+        ot.Sample of shape (m, q)
+            A column for each probability.
+        """
+        (x, errors), place = self._new_runs(X, standard_errors), self._output(output)
+        values = predictive.quantiles(self.predictor, x, place, levels := _probabilities(probabilities), errors)
+        return self._quantile_sample(values, place, levels, "q")
 
     def computeRawQuantiles(
         self, X: Any, probabilities: Any, output: int | str = 0, standard_errors: Any = None
     ) -> ot.Sample:
-        """Return the method's own quantiles, if it has any. They are not conformalised, and carry no guarantee."""
-        x = self.predictor.points(X, standard_errors).values
-        place, levels = self._output(output), _probabilities(probabilities, True)
-        if not hasattr(model := self._band.outputs[place].final, "quantiles_at"):
-            raise ValueError(
-                "this method has no raw quantiles, as CaliPSo has; computeQuantiles gives conformalised ones"
-            )
+        """Return the quantiles that CaliPSo learned. They are not conformalised, and carry no guarantee.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+        probabilities : float or array_like of shape (q,)
+            The quantiles' levels, from 0 to 1.
+        output : int or str
+            An output's number or name.
+        standard_errors : float or array_like of shape (m,) or (m, outputs), optional
+            As in `computeBounds`.
+
+        Returns
+        -------
+        ot.Sample of shape (m, q)
+            A column for each probability.
+        """
+        (x, errors), place = self._new_runs(X, standard_errors), self._output(output)
+        levels, block = _probabilities(probabilities, True), self.predictor.band.blocks[place]
+        if not hasattr(model := self.predictor.band.outputs[place].final, "quantiles_at"):
+            raise ValueError("this method has no raw quantiles, as CaliPSo has; use computeQuantiles")
         with one_blas_thread():
-            values = model.quantiles_at(self._band.design.features(x, place), levels)
-        return self._quantile_sample(self.predictor.limited(values, place), place, levels, "raw_q")
+            values = model.quantiles_at(block.design.features(x), levels, block.errors_in(errors))
+        return self._quantile_sample(block.limited(values), place, levels, "raw_q")
 
     def _quantile_sample(self, values: Array, output: int, levels: Array, prefix: str) -> ot.Sample:
-        return to_sample(values.T, [f"{self._band.design.output_names[output]}_{prefix}{level:g}" for level in levels])
+        name = self.predictor.design.output_names[output]
+        return to_sample(values.T, [f"{name}_{prefix}{level:g}" for level in levels])
+
+    def _meant(self, output: int | str | None) -> int:
+        return meant_output(output, self.predictor.design.output_names)
 
     def computeFailureProbability(
         self,
@@ -250,18 +495,27 @@ class BandResult(ot.MetaModelResult):
         Parameters
         ----------
         threshold : float
+            In the output's units.
         distribution : ot.Distribution
             The law of the inputs. The rigorous bounds need runs drawn from it.
         fails : {"above", "below"}
+            The side of the threshold on which a run fails.
         output : int or str, optional
             Needed if there are several.
         confidence : float
             That of the rigorous bounds.
         size : int
-            Monte Carlo points. If fewer than 100 of them fail, a rare-event sampler takes over, down to 1e-10.
+            The number of Monte Carlo points. If fewer than 100 fail, subset simulation takes over, down to 1e-10.
         seed : int
+            Fixes those points.
+
+        Returns
+        -------
+        Propagation
+            The estimate, its bracket and its rigorous bound.
         """
-        return self._study(output, distribution, confidence, size, seed).failure_probability(threshold, fails)
+        extreme = Extreme(self.predictor, self._meant(output), failing_sign(threshold, fails))
+        return self._study(extreme, distribution, confidence, size, seed).failure_probability(threshold)
 
     def computeOutputQuantile(
         self,
@@ -273,26 +527,29 @@ class BandResult(ot.MetaModelResult):
         size: int = 100_000,
         seed: int = 0,
     ) -> Propagation:
-        """Estimate, bracket and bound a quantile of the output. The options are `computeFailureProbability`'s.
+        """Estimate, bracket and bound a quantile of the simulator's output.
 
-        The rigorous bound is an upper one from the median up, and a lower one under it.
+        Parameters
+        ----------
+        probability : float
+            The quantile's level.
+        distribution : ot.Distribution
+            The law of the inputs. The rigorous bounds need runs drawn from it.
+        output : int or str, optional
+            Needed if there are several.
+        confidence : float
+            That of the rigorous bounds.
+        size, seed : int
+            As in `computeFailureProbability`.
+
+        Returns
+        -------
+        Propagation
+            Its rigorous bound is an upper one from the median up, and a lower one under it.
         """
-        return self._study(output, distribution, confidence, size, seed).quantile(probability)
-
-    def _study(self, output: int | str | None, distribution: Any, confidence: float, size: int, seed: int) -> Study:
-        check_count("size", size, 100, MOST_POINTS)
-        design = self._band.design
-        place = meant_output(output, design.output_names)
-        points = draw_inputs(design, distribution, size, seed)
-        given = input_law(distribution, design.input_names, "distribution")
-
-        def law() -> Law | None:
-            try:
-                return law_of(given, design.input_names)
-            except UnusableCopula:  # plain Monte Carlo can still draw from it
-                return None
-
-        return Study(self.predictor, place, confidence, points, law, seed)
+        check_probability("probability", probability)
+        extreme = Extreme(self.predictor, self._meant(output), 1 if probability >= 0.5 else -1)
+        return self._study(extreme, distribution, confidence, size, seed).quantile(probability)
 
     def computeSobolIndices(
         self,
@@ -305,10 +562,25 @@ class BandResult(ot.MetaModelResult):
     ) -> SobolIndices:
         """Return first-order and total indices, with intervals that allow for the metamodel's error.
 
-        The inputs of the `distribution` must be independent. It costs `size` × (inputs + 2) values of the mean.
+        Parameters
+        ----------
+        distribution : ot.Distribution
+            The law of the inputs, which must be independent.
+        output : int or str, optional
+            Needed if there are several.
+        confidence : float
+            That of the intervals.
+        size : int
+            The base sample's size. The mean is evaluated at ``size × (d + 2)`` points.
+        seed : int
+            Fixes those points.
+
+        Returns
+        -------
+        SobolIndices
+            The indices and their intervals.
         """
-        place = meant_output(output, self._band.design.output_names)
-        return SobolIndices(self.predictor, place, distribution, confidence, size, seed)
+        return SobolIndices(self.predictor, self._meant(output), distribution, confidence, size, seed)
 
     def proposeRuns(
         self,
@@ -324,6 +596,7 @@ class BandResult(ot.MetaModelResult):
         Parameters
         ----------
         count : int
+            How many.
         distribution : ot.Distribution, optional
             Where the band matters. By default, uniform over the runs' ranges, whole numbers and categories.
         threshold : float, optional
@@ -331,47 +604,78 @@ class BandResult(ot.MetaModelResult):
         output : int or str, optional
             By default all outputs. A threshold is that of one.
         seed : int
+            Fixes the candidates.
+
+        Returns
+        -------
+        ot.Sample of shape (count, d)
+            The points.
         """
-        if not self._band.plan.calibration.holds_runs_out:
+        if not self.predictor.band.plan.calibration.holds_runs_out:
             warnings.warn(
                 "under CV+ every run calibrates, so runs proposed from this fit void the guarantee of the next one: "
                 "use uqbands.Enrichment",
                 stacklevel=2,
             )
-        design = self._band.design
-        place = None if output is None and threshold is None else meant_output(output, design.output_names)
+        design, place = self.predictor.design, None if output is None and threshold is None else self._meant(output)
         sampler = None if distribution is None else partial(draw_inputs, design, distribution)
         return to_sample(propose(self.predictor, count, sampler, threshold, place, seed), design.input_names)
 
     def getSearch(self, output: int | str = 0) -> Any:
-        """Return the settings that the method tried, if it made a search, with their HSIC and width."""
-        if (search := getattr(self._band.outputs[self._output(output)].final, "search", None)) is None:
+        """Return the settings that `KSoS` tried, if it made a search.
+
+        Parameters
+        ----------
+        output : int or str
+            An output's number or name.
+
+        Returns
+        -------
+        uqbands.ksos.Search
+            The settings, with the HSIC and the width of each.
+        """
+        if (search := getattr(self.predictor.band.outputs[self._output(output)].final, "search", None)) is None:
             raise ValueError("there was no search: KSoS makes one, when band_scale is left out or b has several values")
         return search
 
     def drawSearch(self, output: int | str = 0) -> ot.Graph:
-        """Draw that search's criterion against the band's lengthscale, one curve for each b."""
-        criterion = getattr(self._band.recipe.method, "criterion", "width")
+        """Draw that search's criterion against the band's lengthscale.
+
+        Parameters
+        ----------
+        output : int or str
+            An output's number or name.
+
+        Returns
+        -------
+        ot.Graph
+            One curve for each value of b.
+        """
+        criterion = getattr(self.predictor.band.recipe.method, "criterion", "width")
         return graphs.search_graph(self.getSearch(output), criterion)
 
     def draw(
         self, level: float | None = None, *, output: int | str | None = None, point: Any = None
     ) -> ot.Graph | ot.GridLayout:
-        """Draw the band or, above one input, its cross-cuts through `point`, by default the runs' median."""
-        through = None if point is None else self.predictor.points(point).values[0]
-        outputs = range(len(self._band.outputs)) if output is None else [self._output(output)]
-        return graphs.band_graph(self.predictor.at(level), outputs, through)
+        """Draw the band or, if there are several inputs, its cross-cuts through a point.
 
-    def drawCrashes(self) -> ot.Graph | ot.GridLayout:
-        """Draw the runs that crashed and those that succeeded, along the inputs that tell them apart."""
-        return graphs.grid(graphs.crash_graphs(self.predictor))
+        Parameters
+        ----------
+        level : float, optional
+            The coverage. By default the band's.
+        output : int or str, optional
+            By default all outputs.
+        point : array_like of shape (d,), optional
+            By default the runs' median.
 
-    def save(self, path: PathLike) -> None:
-        """Write the band to one file, without pickle.
-
-        A failed write leaves any earlier file whole, and a file with finished runs that this band lacks is refused.
+        Returns
+        -------
+        ot.Graph or ot.GridLayout
+            One graph for each output and input.
         """
-        write_band(path, self._band, self._promise)
+        through = None if point is None else self.predictor.points(point).values[0]
+        outputs = range(len(self.predictor.band.outputs)) if output is None else [self._output(output)]
+        return graphs.band_graph(self.predictor.at(level), outputs, through)
 
 
 def _unpickled(content: bytes, users_objects: dict[str, Any]) -> BandResult:

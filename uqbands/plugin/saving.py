@@ -56,7 +56,7 @@ class UsersObjects:
             self.refitted.append((value.model.model, value.model.columns))
         output, x, y = value.training or (None, None, None)
         stds = value(value.probes, "deviation") if value.has_std else None
-        recognised = {"probes": value.probes, "means": value(value.probes), "deviations": stds}
+        recognised = {"probes": value.probes, "means": value(value.probes), "stds": stds}
         return Record("user-model", {"name": value.model.name, **recognised, "output": output, "x": x, "y": y})
 
 
@@ -73,7 +73,7 @@ class _Supplier:
             return self._copula(record)
         self.used.add("service" if record.kind == "service-laws" else "mean")
         design, seed = root["band"]["design"], root["band"]["recipe"]["seed"]
-        inputs, outputs = tuple(column["name"] for column in design["inputs"]), design["output_names"]
+        inputs, outputs = tuple(column["name"] for column in design["inputs"]), design["response"]["names"]
         try:
             if record.kind == "service-laws":
                 return self._service(record, inputs)
@@ -120,8 +120,8 @@ class _Supplier:
 
 def _recognised(record: Record, model: Any) -> Surrogate:
     training = None if record["output"] is None else (record["output"], record["x"], record["y"])
-    surrogate = Surrogate(model, record["probes"], record["deviations"] is not None, training)
-    for what, saved in {"mean": record["means"], "deviation": record["deviations"]}.items():
+    surrogate = Surrogate(model, record["probes"], record["stds"] is not None, training)
+    for what, saved in {"mean": record["means"], "deviation": record["stds"]}.items():
         if saved is not None and not _same(surrogate(surrogate.probes, what), saved):
             raise ValueError(f"mean= is not the {record['name']} that it was calibrated with: its {what} differs")
     return surrogate

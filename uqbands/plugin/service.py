@@ -48,7 +48,6 @@ class ServiceRatio:
         return cls(drawn, served, runs[:PROBES])
 
     def __call__(self, x: Array) -> Array:
-        x = x[:, : self.probes.shape[1]]  # standard errors may follow
         drawn = _log_density(self.design_law, x)
         return np.where(
             drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(_log_density(self.service_law, x) - drawn, 600))

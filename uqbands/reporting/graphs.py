@@ -17,7 +17,7 @@ from uqbands.numerics.arrays import Array, evenly_spaced
 from uqbands.numerics.scaling import varies
 
 BLUE, PALE, RED, GREY = "#1f5fa8", "#c5daf0", "#c0392b", "#555555"
-_MOST_POINTS = 2000
+_MAX_POINTS = 2000
 _COLUMNS = 3
 
 
@@ -54,7 +54,7 @@ def cloud(
 ) -> ot.Cloud | None:
     if not len(pairs := _finite_pairs(x, y)):
         return None
-    points = ot.Cloud(ot.Sample(np.ascontiguousarray(pairs[:: ceil(len(pairs) / _MOST_POINTS)])))
+    points = ot.Cloud(ot.Sample(np.ascontiguousarray(pairs[:: ceil(len(pairs) / _MAX_POINTS)])))
     points.setColor(colour)
     points.setPointStyle(style)
     points.setLegend(legend)
@@ -112,10 +112,10 @@ def band_graph(predictor: Predictor, outputs: Sequence[int], point: Array | None
 
 
 def _cross_cut(predictor: Predictor, output: int, column: int, point: Array) -> ot.Graph:
-    design, own = predictor.design, predictor.design.inputs[column]
+    design, along = predictor.design, predictor.design.inputs[column]
     axis = np.linspace(design.x[:, column].min(), design.x[:, column].max(), 200)
-    if own.kind != "real":
-        axis = np.unique(design.x[:, column] if own.is_category else axis.round())
+    if along.kind != "real":
+        axis = np.unique(design.x[:, column] if along.is_category else axis.round())
     x = np.tile(point, (len(axis), 1))
     x[:, column] = axis
     values = np.array([predictor.mean(x, [output])[:, 0], *predictor.bounds(x, [output])[:, :, 0]])
@@ -125,12 +125,12 @@ def _cross_cut(predictor: Predictor, output: int, column: int, point: Array) -> 
     runs = cloud(design.x[:, 0], design.y[:, output], GREY, "runs") if len(point) == 1 else None
     legend = f"{percent(predictor.promise.level)} band"
     drawables = [ribbon(axis, lower, upper, legend), curve(axis, mean, legend="mean")] if len(axis) > 1 else []
-    if own.is_category:
+    if along.is_category:
         half = 0.2 * np.diff(axis).min(initial=1.0)
         bars = zip(axis[:, None] + [-half, half], lower, upper, strict=True)
         drawables = [ribbon(ends, np.full(2, low), np.full(2, high), "") for ends, low, high in bars]
         drawables.append(cloud(axis, mean, legend=f"mean, in its {legend}", style="fcircle"))
-    return named_categories(graph("", own.name, design.output_names[output], *drawables, runs), own)
+    return named_categories(graph("", along.name, design.output_names[output], *drawables, runs), along)
 
 
 def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
@@ -139,11 +139,11 @@ def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
     if crashes is None:
         raise ValueError("no run of this band crashed at known inputs, so there is nothing to draw")
     sources = design.encoding.sources
-    relevance = np.bincount(sources, crashes.relevance(len(sources)))[: len(design.inputs)]
+    relevance = np.bincount(sources, crashes.relevance(len(sources)))
     first, *others = np.argsort(-relevance, kind="stable")[:2].tolist()
     failed = design.table.having(Outcome.FAILED).x
     kinds = (design.x, BLUE, "succeeded", "bullet"), (failed[np.isfinite(failed).all(axis=1)], RED, "crashed", "times")
-    runs = np.vstack([own for own, *_ in kinds])
+    runs = np.vstack([x for x, *_ in kinds])
     axis = np.unique(np.quantile(runs[:, first], np.linspace(0, 1, 25), method="nearest"))
     some = runs[evenly_spaced(len(runs), 100)]
     chances = [
@@ -157,7 +157,7 @@ def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
     for second in others:
         clouds = (cloud(x[:, first], x[:, second], *style) for x, *style in kinds)
         made.append(graph("", design.input_names[first], design.input_names[second], *clouds))
-    return [named_categories(own, design.inputs[first]) for own in made]
+    return [named_categories(one, design.inputs[first]) for one in made]
 
 
 def search_graph(search: Search, criterion: str) -> ot.Graph:
@@ -211,7 +211,7 @@ def shares_graph(y_title: str, names: Sequence[str], shares: Array) -> ot.Graph:
     """Draw the largest dozen."""
     order = np.argsort(-shares, kind="stable")[:12]
     bars = [
-        ribbon(place + np.array([0.65, 1.35]), np.zeros(2), np.full(2, shares[own] + 1e-6), "")
-        for place, own in enumerate(order)
+        ribbon(place + np.array([0.65, 1.35]), np.zeros(2), np.full(2, share + 1e-6), "")
+        for place, share in enumerate(shares[order])
     ]
-    return _by_input("", y_title, shares[order], [names[own] for own in order], *bars)
+    return _by_input("", y_title, shares[order], [names[place] for place in order], *bars)

@@ -14,17 +14,15 @@ from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.suspects import suspect_lines, suspect_rows
 from uqbands.data.runs import Outcome
+from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array
-from uqbands.validation.fields import HeldOutFields
-from uqbands.validation.held_out import HeldOut
 from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict
 
-from .fields import suspect_fields
 from .summary import overview
 
-MOST_MISSES = 25
+_MAX_MISSES = 25
 
 
 class About(NamedTuple):
@@ -54,42 +52,47 @@ def hashed(x: Array, y: Array) -> str:
     return hashlib.sha256(np.hstack([x, y]).astype("<f8").tobytes(order="C")).hexdigest()
 
 
+def _miss_record(metrics: OutputMetrics, run: int) -> dict[str, Any]:
+    """A field is described at the node where it lies farthest outside."""
+    held, node = metrics.held_out, metrics.misses[run].argmax()
+    tables = {"observed": held.runs.y, "predicted": held.mean, "lower": held.lower, "upper": held.upper}
+    record = {"row": held.runs.rows[run], "inputs": held.runs.x[run], "farthest": metrics.misses[run, node]}
+    if (mesh := held.response.mesh) is not None:
+        record |= {"nodes_outside": np.count_nonzero(metrics.misses[run]), "at": mesh.vertices[node]}
+    return record | {key: metrics.by_node(table[run])[node] for key, table in tables.items()}
+
+
 def _output_record(predictor: Predictor, metrics: OutputMetrics, verdict: Verdict) -> dict[str, Any]:
-    band = predictor.band
-    design, held_out, place = band.design, metrics.held_out, metrics.output
-    misses = np.argsort(-metrics.misses, kind="stable")[: min(np.count_nonzero(~metrics.inside), MOST_MISSES)]
-    tables = {"observed": held_out.runs.y, "predicted": held_out.mean, "lower": held_out.lower, "upper": held_out.upper}
-    return {
+    band, design, place = predictor.band, predictor.design, metrics.output
+    y, block, outside = metrics.by_node(design.y), design.response.block_of(place), np.count_nonzero(~metrics.inside)
+    record = {
         "name": design.output_names[place],
         "unit": design.units[len(design.inputs) + place],
-        "range": [design.y[:, place].min(), design.y[:, place].max()],
+        "range": [y.min(), y.max()],
         "limits": design.limits[:, place],
-        "runs_on_limits": np.count_nonzero(design.y[:, place] == design.limits[:, [place]]),
-        "suspect_rows": suspect_rows(band, place),
+        "runs_on_limits": np.count_nonzero(np.isin(y, design.limits[:, place]).any(axis=1)),
+        "suspect_rows": suspect_rows(band, block),
         "verdict": asdict(verdict),
-        "model": band.outputs[place].final.describe(),
+        "model": band.outputs[block].final.describe(),
         "coverage": metrics.coverage(),
         "coverage_interval": metrics.coverage_interval(),
         "q2": metrics.q2(),
         "rmse": metrics.rmse(),
         "largest_error": metrics.largest_error(),
-        "influence": ranked_inputs(predictor, place),
         "mean_width": metrics.width(),
         "interval_score": metrics.interval_score(),
-        "ece": metrics.ece(),
-        "worst_set_coverage": metrics.worst_set_coverage(),
-        "hsic": metrics.hsic(),
         "coverage_along_inputs": {
-            own.name: metrics.along_input(column, own.is_category) for column, own in enumerate(design.inputs)
+            column.name: metrics.along_input(number, column.is_category) for number, column in enumerate(design.inputs)
         },
         "coverage_along_output": metrics.along_output(),
-        "runs_outside": np.count_nonzero(~metrics.inside),
-        "worst_runs_outside": [
-            {"row": held_out.runs.rows[run], "inputs": held_out.runs.x[run]}
-            | {key: t[run, place] for key, t in tables.items()}
-            for run in misses
-        ],
+        "runs_outside": outside,
+        "worst_runs_outside": [_miss_record(metrics, run) for run in metrics.worst_runs()[: min(outside, _MAX_MISSES)]],
     }
+    if design.response.mesh is not None:
+        along = metrics.along_nodes()
+        return record | {"mean_node_coverage": along.mean(), "lowest_node_coverage": along.min()}
+    statistics = {"ece": metrics.ece(), "worst_set_coverage": metrics.worst_set_coverage(), "hsic": metrics.hsic()}
+    return record | statistics | {"influence": ranked_inputs(predictor, place)}
 
 
 def stamp(seed: int) -> dict[str, Any]:
@@ -98,12 +101,13 @@ def stamp(seed: int) -> dict[str, Any]:
     return {"seed": seed, "versions": versions, "date": datetime.now(UTC).date().isoformat()}
 
 
-def _common_record(
-    predictor: Predictor, guarantee: Guarantee, held_out: HeldOut, verdict: Verdict, y: Array, test_y: Array
+def validation_record(
+    predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics], verdicts: list[Verdict], verdict: Verdict
 ) -> dict[str, Any]:
-    band, promise, design = predictor.band, predictor.promise, predictor.design
+    band, promise, design, held_out = predictor.band, predictor.promise, predictor.design, outputs[0].held_out
     ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, design.units, strict=False)
-    return {
+    hits, trials = held_out.hits(held_out.all_inside)
+    record = {
         "verdict": asdict(verdict),
         "level": promise.level,
         "side": promise.side,
@@ -123,7 +127,7 @@ def _common_record(
             "inputs": [
                 asdict(column) | {"range": ends[:2], "domain": ends[2:4], "unit": ends[4]} for column, *ends in ranges
             ],
-            "sha256": hashed(design.x, y),
+            "sha256": hashed(design.x, design.y),
         },
         "validation": {
             "runs": len(held_out.runs.x),
@@ -131,33 +135,14 @@ def _common_record(
             "failed_runs": held_out.failed,
             "runs_at_known_inputs": held_out.known,
             "runs_outside_domain": np.count_nonzero(predictor.outside(held_out.runs.x)),
-            "sha256": hashed(held_out.runs.x, test_y),
+            "simultaneous_coverage": hits / trials,
+            "sha256": hashed(held_out.runs.x, held_out.runs.y),
         },
+        "warnings": suspect_lines(band),
     } | stamp(band.recipe.seed)
-
-
-def validation_record(
-    predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics], verdicts: list[Verdict], verdict: Verdict
-) -> dict[str, Any]:
-    band, held_out = predictor.band, outputs[0].held_out
-    record = _common_record(predictor, guarantee, held_out, verdict, band.design.y, held_out.runs.y)
-    hits, trials = held_out.hits(held_out.all_inside)
-    record["validation"]["simultaneous_coverage"] = hits / trials
     each = [_output_record(predictor, *pair) for pair in zip(outputs, verdicts, strict=False)]
-    return plain(record | {"warnings": suspect_lines(band), "outputs": each})
-
-
-def field_record(fields: HeldOutFields, guarantee: Guarantee) -> dict[str, Any]:
-    predictor, (hits, trials) = fields.predictor, fields.whole_hits()
-    tables = (own.reshape(len(own), -1) for own in (predictor.curves.of_runs(predictor.design.y[:, 0]), fields.values))
-    record = _common_record(predictor.scalar, guarantee, fields.held_out, fields.verdict(guarantee), *tables)
-    record |= {
-        "warnings": suspect_fields(predictor),
-        "pointwise": not predictor.promise.simultaneous,
-        "nodes": predictor.curves.shape[0],
-        "model": predictor.band.outputs[0].final.describe(),
-        "coverage": hits / trials,
-        "coverage_interval": fields.coverage_interval(),
-        "components": [fields.component_record(own, MOST_MISSES) for own in range(predictor.curves.shape[1])],
-    }
-    return plain(record)
+    if design.response.mesh is None:
+        return plain(record | {"outputs": each})
+    whole = {"coverage": hits / trials, "coverage_interval": coverage_interval(hits, trials), "model": each[0]["model"]}
+    field = {"pointwise": not promise.simultaneous, "nodes": design.response.nodes, "components": each}
+    return plain(record | whole | field)

@@ -23,7 +23,6 @@ from uqbands.data.table import listed
 from uqbands.storage.atomic import PathLike
 from uqbands.storage.guard import Guard
 from uqbands.studies.rare.statement import Statement
-from uqbands.validation.fields import HeldOutFields
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import STATUSES
 
@@ -34,8 +33,8 @@ from .graphs import crash_graphs
 from .record import About
 from .summary import as_text, shown_facts
 
-MOST_DETAILED = 10  # outputs with a section of their own, the worst first
-MOST_INPUT_PLOTS = 12
+_MAX_DETAILED = 10  # outputs with a section of their own, the worst first
+_MAX_INPUT_PLOTS = 12
 _STYLE = {
     "text.parse_math": False,
     "font.size": 8,
@@ -71,17 +70,16 @@ def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
 
 
 def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputMetrics) -> dict[str, Any]:
-    name, level = record["name"], metrics.promise.level
+    name, level, along = record["name"], metrics.promise.level, record["coverage_along_inputs"]
+    weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:_MAX_INPUT_PLOTS]
+    inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
+    section = record | {"model": shown_facts(record["model"], {}), "input_plots": picture(inputs, 4, 1.9)}
+    if (mesh := metrics.held_out.response.mesh) is not None:
+        worst = picture(worst_curves(mesh, metrics, name, 3), 3, 2.4)
+        return section | {"plots": picture(along_nodes(mesh, metrics, name), 2, 2.6), "worst_plots": worst}
     views = (drawing.predictions, drawing.widths, drawing.dependence, drawing.calibration, drawing.neighbourhoods)
     tails = drawing.binned(record["coverage_along_output"], f"{name}, observed", level)
-    along = record["coverage_along_inputs"]
-    weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:MOST_INPUT_PLOTS]
-    inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
-    return record | {
-        "model": shown_facts(record["model"], {}),
-        "plots": picture([*(view(metrics, name) for view in views), tails], 3, 2.4),
-        "input_plots": picture(inputs, 4, 1.9),
-    }
+    return section | {"plots": picture([*(view(metrics, name) for view in views), tails], 3, 2.4)}
 
 
 def _number(value: float | None, digits: int = 4) -> str:
@@ -111,41 +109,23 @@ def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: A
         stream.write(page.encode())
 
 
-def _opening(predictor: Predictor, about: About, subjects: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        **about.heading(f"Validation of the band for {listed((own['name'] for own in subjects), 4)}"),
-        "crash_plots": predictor.band.crashes and picture(crash_graphs(predictor), 2, 2.8),
-    }
-
-
 def write_report(
-    path: PathLike, record: dict[str, Any], predictor: Predictor, outputs: Sequence[OutputMetrics], about: About
+    path: PathLike, record: dict[str, Any], predictor: Predictor, metrics: Sequence[OutputMetrics], about: About
 ) -> None:
-    pairs = list(zip(record["outputs"], outputs, strict=True))
-    pairs.sort(key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
-    sections = [_section(own, predictor.design.inputs, metrics) for own, metrics in pairs[:MOST_DETAILED]]
-    opening = _opening(predictor, about, record["outputs"])
-    write_page(path, "outputs.html", record, sections=sections, most_input_plots=MOST_INPUT_PLOTS, **opening)
-
-
-def write_field_report(path: PathLike, record: dict[str, Any], fields: HeldOutFields, about: About) -> None:
-    sections = [
-        own
-        | {
-            "node_plots": picture(along_nodes(fields, place), 2, 2.6),
-            "worst_plots": picture(worst_curves(fields, place, 3), 3, 2.4),
-        }
-        for place, own in enumerate(record["components"][:MOST_DETAILED])
-    ]
-    write_page(
-        path, "field.html", record, sections=sections, **_opening(fields.predictor.scalar, about, record["components"])
-    )
+    outputs, design = record.get("outputs") or record["components"], predictor.design
+    pairs = sorted(zip(outputs, metrics, strict=True), key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
+    parts = {
+        "sections": [_section(output, design.inputs, figures) for output, figures in pairs[:_MAX_DETAILED]],
+        "crash_plots": predictor.band.crashes and picture(crash_graphs(predictor), 2, 2.8),
+        "is_field": design.response.mesh is not None,
+    } | about.heading(f"Validation of the band for {listed(design.output_names, 4)}")
+    write_page(path, "validation.html", record, outputs=outputs, max_input_plots=_MAX_INPUT_PLOTS, **parts)
 
 
 def write_reliability_report(path: PathLike, statement: Statement, about: About) -> None:
     campaign, record = statement.campaign, reliability.record(statement)
-    outputs = range(min(len(campaign.output_names), MOST_DETAILED)) if campaign.is_finished else ()
-    graphs = [reliability.convergence(statement), *(reliability.checks(statement, own) for own in outputs)]
+    outputs = range(min(len(campaign.output_names), _MAX_DETAILED)) if campaign.is_finished else ()
+    graphs = [reliability.convergence(statement), *(reliability.checks(statement, output) for output in outputs)]
     plots = {
         "run_plots": picture(graphs, 2, 2.8),
         "importance_plot": picture([reliability.importance(statement)], 1, 2.2),

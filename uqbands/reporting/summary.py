@@ -14,7 +14,7 @@ from uqbands.protocols import Facts
 from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
-_MOST_OUTPUTS = 6
+_MAX_OUTPUTS = 6
 _FOR_SPECIALISTS = re.compile(r"lengthscale|asymmetry|norm bound|^b$")
 
 
@@ -26,13 +26,14 @@ def as_text(value: Any) -> str:
 
 def overview(band: Band) -> Facts:
     design, failed = band.design, len(band.design.rows_of(Outcome.FAILED))
+    nodes = "" if design.response.mesh is None else f", at {design.response.nodes:,} nodes"
     return {
         "method": type(band.recipe.method).__name__,
         "calibration": band.plan.calibration.describe(band.plan),
         "runs": f"{len(design.x):,}" + (f", without {failed:,} that failed" if failed else ""),
         "inputs": listed(design.input_names, 25),
-        "outputs": listed(design.output_names, 25),
-    } | {f"codes of {own.name}": own.listed_codes() for own in design.categories.values() if own.labels}
+        "outputs": listed(design.output_names, 25) + nodes,
+    } | {f"codes of {column.name}": column.listed_codes() for column in design.categories.values() if column.labels}
 
 
 def shown_facts(facts: Facts, influence: dict[str, float]) -> Facts:
@@ -43,12 +44,13 @@ def shown_facts(facts: Facts, influence: dict[str, float]) -> Facts:
 
 
 def _sections(predictor: Predictor) -> list[tuple[str, Facts]]:
-    band, sections = predictor.band, [("BandResult", overview(predictor.band))]
-    for place, name in enumerate(band.design.output_names[:_MOST_OUTPUTS]):
-        sections.append(
-            (f"Model of {name}", shown_facts(band.outputs[place].final.describe(), ranked_inputs(predictor, place)))
-        )
-    return sections
+    band = predictor.band
+    if band.design.response.mesh is not None:
+        return [("FieldBandResult", overview(band) | band.outputs[0].final.describe())]
+    return [("BandResult", overview(band))] + [
+        (f"Model of {name}", shown_facts(band.outputs[place].final.describe(), ranked_inputs(predictor, place)))
+        for place, name in enumerate(band.design.output_names[:_MAX_OUTPUTS])
+    ]
 
 
 def _leading(predictor: Predictor) -> list[str]:

@@ -13,11 +13,11 @@ from uqbands.validation.output_metrics import OutputMetrics
 
 from .graphs import BLUE, GREY, RED, cloud, curve, graph, named_categories, ribbon
 
-_MOST_RUNS = 1000
+_MAX_RUNS = 1000
 
 
 def _thinned(order: np.ndarray) -> np.ndarray:
-    return order[evenly_spaced(len(order), _MOST_RUNS)]
+    return order[evenly_spaced(len(order), _MAX_RUNS)]
 
 
 def _runs(x: Array, y: Array, inside: np.ndarray) -> list[ot.Cloud | None]:
@@ -39,7 +39,7 @@ def _against_level(
 
 
 def coverage(outputs: Sequence[OutputMetrics]) -> ot.Graph:
-    values, intervals = [own.coverage() for own in outputs], [own.coverage_interval() for own in outputs]
+    values, intervals = [one.coverage() for one in outputs], [one.coverage_interval() for one in outputs]
     made = _against_level("output", range(len(outputs)), values, intervals, outputs[0].promise.level)
     made.setIntegerXTick(True)
     return made

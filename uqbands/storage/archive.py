@@ -12,14 +12,15 @@ import numpy as np
 
 from uqbands import __version__
 
-from . import version1, version2
+from . import version1, version2, version3
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 3
+VERSION = 4
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = ("file", "study-file")
+_MIGRATIONS = {2: version2.migrated, 3: version3.migrated}  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes
 
@@ -57,7 +58,7 @@ def write(stream: IO[bytes], content: dict[str, Any], stand_in: Callable[[Any], 
     arrays: dict[str, np.ndarray] = {}
     try:
         kind = _ROOTS[0] if "band" in content else _ROOTS[1]
-        root = checked(Record(kind, {name: recorded(own, stand_in) for name, own in content.items()}), kind)
+        root = checked(Record(kind, {name: recorded(value, stand_in) for name, value in content.items()}), kind)
     except Mismatch as error:
         raise ValueError(f"a band file cannot hold this band: {error}") from error
     head = {"format": FORMAT, "version": VERSION, "written by": f"uqbands {__version__}"}
@@ -80,7 +81,7 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
             f"{name} has format version {tree['version']}, newer than this release reads ({VERSION}): upgrade uqbands"
         )
     if tree["version"] == 1:
-        return version2.migrated(version1.migrated(tree["content"], archive.read("arrays.bin")))
+        return _upgraded(version1.migrated(tree["content"], archive.read("arrays.bin")), 2)
 
     def decoded(node: Any) -> Any:
         match node:
@@ -100,8 +101,13 @@ def _root(archive: zipfile.ZipFile, name: str) -> Record:
                 return {key: decoded(item) for key, item in node.items()}
         return node
 
-    root = decoded(tree["content"])
-    return version2.migrated(root) if tree["version"] == 2 else root
+    return _upgraded(decoded(tree["content"]), tree["version"])
+
+
+def _upgraded(root: Record, version: int) -> Record:
+    for older in range(version, VERSION):
+        root = _MIGRATIONS[older](root)
+    return root
 
 
 @contextmanager
@@ -130,4 +136,4 @@ def read(stream: IO[bytes], name: str, supply: Callable[[Record, Record], Any]) 
     """Return the fields of the root record. `supply` gets a stand-in and the root, and may raise `CannotOpen`."""
     root = read_root(stream, name)
     with _undamaged(name):
-        return {field: built(own, lambda record: supply(record, root)) for field, own in root.fields.items()}
+        return {field: built(value, lambda record: supply(record, root)) for field, value in root.fields.items()}

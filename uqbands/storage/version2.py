@@ -1,11 +1,11 @@
 """Format version 2, read into version 3's records. Every constant here is that version's, and never changes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .records import Record
+from .version3 import rewritten
 
 _CHECK, _DONE, _CRASHED = 3, 2, 3
 
@@ -20,7 +20,7 @@ def _campaign(old: Record) -> Record:
     if zone is not None:
         # If a run had crashed before the model was frozen, its last region is that of crashes.
         regions, has_crashes = zone["states"]["regions"], (crashed & (np.asarray(old["purposes"]) != _CHECK)).any()
-        regions = [own.changed(of_crashes=bool(has_crashes) and own is regions[-1]) for own in regions]
+        regions = [one.changed(of_crashes=bool(has_crashes) and one is regions[-1]) for one in regions]
         zone = zone.changed(states=zone["states"].changed(regions=regions))
     log = {
         "x": old["x"],
@@ -50,11 +50,5 @@ _MIGRATIONS: dict[str, Callable[[Record], Record]] = {
 }
 
 
-def migrated(node: Any) -> Any:
-    """Rewrite the tree from its leaves up. A record with no migration has kept its fields."""
-    if isinstance(node, Record):
-        old = Record(node.kind, {name: migrated(value) for name, value in node.fields.items()})
-        return _MIGRATIONS[old.kind](old) if old.kind in _MIGRATIONS else old
-    if isinstance(node, list | tuple) and any(isinstance(item, Record) for item in node):
-        return [migrated(item) for item in node]
-    return node
+def migrated(root: Record) -> Record:
+    return rewritten(root, _MIGRATIONS)

@@ -14,6 +14,7 @@ from uqbands.data.runs import Outcome
 from uqbands.metrics.hits import coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
+from .extreme import Extreme
 from .trials import Trials
 
 _BUMP_POINTS = 20_000
@@ -59,23 +60,21 @@ class RunCounts:
     confidence: float
 
     @classmethod
-    def of(
-        cls, predictor: Predictor, output: int, trials: Trials, points: Array, pair: Array, confidence: float
-    ) -> Self:
-        """`pair` has the values and the predictions. An outlier that is no random draw stands for its bump's mass."""
-        design, own_runs = predictor.design, predictor.band.own_runs[output]
+    def of(cls, extreme: Extreme, trials: Trials, points: Array, confidence: float) -> Self:
+        """An outlier that is no random draw stands for the probability of its bump, among these `points`."""
+        design, observed = extreme.predictor.design, extreme.predictor.band.observed[extreme.block]
         weights, size = trials.weights.copy(), round(trials.weights.sum()) or design.group_count
-        is_outlier = np.isin(np.arange(len(weights)), predictor.band.outputs[output].outliers.runs)
-        if (bumps := own_runs.bumps(points[:_BUMP_POINTS])) is not None:
+        is_outlier = np.isin(np.arange(len(weights)), observed.outliers)
+        if (bumps := observed.bumps(points[:_BUMP_POINTS])) is not None:
             weights[is_outlier] = np.where(weights[is_outlier], weights[is_outlier], size * bumps.mean(axis=0))
         if design.has_errors:  # the estimate is for the noise-free value
             weights *= is_outlier
-        return cls(pair[0], pair[1], weights, size, is_outlier, confidence)
+        return cls(extreme.at_runs, extreme.means_at_runs, weights, size, is_outlier, confidence)
 
     def _misjudged(self, thresholds: Array, among: Mask) -> tuple[Array, Array]:
         """Return the weights of the failures that the mean takes for safe, and of the reverse."""
         pairs = self.values, self.predictions, np.minimum(self.values, self.predictions)
-        failing, predicted, both = (_weight_above(own[among], self.weights[among], thresholds) for own in pairs)
+        failing, predicted, both = (_weight_above(values[among], self.weights[among], thresholds) for values in pairs)
         return (failing - both).round(9), (predicted - both).round(9)
 
     def correction(self, thresholds: Array) -> Array:
@@ -91,8 +90,10 @@ class RunCounts:
     def allowances(self, thresholds: Array) -> Array:
         """Return (2, thresholds): how far down, and how far up, points like the outliers may move a probability."""
         counts, places = np.unique(self._misjudged(thresholds, self.is_outlier)[::-1], return_inverse=True)
-        limits = np.array([coverage_interval(own, self.size, self.confidence)[1] if own else 0.0 for own in counts])
-        return limits[places].reshape(2, -1) * [[-1], [1]]
+        highest = np.array(
+            [coverage_interval(count, self.size, self.confidence)[1] if count else 0.0 for count in counts]
+        )
+        return highest[places].reshape(2, -1) * [[-1], [1]]
 
     def probability(self, threshold: float, model: Estimate) -> Estimate:
         at = np.array([threshold])
@@ -114,11 +115,11 @@ class RunCounts:
             return max(float(thresholds[past[-1] + 1]) if len(past) else -np.inf, model.estimate)
 
         down, up = self.allowances(thresholds)
-        move, low, high = (crossing(own) - crossing(0.0) for own in (self.correction(thresholds), down, up))
+        move, low, high = (crossing(shift) - crossing(0.0) for shift in (self.correction(thresholds), down, up))
         estimate = model.estimate + move
-        # One side of the band's bracket may hold the outliers' bumps already, so the other gives its usual reach.
-        reach = float(np.abs(np.subtract(model.bracket, model.estimate)).min())
-        ends = model.estimate + low - reach, model.estimate + high + reach, estimate, *model.bracket
+        # One side of the band's bracket may hold the outliers' bumps already, so the other gives its usual half-width.
+        half_width = float(np.abs(np.subtract(model.bracket, model.estimate)).min())
+        ends = model.estimate + low - half_width, model.estimate + high + half_width, estimate, *model.bracket
         return Estimate(estimate, (min(ends), max(ends)))
 
     def failures(self, threshold: float) -> tuple[int, int]:
@@ -129,13 +130,13 @@ class RunCounts:
 
 def within_the_runs_interval(found: Estimate, failing: list[Mask], confidence: float) -> Estimate:
     """No bracket may lie wholly outside Clopper and Pearson's interval, on each reading of the runs."""
-    for own in failing:
-        found = found.reaching(*coverage_interval(int(own.sum()), len(own), confidence))
+    for failed in failing:
+        found = found.reaching(*coverage_interval(int(failed.sum()), len(failed), confidence))
     return found
 
 
 class Crashing(NamedTuple):
-    """The chance that a run crashes under a law, its upper limit, and the points of that law that would succeed."""
+    """The chance of a crash under a law, its upper confidence bound, and the law's points that would succeed."""
 
     chance: float
     most: float
@@ -163,12 +164,12 @@ class Crashing(NamedTuple):
 
         The estimate counts a crash as a failure. The bracket's lower end counts it as safe.
         """
-        failing = [own[~np.isnan(own)] > threshold for own in readings]
+        failing = [values[~np.isnan(values)] > threshold for values in readings]
         found = within_the_runs_interval(found, failing, confidence)
         if not self.most:
             return found, None
-        for own in failing if self.has_region else ():  # its edge is too unsure to say more than the runs do
-            found = found.holding(*coverage_interval(int(own.sum()), len(own), confidence))
+        for failed in failing if self.has_region else ():  # its edge is too unsure to say more than the runs do
+            found = found.holding(*coverage_interval(int(failed.sum()), len(failed), confidence))
         low, high = found.bracket
         whole = Estimate(either(self.chance, found.estimate), ((1 - self.most) * low, either(self.most, high)))
         return whole, found

@@ -38,7 +38,7 @@ def covered_runs(predictor: Predictor, added: RunTable) -> Mask:
     runs, rounding = runs[few := evenly_spaced(len(runs), _MAX_TESTED)], rounding_steps(runs.y)
     count = min(stratum.runs.group_count for stratum in predictor.strata)
     plain = Predictor(predictor.band, type(predictor.promise)(min(_LEVEL, count / (count + 1.01))))
-    lower, upper = plain.bounds(runs.points)
+    lower, upper = plain.bounds(runs.x, errors=runs.errors)
     misses = np.maximum(lower - runs.y, runs.y - upper) - np.minimum(rounding[few], 1e-3 * np.abs(runs.y))
     return np.stack([misses <= 0, misses <= np.ptp(design.y, axis=0)], axis=-1)[_stand_apart(design, runs.x)]
 

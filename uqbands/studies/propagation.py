@@ -1,9 +1,9 @@
 """From a band and a sample of the inputs' law to failure probabilities and output quantiles."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from math import ceil, log, log1p
 from typing import Any
 
@@ -11,10 +11,9 @@ import numpy as np
 
 from uqbands.conformal.bounds import edge
 from uqbands.conformal.guarantee import percent
-from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER
 from uqbands.conformal.ranks import conformal_mass, exact
-from uqbands.data.options import check_choice, check_finite, check_probability
+from uqbands.data.options import check_probability
 from uqbands.data.rounding import digits_for
 from uqbands.data.runs import Outcome
 from uqbands.front_end import option
@@ -22,16 +21,17 @@ from uqbands.metrics.hits import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
 from .counting import Crashing, Estimate, RunCounts
+from .extreme import Extreme
 from .rare.law import Law
 from .rare.tails import tail_probability, tail_quantile
 from .screening import screened_bounds
 from .trials import Trials, trials_of
 
-MOST_POINTS = 10_000_000
+MAX_POINTS = 10_000_000
 _MONTE_CARLO_SHARE = 0.05  # of a rigorous bound's risk; points are cheap and runs are not
 _BRACKET_CONFIDENCE = 0.99
 _RIPPLE = 0.01  # of the runs' range: a mean overshoots a plateau by so much
-_FEWEST_HITS = 100  # with fewer Monte Carlo points in the tail, a rare-event sampler takes over
+_MIN_HITS = 100  # with fewer Monte Carlo points in the tail, subset simulation takes over
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,10 +136,9 @@ class Propagation:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """One output at Monte Carlo `points`. `law` gives their law, or None if a rare-event sampler cannot use it."""
+    """A signed output at Monte Carlo `points`. `law` gives their law, or None if subset simulation cannot use it."""
 
-    predictor: Predictor
-    output: int
+    extreme: Extreme
     confidence: float
     points: Array
     law: Callable[[], Law | None]
@@ -150,48 +149,45 @@ class Study:
 
     @cached_property
     def _trials(self) -> Trials:
-        return trials_of(self.predictor, self.output, self.points)
+        return trials_of(self.extreme, self.points)
 
     @cached_property
     def _crashing(self) -> Crashing:
-        return Crashing.of(self.predictor, self._trials, self.points, self.confidence)
+        return Crashing.of(self.extreme.predictor, self._trials, self.points, self.confidence)
 
     @cached_property
     def _mean(self) -> Array:
         """At the points that would succeed."""
-        return self.predictor.mean(self._crashing.points, [self.output])[:, 0]
-
-    def _counts(self, sign: int) -> RunCounts:
-        pair = sign * np.array([self.predictor.design.y[:, self.output], self.predictor.means_at_runs(self.output)])
-        return RunCounts.of(self.predictor, self.output, self._trials, self._crashing.points, pair, self.confidence)
-
-    def _bounds(self, matters: Callable[[Array, Array], Mask]) -> Array:
-        return screened_bounds(self._two_sided, self.output, self._crashing.points, self._mean, matters)
+        return self.extreme.mean(self._crashing.points)
 
     @cached_property
-    def _two_sided(self) -> Predictor:
-        return Predictor(self.predictor.band, replace(self.predictor.promise, side="both"))
+    def _counts(self) -> RunCounts:
+        return RunCounts.of(self.extreme, self._trials, self._crashing.points, self.confidence)
+
+    @property
+    def _name(self) -> str:
+        return self.extreme.predictor.design.output_names[self.extreme.output]
+
+    def _bounds(self, matters: Callable[[Array, Array], Mask]) -> Array:
+        return screened_bounds(self.extreme, self._crashing.points, self._mean, matters)
 
     def _risks(self) -> tuple[float, float]:
         """Return the confidence of the Monte Carlo step, and that of each step that rests on runs."""
         risk, steps = (1 - self.confidence) / 2, 3 if len(self._trials.crashed_x) else 1
         return 1 - _MONTE_CARLO_SHARE * risk, 1 - (1 - _MONTE_CARLO_SHARE) * risk / steps
 
-    def _curves(self, sign: int) -> list[Callable[[Array], Array]]:
-        """Return the lower bound, the mean and the upper bound of `sign` times the output."""
-        lower, upper = (
-            lambda x, side=side: sign * self._two_sided.bound(x, side, [self.output])[:, 0]
-            for side in (LOWER, UPPER)[::sign]
-        )
+    def _rare(self, sampler: Callable[[Callable[[Array], Array]], Any]) -> Estimate:
+        """Apply a sampler to the lower bound, the mean and the upper bound. It gives a low, a best and a high value."""
+        extreme = self.extreme
 
         def succeeding(values: Array, x: Array) -> Array:
-            return np.where(self.predictor.likely_to_crash(x), -np.inf, values) if self._crashing.has_region else values
+            crashes = self._crashing.has_region and extreme.predictor.likely_to_crash(x)
+            return np.where(crashes, -np.inf, values)
 
-        return [
-            lambda x: succeeding(lower(x), x),
-            lambda x: succeeding(sign * self.predictor.mean(x, [self.output])[:, 0], x),
-            upper,
-        ]
+        low = sampler(lambda x: succeeding(extreme.bounds(x, (LOWER,))[0], x))[0]
+        estimate = sampler(lambda x: succeeding(extreme.mean(x), x))[1]
+        high = sampler(lambda x: extreme.bounds(x, (UPPER,))[0])[2]
+        return Estimate(estimate, (min(low, estimate), max(high, estimate)))
 
     def _unseen(self, missed_crashes: Mask) -> float:
         """Bound the chance of a score above every held-out run's, or of a crash like those marked."""
@@ -205,6 +201,7 @@ class Study:
     def _result(
         self, found: Estimate, among_successes: Estimate | None, bounds: list[float | None], tail: float, **words: Any
     ) -> Propagation:
+        design = self.extreme.predictor.design
         return Propagation(
             *found,
             among_successes,
@@ -213,178 +210,144 @@ class Study:
             confidence=self.confidence,
             runs=len(self._trials.held_out) if len(bounds) > 1 else 0,
             runs_to_tighten=ceil(log(1 - self.confidence) / log1p(-min(max(tail, 1e-10), 0.5))),
-            crashed=len(self.predictor.design.rows_of(Outcome.FAILED)),
-            _is_noisy=self.predictor.design.has_errors,
+            crashed=len(design.rows_of(Outcome.FAILED)),
+            _is_noisy=design.has_errors,
             **words,
         )
 
-    def _model_probability(self, threshold: float, sign: int) -> Estimate:
-        """Return the band's own figures, for runs that succeed."""
+    def _on_the_runs(self, threshold: float, verb: str) -> str:
+        failures, missed = self._counts.failures(threshold)
+        by_the_mean = f" The metamodel alone would miss {missed:,} of them." if missed else ""
+        return f"Of the {len(self._counts.values):,} runs that gave a result, {failures:,} {verb}.{by_the_mean}"
 
-        def failing(y: Array) -> Mask:
-            return sign * (y - threshold) > 0
+    def _model_probability(self, threshold: float) -> Estimate:
+        """Return the band's figures, for runs that succeed."""
+        hits, size = int(np.count_nonzero(self._mean > threshold)), len(self._mean)
+        if hits < _MIN_HITS and (law := self.law()) is not None:
+            options, factor = (threshold, law, self.seed, _BRACKET_CONFIDENCE), len(self.points) / size
+            return self._rare(lambda curve: [factor * value for value in tail_probability(curve, *options)])
+        counts = np.count_nonzero(
+            self._bounds(lambda low, high: (low > threshold) != (high > threshold)) > threshold, 1
+        )
+        # Each count is moved outward by its sampling error.
+        (low, _), (_, high) = (coverage_interval(int(count), size, _BRACKET_CONFIDENCE) for count in counts)
+        return Estimate(hits / size, (low, high))
 
-        hits, size = np.count_nonzero(failing(self._mean)), len(self._mean)
-        if hits < _FEWEST_HITS and (law := self.law()) is not None:
-            low, estimate, high = (
-                tail_probability(curve, sign * threshold, law, self.seed, _BRACKET_CONFIDENCE)[end]
-                * len(self.points)
-                / size
-                for end, curve in enumerate(self._curves(sign))
-            )
-            return Estimate(estimate, (min(low, estimate), max(high, estimate)))
-        ends = self._bounds(lambda low, high: failing(low) != failing(high))
-        fewest, most = sorted(np.count_nonzero(failing(ends), axis=1).tolist())
-        return Estimate(hits / size, monte_carlo_bracket(fewest, most, size))
-
-    def failure_probability(self, threshold: float, fails: str) -> Propagation:
+    def failure_probability(self, given: float) -> Propagation:
         """P(failure) ≤ P(the bound at t fails) + P(a failure or a crash that the bound at t misses).
 
         With t the smallest that flags every held-out failure, missed failures lie past their largest score.
         """
-        check_finite("threshold", threshold)
-        check_choice("fails", fails, ("above", "below"))
-        (sign, side), size = (1, UPPER) if fails == "above" else (-1, LOWER), len(self.points)
-        design, trials = self.predictor.design, self._trials
-
-        def failing(y: Array) -> Mask:
-            return np.logical_not(sign * (y - threshold) <= 0)  # a crash is NaN
-
-        def flagging_score(x: Array) -> Array:
-            return self.predictor.intervals(x, self.output).uncut().scores(np.full(len(x), threshold))[side]
+        extreme, trials, threshold = self.extreme, self._trials, self.extreme.sign * given
 
         def alone(confidence: float) -> float | None:
-            each = (binomial_upper_bound(int(failing(y).sum()), len(y), confidence) for y in trials.readings)
-            return max(each, default=None)
+            failures = ((int(np.sum(~(y <= threshold))), len(y)) for y in trials.readings)  # a crash is NaN
+            return max((binomial_upper_bound(*tally, confidence) for tally in failures), default=None)
 
-        counts, bounds = self._counts(sign), [alone(self.confidence)]
-        found = counts.probability(sign * threshold, self._model_probability(threshold, sign))
-        readings = [sign * own for own in trials.readings]
-        whole, among_successes = self._crashing.probabilities(found, readings, sign * threshold, self.confidence)
+        found, bounds = (
+            self._counts.probability(threshold, self._model_probability(threshold)),
+            [alone(self.confidence)],
+        )
+        whole, among_successes = self._crashing.probabilities(found, trials.readings, threshold, self.confidence)
         if len(trials.held_out):
-            failed = failing(design.y[trials.held_out, self.output])
-            t = flagging_score(design.x[trials.held_out])[failed].max(initial=-np.inf)
+            scores = extreme.flagging_scores(extreme.predictor.design.x[trials.held_out], threshold)
+            t = scores[extreme.at_runs[trials.held_out] > threshold].max(initial=-np.inf)
             missed = np.logical_not(np.isfinite(trials.crashed_x).all(axis=1))
             if not missed.all():
-                missed[~missed] = flagging_score(trials.crashed_x[~missed]) > t
-            flagged = int(np.count_nonzero(flagging_score(self.points) <= t))
-            by_band = binomial_upper_bound(flagged, size, self._risks()[0]) + self._unseen(missed)
+                missed[~missed] = extreme.flagging_scores(trials.crashed_x[~missed], threshold) > t
+            flagged = int(np.count_nonzero(extreme.flagging_scores(self.points, threshold) <= t))
+            by_band = binomial_upper_bound(flagged, len(self.points), self._risks()[0]) + self._unseen(missed)
             bounds.append(min(by_band, alone((1 + self.confidence) / 2) or 1.0))
         return self._result(
             whole,
             among_successes,
             bounds,
             whole.estimate,
-            failed_runs=(count := counts.failures(sign * threshold)[0]),
+            failed_runs=(count := self._counts.failures(threshold)[0]),
             beyond_runs=not count,
-            _on_the_runs=on_the_runs(counts, sign * threshold, "failed"),
-            _subject=f"P({design.output_names[self.output]} {'>' if sign > 0 else '<'} {threshold:.12g})",
+            _on_the_runs=self._on_the_runs(threshold, "failed"),
+            _subject=f"P({self._name} {'>' if extreme.sign > 0 else '<'} {given:.12g}{' anywhere' * extreme.is_field})",
             _direction="at most",
             _remark=trials.remark,
         )
 
-    def _quantile_among_successes(self, tail: float, sign: int, counts: RunCounts) -> Estimate:
-        """Return the value that `sign` times the output exceeds with the probability `tail`."""
+    def _quantile_among_successes(self, tail: float) -> Estimate:
+        """Return the value that the signed output exceeds with the probability `tail`."""
         if not 0 < tail < 1:
             return Estimate(end := np.inf if tail <= 0 else -np.inf, (end, end))
-        each, sample = (1 + _BRACKET_CONFIDENCE) / 2, sign * self._mean
+        each, sample = (1 + _BRACKET_CONFIDENCE) / 2, self._mean
 
         def ends(low: Array, high: Array, confidence: float = each) -> tuple[float, float]:
             return -_wilks(-low, tail, confidence), _wilks(high, 1 - tail, confidence)
 
-        def straddles(*sides: Array) -> Mask:
-            low, high = (sign * own for own in sides[::sign])
+        def straddles(low: Array, high: Array) -> Mask:
             lowest, highest = ends(low, high)
             return (high >= lowest) & (low <= highest)
 
-        if tail * len(sample) < _FEWEST_HITS and (law := self.law()) is not None:
-            low, estimate, high = (
-                tail_quantile(curve, law, tail * len(sample) / len(self.points), self.seed, _BRACKET_CONFIDENCE)[end]
-                for end, curve in enumerate(self._curves(sign))
-            )
-            model, sample = Estimate(estimate, (min(low, estimate), max(high, estimate))), sample[:0]
+        if tail * len(sample) < _MIN_HITS and (law := self.law()) is not None:
+            options = law, tail * len(sample) / len(self.points), self.seed, _BRACKET_CONFIDENCE
+            model, sample = self._rare(lambda curve: tail_quantile(curve, *options)), sample[:0]
         else:
-            model = Estimate(float(np.quantile(sample, 1 - tail)), ends(*sign * self._bounds(straddles)[::sign]))
-        found = counts.quantile(tail, model, sample)
-        for values in (sign * own[~np.isnan(own)] for own in self._trials.readings):
+            model = Estimate(float(np.quantile(sample, 1 - tail)), ends(*self._bounds(straddles)))
+        found = self._counts.quantile(tail, model, sample)
+        for values in (reading[~np.isnan(reading)] for reading in self._trials.readings):
             by_the_runs = ends(values, values, (1 + self.confidence) / 2)
             found = found.holding(*by_the_runs) if self._crashing.has_region else found.reaching(*by_the_runs)
         return found
 
-    def _quantile_bounds(self, level: float, sign: int) -> list[float | None]:
+    def _quantile_bounds(self, level: float) -> list[float | None]:
         """Return Wilks' bound and, if the counts let the band's be finite, the better of the two at half the risk.
 
         If the bound at t misses a share ε at most, the output's p-quantile is within its (p + ε)-quantile.
         """
-        design, trials, side = self.predictor.design, self._trials, UPPER if sign > 0 else LOWER
+        extreme, trials, halved = self.extreme, self._trials, (1 + self.confidence) / 2
+        predictor, output, held = extreme.predictor, extreme.output, trials.held_out
 
         def alone(confidence: float) -> float:
-            return max(_wilks(np.where(np.isnan(y), np.inf, sign * y), level, confidence) for y in trials.readings)
+            return max(_wilks(np.where(np.isnan(y), np.inf, y), level, confidence) for y in trials.readings)
 
         if not trials.readings:
             return [None]
         bounds = [alone(self.confidence)]
-        unseen = self._unseen(np.ones(len(trials.crashed_x), bool)) if len(trials.held_out) else 1.0
-        if (
-            len(trials.held_out)
-            and level + binomial_upper_bound(0, len(trials.held_out), (1 + self.confidence) / 2) < 1
-        ):
-            held = self.predictor.intervals(design.x[trials.held_out], self.output)
-            t = held.scores(design.y[trials.held_out, self.output])[side].max()
-            edges = sign * self.predictor.limited(
-                edge(self.predictor.intervals(self.points, self.output), side, t), self.output
-            )
-            bounds.append(min(_wilks(edges, level + unseen, self._risks()[0]), alone((1 + self.confidence) / 2)))
-        return [self._output_at(own, sign) for own in bounds]
+        if len(held) and level + binomial_upper_bound(0, len(held), halved) < 1:
+            scores = predictor.intervals(predictor.design.x[held], output).scores(predictor.design.y[held, output])
+            edges = edge(predictor.intervals(self.points, output), extreme.side, scores[extreme.side].max())
+            level_needed = level + self._unseen(np.ones(len(trials.crashed_x), bool))
+            by_band = _wilks(extreme.sign * predictor.limited(edges, output), level_needed, self._risks()[0])
+            bounds.append(min(by_band, alone(halved)))
+        return list(map(self._unsigned, bounds))
 
-    def _output_at(self, signed: float, sign: int) -> float:
-        return float(self.predictor.limited(np.array(sign * signed), self.output))
+    def _unsigned(self, value: float) -> float:
+        extreme = self.extreme
+        return float(extreme.predictor.limited(np.array([extreme.sign * value]), extreme.output)[0])
 
     def quantile(self, probability: float) -> Propagation:
-        check_probability("probability", probability)
-        sign, tail = 1 if probability >= 0.5 else -1, min(probability, float(1 - exact(probability)))
-        counts, (chance, most, *_) = self._counts(sign), self._crashing
-        at = partial(self._quantile_among_successes, sign=sign, counts=counts)
+        """The sign must be 1 from the median up, and −1 under it."""
+        tail, level = sorted([probability, float(1 - exact(probability))])
+        (chance, most, *_), at, values = self._crashing, self._quantile_among_successes, self._counts.values
 
         def as_outputs(found: Estimate) -> Estimate:
-            low, high = sorted(self._output_at(end, sign) for end in found.bracket)
-            return Estimate(self._output_at(found.estimate, sign), (low, high))
+            low, high = sorted(map(self._unsigned, found.bracket))
+            return Estimate(self._unsigned(found.estimate), (low, high))
 
         whole = found = at(tail)
         if most:  # crashes take up part of the tail or, at the bracket's near end, none of it
             ends = at(tail / max(1 - most, 1e-100)).bracket[0], at((tail - most) / max(1 - most, 1e-100)).bracket[1]
             whole = Estimate(at((tail - chance) / (1 - chance)).estimate, ends)
-        bounds = self._quantile_bounds(max(probability, float(1 - exact(probability))), sign)
-        digits = digits_for(counts.values)
+        digits, is_held_out = digits_for(values), len(self._trials.held_out) > 0
         return self._result(
             as_outputs(whole),
             as_outputs(found) if most else None,
-            bounds,
+            self._quantile_bounds(level),
             tail / 2,
-            failed_runs=counts.failures(found.estimate)[0],
-            beyond_runs=bool(counts.values.max() + _RIPPLE * np.ptp(counts.values) < found.estimate),
+            failed_runs=self._counts.failures(found.estimate)[0],
+            beyond_runs=bool(values.max() + _RIPPLE * np.ptp(values) < found.estimate),
             _digits=digits,
-            _on_the_runs=on_the_runs(
-                counts, found.estimate, f"went beyond {self._output_at(found.estimate, sign):.{digits}g}"
-            ),
-            _subject=f"The {percent(probability)} quantile of {self.predictor.design.output_names[self.output]}",
-            _direction="at most" if sign > 0 else "at least",
-            _remark="too few are held out for the band to give one"
-            if len(self._trials.held_out)
-            else self._trials.remark,
+            _on_the_runs=self._on_the_runs(found.estimate, f"went beyond {self._unsigned(found.estimate):.{digits}g}"),
+            _subject=f"The {percent(probability)} quantile of {self._name}",
+            _direction="at most" if self.extreme.sign > 0 else "at least",
+            _remark="too few are held out for the band to give one" if is_held_out else self._trials.remark,
         )
-
-
-def on_the_runs(counts: RunCounts, threshold: float, verb: str) -> str:
-    failures, missed = counts.failures(threshold)
-    by_the_mean = f" The metamodel alone would miss {missed:,} of them." if missed else ""
-    return f"Of the {len(counts.values):,} runs that gave a result, {failures:,} {verb}.{by_the_mean}"
-
-
-def monte_carlo_bracket(fewest: int, most: int, size: int) -> tuple[float, float]:
-    """Return the probabilities of two counts, each moved outward by its sampling error."""
-    (low, _), (_, high) = (coverage_interval(count, size, _BRACKET_CONFIDENCE) for count in (fewest, most))
-    return low, high
 
 
 def _wilks(values: Array, level: float, confidence: float) -> float:

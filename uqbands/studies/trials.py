@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from uqbands.conformal.guarantee import why_unproven
-from uqbands.conformal.predictor import Predictor
 from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Outcome, Role
 from uqbands.numerics.arrays import Array, Indices, Mask
 
+from .extreme import Extreme
 from .laws import follow_law
 
 _NO_SAMPLE = "the runs are not a random sample of this distribution"
@@ -18,7 +18,7 @@ _NO_SAMPLE = "the runs are not a random sample of this distribution"
 class Trials(NamedTuple):
     """A bound from the runs alone must hold on each of the `readings`: one run a group and, if they differ, every row.
 
-    Each is an output's values, with NaN for a crash. There is none if the runs do not follow the law.
+    Each has the values of the study's `Extreme`, with NaN for a crash. There is none unless the runs follow the law.
     """
 
     readings: list[Array]
@@ -28,20 +28,21 @@ class Trials(NamedTuple):
     remark: str  # why there is no reading, or no run held out
 
 
-def trials_of(predictor: Predictor, output: int | None, points: Array) -> Trials:
-    """With no `output`, the readings are those of a field: its curves' numbers."""
-    design, table, points = predictor.design, predictor.design.table, predictor.design.canonical(points)
+def trials_of(extreme: Extreme, points: Array) -> Trials:
+    design = extreme.predictor.design
+    table, points = design.table, design.canonical(points)
     pools = [table.roles != Role.ADAPTIVE]
     if (given := table.roles == Role.GIVEN).any():
         pools = [*pools, given] if design.is_random_sample(pools[0] & ~given) else [given]
     for pool in pools if design.pattern.flaw is None else ():
-        if (trials := _trials_among(predictor, output, points, pool)).readings:
+        if (trials := _trials_among(extreme, points, pool)).readings:
             return trials
     crashed = table.x[pools[0] & (table.outcomes == Outcome.FAILED)]
     return Trials([], np.zeros(len(design.x)), np.empty(0, np.intp), crashed, _NO_SAMPLE)
 
 
-def _trials_among(predictor: Predictor, output: int | None, points: Array, pool: Mask) -> Trials:
+def _trials_among(extreme: Extreme, points: Array, pool: Mask) -> Trials:
+    predictor = extreme.predictor
     design, plan, table = predictor.design, predictor.band.plan, predictor.design.table
     in_pool, crashes = pool[table.outcomes == Outcome.USED], table[pool & (table.outcomes == Outcome.FAILED)]
     # A group has crashed if any of its rows has.
@@ -53,18 +54,18 @@ def _trials_among(predictor: Predictor, output: int | None, points: Array, pool:
 
     def predictions(x: Array) -> Array:
         """A mean meets a plateau at the runs and ripples between them. Blurred by its error, it is alike at both."""
-        errors = design.y[plan.calibrating, output] - predictor.band.held_out[output or 0][0]
+        errors = (extreme.at_runs - extreme.means_at_runs)[plan.calibrating]
         noise = np.random.default_rng(len(x)).normal(size=(len(x), 1))
-        return predictor.mean(x, [output or 0]) + 2 * np.mean(np.abs(errors)) * noise
+        return extreme.mean(x)[:, None] + 2 * np.mean(np.abs(errors)) * noise
 
     # Every row of a group counts for its share, or else for itself.
     shares = np.isin(design.groups, design.groups[drawn]) / np.bincount(design.groups)[design.groups]
     readings, weights = [], shares
-    for (runs, crashed), own in zip(samples, (shares, 1.0 * design.runs.counts * in_pool), strict=False):
+    for (runs, crashed), draws in zip(samples, (shares, 1.0 * design.runs.counts * in_pool), strict=False):
         x = np.vstack([design.x[runs], crashed[np.isfinite(crashed).all(axis=1)]])
-        if follow_law(x, points, None if output is None else predictions):
-            readings.append(np.append(design.y[runs, output or 0], np.full(len(crashed), np.nan)))
-            weights = own
+        if follow_law(x, points, predictions):
+            readings.append(np.append(extreme.at_runs[runs], np.full(len(crashed), np.nan)))
+            weights = draws
 
     remark = ""
     if not plan.calibration.holds_runs_out:

@@ -14,8 +14,9 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import Promise
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
-from uqbands.data.outputs import errors_of
-from uqbands.data.patterns import recognise
+from uqbands.data.options import check_choice
+from uqbands.data.outputs import Response
+from uqbands.data.patterns import DECLARABLE, recognise
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers, succeeded_runs
 from uqbands.data.table import Table
 from uqbands.metrics.scores import ECE_LEVELS
@@ -29,11 +30,13 @@ _OUTER_FOLDS = (5, 10, 30)  # the first that leaves enough runs to calibrate
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """`mean`, `lower`, `upper` and `ranks` are (runs, outputs).
+    """`mean`, `lower` and `upper` are (runs, cells), and `ranks` is (runs, outputs).
 
-    A run's rank counts the band's quantiles, of levels 0.01 to 0.99, that lie under it. It is −1 for some of many runs.
+    A run's rank counts the band's quantiles, of levels 0.01 to 0.99, that lie under it. It is −1 for some of many runs,
+    and for fields.
     """
 
+    response: Response
     runs: RunTable
     mean: Array
     lower: Array
@@ -44,48 +47,48 @@ class HeldOut:
     failed: int = 0  # test runs that were left out for NaN or infinite values
     known: int = 0  # test runs at inputs that the model has seen: left out, unless `known_only`
     known_only: bool = False
-    flaw: str | None = None  # of the test runs' own pattern
+    flaw: str | None = None  # of the test runs' pattern
     doubt: str | None = None  # about a crash code that only the test runs have
 
     @classmethod
-    def of(cls, runs: RunTable) -> Self:
-        """Return runs with no prediction yet."""
-        return cls(runs, runs.y, runs.y, runs.y, np.full(runs.y.shape, -1))
-
-    def predicted_by(self, predictor: Predictor) -> Self:
-        runs = self.runs
-        few, ranks = evenly_spaced(len(runs), _RANKED_RUNS), np.full(runs.y.shape, -1)
-        points = runs.points
-        for output, y in enumerate(runs.y[few].T):
-            values = quantiles(predictor, points[few], output, ECE_LEVELS)
-            # A run on a limit ties with several quantiles, and could rank with any of them.
-            ties = np.sum(values == y, axis=0) * np.isin(y, predictor.design.limits[:, output])
+    def predicted(cls, predictor: Predictor, runs: RunTable) -> Self:
+        response, few = predictor.design.response, evenly_spaced(len(runs), _RANKED_RUNS)
+        ranks = np.full((len(runs), len(response.names)), -1)
+        for output, y in enumerate(runs.y[few].T if response.mesh is None else ()):
+            values = quantiles(predictor, runs.x[few], output, ECE_LEVELS, runs.errors[few])
+            # A censored run ties with several quantiles, and could rank with any of them.
+            ties = np.sum(values == y, axis=0) * np.isin(y, response.limits[:, output])
             ranks[few, output] = np.sum(values < y, axis=0) + np.random.default_rng(0).integers(ties + 1)
-        lower, upper = predictor.bounds(points)
-        return replace(self, mean=predictor.mean(runs.x), lower=lower, upper=upper, ranks=ranks)
+        lower, upper = predictor.bounds(runs.x, errors=runs.errors)
+        return cls(response, runs, predictor.mean(runs.x), lower, upper, ranks)
 
     @classmethod
     def from_test_runs(
         cls,
+        predictor: Predictor,
         design: Design,
         inputs: Table,
         outputs: Table,
         groups: Any,
         standard_errors: Any,
         drop_failed: bool,
-        failed: Any = None,
+        failed: Any,
+        declared: str,
     ) -> Self:
         """`design` tells which inputs the model has seen."""
+        check_choice("design", declared, DECLARABLE)
         codes = design.codes_beside(inputs, outputs)
         codes = codes if failed is None else CrashCodes.stated(failed, len(design.output_names))
-        succeeded = succeeded_runs(inputs, outputs, drop_failed, codes.marking(outputs.values))
-        labels = label_numbers(groups, inputs)
-        found = recognise(inputs.values, design.input_names, succeeded, succeeded, labels, design.pattern.run_inputs)
-        errors = errors_of(standard_errors, inputs, design.output_names, succeeded)
+        succeeded = succeeded_runs(inputs, outputs, design.response, drop_failed, codes.marking(outputs.values))
+        labels, run_inputs = label_numbers(groups, inputs), design.pattern.run_inputs
+        found = recognise(
+            inputs.values, design.input_names, succeeded, succeeded, labels, run_inputs, declared=declared
+        )
+        errors = design.response.errors_of(standard_errors, inputs, succeeded)
         runs = RunTable.of(inputs, outputs, errors, found.groups, succeeded).having(Outcome.USED)
         known = design.is_known(runs.x, found.pattern.run_inputs)
         return replace(
-            cls.of(runs if known.all() else runs[~known]),
+            cls.predicted(predictor, runs if known.all() else runs[~known]),
             failed=int(np.count_nonzero(~succeeded)),
             known=int(known.sum()),
             known_only=bool(known.all()),
@@ -98,23 +101,18 @@ class HeldOut:
         """Repeat the whole fit, with a calibration `like` the band's, without each fold."""
         if promise.service is not None:
             raise ValueError("a band weighted for service must be validated on test runs drawn in service")
-        refits = outer_folds(design, recipe, promise, like)
+        refits = _Refits(_pooled(design), recipe, promise, like)
         by_levels = refits.without_levels()
-        parts = map_tasks(OuterFold.test, by_levels or refits.without_groups(), "Cross-validating")
+        parts = map_tasks(_OuterFold.test, by_levels or refits.without_groups(), "Cross-validating")
         runs = sum((part.runs for part in parts[1:]), parts[0].runs)
         order = np.argsort(runs.rows, kind="stable")
-        return cls(
-            runs=runs[order],
-            mean=np.vstack([part.mean for part in parts])[order],
-            lower=np.vstack([part.lower for part in parts])[order],
-            upper=np.vstack([part.upper for part in parts])[order],
-            ranks=np.vstack([part.ranks for part in parts])[order],
-            outer_folds=len(parts),
-            by_levels=bool(by_levels),
-        )
+        tables = zip(*((part.mean, part.lower, part.upper, part.ranks) for part in parts), strict=True)
+        mean, lower, upper, ranks = (np.vstack(table)[order] for table in tables)
+        return cls(design.response, runs[order], mean, lower, upper, ranks, len(parts), bool(by_levels))
 
     @cached_property
     def inside(self) -> Mask:
+        """(runs, cells)."""
         return (self.lower <= self.runs.y) & (self.runs.y <= self.upper)
 
     @property
@@ -126,11 +124,11 @@ class HeldOut:
         """A group's runs are one trial between them."""
         return 1 / np.bincount(self.runs.groups)[self.runs.groups]
 
-    def hits(self, inside: Mask, rows: Mask | slice = slice(None)) -> tuple[float, int]:
+    def hits(self, inside: Array | Mask, rows: Mask | slice = slice(None)) -> tuple[float, int]:
         """Return the trials covered, and their number."""
         return _tally(inside[rows], self.shares[rows])
 
-    def readings(self, inside: Mask) -> list[tuple[float, int]]:
+    def readings(self, inside: Array | Mask) -> list[tuple[float, int]]:
         """Return `hits` and, if some groups are larger, the like with each run weighing its count, as chance has it."""
         sizes = np.bincount(self.runs.groups, self.runs.counts)
         sizes = sizes[sizes > 0]
@@ -140,7 +138,7 @@ class HeldOut:
         return [self.hits(inside), (hits * len(sizes) / trials, len(sizes))]
 
 
-def _tally(inside: Mask, weights: Array) -> tuple[float, int]:
+def _tally(inside: Array | Mask, weights: Array) -> tuple[float, int]:
     trials = max(round(weights.sum()), 1)
     return round(trials * float(np.average(inside, weights=weights)), 9), trials
 
@@ -155,7 +153,7 @@ def _pooled(design: Design) -> Design:
 
 
 @dataclass(frozen=True, eq=False)
-class OuterFold:
+class _OuterFold:
     inner: Design
     held: RunTable
     plan: Plan
@@ -163,9 +161,7 @@ class OuterFold:
     promise: Promise
 
     def test(self) -> HeldOut:
-        return HeldOut.of(self.held).predicted_by(
-            Predictor(calibrate(self.inner, self.plan, self.recipe), self.promise)
-        )
+        return HeldOut.predicted(Predictor(calibrate(self.inner, self.plan, self.recipe), self.promise), self.held)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,15 +171,15 @@ class _Refits:
     promise: Promise
     like: Plan | None
 
-    def _without(self, held: Mask, gridded: tuple[int, ...]) -> OuterFold:
+    def _without(self, held: Mask, gridded: tuple[int, ...]) -> _OuterFold:
         inner = self.design.subset(~held, gridded)
         groups = len(np.unique(inner.groups[~inner.adaptive]))
         usual = usual_calibration(groups, self.promise, self.recipe) if self.like is None else self.like.calibration
         calibration = usual.for_refit(self.design, self.like, groups, self.promise)
         plan = make_plan(inner, calibration, self.promise, self.recipe)
-        return OuterFold(inner, self.design.runs[held & ~self.design.adaptive], plan, self.recipe, self.promise)
+        return _OuterFold(inner, self.design.runs[held & ~self.design.adaptive], plan, self.recipe, self.promise)
 
-    def without_levels(self) -> list[OuterFold]:
+    def without_levels(self) -> list[_OuterFold]:
         """On a grid, leave out inner levels of each input. Return none if the rest could not be calibrated."""
         design = self.design
         if design.pattern.flaw != "grid" or design.pattern.grouping != "inputs":
@@ -197,7 +193,7 @@ class _Refits:
         except ValueError:
             return []
 
-    def without_groups(self) -> list[OuterFold]:
+    def without_groups(self) -> list[_OuterFold]:
         groups = self.design.groups
         eligible = np.random.default_rng(self.recipe.seed + 1).permutation(np.unique(groups[~self.design.adaptive]))
         for count in _OUTER_FOLDS:
@@ -207,7 +203,3 @@ class _Refits:
             except ValueError as error:
                 failure = error
         raise ValueError(f"too few runs to cross-validate, so give test runs: with a fold left out, {failure}")
-
-
-def outer_folds(design: Design, recipe: Recipe, promise: Promise, like: Plan | None) -> _Refits:
-    return _Refits(_pooled(design), recipe, promise, like)

@@ -1,4 +1,4 @@
-"""The metrics of one output's validation."""
+"""The metrics of one output's validation. Those of a field's component are pooled over its nodes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from uqbands.metrics.scores import ECE_LEVELS
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .held_out import HeldOut
+from .usefulness import pooled_q2
 
 _TAILS = (0.1, 0.3, 0.7, 0.9)
 
@@ -23,31 +24,56 @@ class OutputMetrics:
     promise: Promise
     output: int
 
+    def by_node(self, table: Array) -> Array:
+        """Pick this output from (runs, cells), as (runs, nodes)."""
+        return self.held_out.response.shaped(table)[..., self.output]
+
     @cached_property
     def columns(self) -> tuple[Array, Array, Array, Array]:
-        """The output, the mean, and the bounds. A one-sided band is measured from the mean to its bound."""
-        held = self.held_out
-        y, mean, lower, upper = (table[:, self.output] for table in (held.runs.y, held.mean, held.lower, held.upper))
-        side = self.promise.side
+        """The output, the mean and the bounds, flattened. A one-sided band runs from the mean to its bound."""
+        held, side = self.held_out, self.promise.side
+        tables = held.runs.y, held.mean, held.lower, held.upper
+        y, mean, lower, upper = (self.by_node(table).ravel() for table in tables)
         return y, mean, mean if side == "upper" else lower, mean if side == "lower" else upper
-
-    @property
-    def inside(self) -> Mask:
-        return self.held_out.inside[:, self.output]
 
     @cached_property
     def widths(self) -> Array:
         return self.columns[3] - self.columns[2]
 
+    @cached_property
+    def misses(self) -> Array:
+        """(runs, nodes): how far each value lies outside the band."""
+        held = self.held_out
+        y, lower, upper = map(self.by_node, (held.runs.y, held.lower, held.upper))
+        return np.abs(y - np.clip(y, lower, upper))
+
+    @property
+    def inside(self) -> Mask:
+        return np.logical_not(self.misses.any(axis=1))
+
+    @cached_property
+    def covered(self) -> Array:
+        """How much of each run is covered as promised: all or nothing or, if pointwise, a share of its nodes."""
+        return self.inside.astype(float) if self.promise.simultaneous else np.mean(self.misses == 0, axis=1)
+
     def coverage(self) -> float:
-        hits, trials = self.held_out.hits(self.inside)
+        hits, trials = self.held_out.hits(self.covered)
         return hits / trials
 
     def coverage_interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        return metrics.coverage_interval(*self.held_out.hits(self.inside), confidence)
+        return metrics.coverage_interval(*self.held_out.hits(self.covered), confidence)
+
+    def along_nodes(self) -> Array:
+        return np.average(self.misses == 0, axis=0, weights=self.held_out.shares)
+
+    def worst_runs(self) -> Indices:
+        """Return the runs from the one that lies farthest outside the band, or nearest to leaving it."""
+        y, mean, lower, upper = (column.reshape(self.misses.shape) for column in self.columns)
+        nearness = np.abs(y - mean) / (np.where(y > mean, upper - mean, mean - lower) + 1e-100)
+        return np.lexsort((-nearness.max(axis=1), -self.misses.max(axis=1)))
 
     def q2(self) -> float:
-        return metrics.q2(*self.columns[:2])
+        return pooled_q2(self.by_node(self.held_out.runs.y), self.by_node(self.held_out.mean))
 
     def rmse(self) -> float:
         return float(np.sqrt(np.mean(np.subtract(*self.columns[:2]) ** 2)))
@@ -58,15 +84,9 @@ class OutputMetrics:
     def width(self) -> float:
         return float(self.widths.mean())
 
-    @cached_property
-    def misses(self) -> Array:
-        """Return how far each run lies outside the band."""
-        y, held = self.columns[0], self.held_out
-        return np.abs(y - np.clip(y, held.lower[:, self.output], held.upper[:, self.output]))
-
-    def interval_score(self, runs: Indices | slice = slice(None)) -> float:
+    def interval_score(self, values: Indices | slice = slice(None)) -> float:
         """A one-sided band has its whole risk on one side, so a miss costs half as much."""
-        misses, widths = self.misses[runs] / (1 if self.promise.side == "both" else 2), self.widths[runs]
+        misses, widths = self.misses.ravel()[values] / (1 if self.promise.side == "both" else 2), self.widths[values]
         return metrics.interval_score(-misses, np.zeros(len(widths)), widths, self.promise.level)
 
     def _ranks_and_quantiles(self) -> tuple[Array, Array]:
@@ -99,7 +119,7 @@ class OutputMetrics:
         bins = np.searchsorted(np.unique(values if cuts is None else np.quantile(values, cuts, method="lower")), values)
         rows = []
         for members in (bins == place for place in np.unique(bins)):
-            hits, trials = self.held_out.hits(self.inside, members)
+            hits, trials = self.held_out.hits(self.covered, members)
             span = {"from": values[members].min(), "to": values[members].max(), "median": np.median(values[members])}
             counts = {"runs": trials, "coverage": hits / trials, "interval": metrics.coverage_interval(hits, trials)}
             rows.append({name: float(value) for name, value in span.items()} | counts)
@@ -110,5 +130,5 @@ class OutputMetrics:
         return self._binned(self.held_out.runs.x[:, column], None if is_category else np.arange(1, count) / count)
 
     def along_output(self) -> list[dict[str, Any]]:
-        """The first and last bins are the lowest and highest tenth of the runs."""
-        return self._binned(self.columns[0], _TAILS)
+        """The first and last bins are the lowest and highest tenth of the runs. A field counts by its maximum."""
+        return self._binned(self.by_node(self.held_out.runs.y).max(axis=1), _TAILS)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil, floor
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtr
@@ -64,7 +65,7 @@ class Verdict:
 
 
 def _chance_of_so_few(hits: int, trials: int, guarantee: Guarantee) -> float:
-    """Return how often a valid band would cover no more, its own coverage following the calibration's Beta law."""
+    """Return how often a valid band would cover no more, its coverage following the calibration's Beta law."""
     from scipy.stats import betabinom
 
     runs = max(round(guarantee.effective_runs), 1)
@@ -87,7 +88,7 @@ def _objection(held_out: HeldOut, guarantee: Guarantee) -> str | None:
         return "The band has no runs off the axes of its sweep: fit it again on runs that vary the inputs together."
     if held_out.outer_folds and guarantee.lost:
         return "They come from a design that is no random sample: validate on test runs drawn at random."
-    if held_out.flaw in ("sweep", "history"):
+    if held_out.flaw in ("sweep", "history", "adaptive"):
         return "They are themselves no random sample: validate on test runs drawn at random."
     return held_out.doubt
 
@@ -152,7 +153,7 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
         yield f"This verdict rests on these runs alone, since the band has no guarantee. {guarantee.statements[1]}"
 
 
-def judged(
+def _judged(
     predictor: Predictor,
     guarantee: Guarantee,
     held_out: HeldOut,
@@ -172,11 +173,11 @@ def judged(
 
 def _uselessness(predictor: Predictor, metrics: OutputMetrics) -> str | None:
     """A cross-validation also holds out the design's bad runs, which say nothing of the mean."""
-    held_out, (y, mean, *_) = metrics.held_out, metrics.columns
-    sound = ~np.isin(held_out.runs.rows, suspect_rows(predictor.band, metrics.output) if held_out.outer_folds else [])
-    return why_useless(
-        predictor.design.output_names[metrics.output], y[sound], mean[sound], metrics.widths[sound], predictor.promise
-    )
+    held_out, response = metrics.held_out, predictor.design.response
+    suspects: Any = suspect_rows(predictor.band, response.block_of(metrics.output)) if held_out.outer_folds else []
+    sound = ~np.isin(held_out.runs.rows, suspects)
+    y, mean, widths = (values.reshape(len(sound), -1)[sound] for values in (*metrics.columns[:2], metrics.widths))
+    return why_useless(response.names[metrics.output], y, mean, widths, predictor.promise)
 
 
 def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
@@ -188,27 +189,31 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     if held_out.known_only or held_out.by_levels:
         warnings = calibration_warnings(predictor)
     else:
-        warnings = [_uselessness(predictor, own) for own in outputs]
-    subjects = [(f"The band of {name}", own.inside) for name, own in zip(names, outputs, strict=True)]
+        warnings = [_uselessness(predictor, metrics) for metrics in outputs]
+    subjects = [(f"The band of {name}", metrics.covered) for name, metrics in zip(names, outputs, strict=True)]
     if promise.simultaneous and len(names) > 1:
-        subjects.append(("The band, on all outputs at once,", held_out.all_inside))
+        subjects.append(("The band, on all outputs at once,", held_out.all_inside.astype(float)))
     are_alone = held_out.by_levels or held_out.hits(held_out.all_inside)[1] == len(held_out.runs)
     units = "runs" if are_alone else "groups of runs"
+    if predictor.design.response.mesh is not None:
+        units = units.replace("runs", "whole fields" if promise.simultaneous else "fields, on average over the nodes")
     units = units if held_out.known_only else f"unseen {units}"
 
-    def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, own: Guarantee) -> Verdict:
+    def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, claim: Guarantee) -> Verdict:
         found = (
             f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
-            f"{percent(own.level)}."
+            f"{percent(claim.level)}."
         )
-        return judged(predictor, own, held_out, (hits, trials), found, warning, len(subjects) * len(predictor.strata))
+        return _judged(
+            predictor, claim, held_out, (hits, trials), found, warning, len(subjects) * len(predictor.strata)
+        )
 
     verdicts = []
     for (subject, inside), warning in zip(subjects, [*warnings, None], strict=False):
         readings = zip(held_out.readings(inside), ("", ", each weighing its size"), strict=False)
         found = [judge(subject, *tally, weighed, warning, guarantee) for tally, weighed in readings]
-        for where, rows, own in _categories(predictor, guarantee, held_out):
-            found.append(judge(subject, *held_out.hits(inside, rows), where, warning, own))
+        for where, rows, claim in _categories(predictor, guarantee, held_out):
+            found.append(judge(subject, *held_out.hits(inside, rows), where, warning, claim))
         # A category that fails says more than the whole does.
         is_by_category = predictor.promise.by is not None and max(map(_rank, found)) > 0
         verdicts.append(max(found[::-1] if is_by_category else found, key=_rank))
@@ -232,14 +237,14 @@ def _with_weak_spots(verdict: Verdict, spots: tuple[str, ...]) -> Verdict:
 
 
 def _categories(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[tuple[str, Mask, Guarantee]]:
-    """Yield each one within which the level must hold: its name, its test runs, and its own guarantee."""
+    """Yield each one within which the level must hold: its name, its test runs, and its guarantee."""
     if predictor.promise.by is None:
         return
     column = predictor.design.inputs[predictor.promise.by]
     for number, rows in parts(predictor.sorter(held_out.runs.x)):
         runs = predictor.strata[number].runs.group_count
-        own = replace(guarantee, runs=runs, effective_runs=guarantee.effective_runs * runs / guarantee.runs)
-        yield f" whose {column.name} is {list(column.codes)[number]}", rows, own
+        claim = replace(guarantee, runs=runs, effective_runs=guarantee.effective_runs * runs / guarantee.runs)
+        yield f" whose {column.name} is {list(column.codes)[number]}", rows, claim
 
 
 def worst_of(verdicts: list[Verdict]) -> Verdict:

@@ -42,6 +42,8 @@ def fit(
     pointwise: Annotated[bool, Option("--pointwise", help="Cover each time of a curve on its own.")] = False,
     by: Annotated[str | None, Option(help="A categorical input: the level holds within each category.")] = None,
     coarse: Annotated[Path | None, Option(help="A table of a coarser code's runs, with the same columns.")] = None,
+    calibration_runs: Annotated[Path | None, Option(help="A table of separate runs to calibrate on.")] = None,
+    train_only: Annotated[str | None, Option(help="A column that is 1 for runs chosen adaptively, and else 0.")] = None,
     design: o.Design = "auto",
     failed: o.Failed = None,
     drop_failed: o.DropFailed = False,
@@ -61,46 +63,38 @@ def fit(
     from uqbands.cli.runs import Source
     from uqbands.storage.guard import Guard
 
-    files.check([runs, coarse], [save, report])
+    files.check([runs, coarse, calibration_runs], [save, report])
     files.check_report(report)
+    layout = Layout(field or [], time)
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
-    source, layout = (
-        Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors),
-        Layout(field or [], time),
-    )
-    shared: dict[str, Any] = {"level": level, "side": side, "confidence": confidence, "drop_failed": drop_failed}
-    shared |= {"calibration": typed.calibration_in(calibration), "seed": seed, "n_jobs": jobs}
-    shared |= {"design": design, "failed": typed.codes_in(failed)}
-    typed.refuse_unused(
-        "for a curve",
-        bool(layout),
-        method=method,
-        by=by,
-        coarse=coarse,
-        standard_errors=standard_errors,
-        simultaneous=simultaneous,
-    )
+    typed.refuse_unused("for a curve", bool(layout), method=method, simultaneous=simultaneous)
     typed.refuse_unused("without --field or --time", not layout, pointwise=pointwise)
-    algorithm: Any
+    typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
+    options: dict[str, Any] = {"calibration": typed.calibration_in(calibration), "failed": typed.codes_in(failed)}
+    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, train_only)
+    (x, y, errors, flags, names, times), read = layout.runs(source, inputs, outputs, categorical)
+
+    def further(path: Path, *beside: Any) -> Any:
+        labels = [x.words[place].labels if place in x.words else None for place in range(x.values.shape[1])]
+        table = Source(path, decimal, None, None, hidden_rows if path.suffix == runs.suffix else None, *beside)
+        return layout.like(table, x.names_or("X"), names, labels, None if times is None else times.values)
+
+    if coarse is not None:
+        options["mean"] = uqbands.MultiFidelity(*further(coarse, group if time else None)[:2])
+    if calibration_runs is not None:
+        given = further(calibration_runs, group, standard_errors)
+        options["calibration"] = uqbands.Split(None, given.x, given.y, given.x.groups, given.errors)
+    options |= {"level": level, "side": side, "confidence": confidence, "by": typed.name_among(by, x.names_or("X"))}
+    options |= {"groups": x.groups, "categorical": read.categorical, "limits": typed.limits_in(limits, names)}
+    options |= {"standard_errors": errors, "train_only": flags, "drop_failed": drop_failed, "seed": seed}
+    options |= {"design": "adaptive" if read.are_chosen and design == "auto" else design}
     if layout:
-        x, y, times, names, categories = layout.runs(source, inputs, outputs, categorical)
-        shared |= {"groups": x.groups, "categorical": categories, "limits": typed.limits_in(limits, names)}
-        algorithm = uqbands.FieldBandAlgorithm(x, y, times, names=names, pointwise=pointwise, **shared)
+        algorithm: Any = uqbands.FieldBandAlgorithm(
+            x, y, times, names=names, pointwise=pointwise, n_jobs=jobs, **options
+        )
     else:
-        x, values, errors, categories, _, are_chosen = source.runs(inputs, outputs, categorical)
-        if are_chosen and design == "auto":
-            shared["design"] = "adaptive"
-        shared |= {
-            "groups": x.groups,
-            "categorical": categories,
-            "limits": typed.limits_in(limits, values.names_or("Y")),
-        }
-        if coarse is not None:
-            labels = [x.words[place].labels if place in x.words else None for place in range(x.values.shape[1])]
-            table = Source(coarse, decimal, hidden_rows=hidden_rows if coarse.suffix == runs.suffix else None)
-            shared["mean"] = uqbands.MultiFidelity(*table.matching(x.names_or("X"), values.names_or("Y"), labels)[:2])
-        shared |= {"method": method and getattr(uqbands, method)(), "by": typed.name_among(by, x.names_or("X"))}
-        algorithm = uqbands.BandAlgorithm(x, values, standard_errors=errors, simultaneous=simultaneous, **shared)
+        options["method"] = method and getattr(uqbands, method)()
+        algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, n_jobs=jobs, **options)
     Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
     with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
         algorithm.run()
@@ -176,6 +170,7 @@ def validate(
     level: o.OtherLevel = None,
     laws: o.DesignLaws = None,
     service: o.Service = None,
+    design: o.Design = "auto",
     failed: o.Failed = None,
     drop_failed: o.DropFailed = False,
     report: o.Report = None,
@@ -201,21 +196,17 @@ def validate(
     typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
     result = files.promised(files.band(band), level, laws, service)
     source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
-    is_field, design = isinstance(result, uqbands.FieldBandResult), result.predictor.design
-    typed.refuse_unused(
-        "for this band", True, **({"standard_errors": standard_errors} if is_field else {"field": field, "time": time})
-    )
-    y: Any
-    errors: dict[str, Any]
-    if is_field:
-        (x, y, *_), errors = Layout(field or [], time).like(source, design, result.predictor.curves), {}
-    else:
-        x, y, given, *_ = source.like(design)
-        errors = {"standard_errors": given}
+    fitted, layout = result.predictor.design, Layout(field or [], time)
+    typed.refuse_unused("for this band", (mesh := fitted.response.mesh) is None, field=field, time=time)
+    if mesh is not None and not layout:
+        raise ValueError(
+            "this is a band on a field: name its columns with --field, or a long table's times with --time"
+        )
+    labels = [column.labels for column in fitted.inputs]
+    x, y, errors, *_ = layout.like(source, fitted.input_names, fitted.output_names, labels, mesh and mesh.vertices)
     watch_domain(result, x)
-    check = uqbands.BandValidation(
-        result, x, y, groups=x.groups, drop_failed=drop_failed, failed=typed.codes_in(failed), **errors
-    )
+    options: dict[str, Any] = {"design": design, "failed": typed.codes_in(failed), "drop_failed": drop_failed}
+    check = uqbands.BandValidation(result, x, y, groups=x.groups, standard_errors=errors, **options)
     if report is not None:
         check.writeReport(
             report, study=study, data=f"{runs.name}, against the band in {band.name}", simulator=simulator
@@ -252,10 +243,10 @@ def compare(
     from uqbands.cli.runs import Source
     from uqbands.data.design import Design
 
-    x, y, errors, categories, *_ = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors).runs(
-        inputs, outputs, categorical
-    )
+    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
+    x, y, errors, categories, _, are_chosen = source.runs(inputs, outputs, categorical)
     ends = typed.limits_in(limits, y.names_or("Y"))
+    design = "adaptive" if are_chosen and design == "auto" else design
     built = Design.build(x, y, drop_failed, None, x.groups, errors, categories, ends, typed.codes_in(failed), design)
     chosen = {name: getattr(uqbands, name)() for name in methods or o.METHODS}
     typer.echo(texts.comparison_text(built, chosen, level, seed, jobs))

@@ -24,10 +24,8 @@ def failure(
     from uqbands.cli import files, typed
 
     result, (output, fails, value) = files.band(band), typed.failure_in(threshold)
-    if isinstance(result, uqbands.FieldBandResult):
-        option, names = "component", result.predictor.curves.components
-    else:
-        option, names = "output", result.predictor.design.output_names
+    option = "component" if isinstance(result, uqbands.FieldBandResult) else "output"
+    names = result.predictor.design.output_names
     if output is None and len(names) > 1:
         raise ValueError(f"this band has several outputs: name one in --threshold, as in '{names[0]}>{value:g}'")
     meant = {option: typed.name_among(output, names)}

@@ -1,50 +1,65 @@
 """Runs whose output is a curve or a field in, a calibrated band out."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
-from uqbands.conformal.plans import Calibration, Split, make_plan
-from uqbands.conformal.promise import Promise
-from uqbands.conformal.suspects import SuspectRunsWarning
-from uqbands.data.design import Design
-from uqbands.data.options import check_choice, check_count
+from uqbands.conformal.plans import Calibration, Split
+from uqbands.data.options import check_choice
 from uqbands.data.table import with_text
-from uqbands.fields.curves import CRASHED
 from uqbands.fields.method import Modes
-from uqbands.fields.predictor import FieldPredictor
+from uqbands.means.fidelity import MultiFidelity
 from uqbands.means.gp.process import GaussianProcess
-from uqbands.numerics.parallel import check_jobs, workers
-from uqbands.plugin.fitting import fitted_band
-from uqbands.protocols import Recipe
-from uqbands.reporting.fields import suspect_fields
+from uqbands.plugin.algorithm import BandAlgorithm
 
-from .meshes import curves_of
+from .meshes import further_fields, read_fields
 from .result import FieldBandResult
 
 
-class FieldBandAlgorithm:
+class FieldBandAlgorithm(BandAlgorithm):
     """Fit a surrogate to runs whose output is a curve or a field, and a band that holds whole new fields.
 
     Parameters
     ----------
-    X : ot.Sample, array or DataFrame, of shape (n, d)
+    X : ot.Sample, array or DataFrame of shape (n, d)
+        The runs' inputs.
     Y : ot.ProcessSample, or array of shape (n, nodes) or (n, nodes, components)
-    mesh : ot.Mesh, or the nodes' times or coordinates, optional
-        For an array. By default they are a DataFrame's column labels, if those are numbers, and else 0, 1, 2...
+        Their fields. A run has failed if any of its values is missing, or marks a crash.
+    mesh : ot.Mesh, or array_like of shape (nodes,) or (nodes, dimension), optional
+        The nodes of an array. By default they are a DataFrame's column labels, if those are numbers, or else 0, 1, 2...
     level : float
-        The chance that a new field lies inside the band at every node at once.
+        The probability that a new field lies inside the band at every node at once.
     pointwise : bool
-        Hold each node at the level on its own, which is narrower.
+        Cover each node separately at the level, which gives a narrower band.
     names : str or sequence of str, optional
         Those of the components.
-    limits : (low, high), or a dict of these by component, optional
-        What the field can never pass.
+    mean : GaussianProcess or MultiFidelity, optional
+        The model of each principal mode's coefficient. `MultiFidelity` adds a coarser code's fields, on the same mesh.
     calibration : Split or CVPlus, optional
-        By default CV+ up to 400 runs.
-    side, confidence, groups, categorical, design, failed, drop_failed, seed, n_jobs, progress
-        As in `BandAlgorithm`. A run has failed if any of its values is missing, or marks a crash.
+        By default CV+ up to 400 runs. A `Split` may hold separate calibration runs, with fields as its outputs.
+    standard_errors : float, array_like or ot.ProcessSample, optional
+        The known errors, which are taken to be independent between cells: one number, or an array of shape (n,),
+        (n, nodes), (n, 1, components) or (n, nodes, components).
+    **options : dict
+        `limits`, `side`, `confidence`, `design_distribution`, `service_distribution`, `groups`, `categorical`, `by`,
+        `train_only`, `design`, `failed`, `drop_failed`, `seed`, `n_jobs` and `progress`, as in `BandAlgorithm`.
+
+    References
+    ----------
+    Diquigiovanni, Fontana and Vantini (2022), Conformal prediction bands for multivariate functional data, Journal of
+    Multivariate Analysis 189.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import uqbands
+    >>> x, times = np.random.default_rng(0).uniform(1, 2, size=(30, 1)), np.linspace(0, 3, 50)
+    >>> algorithm = uqbands.FieldBandAlgorithm(x, x * np.sin(times), times, calibration=uqbands.Split())
+    >>> algorithm.run()
+    >>> print(f"{algorithm.getResult().computeMaximum([1.5])[0, 1]:.2f}")
+    1.50
     """
+
+    _result_type = FieldBandResult
 
     def __init__(
         self,
@@ -55,48 +70,28 @@ class FieldBandAlgorithm:
         *,
         pointwise: bool = False,
         names: Any = None,
-        limits: Any = None,
+        mean: GaussianProcess | MultiFidelity | None = None,
         calibration: Calibration | None = None,
-        side: str = "both",
-        confidence: float | None = None,
-        groups: Any = None,
-        categorical: Any = None,
-        design: str = "auto",
-        failed: Any = None,
-        drop_failed: bool = False,
-        seed: int = 0,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
+        standard_errors: Any = None,
+        **options: Any,
     ) -> None:
         check_choice("pointwise", pointwise, (False, True))
-        self._promise = Promise(level, side, confidence, simultaneous=not pointwise)
-        if not isinstance(calibration, Calibration | None) or (
-            isinstance(calibration, Split) and calibration.inputs is not None
-        ):
-            raise ValueError("for a field, calibration= must be uqbands.CVPlus(), or uqbands.Split() with no inputs=")
-        check_count("seed", seed, 0, 2**32 - 1)
-        check_jobs(n_jobs)
-        inputs = with_text(X, "X")
-        curves, numbers = curves_of(Y, mesh, names, limits, inputs, failed, drop_failed)
-        runs = Design.build(
-            inputs, numbers, drop_failed, groups=groups, categorical=categorical, failed=CRASHED, declared=design
-        )
-        self.design = replace(runs, pattern=replace(runs.pattern, gridded=()))
-        self._recipe = Recipe(Modes(curves), (GaussianProcess(),), level, seed)
-        self._plan = make_plan(self.design, calibration, self._promise, self._recipe)
-        self._n_jobs, self._progress = n_jobs, progress
-        self._result: FieldBandResult | None = None
-
-    def run(self) -> None:
-        """Fit and calibrate."""
-        with workers(self._n_jobs, self._progress):
-            predictor = FieldPredictor(fitted_band(self.design, self._plan, self._recipe), self._promise)
-        self._result = FieldBandResult(predictor)
-        for line in suspect_fields(predictor):
-            warnings.warn(line, SuspectRunsWarning, stacklevel=2)
-
-    def getResult(self) -> FieldBandResult:
-        """Return the band that `run` fitted."""
-        if self._result is None:
-            raise ValueError("there is no result yet: call run() first")
-        return self._result
+        if "method" in options or "simultaneous" in options:
+            raise ValueError(
+                "a field has one method, and its band holds all nodes at once unless pointwise=True: leave method= "
+                "and simultaneous= out"
+            )
+        if not isinstance(mean, GaussianProcess | MultiFidelity | None) or getattr(mean, "share", None):
+            raise ValueError(
+                "a field's mean is fitted to one principal mode at a time, so mean= must be a GaussianProcess() "
+                "without share=True, or MultiFidelity(X_coarse, Y_coarse)"
+            )
+        cells, mesh, names = read_fields(Y, mesh, names, inputs := with_text(X, "X"))
+        self._field = mesh, names
+        if isinstance(mean, MultiFidelity):
+            mean = replace(mean, Y_coarse=further_fields(mean.X_coarse, mean.Y_coarse, mesh, names, "coarse"))
+        if isinstance(calibration, Split) and calibration.inputs is not None:
+            given = further_fields(calibration.inputs, calibration.outputs, mesh, names, "calibration")
+            calibration = replace(calibration, outputs=given)
+        options |= {"level": level, "mean": mean, "calibration": calibration, "standard_errors": standard_errors}
+        super().__init__(inputs, cells, method=Modes(len(names)), simultaneous=not pointwise, **options)

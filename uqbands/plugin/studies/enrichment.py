@@ -26,6 +26,7 @@ from uqbands.plugin.samples import LAW_POINTS, draw_inputs, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.storage.atomic import PathLike
 from uqbands.studies.drift import changed_output, covered_runs
+from uqbands.studies.extreme import Extreme
 from uqbands.studies.trials import trials_of
 
 from .study import Study, warn_of
@@ -371,6 +372,6 @@ def _log_of(band: Band) -> RunLog:
 def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:
     predictor, design = result.predictor, result.predictor.design
     points = draw_inputs(design, law, LAW_POINTS, 0)
-    if trials_of(predictor, position(output or 0, design.output_names), points).readings:
+    if trials_of(Extreme(predictor, position(output or 0, design.output_names)), points).readings:
         return result
     return BandResult(replace(predictor.band, design=design.flawed("law")), predictor.promise)

@@ -1,0 +1,87 @@
+"""What a study asks about, as one number a run: a scalar output, or a field's component at its most extreme node."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.promise import LOWER, UPPER
+from uqbands.numerics.arrays import Array, in_blocks
+
+_VALUES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Extreme:
+    """`sign` times an output, at the node where that is largest. So a failure always lies above its threshold."""
+
+    predictor: Predictor
+    output: int
+    sign: int = 1
+
+    @property
+    def is_field(self) -> bool:
+        return self.predictor.design.response.mesh is not None
+
+    @property
+    def block(self) -> int:
+        return self.predictor.design.response.block_of(self.output)
+
+    @property
+    def side(self) -> int:
+        """The band's side that bounds it from above."""
+        return UPPER if self.sign > 0 else LOWER
+
+    def _largest(self, values: Array) -> Array:
+        """Turn the block's (*cells, points) into this output's largest value at each point."""
+        step = len(self.predictor.design.output_names)
+        return values[self.output :: step].max(axis=0) if self.is_field else values.ravel()
+
+    def _in_batches(self, function: Callable[[Array], Array], x: Array) -> Array:
+        cells = self.predictor.design.y.shape[1] if self.is_field else 1
+        return in_blocks(function, x, max(_VALUES_AT_ONCE // cells, 1))
+
+    @cached_property
+    def at_runs(self) -> Array:
+        return self._largest(self.sign * self.predictor.band.blocks[self.block].y)
+
+    @cached_property
+    def means_at_runs(self) -> Array:
+        return self._largest(self.sign * self.predictor.means_at_runs(self.block))
+
+    def mean(self, x: Array) -> Array:
+        return self._in_batches(lambda some: self._largest(self.sign * self.predictor.mean(some, [self.block]).T), x)
+
+    @cached_property
+    def _two_sided(self) -> Predictor:
+        return self.predictor.under(side="both", simultaneous=self.is_field or self.predictor.promise.simultaneous)
+
+    def bounds(self, x: Array, ends: tuple[int, ...] = (LOWER, UPPER)) -> Array:
+        """Return (ends, points), from the band that holds whole fields."""
+        sides = tuple(end if self.sign > 0 else 1 - end for end in ends)
+
+        def of_batch(some: Array) -> Array:
+            found = self._two_sided.some_sides(some, sides, [self.block])
+            return np.array([self._largest(self.sign * side.T) for side in found])
+
+        return self._in_batches(of_batch, x)
+
+    def widths(self, x: Array) -> Array:
+        """Return those of the model that gives the mean, before calibration."""
+
+        def of_batch(some: Array) -> Array:
+            intervals = self.predictor.intervals(some, self.block)
+            return self._largest(np.abs(intervals.upper(1.0) - intervals.lower(1.0)))
+
+        return self._in_batches(of_batch, x)
+
+    def flagging_scores(self, x: Array, threshold: float) -> Array:
+        """Return the smallest score at which that model's bound reaches a signed threshold, at any node."""
+
+        def of_batch(some: Array) -> Array:
+            intervals = self.predictor.intervals(some, self.block).uncut()
+            return -self._largest(-intervals.scores(np.full(intervals.low.shape, self.sign * threshold))[self.side])
+
+        return self._in_batches(of_batch, x)

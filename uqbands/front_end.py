@@ -23,6 +23,7 @@ SHELL_SPELLINGS = {
     "output=": "--output",
     "service_distribution=": "--service",
     "standard_errors=": "--standard-errors",
+    "train_only": "--train-only",
     "uqbands.MultiFidelity": "--coarse",
     "uqbands.ReliabilityStudy": "`uqbands reliability`",
 }

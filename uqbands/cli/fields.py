@@ -75,7 +75,7 @@ def _from_wide(runs: LaidOutRuns, nodes: list[Names]) -> LaidOutRuns:
 def _from_long(runs: LaidOutRuns, times: Table) -> LaidOutRuns:
     """A run is a label of --group or, without one, a set of rows with equal inputs."""
     x, times = runs.x, times.finite()
-    inputs = np.column_stack([x.words[at].places if at in x.words else column for at, column in enumerate(x.values.T)])
+    inputs = np.column_stack([x.texts[at].places if at in x.texts else column for at, column in enumerate(x.values.T)])
     points = np.unique(np.nan_to_num(inputs, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
     numbers = in_order_seen(points if x.groups is None else x.groups)
     first, (grid, nodes) = first_rows(numbers), np.unique(times.values[:, 0], return_inverse=True)
@@ -96,7 +96,7 @@ def _from_long(runs: LaidOutRuns, times: Table) -> LaidOutRuns:
         )
     for place, name in enumerate(x.names_or("X") if x.groups is None and len(first) > 2 else ()):
         steps = np.diff(np.sort(inputs[first, place]))
-        if (steps.all() if place in x.words else (steps == 1).all()) and len(x.names_or("X")) > 1:
+        if (steps.all() if place in x.texts else (steps == 1).all()) and len(x.names_or("X")) > 1:
             raise ValueError(f"column {name!r} seems to label the runs: name it in --group")
     order, shape = np.argsort(cells), (len(first), len(grid), -1)
     y, errors = (None if table is None else table.values[order].reshape(shape) for table in (runs.y, runs.errors))

@@ -29,7 +29,7 @@ def remark(*lines: str) -> None:
 class ReadRuns(NamedTuple):
     x: Table
     y: Table
-    beside: Table | None  # the standard errors, or a long table's times
+    beside: Table | None  # the standard errors, then the flags of adaptive runs, then a long table's times
     categorical: list[int]
     ids: Array | None = None  # of a study's proposals
     are_chosen: bool = False  # by a study, and so no random sample
@@ -67,9 +67,8 @@ class Source:
 
     def _reserved(self, table: TableFile) -> tuple[list[int], list[int]]:
         """Return the columns to read beside the outputs, and the column of groups if there is one."""
-        beside = places_of(table, self.standard_errors) + table.require(
-            list(filter(None, [self.train_only, self.time]))
-        )
+        beside = places_of(table, self.standard_errors)
+        beside += table.require([name for name in (self.train_only, self.time) if name])
         if self.group is not None:
             return beside, table.require([self.group])
         return beside, [] if self.time is None or (label := run_label(table)) is None else [label]
@@ -86,7 +85,7 @@ class Source:
         are_chosen = False
         if record:
             _, y, _, _, log = split_columns(runs, *parts)
-            cells = np.array([column.cells() for column in log.words.values()])
+            cells = np.array([column.cells() for column in log.texts.values()])
             kept = np.isfinite(y.values).any(axis=1) | ~np.isin(cells, ("awaited", "lost")).any(axis=0)
             runs = runs.rows(kept := kept & (cells != "withdrawn").all(axis=0))
             are_chosen = not set(cells[:, kept].flat) <= {"first", "calibration", "awaited", "done", "crashed", "lost"}
@@ -117,7 +116,7 @@ class Source:
         x_names, y_names = runs.x.names_or("X"), runs.y.names_or("Y")
         lines = [f"Read {len(runs.x):,} {'runs' if self.time is None else 'rows'}."]
         lines += [f"Inputs: {listed(x_names, 200)}", f"Outputs: {listed(y_names, 12)}"]
-        lines += [f"Categories of {x_names[place]}: {listed(runs.x.words[place].labels, 20)}" for place in text]
+        lines += [f"Categories of {x_names[place]}: {listed(runs.x.texts[place].labels, 20)}" for place in text]
         typer.echo("\n".join(lines + notes))
         return runs._replace(categorical=list(map(x_columns.index, named)))
 

@@ -36,7 +36,7 @@ def write_proposals(study: Study, ids: Indices, to: Path | None) -> None:
 def write_runs(study: Study, to: Path | None) -> None:
     table = with_text(study.getRuns(), "the runs")
     names, rows = (ID_COLUMN, *table.names_or("")[1:]), table.values.copy()
-    for place, text in table.words.items():
+    for place, text in table.texts.items():
         rows[:, place] = text.places
-    labels = [table.words[place].labels if place in table.words else None for place in range(len(names))]
+    labels = [table.texts[place].labels if place in table.texts else None for place in range(len(names))]
     write_table(to, names, [rows], labels, guard(study, names))

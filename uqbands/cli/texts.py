@@ -25,16 +25,12 @@ def band_text(result: Any) -> str:
     design, cells = result.predictor.design, [["input", "unit", "the runs' values"]]
     for column, unit, values in zip(design.inputs, design.units, design.x.T, strict=False):
         digits = digits_for(values, 6)
-        span = f"{values.min():.{digits}g} to {values.max():.{digits}g}" + (
-            ", whole numbers" if column.kind == "whole" else ""
-        )
-        cells.append(
-            [column.name, unit, ", ".join(map(column.label_of, column.codes.values())) if column.is_category else span]
-        )
-    counts = (
-        f"{design.adaptive.sum():,} run(s) were added from proposals, and {len(design.rows_of(Outcome.FAILED)):,} "
-        "failed."
-    )
+        text = f"{values.min():.{digits}g} to {values.max():.{digits}g}{', whole numbers' * (column.kind == 'whole')}"
+        if column.is_category:
+            text = ", ".join(map(column.label_of, column.codes.values()))
+        cells.append([column.name, unit, text])
+    failed = len(design.rows_of(Outcome.FAILED))
+    counts = f"{design.adaptive.sum():,} run(s) were chosen adaptively, and {failed:,} failed."
     if (additions := result.predictor.band.additions) is not None:
         counts += f" {additions.log.outstanding.sum():,} are awaited."
     assumptions = (f"- {text}" for text in result.getGuarantee().assumptions)
@@ -52,10 +48,8 @@ def _metrics_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str
     cells = [[label, "coverage", "95% interval", "mean width", "interval score", "RMSE", "largest error", "Q2"]]
     for name, metrics in rows:
         shares = f"{metrics.coverage():.3f}", "{:.3f} to {:.3f}".format(*metrics.coverage_interval())
-        sizes = (
-            f"{own:.4g}" for own in (metrics.width(), metrics.interval_score(), metrics.rmse(), metrics.largest_error())
-        )
-        cells.append([name, *shares, *sizes, f"{metrics.q2():.4f}"])
+        sizes = metrics.width(), metrics.interval_score(), metrics.rmse(), metrics.largest_error()
+        cells.append([name, *shares, *(f"{size:.4g}" for size in sizes), f"{metrics.q2():.4f}"])
     return _aligned(cells)
 
 
@@ -72,11 +66,11 @@ def comparison_text(design: Design, methods: Mapping[str, Method], level: float,
         raise ValueError(skipped[0])
     parts, warnings = [], []
     for output, name in enumerate(design.output_names):
-        rows = sorted(((method, own[output]) for method, own in done.items()), key=lambda row: row[1].interval_score())
+        rows = sorted(((method, done[method][output]) for method in done), key=lambda row: row[1].interval_score())
         best = rows[0][1]
         warnings.append(why_useless(name, *best.columns[:2], best.widths, best.promise))
         parts.append(f"\n{name}, at level {level}, best interval score first\n{_metrics_table(rows, 'method')}")
-    caution = "These figures are approximate. Picking the best uses these runs, so validate your pick on others."
+    caution = "These figures are approximate. Choosing the best method uses these runs, so validate it on others."
     if design.pattern.flaw is not None:
         caution += f" {describe_flaw(design.pattern.flaw)} The coverage of new runs can be far lower."
     return "\n".join([*leading_lines(warnings), *parts, "", *skipped, caution])

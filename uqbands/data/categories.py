@@ -14,14 +14,14 @@ from uqbands.front_end import option
 
 from .columns import Column
 from .table import Table, listed, position
-from .words import Words, number_in
+from .texts import TextColumn, number_in
 
 MAX_CATEGORIES = 100  # of one input
 
 
-def _is_all_text(words: Words) -> bool:
+def _is_all_text(texts: TextColumn) -> bool:
     """One word among numbers is more likely a typing error than a category."""
-    return bool(words.labels) and bool(np.isnan(words.numbers()).all())
+    return bool(texts.labels) and bool(np.isnan(texts.numbers()).all())
 
 
 def _folded(label: str) -> str:
@@ -43,12 +43,12 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
     names, values, found = table.names_or("X"), table.values.copy(), {}
     chosen = [] if categorical is None else [categorical] if np.ndim(categorical) == 0 else list(categorical)
     named = {position(choice, names, "input") for choice in chosen}
-    evident = {place for place, text in table.words.items() if text.is_category or _is_all_text(text)}
+    evident = {place for place, text in table.texts.items() if text.is_category or _is_all_text(text)}
     for place in sorted(named | evident):
-        words, labels = table.words.get(place), None
-        if words is not None and np.isnan(list(map(number_in, words.labels))).any():
-            labels, values[:, place] = words.labels, words.read(range(len(words.labels)))
-            if place not in named and not words.is_category:
+        texts, labels = table.texts.get(place), None
+        if texts is not None and np.isnan(list(map(number_in, texts.labels))).any():
+            labels, values[:, place] = texts.labels, texts.read(range(len(texts.labels)))
+            if place not in named and not texts.is_category:
                 _check_spelling(table, place, labels)
         codes = np.unique(values[np.isfinite(values[:, place]), place])
         if len(codes) > min(MAX_CATEGORIES, max(len(table) / 2, 2)):
@@ -59,9 +59,9 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
                 "column out if this text only names the runs"
             )
         found[place] = Column(names[place], "category", codes, labels)
-    others = {place: words for place, words in table.words.items() if place not in found}
+    others = {place: texts for place, texts in table.texts.items() if place not in found}
     remedy = f". If that column holds categories, name it in {option('categorical=')}"
-    return replace(table, values=values, words=others).numeric(remedy), found
+    return replace(table, values=values, texts=others).numeric(remedy), found
 
 
 def _code(label: str, labels: Sequence[str]) -> float:
@@ -80,18 +80,18 @@ def with_known_codes(table: Table, columns: Sequence[Column]) -> Table:
         if not column.is_category:
             continue
         assert column.levels is not None
-        words, values = table.words.get(place), table.values[:, place]
-        if words is not None and column.labels is not None:
-            values = words.read(_code(label, column.labels) for label in words.labels)
-        if (unseen := (np.isfinite(values) if words is None else words.places >= 0) & ~column.has(values)).any():
+        texts, values = table.texts.get(place), table.values[:, place]
+        if texts is not None and column.labels is not None:
+            values = texts.read(_code(label, column.labels) for label in texts.labels)
+        if (unseen := (np.isfinite(values) if texts is None else texts.places >= 0) & ~column.has(values)).any():
             first = int(unseen.argmax())
-            shown = f"{values[first]:g}" if words is None else repr(words.labels[words.places[first]])
+            shown = f"{values[first]:g}" if texts is None else repr(texts.labels[texts.places[first]])
             raise ValueError(
                 f"{table.label} has categories of {column.name!r} that no run had, such as {shown}, in "
                 f"{table.name_rows(unseen)}. {column.describe_codes()}"
             )
-        if words is not None:
-            others = {other: text for other, text in table.words.items() if other != place}
-            table = replace(table, values=table.values.copy(), words=others)
+        if texts is not None:
+            others = {other: text for other, text in table.texts.items() if other != place}
+            table = replace(table, values=table.values.copy(), texts=others)
             table.values[:, place] = values
     return table.numeric()

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
-from uqbands.numerics.scaling import FAR, varies
+from uqbands.numerics.scaling import InputScaling, varies
 
 from .columns import Column
 from .repeats import first_rows
@@ -32,9 +32,7 @@ def _singletons(codes: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    columns: Indices
-    centre: Array
-    scale: Array
+    scaling: InputScaling
     thin: Array  # (columns, directions), scaled so that the domain ends at a distance of 1
     continuous: Mask  # among the columns: between a grid's levels there is no hole
     anchors: Array
@@ -44,8 +42,8 @@ class Cloud:
     @classmethod
     def of(cls, x: Array, groups: Indices, inputs: Sequence[Column]) -> Self:
         columns = np.flatnonzero(varies(x) & [not column.is_category for column in inputs])
-        centre, scale = x[:, columns].mean(axis=0), x[:, columns].std(axis=0)
-        z, aspect = (x[:, columns] - centre) / scale, np.sqrt(len(columns) / len(first_rows(groups)))
+        scaling = InputScaling(columns, x[:, columns].mean(axis=0), x[:, columns].std(axis=0))
+        z, aspect = scaling(x), np.sqrt(len(columns) / len(first_rows(groups)))
         variances, directions = np.linalg.eigh(z.T @ z / len(z))
         is_thin = (variances < (_THIN_SHARE * (1 - aspect)) ** 2) & (aspect < 0.75)
         thin = directions[:, is_thin] / np.sqrt(variances[is_thin].clip(_MIN_STD**2))
@@ -60,10 +58,10 @@ class Cloud:
         radius = max(_HOLE_FACTOR * largest, _MIN_HOLE_RADIUS)
         categories = [place for place, column in enumerate(inputs) if column.is_category and len(inputs) > 1]
         singletons = {place: _singletons(x[:, place]) for place in categories}
-        return cls(columns, centre, scale, thin, continuous, z[anchors], radius, singletons)
+        return cls(scaling, thin, continuous, z[anchors], radius, singletons)
 
     def _outside(self, x: Array) -> Array:
-        z = ((x[:, self.columns] - self.centre) / self.scale).clip(-FAR, FAR)
+        z = self.scaling(x)
         along, z = z @ self.thin, z[:, self.continuous]
         nearest = np.vecdot(z, z) + (np.vecdot(self.anchors, self.anchors) - 2 * z @ self.anchors.T).min(axis=1)
         is_singleton = np.any([np.isin(x[:, place], codes) for place, codes in self.singletons.items()], axis=0)

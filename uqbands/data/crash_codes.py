@@ -48,7 +48,8 @@ class CrashCodes:
             values = np.array([None])
         if values.dtype.kind not in "iuf" or values.ndim != 1:
             raise ValueError(
-                f"failed= takes the outputs that mark a crashed run, as in [-9999], or () for none; got {failed!r:.80}"
+                f"{option('failed=')} takes the outputs that mark a crashed run, as in {option('failed=[{}]', -9999)}, "
+                f"or {option('failed=()')} if there are none; got {failed!r:.80}"
             )
         return cls(np.tile(values.astype(float)[:, None], outputs), failed is not None)
 

@@ -16,7 +16,7 @@ from .cloud import Cloud
 from .columns import SAME, Column
 from .crash_codes import CrashCodes
 from .encoding import Encoding
-from .inactive import Inactivity, check_all_or_none, inactivities, standing_in
+from .inactive import Inactivity, check_all_or_none, inactivities, with_placeholders
 from .options import check_choice
 from .outputs import Mesh, Response, limits_of
 from .patterns import DECLARABLE, Pattern, recognise
@@ -86,7 +86,7 @@ class Design:
         inputs, categories = with_codes(inputs, categorical)
         check_paired(inputs, outputs)
         inactive = tuple(inactivities(inputs.values, categories))
-        inputs = replace(inputs, values=standing_in(inactive, inputs.values))
+        inputs = replace(inputs, values=with_placeholders(inactive, inputs.values))
         check_all_or_none(inputs, categories)
         response = Response(names, limits_of(limits, names), mesh)
         codes = CrashCodes.stated(failed, len(names)).with_those_in(inputs.values, outputs.values, response.limits)
@@ -184,11 +184,11 @@ class Design:
 
     def features(self, points: Array) -> Array:
         """Return what the models read of these points."""
-        return self.encoding.features(standing_in(self.inactive, points))
+        return self.encoding.features(with_placeholders(self.inactive, points))
 
     def canonical(self, points: Array) -> Array:
         """Return the points with each inactive input at the value that the runs have there."""
-        return standing_in(self.inactive, points)
+        return with_placeholders(self.inactive, points)
 
     @cached_property
     def runs(self) -> RunTable:
@@ -258,8 +258,8 @@ class Design:
         if hasattr(data, "iloc") and set(self.input_names) < set(data.keys()):
             data = data.filter(self.input_names)  # the other columns need not be numbers
         table = with_text(data, label, count, copy=False).matched(self.input_names, count)
-        table = with_known_codes(table, self.inputs) if self.categories or table.words else table
-        return replace(table, values=standing_in(self.inactive, table.values, True)) if self.inactive else table
+        table = with_known_codes(table, self.inputs) if self.categories or table.texts else table
+        return replace(table, values=with_placeholders(self.inactive, table.values, True)) if self.inactive else table
 
     def like(self, inputs: Any, outputs: Any, purpose: str) -> tuple[Table, Table]:
         """Return further runs with this design's columns."""

@@ -57,7 +57,7 @@ def inactive_cells(rules: Sequence[Inactivity], x: Array) -> Mask:
     return cells
 
 
-def standing_in(rules: Sequence[Inactivity], x: Array, only_empty: bool = False) -> Array:
+def with_placeholders(rules: Sequence[Inactivity], x: Array, only_empty: bool = False) -> Array:
     """Return the points with each inactive input at the one value that the models know it by."""
     if not rules:
         return x

@@ -12,7 +12,7 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 from .outputs import LARGEST_VALUE, Response
 from .repeats import copies_of_first, in_order_seen
 from .table import Table, check_same_order, index_of, listed
-from .words import Words
+from .texts import TextColumn
 
 LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
 SMALLEST_RANGE = 1e-100  # squares must stay above zero
@@ -130,7 +130,8 @@ def adaptive_runs(train_only: Any, inputs: Table) -> Mask:
     are_rows = given.dtype.kind in "iu" and given.ndim == 1 and len(np.unique(given)) == len(given)
     if given.size and not (are_rows and 0 <= given.min() <= given.max() < count):
         raise ValueError(
-            f"train_only must be {count} booleans, one a run, or different row numbers from 0 to {count - 1}; got "
+            f"{option('train_only')} must be {count} booleans, one a run, or different row numbers from 0 to "
+            f"{count - 1}; got "
             f"{given.size} value(s)"
         )
     return np.isin(np.arange(count), given)
@@ -144,6 +145,6 @@ def label_numbers(groups: Any, inputs: Table) -> Indices | None:
     if labels.shape not in ((len(inputs),), (len(inputs), 1)):
         raise ValueError(f"groups must hold one label for each of the {len(inputs)} runs; got the shape {labels.shape}")
     check_same_order(inputs, index_of(groups), "groups")
-    if (missing := (numbers := Words.of(labels.ravel()).places) < 0).any():
+    if (missing := (numbers := TextColumn.of(labels.ravel()).places) < 0).any():
         raise ValueError(f"the group label is missing in {inputs.name_rows(missing)}")
     return in_order_seen(numbers)

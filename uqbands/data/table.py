@@ -12,7 +12,7 @@ import numpy as np
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
-from .words import Words
+from .texts import TextColumn
 
 Names = tuple[str, ...]
 
@@ -31,7 +31,7 @@ def position(choice: int | str, names: Names, what: str = "output") -> int:
     raise ValueError(f"there is no {what} {choice!r}: give a number below {len(names)}, or one of {listed(names)}")
 
 
-def meant_output(choice: int | str | None, names: Names, what: str = "output") -> int:
+def chosen_output(choice: int | str | None, names: Names, what: str = "output") -> int:
     if choice is None and len(names) > 1:
         raise ValueError(
             f"this band has several {what}s ({listed(names)}): say which is meant, with {option(f'{what}=')}"
@@ -75,7 +75,7 @@ class Table:
     """`label` is what messages call it; `lines` number its rows as in the file that it came from, if any.
 
     `index` is that of the pandas object that it came from, if any, and `groups` a file's column of group labels.
-    `words` has the columns of text, whose `values` are NaN where they are no numbers.
+    `texts` has the columns of text, whose `values` are NaN where they are no numbers.
     """
 
     values: Array
@@ -84,7 +84,7 @@ class Table:
     lines: Indices | None = None
     index: Any = None
     groups: Any = None
-    words: Mapping[int, Words] = field(default_factory=dict)
+    texts: Mapping[int, TextColumn] = field(default_factory=dict)
     units: Names = ()  # if a file states any
 
     def __len__(self) -> int:
@@ -122,31 +122,31 @@ class Table:
         return self.columns(places)
 
     def columns(self, places: list[int]) -> Self:
-        words = {new: self.words[old] for new, old in enumerate(places) if old in self.words}
+        texts = {new: self.texts[old] for new, old in enumerate(places) if old in self.texts}
         names = None if self.names is None else tuple(self.names[place] for place in places)
         units = tuple(self.units[place] for place in places) if self.units else ()
-        return replace(self, values=self.values[:, places], names=names, words=words, units=units)
+        return replace(self, values=self.values[:, places], names=names, texts=texts, units=units)
 
     def rows(self, kept: Mask | Indices) -> Self:
-        words = {place: text._replace(places=text.places[kept]) for place, text in self.words.items()}
+        texts = {place: text._replace(places=text.places[kept]) for place, text in self.texts.items()}
         groups = None if self.groups is None else self.groups[kept]
         lines = self.row_numbers()[kept]
-        return replace(self, values=self.values[kept], lines=lines, index=None, groups=groups, words=words)
+        return replace(self, values=self.values[kept], lines=lines, index=None, groups=groups, texts=texts)
 
     def name_column(self, place: int) -> str:
         return f"column {self.names[place]!r}" if self.names else f"column {place}"
 
     def numeric(self, remedy: str = "") -> Self:
         """Refuse any text that is left."""
-        for place, words in self.words.items():
-            if (text := (words.places >= 0) & np.isnan(self.values[:, place])).any():
+        for place, texts in self.texts.items():
+            if (text := (texts.places >= 0) & np.isnan(self.values[:, place])).any():
                 row = int(text.argmax())
                 where = f"{'row' if self.lines is None else 'line'} {self.row_numbers()[row]}"
                 raise ValueError(
-                    f"{self.label} must hold numbers, but has the text '{words.labels[words.places[row]]}' in {where}, "
+                    f"{self.label} must hold numbers, but has the text '{texts.labels[texts.places[row]]}' in {where}, "
                     f"{self.name_column(place)}{remedy}"
                 )
-        return replace(self, words={}) if self.words else self
+        return replace(self, texts={}) if self.texts else self
 
     def matched(self, names: Names | None, count: int) -> Self:
         """Return the columns that a model expects: by name where both sides have names, or else by position."""
@@ -195,12 +195,12 @@ def with_text(data: Any, label: str, point_size: int = 1, copy: bool = True) -> 
         return Table(raw.astype(float, order="C", copy=copy), names, label, index=index_of(data))
     if hasattr(data, "isna"):
         raw = np.where(np.asarray(data.isna()).reshape(raw.shape), np.nan, raw)
-    values, words = np.empty(raw.shape), {}
+    values, texts = np.empty(raw.shape), {}
     for place, cells in enumerate(raw.T):
         if place in declared or not all(issubclass(kind, Real) for kind in set(map(type, cells))):
-            words[place] = Words.of(cells, declared.get(place))
-        values[:, place] = words[place].numbers() if place in words else cells
-    return Table(values, names, label, index=index_of(data), words=words)
+            texts[place] = TextColumn.of(cells, declared.get(place))
+        values[:, place] = texts[place].numbers() if place in texts else cells
+    return Table(values, names, label, index=index_of(data), texts=texts)
 
 
 def _declared_categories(data: Any) -> dict[int, Any]:

@@ -9,7 +9,7 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER
 from uqbands.data.categories import with_known_codes
 from uqbands.data.design import Design
-from uqbands.data.inactive import standing_in
+from uqbands.data.inactive import with_placeholders
 from uqbands.data.table import Table
 from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array
@@ -46,7 +46,7 @@ class BandFunction(SavedAsBand):
 
     def _checked(self, x: Array) -> Array:
         design = self.predictor.design
-        points = Table(standing_in(design.inactive, x), None, "the sample of points").finite()
+        points = Table(with_placeholders(design.inactive, x), None, "the sample of points").finite()
         return (with_known_codes(points, design.inputs) if design.categories else points).values
 
     def _values(self, x: Array) -> Array:

@@ -17,7 +17,7 @@ from uqbands.conformal.promise import LOWER, UPPER, Promise
 from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.options import check_count, check_probability
 from uqbands.data.outputs import failing_sign
-from uqbands.data.table import Table, meant_output, position
+from uqbands.data.table import Table, chosen_output, position
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
@@ -477,7 +477,7 @@ class BandResult(CalibratedBand, ot.MetaModelResult):
         return to_sample(values.T, [f"{name}_{prefix}{level:g}" for level in levels])
 
     def _meant(self, output: int | str | None) -> int:
-        return meant_output(output, self.predictor.design.output_names)
+        return chosen_output(output, self.predictor.design.output_names)
 
     def computeFailureProbability(
         self,

@@ -75,7 +75,7 @@ def fit(
     (x, y, errors, flags, names, times), read = layout.runs(source, inputs, outputs, categorical)
 
     def further(path: Path, *beside: Any) -> Any:
-        labels = [x.words[place].labels if place in x.words else None for place in range(x.values.shape[1])]
+        labels = [x.texts[place].labels if place in x.texts else None for place in range(x.values.shape[1])]
         table = Source(path, decimal, None, None, hidden_rows if path.suffix == runs.suffix else None, *beside)
         return layout.like(table, x.names_or("X"), names, labels, None if times is None else times.values)
 

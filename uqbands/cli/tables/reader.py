@@ -17,7 +17,7 @@ import numpy as np
 
 from uqbands.data.options import check_choice
 from uqbands.data.table import Table, listed
-from uqbands.data.words import Words
+from uqbands.data.texts import TextColumn
 
 from .header import HeaderSearch, counts_from_zero, filled
 from .numbers import decimal_mark, is_missing, is_number, read_column
@@ -91,10 +91,10 @@ class TableFile:
         unread = sorted(set(range(len(self.names))) - set(columns))
         while chunk := list(islice(rows, max(CHUNK_CELLS // len(self.names), 1))):
             cells, lines = list(zip(*(row.cells for row in chunk), strict=True)), [row.line for row in chunk]
-            words = {place: Words.of(map(cache(clean_name), cells[columns[place]])) for place in text}
+            texts = {place: TextColumn.of(map(cache(clean_name), cells[columns[place]])) for place in text}
             values = np.empty((len(chunk), len(columns)))
             for place, column in enumerate(columns):
-                read = words[place].numbers() if place in words else read_column(cells[column], self.decimal)
+                read = texts[place].numbers() if place in texts else read_column(cells[column], self.decimal)
                 if isinstance(read, int):
                     raise ValueError(
                         f"line {lines[read]}, column {names[place]!r}, holds {cells[column][read].strip()!r}, which is "
@@ -105,7 +105,7 @@ class TableFile:
                 if unread and _SUMMARY.fullmatch(word := row.cells[unread[0]].strip()):
                     raise ValueError(f"line {row.line} ({word!r}) looks like a summary, not a run: remove it")
             groups = None if group is None else np.strings.strip(cells[group])
-            yield Table(values, names, "the table", np.array(lines), groups=groups, words=words, units=units)
+            yield Table(values, names, "the table", np.array(lines), groups=groups, texts=texts, units=units)
 
     def read(
         self, columns: Sequence[int], max_rows: int, text: Collection[int] = (), group: int | None = None
@@ -116,9 +116,9 @@ class TableFile:
             if (count := count + len(part)) > max_rows:
                 raise ValueError(f"it has more than {max_rows:,} rows, the most that uqbands takes")
         values, lines = np.vstack([part.values for part in parts]), np.hstack([part.row_numbers() for part in parts])
-        words = {place: Words.of(chain(*(part.words[place].cells() for part in parts))) for place in text}
+        texts = {place: TextColumn.of(chain(*(part.texts[place].cells() for part in parts))) for place in text}
         groups = None if group is None else np.hstack([part.groups for part in parts])
-        return replace(parts[0], label=self.label, values=values, lines=lines, groups=groups, words=words)
+        return replace(parts[0], label=self.label, values=values, lines=lines, groups=groups, texts=texts)
 
 
 def clean_name(cell: str) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import chardet
 
-from uqbands.data.words import MISSING
+from uqbands.data.texts import MISSING
 
 from .numbers import is_number
 

@@ -12,7 +12,7 @@ from uqbands.conformal.domain import DomainWatch
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER, Promise
 from uqbands.data.outputs import failing_sign
-from uqbands.data.table import meant_output
+from uqbands.data.table import chosen_output
 from uqbands.fields import derived
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.functions import finite, value_names
@@ -69,7 +69,7 @@ class FieldBandResult(CalibratedBand):
         return to_mesh(self._mesh)
 
     def _component(self, component: Component) -> int:
-        return meant_output(component, self.predictor.design.output_names, "component")
+        return chosen_output(component, self.predictor.design.output_names, "component")
 
     def getMesh(self) -> ot.Mesh:
         """Return the mesh of the fields.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.data.table import meant_output
+from uqbands.data.table import chosen_output
 from uqbands.metrics import coverage_interval
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.validation import Validation
@@ -57,7 +57,7 @@ class FieldBandValidation(Validation):
         return self._design.response.mesh
 
     def _component(self, component: Component) -> tuple[OutputMetrics, str]:
-        return self._of(meant_output(component, self.output_names, "component"))
+        return self._of(chosen_output(component, self.output_names, "component"))
 
     def computeCoverage(self) -> float:
         """Return the share of the fields that lie wholly inside the band.

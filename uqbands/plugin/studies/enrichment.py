@@ -15,7 +15,7 @@ from uqbands.data.outputs import errors_of
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import Additions, Purpose, RunLog, State, how_to_withdraw
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
-from uqbands.data.table import Table, as_table, listed, meant_output, position, with_text
+from uqbands.data.table import Table, as_table, chosen_output, listed, position, with_text
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
@@ -133,7 +133,7 @@ class Enrichment(Study):
         self._adopt(result, result.predictor.band.additions or Additions(_log_of(result.predictor.band)))
         check_jobs(self._n_jobs)
         if target["threshold"] is not None:
-            meant_output(target["output"], self.output_names)
+            chosen_output(target["output"], self.output_names)
 
     def _adopt(self, result: BandResult, additions: Additions) -> None:
         design = result.predictor.design

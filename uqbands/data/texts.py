@@ -24,7 +24,7 @@ def number_in(label: str) -> float:
     return np.nan
 
 
-class Words(NamedTuple):
+class TextColumn(NamedTuple):
     labels: tuple[str, ...]  # those that occur, sorted or in the order of a pandas category
     places: Indices  # each row's label, or −1 if it is missing
     is_category: bool = False  # whether pandas says so

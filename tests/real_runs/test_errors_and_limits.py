@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 from sklearn.linear_model import LinearRegression
 
 import uqbands
-from tests.helpers import QUICK, around_zero, bounds, coverage, every_method, fit, method_name, quick_mean
+from tests.helpers import QUICK, around_zero, bounds, coverage, coverage_floor, every_method, fit, method_name, quick_mean
 from uqbands.means.gp.fitting.likelihood import Likelihood
 from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.process import PLAIN
@@ -55,21 +55,27 @@ def test_the_likelihoods_gradient_with_known_errors(noise):
     np.testing.assert_allclose(likelihood.derivatives()[0], slopes, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, QUICK, {"mean": LinearRegression()}, {"mean": PLAIN, "method": uqbands.CaliPSo(epochs=10, hidden=(8, 8))}],
-    ids=["default", "GPScaled", "learner", "CaliPSo"],
-)
-def test_both_kinds_of_run_are_covered_each_by_its_own_width(options):
+WITH_ERRORS = {  # the options, and the least ratio of a noisy run's width to a precise run's
+    "default": ({}, 10),
+    "GPScaled": (QUICK, 10),
+    "learner": ({"mean": LinearRegression()}, 1.1),
+    "KSoS": ({"method": uqbands.KSoS(band_scale=2.0)}, 10),
+    "CaliPSo": ({"mean": PLAIN, "method": uqbands.CaliPSo(epochs=10, hidden=(8, 8))}, 10),
+    "CaliPSo alone": ({"method": uqbands.CaliPSo(stand_alone=True, epochs=60, hidden=(16, 16))}, 4),
+}
+
+
+@pytest.mark.parametrize("name", WITH_ERRORS)
+def test_both_kinds_of_run_are_covered_each_by_its_own_width(name):
     (x, y, errors, _), (new, noisy, new_errors, truth) = monte_carlo(300), monte_carlo(2000, 1)
+    options, ratio = WITH_ERRORS[name]
     result = fit(x, y, standard_errors=errors, calibration=uqbands.Split(0.6), **options)
     lower, upper = noisy_bounds(result, new, new_errors)
     inside = (lower <= noisy) & (noisy <= upper)
-    assert min(inside[::2].mean(), inside[1::2].mean()) > 0.8
-    assert np.mean((upper - lower)[1::2]) > (1.1 if "LinearRegression" in str(options) else 10) * np.mean(
-        (upper - lower)[::2]
-    )
-    assert coverage(result, new, truth) > 0.7
+    assert inside.mean() > coverage_floor(0.9, 180, 2000)
+    assert min(inside[::2].mean(), inside[1::2].mean()) > coverage_floor(0.9, 90, 1000)
+    assert np.mean((upper - lower)[1::2]) > ratio * np.mean((upper - lower)[::2])
+    assert coverage(result, new, truth) > coverage_floor(0.9, 90, 2000)
     np.testing.assert_allclose(noisy_bounds(pickle.loads(pickle.dumps(result)), new, new_errors), [lower, upper])
 
 

@@ -12,6 +12,7 @@ import uqbands
 
 KEPT = Path(__file__).parent / "version3"
 EXPECTED = json.loads((KEPT / "expected.json").read_text())
+RESPONSES = json.loads((KEPT / "expected-responses.json").read_text())
 
 
 def opened(path):
@@ -24,6 +25,26 @@ def test_a_band_opens_to_the_same_bounds(name):
     points, expected = EXPECTED["bands"][name].values()
     found = uqbands.load(KEPT / f"{name}.uqb").computeBounds(pd.DataFrame(points) if name == "inactive" else points)
     np.testing.assert_allclose([np.array(side) for side in found], expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["errors", "errors-calipso"])
+def test_a_band_that_read_standard_errors_as_a_feature_opens_to_the_same_bounds(name, tmp_path):
+    points, errors, expected = RESPONSES[name].values()
+    uqbands.load(KEPT / f"{name}.uqb").save(tmp_path / "again.uqb")
+    for path in (KEPT / f"{name}.uqb", tmp_path / "again.uqb"):
+        np.testing.assert_allclose(uqbands.load(path).computeBounds(points, None, errors), expected, rtol=1e-6)
+
+
+def test_a_field_whose_runs_were_numbers_opens_to_its_true_values_and_the_same_bounds(tmp_path):
+    expected = RESPONSES["field-crashes"]
+    uqbands.load(KEPT / "field-crashes.uqb").save(tmp_path / "again.uqb")
+    for result in map(uqbands.load, (KEPT / "field-crashes.uqb", tmp_path / "again.uqb")):
+        for band, key in ((result, "bounds"), (result.recalibrate(pointwise=True), "pointwise")):
+            found = [np.array(side) for side in band.computeBounds(expected["points"])]
+            np.testing.assert_allclose(found, expected[key], rtol=1e-6, atol=1e-7)
+        assert list(result.getSuspectRuns()) == expected["suspects"] == [8]
+        y = result.predictor.design.table.y
+        assert y[10].tolist() == expected["tenth run"] and np.isnan(y).all(axis=1).nonzero()[0].tolist() == [3, 5, 6]
 
 
 def test_a_crash_region_opens_to_the_same_chances():

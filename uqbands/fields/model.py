@@ -10,7 +10,8 @@ where a = Σₖ σₖ², and near and wide are kernels on the predicted coeffici
 erred or differ, as they do around a front, and that needs no mesh.
 
 If the runs have standard errors, eⱼ² is the expected square of the residual's noise-free part, and the sum is a
-variance. The variance that the snapshots' noise gives the mean is added to it.
+variance. Since noise can hide that part, the sum is at least Σₖ σₖ² φₖ². The variance that the snapshots' noise gives
+the mean is added to it.
 """
 
 from collections.abc import Iterator
@@ -120,10 +121,12 @@ class FieldModel:
     def predict(self, at: Situation, tables: Tables) -> tuple[Array, Array]:
         """Return the mean and the width, each (points, cells)."""
         mean, squares = self.moments(at, tables, self.weights)
-        if tables.noise is not None:  # the mean is a weighted sum of the snapshots
-            squares += (1 / len(self.snapshots) + at.means @ self.projection) ** 2 @ tables.noise
+        if tables.noise is not None:
+            leverages = 1 / len(self.snapshots) + at.means @ self.projection  # the snapshots' weights in the mean
+            squares = np.maximum(squares, at.variances @ tables.modes**2) + leverages**2 @ tables.noise
         return tables.centre + tables.units * mean, tables.units * np.sqrt(squares)
 
     def describe(self) -> Facts:
-        kernels = self.processes[0].describe().get("kernels", "none")
-        return {"mean": f"a Gaussian process for each of {len(self.processes)} mode(s)", "first mode": kernels}
+        first, mean = self.processes[0].describe(), f"a Gaussian process for each of {len(self.processes)} mode(s)"
+        coarse = {"coarse code": f"{first['coarse code']}, in the first mode"} if "coarse code" in first else {}
+        return {"mean": mean, "first mode": first.get("kernels", "none")} | coarse

@@ -60,7 +60,7 @@ class ModalMean(Mean):
         if errors is None:
             gains = np.sqrt(np.mean((residuals / stds) ** 2, axis=0)) + 1e-100
         else:
-            gains = np.array(list(map(likeliest_scale, residuals.T, stds.T, errors.T, strict=True)))
+            gains = np.array(list(map(likeliest_scale, residuals.T, stds.T, errors.T[: len(fits)], strict=True)))
         model: Any = FieldModel(
             snapshots=snapshots,
             scales=scales,

@@ -73,7 +73,10 @@ def test_a_loop_of_proposals_keeps_the_guarantee_and_the_laws_open_the_rest(comm
         "more.csv", index=False
     )
     assert command("add", "b.uqb", "more.csv")[0] == 0 and "Added 0 runs" in command("add", "b.uqb", "more.csv")[1]
-    assert "6 run(s) were added" in command("info", "b.uqb")[1] and not uqbands.load("b.uqb").getGuarantee().lost
+    assert (
+        "6 run(s) were chosen adaptively" in command("info", "b.uqb")[1]
+        and not uqbands.load("b.uqb").getGuarantee().lost
+    )
     assert "Weighted for service" in command("info", "b.uqb", "--laws", "laws.toml", "--service", "service.toml")[1]
 
     truth = with_sag(table_from(command, "design", "laws.toml", "--count", 20_000, "--seed", 2)).sag

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import uqbands
 from benchmarks.designs import grid, history, rounded_copies, stencils, sweep, time_steps, with_atom
-from tests.helpers import QUICK, bounds, coverage, fit, noisy, smooth
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, noisy, smooth
 from uqbands.conformal.predictor import Predictor
 from uqbands.sklearn import BandRegressor
 
@@ -109,7 +109,7 @@ def test_groups_restore_the_coverage_that_single_rows_lose(make):
         by_row = fit(x, bumps(x), calibration=uqbands.Split(0.1), groups=range(len(x)), level=0.8, **NEAREST)
         lower, upper = unwidened(by_row).bounds(new)[:, :, 0]
         apart.append(np.mean((lower <= bumps(new)) & (bumps(new) <= upper)))
-    assert np.mean(apart) < 0.7 < 0.87 < np.mean(grouped)
+    assert np.mean(apart) < 0.7 < coverage_floor(0.9, 20, 20, designs=8) < np.mean(grouped)
 
 
 def test_the_steps_of_too_few_runs_are_an_error():

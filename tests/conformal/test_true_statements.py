@@ -7,7 +7,7 @@ import pytest
 from sklearn.neighbors import KNeighborsRegressor
 
 import uqbands
-from tests.helpers import QUICK, around_zero, bounds, coverage, cube, fit
+from tests.helpers import QUICK, around_zero, bounds, coverage, coverage_floor, cube, fit
 from uqbands.means.gp.process import PLAIN
 
 
@@ -24,7 +24,9 @@ def test_a_coarse_run_at_other_times_is_held_out_with_its_run(groups):
     coarse = uqbands.MultiFidelity(*steps(PARAMETERS, TIMES[:3] + 0.1), process=PLAIN)
     options = {"method": uqbands.GPScaled(), "calibration": uqbands.Split(0.5), "groups": groups}
     result = fit(*steps(PARAMETERS, TIMES), mean=coarse, **options)
-    assert coverage(result, *steps(np.random.default_rng(1).uniform(size=(200, 2)), TIMES)) > 0.75
+    assert coverage(result, *steps(np.random.default_rng(1).uniform(size=(200, 2)), TIMES)) > coverage_floor(
+        0.9, 12, 200
+    )
     assert "coarse runs were placed" in str(result.getGuarantee())
 
     band = result.predictor.band

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import uqbands
-from tests.helpers import fit, noisy
+from tests.helpers import coverage_floor, fit, noisy
 from uqbands.fields import model as field_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbands.ExtrapolationWarning")
@@ -52,10 +52,11 @@ def result():
 
 def test_whole_curves_are_covered_and_a_pointwise_band_is_narrower(result):
     pointwise = result.recalibrate(pointwise=True)
-    assert inside(result, NEW, TRUTH).all(axis=1).mean() > 0.85
-    assert 0.4 < inside(result, NEW, TRUTH, 0.5).all(axis=1).mean() < 0.75
-    assert 0.87 < inside(pointwise, NEW, TRUTH)[:, 1:].mean() < 0.96
-    widths = [np.diff(bounds(own, NEW), axis=0)[0] for own in (result, pointwise)]
+    assert inside(result, NEW, TRUTH).all(axis=1).mean() > coverage_floor(0.9, 60, 500)
+    floor = coverage_floor(0.5, 60, 500)
+    assert floor < inside(result, NEW, TRUTH, 0.5).all(axis=1).mean() < 1.05 - floor
+    assert coverage_floor(0.9, 60, 500) < inside(pointwise, NEW, TRUTH)[:, 1:].mean() < 0.96
+    widths = [np.diff(bounds(values, NEW), axis=0)[0] for values in (result, pointwise)]
     assert widths[1].mean() < 0.7 * widths[0].mean() < 0.07
     assert widths[0][:, 0].max() < 1e-3
     assert "at every node at once" in repr(result) and "at any one node" in repr(pointwise)
@@ -66,7 +67,7 @@ def test_a_split_covers_whole_curves_at_its_exact_rate():
     for seed in range(25):
         split = fit_field(*pulses(27, seed + 10), calibration=uqbands.Split(19 / 27), level=0.8)
         shares.append(inside(split, NEW[:200], TRUTH[:200]).all(axis=1).mean())
-    assert np.mean(shares) == pytest.approx(0.8, abs=0.05)
+    assert coverage_floor(0.8, 19, 200, designs=25) < np.mean(shares) < 0.85
 
 
 @pytest.mark.parametrize("pointwise", [False, True])
@@ -142,7 +143,7 @@ def plate(count, seed=0):
     mesh, x = ot.IntervalMesher([9, 7]).build(ot.Interval([0, 0], [2, 1])), pulses(count, seed)[0]
     a, b = np.array(mesh.getVertices()).T
     heat = np.exp(-((a - 0.5 - x[:, [0]]) ** 2 + b**2) * (1 + x[:, [1]]))
-    fields = [ot.Sample(np.column_stack([300 + 50 * own, 1e-7 * own**2])) for own in heat]
+    fields = [ot.Sample(np.column_stack([300 + 50 * values, 1e-7 * values**2])) for values in heat]
     sample = ot.ProcessSample(mesh, 0, 2)
     for field in fields:
         field.setDescription(["T", "<b>strain"])
@@ -153,7 +154,7 @@ def plate(count, seed=0):
 def test_components_of_other_units_on_a_mesh(tmp_path):
     result, (new, truth) = fit_field(*plate(40), mesh=None), plate(150, 1)
     check = uqbands.BandValidation(result, new, truth)
-    assert check.computeCoverage() > 0.8 and min(check.computeQ2()) > 0.999
+    assert check.computeCoverage() > coverage_floor(0.9, 40, 150) and min(check.computeQ2()) > 0.999
     assert np.all(np.array(check.computeMeanWidth()) < [0.5, 1e-9])
     average = np.array(result.computeAverage(new[:1], component="T"))[0]
     assert average[0] < truth.getField(0).getInputMean()[0] < average[2]
@@ -178,21 +179,19 @@ def test_validation_finds_the_worst_curves_and_the_nodes_that_fail(result):
     assert uqbands.BandValidation(result, NEW, TRUTH).getVerdict()
     assert "known inputs only" in repr(uqbands.BandValidation(result, X, Y))
     crossed = uqbands.BandValidation(result)
-    assert crossed.isApproximate() and crossed.computeCoverage() > 0.8
+    assert crossed.isApproximate() and crossed.computeCoverage() > coverage_floor(0.9, 48, 12, designs=5)
 
 
 def test_categories_repeats_crashes_and_a_placeholder():
     kinds = np.array(["a", "b", "c"])
-    x, new = (pd.DataFrame(own).assign(kind=kinds[np.arange(len(own)) % 3]) for own in (X, NEW))
-    y, truth = (own * (1 + np.arange(len(own))[:, None] % 3) for own in (Y, TRUTH))
+    x, new = (pd.DataFrame(values).assign(kind=kinds[np.arange(len(values)) % 3]) for values in (X, NEW))
+    y, truth = (values * (1 + np.arange(len(values))[:, None] % 3) for values in (Y, TRUTH))
     y[3, 9], y[4, 20:] = np.nan, -9999
     with pytest.warns(uqbands.SuspectRunsWarning):
         result = fit_field(pd.concat([x, x]), np.vstack([y, y]), drop_failed=True)
     assert list(result.getSuspectRuns()) == [4, 64] and result.getGuarantee().runs == 59
-    assert (
-        inside(result, new, truth).all(axis=1).mean() > 0.85
-        and np.mean(np.diff(bounds(result, new), axis=0).mean(axis=2) < 0.5) > 0.9
-    )
+    assert inside(result, new, truth).all(axis=1).mean() > coverage_floor(0.9, 59, 500)
+    assert np.mean(np.diff(bounds(result, new), axis=0).mean(axis=2) < 0.5) > 0.9
 
 
 @pytest.mark.parametrize("y", [np.full((20, 40), 3.0), np.tile(TIMES, (20, 1)), X[:20, [0]] + 0 * TIMES])
@@ -252,7 +251,7 @@ def test_test_fields_at_other_times_are_refused(result):
         return uqbands.BandValidation(result, NEW[:30], fields).computeCoverage()
 
     def as_fields(times):
-        return [ot.Field(ot.RegularGrid(0.0, times[1], len(times)), own[:, None]) for own in TRUTH[:30]]
+        return [ot.Field(ot.RegularGrid(0.0, times[1], len(times)), values[:, None]) for values in TRUTH[:30]]
 
     frame = pd.DataFrame(TRUTH[:30], columns=TIMES)
     for same in (frame, pd.DataFrame(TRUTH[:30]), frame.set_axis(range(1, 41), axis=1), as_fields(TIMES)):

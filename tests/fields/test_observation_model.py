@@ -208,7 +208,7 @@ X = uniform(30, 0)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"standard_errors": np.ones((30, 5))}, r"one number, or have the shape \(30,\), \(30, 24\)"),
+        ({"standard_errors": np.ones((30, 5))}, r"must have the shape \(30,\), \(30, 24\)"),
         ({"standard_errors": -np.ones(30)}, "zero or more"),
         ({"method": uqbands.KSoS()}, "a field has one method"),
         ({"mean": ot.SymbolicFunction(["a", "b"], ["a"])}, "must be a GaussianProcess"),

@@ -16,6 +16,7 @@ from tests.helpers import (
     around_zero,
     bounds,
     coverage,
+    coverage_floor,
     every_method,
     fit,
     method_name,
@@ -109,7 +110,7 @@ def test_replicates_count_once_and_their_scatter_is_noise():
     result = fit(x, np.sin(7 * x) + 0.3 * generator.normal(size=len(x)), calibration=FOLDS)
     assert result.getGuarantee().runs == 30
     assert result.getChoices()["noise deviation"] == pytest.approx(0.3, rel=0.2)
-    assert coverage(result, new, np.sin(7 * new) + 0.3 * generator.normal(size=2000)) > 0.87
+    assert coverage(result, new, np.sin(7 * new) + 0.3 * generator.normal(size=2000)) > coverage_floor(0.9, 240, 2000)
 
 
 @pytest.mark.parametrize("disagreement", [0.0, 0.01])
@@ -215,7 +216,7 @@ def test_tied_or_sorted_outputs_are_covered(kind):
         order = np.argsort(y)
         y, y_new = (np.round(2 * y), np.round(2 * y_new)) if kind == "tied" else (y, y_new)
         coverages.append(coverage(fit(x[order], y[order], calibration=uqbands.CVPlus(5)), x_new, y_new))
-    assert np.mean(coverages) >= 0.89
+    assert np.mean(coverages) > coverage_floor(0.9, 40, 500, designs=6)
 
 
 @pytest.mark.parametrize("method", [None, uqbands.KSoS()], ids=method_name)
@@ -254,7 +255,7 @@ def test_malformed_runs_get_a_clear_error(x, y, message):
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"method": uqbands.GPScaled(), "mean": zero_model(2)}, "needs a mean that gives a deviation"),
+        ({"method": uqbands.GPScaled(), "mean": zero_model(2)}, "needs a mean that gives a standard deviation"),
         ({"method": uqbands.KSoS(), "mean": uqbands.GaussianProcess()}, "its own mean"),
         ({"method": uqbands.CQR(), "mean": zero_model(2)}, "its own median"),
         ({"method": uqbands.KSoS}, "brackets"),

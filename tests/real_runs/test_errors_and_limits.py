@@ -10,7 +10,17 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 from sklearn.linear_model import LinearRegression
 
 import uqbands
-from tests.helpers import QUICK, around_zero, bounds, coverage, coverage_floor, every_method, fit, method_name, quick_mean
+from tests.helpers import (
+    QUICK,
+    around_zero,
+    bounds,
+    coverage,
+    coverage_floor,
+    every_method,
+    fit,
+    method_name,
+    quick_mean,
+)
 from uqbands.means.gp.fitting.likelihood import Likelihood
 from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.process import PLAIN
@@ -84,8 +94,10 @@ def test_errors_reach_validation_enrichment_the_regressor_and_the_guarantee():
     result = fit(x, y, standard_errors=errors, calibration=uqbands.CVPlus(4), **QUICK)
     assert "nothing is proven of it" in repr(result.getGuarantee())
     np.testing.assert_array_equal(bounds(result, new), noisy_bounds(result, new, 0.0))
-    assert uqbands.BandValidation(result, new, noisy, standard_errors=new_errors).computeCoverage()[0] > 0.85
-    assert uqbands.BandValidation(result).computeCoverage()[0] > 0.8
+    assert uqbands.BandValidation(result, new, noisy, standard_errors=new_errors).computeCoverage()[0] > coverage_floor(
+        0.9, len(x), len(new)
+    )
+    assert uqbands.BandValidation(result).computeCoverage()[0] > coverage_floor(0.9, 48, 12, designs=5)
     regressor = BandRegressor(calibration=uqbands.CVPlus(4), **QUICK).fit(x, y, standard_errors=errors)
     np.testing.assert_array_equal(
         regressor.predict_interval(new, None, new_errors).T, noisy_bounds(result, new, new_errors)
@@ -129,7 +141,9 @@ def test_censored_runs_give_the_right_probability_and_a_narrower_band():
         np.mean(truth > 0), abs=0.03
     )
     between = (truth > 0) & (truth < 0.6)
-    assert coverage(result, new[between], truth[between]) > 0.8
+    assert coverage(result, new[between], truth[between]) > coverage_floor(
+        0.9, np.sum((y > 0) & (y < 0.6)), between.sum()
+    )
     assert np.diff(bounds(result, new), axis=0).mean() < 0.5 * np.diff(bounds(free, new).clip(0, 0.6), axis=0).mean()
     assert np.abs(bounds(free, new)).max() < 1.5
     assert not np.any(result.getUpperBound().gradient([0.02, 0.1]))
@@ -152,7 +166,7 @@ def test_every_method_keeps_all_it_returns_inside(method, tmp_path):
         [quantile.estimate, *quantile.bracket, quantile.bound],
     ):
         assert 0 <= np.min(values) <= np.max(values) <= 0.6
-    assert coverage(result, *half_zero(1000, 1)) > 0.85
+    assert coverage(result, *half_zero(1000, 1)) > coverage_floor(0.9, 50, 1000)
 
 
 def test_runs_on_a_limit_do_not_take_the_coverage_from_the_others():

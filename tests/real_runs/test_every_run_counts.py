@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import uqbands
-from tests.helpers import QUICK, bounds, coverage, cube, fit, noisy
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, cube, fit, noisy
 from uqbands.data.noise import are_noisy
 from uqbands.means.crashes import CrashModel
 from uqbands.sklearn import BandRegressor
@@ -192,7 +192,8 @@ def coated(count, seed=0):
 def test_an_input_is_inactive_where_its_category_leaves_it_empty(drop_failed, tmp_path):
     fit(*coated(60), drop_failed=drop_failed, **FOLDS).save(tmp_path / "band.uqb")
     result, (new, truth) = uqbands.load(tmp_path / "band.uqb"), coated(200, 1)
-    assert coverage(result, new, truth) > 0.85 and np.diff(bounds(result, new), axis=0).mean() < 0.05
+    assert coverage(result, new, truth) > coverage_floor(0.9, 60, 200)
+    assert np.diff(bounds(result, new), axis=0).mean() < 0.05
     np.testing.assert_array_equal(bounds(result, new.fillna(-50.0)), bounds(result, new))
     assert not result.isOutsideDomain([[0.5, "none", 99.0]])[0] and "no effect there" in repr(result)
     assert result.getMetaModel()([0.5, 0, np.nan])[0] == pytest.approx(0.75, abs=0.01)

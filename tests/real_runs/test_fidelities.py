@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import uqbands
-from tests.helpers import bounds, coverage, fit
+from tests.helpers import bounds, coverage, coverage_floor, fit
 from uqbands.means.gp.process import PLAIN
 
 FOLDS = {"calibration": uqbands.CVPlus(5)}
@@ -34,7 +34,7 @@ def test_a_good_coarse_code_narrows_the_band_and_a_useless_one_costs_little(tmp_
     alone = fit(X, fine(X), **FOLDS)
     fit(X, fine(X), mean=uqbands.MultiFidelity(CHEAP, coarse(CHEAP)), **FOLDS).save(tmp_path / "band.uqb")
     result = uqbands.load(tmp_path / "band.uqb")
-    assert width(result) < 0.1 * width(alone) and coverage(result, NEW, fine(NEW)) > 0.8
+    assert width(result) < 0.1 * width(alone) and coverage(result, NEW, fine(NEW)) > coverage_floor(0.9, 20, 1000)
     assert result.getGuarantee().runs == 20
     noise = uqbands.MultiFidelity(CHEAP, np.random.default_rng(0).normal(size=120))
     assert width(fit(X, fine(X), mean=noise, **FOLDS)) < 1.3 * width(alone)
@@ -76,7 +76,9 @@ def test_every_option_at_once_in_workers_and_from_a_file(tmp_path):
     fit(x, y, n_jobs=2, **options).save(tmp_path / "band.uqb")
     np.testing.assert_allclose(bounds(uqbands.load(tmp_path / "band.uqb"), new), bounds(result, new), atol=1e-6)
     check = uqbands.BandValidation(result, new, truth, standard_errors=np.tile([0, 0.01], (1000, 1)), drop_failed=True)
-    assert check.computeSimultaneousCoverage() > 0.85
+    assert check.computeSimultaneousCoverage() > coverage_floor(
+        0.9, result.getGuarantee().runs, len(check.held_out.runs)
+    )
 
 
 @pytest.mark.parametrize(

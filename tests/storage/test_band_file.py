@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import uqbands
-from tests.helpers import QUICK, bounds, every_method, fit, method_name, named, noisy, zero_model
+from tests.helpers import QUICK, bounds, coverage_floor, every_method, fit, method_name, named, noisy, zero_model
 from uqbands.storage.version1.band import permutation
 
 KEPT = Path(__file__).parent / "version1"
@@ -75,7 +75,7 @@ def test_an_old_bands_failed_runs_still_count():
     result, law = uqbands.load(KEPT / "failed-and-repeated.uqb"), ot.JointDistribution([ot.Uniform(0.0, 1.0)] * 2)
     assert "4 failed run(s)" in str(result.getGuarantee())
     assert result.computeFailureProbability(1e6, law, size=2000).runs_only_bound > 4 / 44
-    assert uqbands.BandValidation(result).computeCoverage()[0] > 0.8
+    assert uqbands.BandValidation(result).computeCoverage()[0] > coverage_floor(0.9, 32, 8, designs=5)
 
 
 def test_the_frozen_shuffle_is_the_one_that_version_1_used():

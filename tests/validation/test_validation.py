@@ -11,7 +11,7 @@ from openturns.viewer import View
 from scipy import stats
 
 import uqbands
-from tests.helpers import QUICK, around_zero, bounds, fit, named, noisy
+from tests.helpers import QUICK, around_zero, bounds, coverage_floor, fit, named, noisy
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_without_test_runs_it_cross_validates_and_says_so(calibration):
     assert check.isApproximate()
     assert "approximate" in str(check.getVerdict())
     assert check.getFigures()["validation"]["runs"] == 100
-    assert 0.82 < check.computeCoverage()[0] < 0.99
+    assert coverage_floor(0.9, 20, 20, designs=5) < check.computeCoverage()[0] < 0.99
 
 
 def test_too_few_runs_to_cross_validate():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -46,8 +46,7 @@ def stack_of_processes(models: Sequence[AroundMean]) -> AnyStack | RescaledStack
 
 class ConstantModel(AroundMean):
     def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
-        mean, ones = self.mean.predict(x), np.ones(len(x))
-        return Intervals(mean, mean, ones, ones)
+        return Intervals.unlimited(self.mean.predict(x), np.ones(len(x)))
 
     def describe(self) -> Facts:
         return self.mean.describe() | {"width": "constant"}
@@ -55,36 +54,30 @@ class ConstantModel(AroundMean):
 
 class ScaledModel(AroundMean):
     def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
-        mean, std = self.mean.predict_with_std(x).with_errors(errors)
-        return Intervals(mean, mean, std, std)
+        return Intervals.unlimited(*self.mean.predict_with_std(x).with_errors(errors))
 
     def describe(self) -> Facts:
         return self.mean.describe() | {"width": "the mean's own uncertainty"}
 
 
 @dataclass(frozen=True, eq=False)
-class _ConstantStack:
-    processes: AnyStack | RescaledStack
+class _Stack:
+    processes: Any
+    is_scaled: bool
 
     def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
-        mean = self.processes.predict(x)
-        return Intervals.unlimited(mean, np.ones(mean.shape))
-
-    def gradients(self, point: Array, model: int) -> Intervals:
-        mean, zeros = self.processes.mean_gradient(point, model), np.zeros(len(point))
-        return Intervals(mean, mean, zeros, zeros)
-
-
-@dataclass(frozen=True, eq=False)
-class _ScaledStack:
-    processes: AnyStack | RescaledStack
-
-    def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
-        return Intervals.unlimited(*self.processes.predict_with_std(x).with_errors(errors))
+        if self.is_scaled:
+            return Intervals.unlimited(*self.processes.predict_with_std(x).with_errors(errors))
+        return Intervals.unlimited(mean := self.processes.predict(x), np.ones(mean.shape))
 
     def gradients(self, point: Array, model: int) -> Intervals:
         mean, std = self.processes.gradients(point, model)[1]
-        return Intervals(mean, mean, std, std)
+        return Intervals(mean, mean, self.is_scaled * std, self.is_scaled * std)
+
+
+def _stack(models: Sequence[Any]) -> Stack:
+    processes = stack_of_processes(models)
+    return OneByOne(models) if processes is None else _Stack(processes, isinstance(models[0], ScaledModel))
 
 
 @dataclass(frozen=True)
@@ -101,8 +94,7 @@ class ConstantWidth(Method):
         return ConstantModel(base.mean)
 
     def stack(self, models: Sequence[ConstantModel]) -> Stack:
-        processes = stack_of_processes(models)
-        return OneByOne(models) if processes is None else _ConstantStack(processes)
+        return _stack(models)
 
 
 @dataclass(frozen=True)
@@ -126,5 +118,4 @@ class GPScaled(Method):
         return ScaledModel(base.mean)
 
     def stack(self, models: Sequence[ScaledModel]) -> Stack:
-        processes = stack_of_processes(models)
-        return OneByOne(models) if processes is None else _ScaledStack(processes)
+        return _stack(models)

@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from uqbands.data.design import Design
-from uqbands.data.runs import LIMITS
+from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
 
@@ -98,7 +98,7 @@ class Source:
         inputs: Sequence[str] | None,
         outputs: Sequence[str] | None,
         categorical: Sequence[str] | None,
-        max_rows: int = LIMITS["runs"],
+        max_rows: int = MAX_SIZES["runs"],
     ) -> ReadRuns:
         """Read the runs to fit a band on, guessing the columns that the user did not name."""
         with self.opened() as table:

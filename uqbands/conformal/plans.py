@@ -22,8 +22,8 @@ from .ranks import cv_plus_worst_case
 from .rules import Ranking
 
 TRAINS_ONLY = -1
-MOST_FOLDS = 500
-_MOST_SET_ASIDE = 2500  # coverage is then within 0.012 of the level, 19 times in 20
+_MAX_FOLDS = 500
+_MAX_SET_ASIDE = 2500  # coverage is then within 0.012 of the level, 19 times in 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,11 @@ class Split:
     fraction : float, optional
         The share of the runs to set aside at random. By default a quarter (half if the mean is already fitted), at most
         2,500, and no fewer than the level needs.
-    inputs, outputs : ot.Sample, array or DataFrame, optional
-        Separate calibration runs, in place of a fraction.
-    groups, standard_errors : optional
+    inputs : ot.Sample, array or DataFrame of shape (m, d), optional
+        The inputs of separate calibration runs, in place of a fraction.
+    outputs : ot.Sample, array or DataFrame of shape (m, outputs), optional
+        Their outputs or, for `FieldBandAlgorithm`, their fields.
+    groups, standard_errors : array_like, optional
         Those of the separate runs, as in `BandAlgorithm`.
     """
 
@@ -68,7 +70,7 @@ class Split:
         if self.fraction is not None:
             held = round(self.fraction * count)
         elif recipe.method.fewest_runs(mean):
-            held = max(min(count // (4 if mean.learns else 2), _MOST_SET_ASIDE), needed)
+            held = max(min(count // (4 if mean.learns else 2), _MAX_SET_ASIDE), needed)
         else:
             held = count
         return np.where(np.arange(count) < held, 0, TRAINS_ONLY)
@@ -103,6 +105,10 @@ class CVPlus:
     ----------
     folds : int, optional
         By default one a run up to 40 distinct runs, falling to about 20 from 80 runs, and about 10 past 250.
+
+    References
+    ----------
+    Barber, Candès, Ramdas and Tibshirani (2021), Predictive inference with the jackknife+, Annals of Statistics 49.
     """
 
     folds: int | None = None
@@ -112,7 +118,7 @@ class CVPlus:
 
     def __post_init__(self) -> None:
         if self.folds is not None:
-            check_count("folds", self.folds, 2, MOST_FOLDS)
+            check_count("folds", self.folds, 2, _MAX_FOLDS)
 
     def deal(self, count: int, needed: int, recipe: Recipe) -> Indices:
         folds = self.folds or usual_folds(count)

@@ -47,12 +47,12 @@ def simultaneous_rank(scores: Array, level: Fraction, one_model: bool = True) ->
     their lowest rank. Those of several folds' models do not, and share their highest.
     """
     outputs, count = scores.shape
-    own_rank = ceil(conformal_mass(level, count))
+    marginal_rank = ceil(conformal_mass(level, count))
     if one_model:
-        ranks = np.array([np.searchsorted(np.sort(own), own, "left") + 1 for own in scores])
+        ranks = np.array([np.searchsorted(np.sort(row), row, "left") + 1 for row in scores])
     else:
-        ranks = np.array([np.searchsorted(np.sort(own), own, "right") for own in scores])
-    shared = max(int(np.sort(ranks.max(axis=0))[own_rank - 1]) + 1, own_rank)
+        ranks = np.array([np.searchsorted(np.sort(row), row, "right") for row in scores])
+    shared = max(int(np.sort(ranks.max(axis=0))[marginal_rank - 1]) + 1, marginal_rank)
     return min(shared, ceil(conformal_mass(1 - (1 - level) / outputs, count)))
 
 

@@ -17,9 +17,8 @@ from .columns import SAME, Column
 from .crash_codes import CrashCodes
 from .encoding import Encoding
 from .inactive import Inactivity, check_all_or_none, inactivities, with_placeholders
-from .options import check_choice
-from .outputs import Mesh, Response, limits_of
-from .patterns import DECLARABLE, Pattern, recognise
+from .outputs import FieldCells, Response, limits_of
+from .patterns import Pattern, recognise
 from .repeats import (
     first_rows,
     group_equal_rows,
@@ -30,15 +29,13 @@ from .repeats import (
     spans,
 )
 from .runs import (
+    Batch,
     Outcome,
     Role,
     RunTable,
-    adaptive_runs,
     check_paired,
     check_sizes,
     exact_repeats,
-    label_numbers,
-    succeeded_runs,
 )
 from .table import Names, Table, as_table, listed, with_text
 
@@ -66,23 +63,13 @@ class Design:
 
     @classmethod
     def build(
-        cls,
-        inputs: Table,
-        outputs: Table,
-        drop_failed: bool = False,
-        train_only: Any = None,
-        groups: Any = None,
-        standard_errors: Any = None,
-        categorical: Any = None,
-        limits: Any = None,
-        failed: Any = None,
-        declared: str = "auto",
-        mesh: Mesh | None = None,
-        components: Names = (),
+        cls, inputs: Table, outputs: Table, categorical: Any = None, limits: Any = None, failed: Any = None, **told: Any
     ) -> Self:
-        """With a `mesh`, the `outputs` are the cells of a field that has these `components`."""
-        check_choice("design", declared, DECLARABLE)
-        check_sizes(inputs, len(names := components or outputs.names_or("Y")))
+        """`told` are the options of `Batch`. The `outputs` of a field are `FieldCells`."""
+        names, mesh = (
+            (outputs.components, outputs.mesh) if isinstance(outputs, FieldCells) else (outputs.names_or("Y"), None)
+        )
+        check_sizes(inputs, len(names))
         inputs, categories = with_codes(inputs, categorical)
         check_paired(inputs, outputs)
         inactive = tuple(inactivities(inputs.values, categories))
@@ -90,8 +77,7 @@ class Design:
         check_all_or_none(inputs, categories)
         response = Response(names, limits_of(limits, names), mesh)
         codes = CrashCodes.stated(failed, len(names)).with_those_in(inputs.values, outputs.values, response.limits)
-        options = drop_failed, train_only, groups, standard_errors, declared
-        design = replace(cls._of(inputs, outputs, categories, response, codes, *options), inactive=inactive)
+        design = replace(cls._of(Batch(inputs, outputs, **told), categories, response, codes), inactive=inactive)
         design._check_no_category_is_empty()
         return design
 
@@ -120,8 +106,8 @@ class Design:
         tables = self.like(inputs, outputs, purpose)
         check_sizes(tables[0], len(self.output_names))
         declared = "random" if self.pattern.declared == "random" else "auto"
-        options, codes = (drop_failed, None, groups, standard_errors, declared), self.codes_beside(*tables)
-        return self._of(tables[0], tables[1], self.categories, self.response, codes, *options)
+        batch = Batch(*tables, drop_failed, groups, standard_errors, declared)
+        return self._of(batch, self.categories, self.response, self.codes_beside(*tables))
 
     def added_runs(self, inputs: Any, outputs: Any, drop_failed: bool, groups: Any, standard_errors: Any) -> RunTable:
         """Return a further batch of runs, which may all have failed."""
@@ -133,32 +119,15 @@ class Design:
         return RunTable.of(points, values, errors, np.arange(len(points)), ~failed)
 
     @classmethod
-    def _of(
-        cls,
-        inputs: Table,
-        outputs: Table,
-        categories: Mapping[int, Column],
-        response: Response,
-        codes: CrashCodes,
-        drop_failed: bool,
-        train_only: Any,
-        groups: Any,
-        standard_errors: Any,
-        declared: str,
-    ) -> Self:
-        succeeded = succeeded_runs(inputs, outputs, response, drop_failed, codes.marking(outputs.values))
-        response.check_limits(outputs, succeeded)
-        errors = response.errors_of(standard_errors, inputs, succeeded)
-        adaptive, labels = adaptive_runs(train_only, inputs), label_numbers(groups, inputs)
-        found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels, declared=declared)
-        roles = np.where(np.bincount(found.groups, adaptive)[found.groups] > 0, Role.ADAPTIVE, Role.FREE)
-        table = _without_duplicates(replace(RunTable.of(inputs, outputs, errors, found.groups, succeeded), roles=roles))
+    def _of(cls, batch: Batch, categories: Mapping[int, Column], response: Response, codes: CrashCodes) -> Self:
+        (table, found), (inputs, outputs) = batch.checked(response, codes), batch[:2]
+        response.check_limits(outputs, table.outcomes == Outcome.USED)
         columns = tuple(categories.get(place, column) for place, column in enumerate(found.columns))
         # Nothing lies between two categories, and a field's band is not widened between levels.
         gridded = [place for place in found.pattern.gridded if place not in categories and response.mesh is None]
         units = (*(inputs.units or [""] * len(columns)), *(outputs.units or [""] * len(response.names)))
         pattern = replace(found.pattern, gridded=tuple(gridded))
-        return cls(columns, response, table, pattern, Encoding.of(columns), units, codes)
+        return cls(columns, response, _without_duplicates(table), pattern, Encoding.of(columns), units, codes)
 
     @property
     def output_names(self) -> Names:

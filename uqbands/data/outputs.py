@@ -5,7 +5,7 @@ node, and its outputs are its components. What differs from run to run is in `Ru
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -76,22 +76,35 @@ class Response:
             )
 
     def errors_of(self, given: Any, runs: Table, needed: Mask | bool = True) -> Array:
-        """Return (runs, cells). A field's errors may be one number, or one for each run, node, component or cell."""
-        if self.mesh is None or given is None or isinstance(given, Real):
-            return errors_of(given, runs, self.names * self.nodes, needed)
-        shape = len(runs), self.nodes, len(self.names)
-        if isinstance(given, Table) or np.ndim(given) < 3:
-            table = as_table(given, "standard_errors", self.nodes if len(runs) == 1 else 1)
-            values = table.values[..., None]
-        else:
-            table, values = Table(np.empty(0), None, "standard_errors"), np.array(given, float)
-        if values.ndim != 3 or any(size not in (1, full) for size, full in zip(values.shape, shape, strict=True)):
-            raise ValueError(
-                f"a field's standard_errors must be one number, or have the shape {shape[:1]}, {shape[:2]}, "
-                f"{shape[0], 1, shape[2]} or {shape}; got {np.shape(getattr(given, 'values', given))}"
-            )
-        cells = np.broadcast_to(values, (len(values), *shape[1:])).reshape(len(values), -1)
-        return errors_of(replace(table, values=cells, names=None), runs, self.names * self.nodes, needed)
+        """Return (runs, cells), or no column for None. An axis that is missing, or has one value, stands for all."""
+        if given is None:
+            return np.empty((len(runs), 0))
+        shape, label = (len(runs), self.nodes, len(self.names)), "standard_errors"
+        if isinstance(given, Real) or (self.mesh is not None and np.ndim(given) == 3):
+            values = np.array(given, float, ndmin=3)
+        else:  # a table's columns are a field's nodes, or else the outputs
+            table = as_table(given, label, shape[2 if self.mesh is None else 1] if len(runs) == 1 else 1)
+            check_same_order(runs, table.index, label)
+            values = table.values[:, None] if self.mesh is None else table.values[..., None]
+            if values.shape[2] == shape[2] > 1:
+                values = values[..., np.argsort(order_of(table.names or (), self.names, label))]
+        fits = all(size in (1, full) for size, full in zip(values.shape, shape, strict=True))
+        if not fits or (len(values) != len(runs) and not isinstance(given, Real)):
+            found = np.shape(given.values if isinstance(given, Table) else given)
+            others = f" or {shape[::2]}" if self.mesh is None else f", {shape[:2]}, {shape[0], 1, shape[2]} or {shape}"
+            raise ValueError(f"{label} must have the shape {shape[:1]}{others}, or be one number; got {found}")
+        cells = np.broadcast_to(values, shape).copy().reshape(len(runs), self.nodes * len(self.names))
+        if (bad := needed & ~((cells >= 0) & (cells <= LARGEST_VALUE)).all(axis=1)).any():
+            raise ValueError(f"a standard error must be finite, and zero or more, but is not in {runs.name_rows(bad)}")
+        return cells
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FieldCells(Table):
+    """The user's fields, with a column for each cell."""
+
+    mesh: Mesh
+    components: Names
 
 
 def sampled_cells(nodes: int, outputs: int) -> Indices:
@@ -108,26 +121,6 @@ def check_field_size(count: int, cells: int, what: str = "runs") -> None:
             f"{count:,} {what} of {cells:,} values each are past the limit of {MAX_VALUES:,} values: take fewer at a "
             "time"
         )
-
-
-def errors_of(given: Any, runs: Table, names: Names, needed: Mask | bool = True) -> Array:
-    """Return (runs, outputs), or no column for None. One number, or one column, stands for all."""
-    if given is None:
-        return np.empty((len(runs), 0))
-    table = as_table(np.full(len(runs), given) if isinstance(given, Real) else given, "standard_errors")
-    if len(runs) == 1 and table.values.shape == (len(names), 1):
-        table = as_table(table.values.T, table.label)
-    if len(table) != len(runs) or table.values.shape[1] not in (1, len(names)):
-        raise ValueError(
-            f"standard_errors must have the shape ({len(runs)},) or {len(runs), len(names)}; got {table.values.shape}"
-        )
-    check_same_order(runs, table.index, table.label)
-    values = table.values
-    if values.shape[1] > 1 and table.names:
-        values = values[:, np.argsort(order_of(table.names, names, table.label))]
-    if (bad := np.where(needed, ~((values >= 0) & (values <= LARGEST_VALUE)).all(axis=1), False)).any():
-        raise ValueError(f"a standard error must be a finite number, zero or more, but is not in {runs.name_rows(bad)}")
-    return np.broadcast_to(values, (len(runs), len(names))).copy()
 
 
 def limits_of(given: Any, names: Names) -> Array:

@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
+from .crash_codes import CrashCodes
+from .options import check_choice
 from .outputs import LARGEST_VALUE, Response
+from .patterns import DECLARABLE, recognise
 from .repeats import copies_of_first, in_order_seen
 from .table import Table, check_same_order, index_of, listed
 from .texts import TextColumn
 
-LIMITS = {"runs": 200_000, "inputs": 200, "outputs": 5000}
+MAX_SIZES = {"runs": 200_000, "inputs": 200, "outputs": 5000}
 SMALLEST_RANGE = 1e-100  # squares must stay above zero
 
 
@@ -47,16 +50,9 @@ class RunTable:
 
     @classmethod
     def of(cls, inputs: Table, outputs: Table, errors: Array, groups: Indices, succeeded: Mask) -> Self:
-        return cls(
-            x=inputs.values,
-            y=outputs.values,
-            errors=errors,
-            rows=inputs.row_numbers(),
-            groups=groups,
-            counts=np.ones(len(inputs), np.intp),
-            roles=np.full(len(inputs), Role.FREE),
-            outcomes=np.where(succeeded, Outcome.USED, Outcome.FAILED),
-        )
+        counts, roles = np.ones(len(inputs), np.intp), np.full(len(inputs), Role.FREE)
+        outcomes = np.where(succeeded, Outcome.USED, Outcome.FAILED)
+        return cls(inputs.values, outputs.values, errors, inputs.row_numbers(), groups, counts, roles, outcomes)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -72,6 +68,29 @@ class RunTable:
         return self if (kept := self.outcomes == outcome).all() else self[kept]  # fields are too large to copy idly
 
 
+class Batch(NamedTuple):
+    """Runs as the user gave them, be they for training, for calibration or for a test."""
+
+    inputs: Table
+    outputs: Table
+    drop_failed: bool = False
+    groups: Any = None
+    standard_errors: Any = None
+    declared: str = "auto"
+    train_only: Any = None
+
+    def checked(self, response: Response, codes: CrashCodes, run_inputs: tuple[int, ...] = ()) -> tuple[RunTable, Any]:
+        """Return their table, and what `recognise` makes of their inputs."""
+        check_choice("design", self.declared, DECLARABLE)
+        inputs, outputs = self.inputs, self.outputs
+        succeeded = succeeded_runs(inputs, outputs, response, self.drop_failed, codes.marking(outputs.values))
+        errors = response.errors_of(self.standard_errors, inputs, succeeded)
+        adaptive, labels = adaptive_runs(self.train_only, inputs), label_numbers(self.groups, inputs)
+        found = recognise(inputs.values, inputs.names_or("X"), succeeded, ~adaptive, labels, run_inputs, self.declared)
+        roles = np.where(np.bincount(found.groups, adaptive)[found.groups] > 0, Role.ADAPTIVE, Role.FREE)
+        return replace(RunTable.of(inputs, outputs, errors, found.groups, succeeded), roles=roles), found
+
+
 def exact_repeats(points: Indices, y: Array, tolerance: Array | float = 0.0) -> Mask:
     """Mark the later runs at each point whose responses, (runs, *cells), all agree with the first one's."""
     marked = np.bincount(points)[points] > 1
@@ -84,8 +103,8 @@ def exact_repeats(points: Indices, y: Array, tolerance: Array | float = 0.0) -> 
 def check_sizes(inputs: Table, outputs: int) -> None:
     sizes = {"runs": len(inputs), "inputs": inputs.values.shape[1], "outputs": outputs}
     for what, size in sizes.items():
-        if size > LIMITS[what]:
-            raise ValueError(f"uqbands takes at most {LIMITS[what]:,} {what}, and got {size:,}")
+        if size > MAX_SIZES[what]:
+            raise ValueError(f"uqbands takes at most {MAX_SIZES[what]:,} {what}, and got {size:,}")
 
 
 def check_paired(inputs: Table, outputs: Table) -> None:

@@ -38,15 +38,9 @@ class RescaledStack:
     processes: AnyStack
     scales: Array
 
-    def predict(self, x: Array) -> Array:
-        return self.processes.predict(x)
-
     def predict_with_std(self, x: Array) -> Prediction:
         means, stds = self.processes.predict_with_std(x)
         return Prediction(means, self.scales[:, None] * stds)
-
-    def mean_gradient(self, point: Array, model: int) -> Array:
-        return self.processes.mean_gradient(point, model)
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
         (values, gradients), factors = self.processes.gradients(point, model), np.array([1, self.scales[model]])

@@ -23,7 +23,7 @@ class UserModel(Protocol):
     columns: tuple[str, ...]
 
     def __call__(self, x: Array, what: str) -> Array:
-        """Return the "mean" or the "deviation": (points, outputs)."""
+        """Return the "mean" or the "standard deviation": (points, outputs)."""
 
     def trained_on(self, x: Array) -> Mask | None: ...
 
@@ -89,7 +89,9 @@ class UserMean:
     def predict_with_std(self, x: Array) -> Prediction:
         if not self.least_std:
             return Prediction(self.predict(x), np.ones(len(x)))
-        return Prediction(self.predict(x), np.maximum(self.surrogate(x, "deviation")[:, self.column], self.least_std))
+        return Prediction(
+            self.predict(x), np.maximum(self.surrogate(x, "standard deviation")[:, self.column], self.least_std)
+        )
 
     def describe(self) -> Facts:
         name = f"your {self.surrogate.model.name}"
@@ -112,7 +114,7 @@ class FixedMean(Mean):
     def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
         least_std = 0.0
         if self.has_std:
-            typical = float(self.surrogate(self.surrogate.probes, "deviation")[:, self.column].mean())
+            typical = float(self.surrogate(self.surrogate.probes, "standard deviation")[:, self.column].mean())
             least_std = _MIN_STD * typical or 1.0
         mean = UserMean(self.surrogate, self.column, least_std)
         return [MeanFit(runs, mean, partial(mean.predict_with_std, runs.users_x)) for runs in outputs]

@@ -10,8 +10,7 @@ from uqbands.conformal.plans import Calibration, Split, make_plan
 from uqbands.conformal.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
-from uqbands.data.outputs import Mesh
-from uqbands.data.table import Names, as_table, position, with_text
+from uqbands.data.table import as_table, position, with_text
 from uqbands.ksos.residual import ResidualKSoS
 from uqbands.means.choice import resolved_mean
 from uqbands.means.errors import WithErrors
@@ -115,7 +114,6 @@ class BandAlgorithm:
     """
 
     _result_type: Any = BandResult
-    _field: tuple[Mesh | None, Names] = None, ()  # a field's mesh and components, if Y holds its cells
 
     def __init__(
         self,
@@ -159,10 +157,9 @@ class BandAlgorithm:
 
         if isinstance(Y, ot.ProcessSample):
             raise ValueError("Y is a ProcessSample: for curves and fields, use uqbands.FieldBandAlgorithm")
+        told = {"drop_failed": drop_failed, "groups": groups, "standard_errors": standard_errors, "declared": design}
         tables = with_text(X, "X"), as_table(Y, "Y")
-        runs = Design.build(
-            *tables, drop_failed, train_only, groups, standard_errors, categorical, limits, failed, design, *self._field
-        )
+        runs = Design.build(*tables, categorical, limits, failed, train_only=train_only, **told)
         if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:
             runs = runs.flawed("adaptive")
         given = None

@@ -55,7 +55,7 @@ class UsersObjects:
         else:
             self.refitted.append((value.model.model, value.model.columns))
         output, x, y = value.training or (None, None, None)
-        stds = value(value.probes, "deviation") if value.has_std else None
+        stds = value(value.probes, "standard deviation") if value.has_std else None
         recognised = {"probes": value.probes, "means": value(value.probes), "stds": stds}
         return Record("user-model", {"name": value.model.name, **recognised, "output": output, "x": x, "y": y})
 
@@ -69,12 +69,12 @@ class _Supplier:
     fixed: Surrogate | None = None
 
     def __call__(self, record: Record, root: Record) -> Any:
-        if record.kind == "user-copula":
-            return self._copula(record)
-        self.used.add("service" if record.kind == "service-laws" else "mean")
-        design, seed = root["band"]["design"], root["band"]["recipe"]["seed"]
-        inputs, outputs = tuple(column["name"] for column in design["inputs"]), design["response"]["names"]
         try:
+            if record.kind == "user-copula":
+                return self._copula(record)
+            self.used.add("service" if record.kind == "service-laws" else "mean")
+            design, seed = root["band"]["design"], root["band"]["recipe"]["seed"]
+            inputs, outputs = tuple(column["name"] for column in design["inputs"]), design["response"]["names"]
             if record.kind == "service-laws":
                 return self._service(record, inputs)
             if self.given.mean is None:
@@ -95,16 +95,12 @@ class _Supplier:
 
     def _copula(self, record: Record) -> UsersCopula:
         self.used.add("distribution")
-        given = self.given.distribution
+        given, points = self.given.distribution, record["probes"]
         if not hasattr(given, "getCopula"):
-            raise archive.CannotOpen(
-                f"cannot open {self.name}: no file can hold its copula, so give uqbands.load its distribution="
-            )
+            raise ValueError("no file can hold its copula, so give uqbands.load its distribution=")
         copula = UsersCopula(given.getCopula())
-        if given.getDimension() != record["probes"].shape[1] or not _same(
-            copula.scores(record["probes"]), record["scores"]
-        ):
-            raise archive.CannotOpen(f"cannot open {self.name}: this distribution's copula is not the study's")
+        if given.getDimension() != points.shape[1] or not _same(copula.scores(points), record["scores"]):
+            raise ValueError("this distribution's copula is not the study's")
         return copula
 
     def _service(self, record: Record, names: Names) -> ServiceRatio:
@@ -121,7 +117,7 @@ class _Supplier:
 def _recognised(record: Record, model: Any) -> Surrogate:
     training = None if record["output"] is None else (record["output"], record["x"], record["y"])
     surrogate = Surrogate(model, record["probes"], record["stds"] is not None, training)
-    for what, saved in {"mean": record["means"], "deviation": record["stds"]}.items():
+    for what, saved in {"mean": record["means"], "standard deviation": record["stds"]}.items():
         if saved is not None and not _same(surrogate(surrogate.probes, what), saved):
             raise ValueError(f"mean= is not the {record['name']} that it was calibrated with: its {what} differs")
     return surrogate

@@ -1,12 +1,13 @@
 """Checking a band against runs that it did not see: what every kind of response offers, then scalar outputs."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
 import openturns as ot
 
+from uqbands.data.runs import Batch
 from uqbands.data.table import position
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.reporting import validation_graphs as drawing
@@ -66,9 +67,8 @@ class Validation:
                 Y = further_fields(X, Y, mesh, self.output_names, "test")
             inputs, outputs = band.design.like(X, Y, "test")
             seen = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
-            self.held_out = HeldOut.from_test_runs(
-                self._predictor, seen, inputs, outputs, groups, standard_errors, drop_failed, failed, design
-            )
+            batch = Batch(inputs, outputs, drop_failed, groups, standard_errors, design)
+            self.held_out = HeldOut.from_test_runs(self._predictor, seen, batch, failed)
         self.metrics = [OutputMetrics(self.held_out, self._promise, place) for place in range(len(self.output_names))]
 
     def __repr__(self) -> str:
@@ -302,6 +302,7 @@ class BandValidation(Validation):
     0.1 False
     """
 
+    @wraps(Validation.__init__)  # type: ignore[misc]  # so that help shows the parameters
     def __new__(cls, result: Any = None, *runs: Any, **options: Any) -> Any:
         if not isinstance(result, FieldBandResult):
             return super().__new__(cls)

@@ -1,7 +1,8 @@
 """A band's predictions at runs that it did not see: test runs, or the folds of an outer cross-validation."""
 
+import operator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +15,8 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import Promise
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
-from uqbands.data.options import check_choice
 from uqbands.data.outputs import Response
-from uqbands.data.patterns import DECLARABLE, recognise
-from uqbands.data.runs import Outcome, Role, RunTable, label_numbers, succeeded_runs
-from uqbands.data.table import Table
+from uqbands.data.runs import Batch, Outcome, Role, RunTable
 from uqbands.metrics.scores import ECE_LEVELS
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.parallel import map_tasks
@@ -63,33 +61,16 @@ class HeldOut:
         return cls(response, runs, predictor.mean(runs.x), lower, upper, ranks)
 
     @classmethod
-    def from_test_runs(
-        cls,
-        predictor: Predictor,
-        design: Design,
-        inputs: Table,
-        outputs: Table,
-        groups: Any,
-        standard_errors: Any,
-        drop_failed: bool,
-        failed: Any,
-        declared: str,
-    ) -> Self:
+    def from_test_runs(cls, predictor: Predictor, design: Design, batch: Batch, failed: Any) -> Self:
         """`design` tells which inputs the model has seen."""
-        check_choice("design", declared, DECLARABLE)
-        codes = design.codes_beside(inputs, outputs)
+        codes = design.codes_beside(batch.inputs, batch.outputs)
         codes = codes if failed is None else CrashCodes.stated(failed, len(design.output_names))
-        succeeded = succeeded_runs(inputs, outputs, design.response, drop_failed, codes.marking(outputs.values))
-        labels, run_inputs = label_numbers(groups, inputs), design.pattern.run_inputs
-        found = recognise(
-            inputs.values, design.input_names, succeeded, succeeded, labels, run_inputs, declared=declared
-        )
-        errors = design.response.errors_of(standard_errors, inputs, succeeded)
-        runs = RunTable.of(inputs, outputs, errors, found.groups, succeeded).having(Outcome.USED)
+        table, found = batch.checked(design.response, codes, design.pattern.run_inputs)
+        runs = table.having(Outcome.USED)
         known = design.is_known(runs.x, found.pattern.run_inputs)
         return replace(
             cls.predicted(predictor, runs if known.all() else runs[~known]),
-            failed=int(np.count_nonzero(~succeeded)),
+            failed=len(table) - len(runs),
             known=int(known.sum()),
             known_only=bool(known.all()),
             flaw=found.pattern.flaw,
@@ -103,7 +84,7 @@ class HeldOut:
             raise ValueError("a band weighted for service must be validated on test runs drawn in service")
         refits = _Refits(_pooled(design), recipe, promise, like)
         by_levels = refits.without_levels()
-        parts = map_tasks(_OuterFold.test, by_levels or refits.without_groups(), "Cross-validating")
+        parts = map_tasks(operator.call, by_levels or refits.without_groups(), "Cross-validating")
         runs = sum((part.runs for part in parts[1:]), parts[0].runs)
         order = np.argsort(runs.rows, kind="stable")
         tables = zip(*((part.mean, part.lower, part.upper, part.ranks) for part in parts), strict=True)
@@ -152,16 +133,8 @@ def _pooled(design: Design) -> Design:
     return replace(design, table=replace(design.table, roles=np.where(only_trains, Role.ADAPTIVE, Role.FREE)))
 
 
-@dataclass(frozen=True, eq=False)
-class _OuterFold:
-    inner: Design
-    held: RunTable
-    plan: Plan
-    recipe: Recipe
-    promise: Promise
-
-    def test(self) -> HeldOut:
-        return HeldOut.predicted(Predictor(calibrate(self.inner, self.plan, self.recipe), self.promise), self.held)
+def _refit(inner: Design, plan: Plan, recipe: Recipe, promise: Promise, held: RunTable) -> HeldOut:
+    return HeldOut.predicted(Predictor(calibrate(inner, plan, recipe), promise), held)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,15 +144,15 @@ class _Refits:
     promise: Promise
     like: Plan | None
 
-    def _without(self, held: Mask, gridded: tuple[int, ...]) -> _OuterFold:
+    def _without(self, held: Mask, gridded: tuple[int, ...]) -> partial[HeldOut]:
         inner = self.design.subset(~held, gridded)
         groups = len(np.unique(inner.groups[~inner.adaptive]))
         usual = usual_calibration(groups, self.promise, self.recipe) if self.like is None else self.like.calibration
         calibration = usual.for_refit(self.design, self.like, groups, self.promise)
         plan = make_plan(inner, calibration, self.promise, self.recipe)
-        return _OuterFold(inner, self.design.runs[held & ~self.design.adaptive], plan, self.recipe, self.promise)
+        return partial(_refit, inner, plan, self.recipe, self.promise, self.design.runs[held & ~self.design.adaptive])
 
-    def without_levels(self) -> list[_OuterFold]:
+    def without_levels(self) -> list[partial[HeldOut]]:
         """On a grid, leave out inner levels of each input. Return none if the rest could not be calibrated."""
         design = self.design
         if design.pattern.flaw != "grid" or design.pattern.grouping != "inputs":
@@ -193,7 +166,7 @@ class _Refits:
         except ValueError:
             return []
 
-    def without_groups(self) -> list[_OuterFold]:
+    def without_groups(self) -> list[partial[HeldOut]]:
         groups = self.design.groups
         eligible = np.random.default_rng(self.recipe.seed + 1).permutation(np.unique(groups[~self.design.adaptive]))
         for count in _OUTER_FOLDS:

@@ -124,11 +124,8 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
         reason = f"They show no shortfall, but with so few runs the true coverage could be as low as {shown}."
         return "inconclusive", "The runs are too few to confirm the band.", reason
     reason = f"With {1 - _BELOW_RISK:.0%} confidence, its true coverage is at least {shown}."
-    return (
-        "holds",
-        "The band holds.",
-        reason + (" It is wider than its level needs." if 1 - least < (1 - level) / 2 else ""),
-    )
+    is_wide = 1 - least < (1 - level) / 2
+    return "holds", "The band holds.", reason + (" It is wider than its level needs." if is_wide else "")
 
 
 def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[str]:
@@ -151,24 +148,6 @@ def _notes(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Ite
         yield f"It is for runs that succeed: {held_out.failed:,} failed test run(s) were left out."
     if guarantee.lost:
         yield f"This verdict rests on these runs alone, since the band has no guarantee. {guarantee.statements[1]}"
-
-
-def _judged(
-    predictor: Predictor,
-    guarantee: Guarantee,
-    held_out: HeldOut,
-    tally: tuple[float, int],
-    found: str,
-    warning: str | None,
-    tests: int,
-) -> Verdict:
-    """`found` says what was counted in the `tally` of hits and trials."""
-    status, headline, reason = _status(*tally, guarantee, tests, _objection(held_out, guarantee))
-    if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
-        status, headline = "inconclusive", _UNCONFIRMED
-    explanation = " ".join([found, reason, *_notes(predictor, guarantee, held_out)])
-    headline = headline if warning is None else f"{warning} {headline}"
-    return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
 
 
 def _uselessness(predictor: Predictor, metrics: OutputMetrics) -> str | None:
@@ -199,14 +178,16 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
         units = units.replace("runs", "whole fields" if promise.simultaneous else "fields, on average over the nodes")
     units = units if held_out.known_only else f"unseen {units}"
 
+    objection, notes = _objection(held_out, guarantee), list(_notes(predictor, guarantee, held_out))
+
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, claim: Guarantee) -> Verdict:
-        found = (
-            f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}, against a level of "
-            f"{percent(claim.level)}."
-        )
-        return _judged(
-            predictor, claim, held_out, (hits, trials), found, warning, len(subjects) * len(predictor.strata)
-        )
+        status, headline, reason = _status(hits, trials, claim, len(subjects) * len(predictor.strata), objection)
+        if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
+            status, headline = "inconclusive", _UNCONFIRMED
+        found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}"
+        explanation = " ".join([f"{found}, against a level of {percent(claim.level)}.", reason, *notes])
+        headline = headline if warning is None else f"{warning} {headline}"
+        return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
 
     verdicts = []
     for (subject, inside), warning in zip(subjects, [*warnings, None], strict=False):
@@ -223,17 +204,10 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
 
 
 def _with_weak_spots(verdict: Verdict, spots: tuple[str, ...]) -> Verdict:
-    if not spots:
-        return verdict
-    if verdict.status == "holds":
-        return replace(
-            verdict,
-            headline=f"{verdict.headline[:-1]} overall, but covers less in {'; '.join(spots)}.",
-            weak_spots=spots,
-        )
-    return replace(
-        verdict, explanation=f"{verdict.explanation} It covers least in {'; '.join(spots)}.", weak_spots=spots
-    )
+    places, verdict = "; ".join(spots), replace(verdict, weak_spots=spots)
+    if spots and verdict.status == "holds":
+        return replace(verdict, headline=f"{verdict.headline[:-1]} overall, but covers less in {places}.")
+    return replace(verdict, explanation=f"{verdict.explanation} It covers least in {places}.") if spots else verdict
 
 
 def _categories(predictor: Predictor, guarantee: Guarantee, held_out: HeldOut) -> Iterator[tuple[str, Mask, Guarantee]]:

@@ -247,6 +247,7 @@ def compare(
     x, y, errors, categories, _, are_chosen = source.runs(inputs, outputs, categorical)
     ends = typed.limits_in(limits, y.names_or("Y"))
     design = "adaptive" if are_chosen and design == "auto" else design
-    built = Design.build(x, y, drop_failed, None, x.groups, errors, categories, ends, typed.codes_in(failed), design)
+    told = {"drop_failed": drop_failed, "groups": x.groups, "standard_errors": errors, "declared": design}
+    built = Design.build(x, y, categories, ends, typed.codes_in(failed), **told)
     chosen = {name: getattr(uqbands, name)() for name in methods or o.METHODS}
     typer.echo(texts.comparison_text(built, chosen, level, seed, jobs))

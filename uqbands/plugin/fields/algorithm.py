@@ -86,8 +86,8 @@ class FieldBandAlgorithm(BandAlgorithm):
                 "a field's mean is fitted to one principal mode at a time, so mean= must be a GaussianProcess() "
                 "without share=True, or MultiFidelity(X_coarse, Y_coarse)"
             )
-        cells, mesh, names = read_fields(Y, mesh, names, inputs := with_text(X, "X"))
-        self._field = mesh, names
+        cells = read_fields(Y, mesh, names, inputs := with_text(X, "X"))
+        mesh, names = cells.mesh, cells.components
         if isinstance(mean, MultiFidelity):
             mean = replace(mean, Y_coarse=further_fields(mean.X_coarse, mean.Y_coarse, mesh, names, "coarse"))
         if isinstance(calibration, Split) and calibration.inputs is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.data.outputs import Mesh, check_field_size, same_nodes
+from uqbands.data.outputs import FieldCells, Mesh, check_field_size, same_nodes
 from uqbands.data.table import (
     Names,
     Table,
@@ -111,8 +111,7 @@ def _as_mesh(given: Any) -> ot.Mesh:
     return mesh
 
 
-def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table) -> tuple[Table, Mesh, Names]:
-    """Return the user's fields as a table of cells, their mesh, and their components' names."""
+def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table) -> FieldCells:
     values, found = _field_values(Y, inputs)
     names = found if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
     if len(set(names)) != values.shape[2] or len(names) != values.shape[2]:
@@ -128,8 +127,8 @@ def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table) -> tuple[Table, Me
         axes = ("t",) if dimension == 1 else tuple(f"x{axis}" for axis in range(dimension))
     simplices = np.array(mesh.getSimplices(), np.intp).reshape(-1, dimension + 1)
     weights = np.array(mesh.computeWeights()) if len(simplices) else np.zeros(nodes)
-    cells = Table(values.reshape(len(values), -1), None, "Y", inputs.lines)
-    return cells, Mesh(np.array(mesh.getVertices()), simplices, weights, axes), names
+    made = Mesh(np.array(mesh.getVertices()), simplices, weights, axes)
+    return FieldCells(values.reshape(len(values), -1), None, "Y", inputs.lines, mesh=made, components=names)
 
 
 def further_fields(X: Any, Y: Any, mesh: Mesh, components: Names, purpose: str) -> Table:

@@ -11,7 +11,6 @@ from uqbands.conformal.plans import Split, make_plan
 from uqbands.data.design import Design
 from uqbands.data.inactive import inactive_cells
 from uqbands.data.options import check_count
-from uqbands.data.outputs import errors_of
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import Additions, Purpose, RunLog, State, how_to_withdraw
 from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
@@ -249,7 +248,7 @@ class Enrichment(Study):
         self._design.check_errors_given(standard_errors, "new")
         if (taken := intake.taken).any():
             labels = label_numbers(groups, inputs)
-            errors = errors_of(standard_errors, inputs, self.output_names, ~outputs.failed())[taken]
+            errors = self._design.response.errors_of(standard_errors, inputs, ~outputs.failed())[taken]
             inputs = replace(inputs, values=intake.log.x[intake.ids])
             tables = (inputs, outputs) if taken.all() else (inputs.rows(taken), outputs.rows(taken))
             beside = None if labels is None else labels[taken], errors if errors.size else None

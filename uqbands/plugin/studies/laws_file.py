@@ -17,7 +17,7 @@ from scipy.special import ndtr, softmax
 from uqbands.data.categories import MAX_CATEGORIES
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_finite, check_size
-from uqbands.data.runs import LIMITS
+from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, listed, place_of
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.samples import seeded
@@ -187,7 +187,7 @@ class Laws:
                     raise ValueError("it is too large for a file of laws")
             _check_keys(content := tomllib.loads(text), ["inputs"], ("correlation",))
             entries = content["inputs"] if isinstance(content["inputs"], dict) else {}
-            check_count("the number of inputs", len(entries), 1, LIMITS["inputs"])
+            check_count("the number of inputs", len(entries), 1, MAX_SIZES["inputs"])
             inputs = {name: _input_of(name, entry) for name, entry in entries.items()}
             return cls(path, inputs, _copula_correlations(content.get("correlation", []), tuple(inputs)))
         except (ValueError, RecursionError, OverflowError) as error:
@@ -226,7 +226,7 @@ class Laws:
         return self._joint(places, marginals, design.input_names)
 
     def design(self, count: int, is_latin: bool, seed: int) -> Array:
-        check_count("count", count, 1, LIMITS["runs"])
+        check_count("count", count, 1, MAX_SIZES["runs"])
         law = self.distribution()
         if is_latin and not law.hasIndependentCopula():
             raise ValueError("a Latin hypercube needs independent inputs: leave --latin or the correlations out")

@@ -46,16 +46,21 @@ def warm_up():
     upper(x), upper(x[0]), upper.gradient(x[0])
 
 
+def extract(commit, folder):
+    """Put a commit's package in a folder, and return that folder."""
+    if not (folder / "uqbands").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["git", "archive", "--output", folder / "old.tar", commit, "uqbands"], cwd=CURRENT, check=True)
+        subprocess.run(["tar", "xf", "old.tar"], cwd=folder, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return folder
+
+
 @contextmanager
 def released():
     """Yield a folder that holds the baseline's package."""
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            ["git", "archive", "--output", f"{folder}/old.tar", BASELINE, "uqbands"], cwd=CURRENT, check=True
-        )
-        subprocess.run(["tar", "xf", "old.tar"], cwd=folder, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        yield Path(folder)
+        yield extract(BASELINE, Path(folder))
 
 
 def run_python(tree, *arguments, **environment):

@@ -7,10 +7,9 @@ import uqbands
 
 from . import peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
-from .simulators import FEWEST_TEST_RUNS, TABLES, draw_runs, outputs_of
+from .simulators import DESIGNS, FEWEST_TEST_RUNS, TABLES, draw_runs, outputs_of
 
 LEVEL = 0.9
-DESIGNS = {40: 3, 80: 3, 200: 2}
 PEERS = ["scikit-learn", "scikit-learn, Gaussian", "y", "x", "x and y", "libKriging", "BoTorch", "sparse chaos"]
 TOGETHER, ALONE, SIGMA = OURS = ["together", "alone", "sigma"]  # the last two fit each output by itself
 TAIL = 0.05

@@ -3,12 +3,13 @@
 from functools import cache
 from typing import NamedTuple
 
-from uqbands.numerics.arrays import evenly_spaced
+import numpy as np
 
 from .problems import random_split, read_frame
 
 MOST_TEST_RUNS, FEWEST_TEST_RUNS = 1000, 20
 MOST_OUTPUTS = 8
+DESIGNS = {40: 3, 80: 3, 200: 2}  # how many of each size
 
 
 class RunTable(NamedTuple):
@@ -45,7 +46,8 @@ def outputs_of(name, data):
     """Return the scored outputs, then others that vary, spread evenly over the table."""
     table, scored = read_runs(data, name).iloc[:, TABLES[name].inputs :], TABLES[name].outputs
     others = [column for column in table if column not in scored and table[column].nunique() > 10]
-    return [*scored, *(others[place] for place in evenly_spaced(len(others), MOST_OUTPUTS - len(scored)))]
+    places = np.linspace(0, len(others) - 1, min(len(others), MOST_OUTPUTS - len(scored))).astype(int)
+    return [*scored, *(others[place] for place in places)]
 
 
 def draw_runs(name, outputs, runs, seed, data):

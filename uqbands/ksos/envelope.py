@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array
-from uqbands.numerics.scaling import varies, without_lone_run
+from uqbands.numerics.outliers import far_runs
+from uqbands.numerics.scaling import varies
 from uqbands.protocols import Runs
 
 # A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
@@ -49,7 +50,7 @@ class Envelope:
     def of(cls, runs: Runs) -> Self:
         low, high = runs.x.min(axis=0), runs.x.max(axis=0)
         box = np.array([low, high, _GROWTH / np.where(varies(runs.x), high - low, np.inf)])
-        rising, inner = without_lone_run(np.sort(runs.y).tolist()), int(_TAIL * len(runs.y) + 0.5)
+        rising, inner = np.sort(runs.y[~far_runs(runs.y)]).tolist(), int(_TAIL * len(runs.y) + 0.5)
         lowest, highest = rising[0], rising[-1]
         if lowest == highest:
             return cls(box, lowest, highest)

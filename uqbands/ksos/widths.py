@@ -12,11 +12,9 @@ from .influence import dependence
 from .quantile import RANK, fit_squares
 from .shrinkage import ShrunkFeatures
 
-LENGTHSCALES = (1.0, 0.4)  # on standardised coordinates. The second is tried where the first has clear evidence
-_CLEAR_EVIDENCE = 2.0
+LENGTHSCALE = 1.0  # on standardised coordinates
 FLOOR = 0.03
-_LEAST_EVIDENCE = -0.5  # under it, f would be so nearly constant that it only costs time
-_OF_THE_MEAN = 0.25  # its squared weight, beside the inputs' 1
+_MIN_EVIDENCE = -0.5  # under it, f would be so nearly constant that it only costs time
 _BY_CHANCE, _FOR_EACH_UNIT = 13.0, 0.15  # a χ² that one of dozens of coordinates seldom has, and the weight past it
 _SLIGHT = 0.01  # of the largest squared weight
 _SKEW_BY_CHANCE = 2.0  # standard errors
@@ -90,7 +88,7 @@ class WidthSearch:
 
     def _weights(self) -> Array:
         """Errors change where the mean does, and along any coordinate that a test singles out."""
-        squares = np.append(self.relevance**2 / (self.relevance @ self.relevance or 1.0), [_OF_THE_MEAN, 0.0])
+        squares = np.append(self.relevance**2 / (self.relevance @ self.relevance or 1.0), [0.0, 0.0])
         squares += _FOR_EACH_UNIT * np.maximum(dependence(self.coordinates, np.abs(self.residuals)) - _BY_CHANCE, 0)
         squares *= varies(self.coordinates)
         squares *= squares > _SLIGHT * squares.max()
@@ -99,14 +97,9 @@ class WidthSearch:
     def _features(self, z: Array, lengthscale: float | None) -> tuple[float | None, ShrunkFeatures | None]:
         if not z.shape[1] or not self.residuals.any():
             return None, None
-        usual, short = LENGTHSCALES
-        features = ShrunkFeatures.build(z / (lengthscale or usual), self.residuals)
-        if lengthscale:
-            return lengthscale, features
-        if features.evidence < _CLEAR_EVIDENCE:
-            return (usual, features) if features.evidence > _LEAST_EVIDENCE else (None, None)
-        finer = ShrunkFeatures.build(z / short, self.residuals)
-        return (short, finer) if finer.evidence > features.evidence else (usual, features)
+        features = ShrunkFeatures.build(z / (lengthscale or LENGTHSCALE), self.residuals)
+        is_supported = lengthscale or features.evidence > _MIN_EVIDENCE
+        return (lengthscale or LENGTHSCALE, features) if is_supported else (None, None)
 
     def _skew(self) -> float:
         """Return the share of the difference between the two tails that chance does not explain (James and Stein)."""

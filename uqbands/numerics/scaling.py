@@ -8,7 +8,6 @@ import numpy as np
 from .arrays import Array, Indices, Mask, clamp
 
 _GRID = 2.0**-22
-_LONE = 20  # times the range of the other runs: no smooth output leaves such a gap
 FAR = 1e8  # no model tells apart points this many scales away, and their squares stay finite
 
 
@@ -20,18 +19,6 @@ def varies(x: Array) -> Mask:
 def snapped(scaled: Array) -> Array:
     """Round scaled training data below any fit's accuracy, so that other units give an optimiser the same bits."""
     return np.round(scaled / _GRID) * _GRID
-
-
-def without_lone_run(rising: list[float]) -> list[float]:
-    """One run far from all the others, such as a −999, says nothing of the output's scale elsewhere.
-
-    It is different if the others thin out toward it, as an output over many decades does.
-    """
-    for rest, gap in ((rising[1:], rising[1] - rising[0]), (rising[:-1], rising[-1] - rising[-2])):
-        span, middle = rest[-1] - rest[0], rest[len(rest) // 2]
-        if _LONE * span < gap and _LONE * min(middle - rest[0], rest[-1] - middle) > span:
-            return rest
-    return rising
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,13 @@ MARGIN = 4.0  # a warp turns linear where 1 + κu is this factor beyond its rang
 STRAIGHT = 1e-7  # stands for a zero curvature or power, whose formulas are 0/0
 
 
-def logarithm(values: Array, knee: Array | float) -> Array:
+def asinh_transform(values: Array, asinh_scale: Array | float) -> Array:
     """`asinh(values/knee)`: a logarithm well above the knee, which takes zero and either sign. No knee, no change."""
-    return np.where(knee, np.arcsinh(values / np.where(knee, knee, 1.0)), values)
+    return np.where(asinh_scale, np.arcsinh(values / np.where(asinh_scale, asinh_scale, 1.0)), values)
 
 
 @formula
-def off_zero(value: float) -> float:
+def nonzero(value: float) -> float:
     return STRAIGHT if abs(value) < STRAIGHT else value
 
 
@@ -29,20 +29,20 @@ def clamped(value: float, low: float, high: float) -> float:
 
 
 @formula
-def scaled(x: float, axis: Any) -> tuple[float, float]:
+def scaled_input(x: float, axis: Any) -> tuple[float, float]:
     """Map an input's range in the runs to [−1, 1], through `logarithm`. Also return the slope of that."""
-    value, run = (asinh(x / axis.knee), hypot(x, axis.knee)) if axis.knee else (x, 1.0)
+    value, run = (asinh(x / axis.asinh_scale), hypot(x, axis.asinh_scale)) if axis.asinh_scale else (x, 1.0)
     return clamped((value - axis.centre) / axis.scale, -FAR, FAR), 1 / (run * axis.scale)
 
 
 @formula
-def bent(u: float, axis: Any) -> tuple[float, float]:
+def warped_input(u: float, axis: Any) -> tuple[float, float]:
     """Return `log(1 + κu)/κ`, a shifted logarithm of [−1, 1] that is mirrored if κ < 0, and its slope."""
-    if not axis.bend:
+    if not axis.curvature:
         return u, 1.0
-    step = axis.bend * u
-    inside = clamped(step, axis.bend_low, axis.bend_high)
-    return (log1p(inside) + (step - inside) / (1 + inside)) / axis.bend, 1 / (1 + inside)
+    step = axis.curvature * u
+    inside = clamped(step, axis.tangent_below, axis.tangent_above)
+    return (log1p(inside) + (step - inside) / (1 + inside)) / axis.curvature, 1 / (1 + inside)
 
 
 @formula
@@ -60,15 +60,15 @@ def unwarped(z: float, warp: Any) -> tuple[float, float, float]:
         y = (curved + (step - inside) * slope) / warp.curvature
         growth = warp.curvature * (1 - warp.power) / (1 + warp.power * inside) if step == inside else 0.0
     y, slope = warp.centre + warp.scale * y, warp.scale * slope
-    if warp.knee:
+    if warp.asinh_scale:
         inside = clamped(y, -warp.largest_log, warp.largest_log)
         growth = growth + slope * tanh(y) if y == inside else 0.0
-        y, slope = warp.knee * sinh(inside), warp.knee * cosh(inside) * slope
+        y, slope = warp.asinh_scale * sinh(inside), warp.asinh_scale * cosh(inside) * slope
     return y, slope, growth
 
 
 @formula
-def restrained(y: float, warp: Any) -> tuple[float, float]:
+def saturated(y: float, warp: Any) -> tuple[float, float]:
     """Return `y`, levelled off within `room` past the floor and the ceiling, and the slope of that."""
     excess = y - clamped(y, warp.floor, warp.ceiling)
     if not excess:

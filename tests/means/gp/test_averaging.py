@@ -13,7 +13,7 @@ from uqbands.means.gp.fitting.likelihood import Likelihood
 from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.fitting.optimiser import maximise
 from uqbands.means.gp.fitting.poles import false_poles
-from uqbands.means.gp.structure import BEND, ROWS, Structure
+from uqbands.means.gp.structure import INPUT_CURVATURE, ROWS, Structure
 from uqbands.means.gp.thinning import thinned
 
 
@@ -59,14 +59,17 @@ def test_a_pole_just_past_the_runs_is_false_unless_the_law_has_it(law, is_false)
     x /= x.max(axis=0)
     data = Observations.of(runs_of(x, law(x[:, 0]) + x[:, 1]))
 
-    def fitted(structure, bend):
+    def fitted(structure, curvature):
         start, limits = np.full((len(ROWS), 2), np.nan), np.full((2, len(ROWS), 2), np.nan)
-        limits[:, BEND, 0] = bend
+        limits[:, INPUT_CURVATURE, 0] = curvature
         return condition(maximise(Likelihood(structure, data), start, limits, 50), data, 0).posterior
 
     pole = 1 + 2 * 0.02 / np.ptp(x[:, 0])
-    bent, plain = fitted(Structure(bends_inputs=True, linear=True), np.arctanh(-1 / pole)), fitted(Structure(), np.nan)
-    assert false_poles(bent, Average.alone(plain, data.columns), x).tolist() == [is_false, False]
+    warped_input, plain = (
+        fitted(Structure(warps_inputs=True, linear=True), np.arctanh(-1 / pole)),
+        fitted(Structure(), np.nan),
+    )
+    assert false_poles(warped_input, Average.alone(plain, data.columns), x).tolist() == [is_false, False]
 
 
 def test_an_interaction_behind_a_strong_main_effect_is_not_taken_for_noise():

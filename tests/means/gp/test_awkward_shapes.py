@@ -102,7 +102,7 @@ def test_a_small_sweep_of_awkward_problems():
     assert np.mean([row["coverage"] for row in rows]) > 0.9
 
 
-def knee(x):
+def asinh_scale(x):
     """Flat, until a steep rise that few runs reach."""
     return np.tanh(2 * x[:, 0]) + 0.1 * x[:, 1] + 3 * np.maximum(x[:, 0] - 1.9, 0)
 
@@ -110,14 +110,14 @@ def knee(x):
 @pytest.mark.parametrize("seed", [104, 109, 110])
 def test_a_run_beyond_the_envelope_does_not_widen_the_band_everywhere(seed):
     x = np.random.default_rng(seed).normal(size=(100, 2))
-    result = fit(x, knee(x), level=0.95, confidence=0.95)
+    result = fit(x, asinh_scale(x), level=0.95, confidence=0.95)
     assert np.median(np.diff(bounds(result, 0.9 * x), axis=0)) < 0.1
 
 
 @pytest.mark.parametrize("seed", [2, 10])
 def test_a_threshold_beyond_the_envelope_still_tells_points_apart(seed):
     x = np.random.default_rng(seed).normal(size=(150, 2))
-    result = fit(x, knee(x), calibration=uqbands.Split(0.7))
+    result = fit(x, asinh_scale(x), calibration=uqbands.Split(0.7))
     assert 0.015 < result.computeFailureProbability(1.8, ot.Normal(2), size=20_000).bound < 0.1
     assert np.median(np.abs(result.proposeRuns(6, ot.Normal(2), threshold=1.8))[:, 0]) > 1.5
 

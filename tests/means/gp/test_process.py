@@ -24,8 +24,8 @@ MODELS = {
 STRUCTURES = [
     Structure("matern52"),
     Structure("matern12", oblique=True, linear=True, warps_output=True),
-    Structure("matern32", additive=True, oblique=True, bends_inputs=True, active=(0, 2)),
-    Structure("gaussian", product=True, linear=True, bends_inputs=True, warps_output=True, active=(0, 1, 2)),
+    Structure("matern32", additive=True, oblique=True, warps_inputs=True, active=(0, 2)),
+    Structure("gaussian", product=True, linear=True, warps_inputs=True, warps_output=True, active=(0, 1, 2)),
 ]
 
 

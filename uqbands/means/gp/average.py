@@ -13,9 +13,9 @@ from uqbands.protocols import Facts, Prediction
 from .covariance import AXIS, Axes
 from .links import AnyStack, Link, stacked
 from .posterior import Posterior, Warp
-from .structure import Candidate, Structure
+from .structure import Structure
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 class Training(NamedTuple):
@@ -23,16 +23,14 @@ class Training(NamedTuple):
 
     left_out: Prediction  # of each run, from the other groups
     leader_left_out: Array  # the likeliest member's means alone
-    candidates: list[Candidate]
-
-    @property
-    def loss(self) -> float:
-        return self.candidates[0].loss
+    candidates: list[Any]  # the members' parameters, from which to fit them again
+    loss: float  # minus the likeliest one's log evidence
+    plain: Any  # the parameters of the process that the search started from
 
 
 @dataclass(frozen=True, eq=False)
 class Average:
-    """Its members, likeliest first, read the `columns` of the inputs. Their disagreement adds to the deviation."""
+    """Its members, likeliest first, read the `columns` of the inputs. Their disagreement adds to the variance."""
 
     columns: Indices
     members: tuple[Posterior, ...]
@@ -44,17 +42,17 @@ class Average:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the stack behind, since it is larger than all the rest."""
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def constant(cls, value: float) -> Self:
-        """What is left of a process when the training outputs, or the inputs, are all equal. Its deviation is 1."""
+        """What is left of a process when the training outputs, or the inputs, are all equal. Its variance is 1."""
         member = Posterior(
             structure=Structure(),
             axes=Axes.of(np.zeros(0, AXIS)),
             trend=0.0,
             warp=Warp(centre=value),
-            anchors=np.empty((1, 0)),
+            support=np.empty((1, 0)),
             weights=np.empty(0),
             constant=0.0,
             amplitude=1.0,
@@ -92,13 +90,14 @@ class Average:
 
     def lengthscales(self) -> Array:
         """Return the likeliest member's, for the inputs that vary: in the user's units, or in their logarithm."""
-        return self.members[0].axes.scale / self.members[0].axes.rate
+        return self.members[0].axes.scale / self.members[0].axes.inverse_lengthscale
 
     def relevance(self, inputs: int) -> Array:
-        """Return how quickly the likeliest member bends along each input, relative to its range."""
-        axes, rates = self.members[0].axes, np.zeros(inputs)
-        rates[self.columns] = np.sqrt(axes.rate**2 + axes.ridge**2 + axes.own_rate**2 * np.minimum(axes.own_weight, 1))
-        return rates
+        """Return how quickly the likeliest member varies along each input, relative to its range."""
+        axes, relevance = self.members[0].axes, np.zeros(inputs)
+        of_terms = axes.term_inverse_lengthscale**2 * np.minimum(axes.term_weight, 1)
+        relevance[self.columns] = np.sqrt(axes.inverse_lengthscale**2 + axes.direction**2 + of_terms)
+        return relevance
 
     def describe(self) -> Facts:
         leader = self.members[0]
@@ -108,8 +107,8 @@ class Average:
         for member, weight in zip(self.members, self.weights, strict=True):
             shares[str(member.structure)] += weight
         models = [f"{name} ({share:.0%})" for name, share in sorted(shares.items(), key=lambda item: -item[1])]
-        if len(models) > _MOST_NAMED + 1:
-            models[_MOST_NAMED:] = [f"{len(models) - _MOST_NAMED} others"]
+        if len(models) > _MAX_NAMED + 1:
+            models[_MAX_NAMED:] = [f"{len(models) - _MAX_NAMED} others"]
         facts: Facts = {"mean": "Gaussian process", "kernels": "; ".join(models)}
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()

@@ -1,9 +1,10 @@
 """The covariance between two points v and v' of warped inputs, in units of the amplitude. With δ = v − v', it is
 
-    radial:   k(Σ (rateᵢ δᵢ)² + (Σ ridgeᵢ δᵢ)²)  +  Σ wᵢ exp(−(own rateᵢ δᵢ)²/2)  +  trend v·v'
-    product:  Π (1 − wᵢ + wᵢ k((own rateᵢ δᵢ)²))                                +  trend v·v'
+    radial:   k(Σ (θᵢ δᵢ)² + (Σ aᵢ δᵢ)²)  +  Σ wᵢ exp(−(ψᵢ δᵢ)²/2)  +  trend v·v'
+    product:  Π (1 − wᵢ + wᵢ k((ψᵢ δᵢ)²))                        +  trend v·v'
 
-A set of points is an array (d + 1, points), whose last row is Σ ridgeᵢ vᵢ.
+where θ are the inverse lengthscales, a is the oblique direction, and each one-input term has a weight wᵢ and an inverse
+lengthscale ψᵢ. A set of points is an array (d + 1, points), whose last row is the projection Σ aᵢ vᵢ.
 """
 
 from dataclasses import dataclass, fields
@@ -20,16 +21,16 @@ from uqbands.numerics.kernels import GAUSSIAN, kernel
 class Axes:
     """How a process reads each input: every field is (d,). See `numerics.warps` for the first six."""
 
-    knee: Array
+    asinh_scale: Array
     centre: Array
     scale: Array
-    bend: Array
-    bend_low: Array
-    bend_high: Array
-    rate: Array
-    ridge: Array
-    own_rate: Array
-    own_weight: Array
+    curvature: Array
+    tangent_below: Array
+    tangent_above: Array
+    inverse_lengthscale: Array
+    direction: Array
+    term_inverse_lengthscale: Array
+    term_weight: Array
 
     @classmethod
     def of(cls, records: np.ndarray) -> Self:
@@ -65,9 +66,9 @@ def fill_covariances(
     if product:
         for cell in range(rows * columns):
             spare[cell] = 1.0
-    else:  # q = |a|² − 2a·b + |b|², in the metric of the rates
+    else:  # q = |a|² − 2a·b + |b|², in the metric of the lengthscales
         for axis in range(last + 1):
-            weight = axes[axis].rate * axes[axis].rate if axis < last else 1.0
+            weight = axes[axis].inverse_lengthscale ** 2 if axis < last else 1.0
             for i in range(rows):
                 left[i, axis] = -2 * weight * a[axis, i]
             for j in range(columns):
@@ -84,20 +85,20 @@ def fill_covariances(
             matrix[cell] += k
 
     for axis in range(last):
-        rate, weight = axes[axis].own_rate, axes[axis].own_weight
+        psi, weight = axes[axis].term_inverse_lengthscale, axes[axis].term_weight
         for i in range(rows if weight else 0):
-            here, sums = rate * a[axis, i], matrix[i * columns : (i + 1) * columns]
+            here, sums = psi * a[axis, i], matrix[i * columns : (i + 1) * columns]
             if not product:
                 for j in range(columns):
-                    z = here - rate * b[axis, j]
+                    z = here - psi * b[axis, j]
                     sums[j] += weight * kernel(GAUSSIAN, z * z)[0]
             elif kind == GAUSSIAN:  # known here, it needs no square root
                 for j in range(columns):
-                    z = here - rate * b[axis, j]
+                    z = here - psi * b[axis, j]
                     table[i, j] *= 1 - weight + weight * kernel(GAUSSIAN, z * z)[0]
             else:
                 for j in range(columns):
-                    z = here - rate * b[axis, j]
+                    z = here - psi * b[axis, j]
                     table[i, j] *= 1 - weight + weight * kernel(kind, z * z)[0]
     for cell in range(rows * columns if product else 0):
         matrix[cell] += spare[cell]
@@ -107,7 +108,7 @@ def fill_covariances(
 def prior_variance(product: bool, trend: float, axes: Any, points: Array, point: int) -> float:
     variance = 1.0
     for axis in range(len(axes)):
-        variance += (0.0 if product else axes[axis].own_weight) + trend * points[axis, point] * points[axis, point]
+        variance += (0.0 if product else axes[axis].term_weight) + trend * points[axis, point] * points[axis, point]
     return variance
 
 
@@ -118,26 +119,27 @@ def fill_slopes(
     trend: float,
     axes: Any,
     v: Array,
-    anchors: Array,
+    support: Array,
     spare: Array,
     weights: Array,
     slopes: Array,
 ) -> None:
-    """Fill `slopes`, (points, d), with the gradient of `Σⱼ weightⱼ k(v, anchorⱼ)` at each point of v.
+    """Fill `slopes`, (points, d), with the gradient of `Σⱼ weightⱼ k(v, supportⱼ)` at each point of v.
 
-    `spare` is as `fill_covariances` left it for these points and anchors.
+    `spare` is as `fill_covariances` left it for these two sets of points.
     """
-    last, count, own_kind = len(axes), anchors.shape[1], kind if product else GAUSSIAN
+    last, count, term_kind = len(axes), support.shape[1], kind if product else GAUSSIAN
     for i in range(v.shape[1]):
         left = spare[i * count : (i + 1) * count]
         for a in range(last):
-            axis, here, on_ridge, total = axes[a], v[a, i], v[last, i], 0.0
+            axis, here, projected, total = axes[a], v[a, i], v[last, i], 0.0
+            theta, psi = axis.inverse_lengthscale, axis.term_inverse_lengthscale
             for j in range(count):
-                radial = axis.rate * axis.rate * (here - anchors[a, j]) + axis.ridge * (on_ridge - anchors[last, j])
-                total += weights[j] * (trend * anchors[a, j] - left[j] * radial)
-            for j in range(count if axis.own_weight else 0):
-                z = axis.own_rate * (here - anchors[a, j])
-                k, slope = kernel(own_kind, z * z)
-                others = left[j] / (1 + axis.own_weight * (k - 1)) if product else 1.0
-                total -= weights[j] * others * axis.own_weight * slope * axis.own_rate * z
+                radial = theta**2 * (here - support[a, j]) + axis.direction * (projected - support[last, j])
+                total += weights[j] * (trend * support[a, j] - left[j] * radial)
+            for j in range(count if axis.term_weight else 0):
+                z = psi * (here - support[a, j])
+                k, slope = kernel(term_kind, z * z)
+                others = left[j] / (1 + axis.term_weight * (k - 1)) if product else 1.0
+                total -= weights[j] * others * axis.term_weight * slope * psi * z
             slopes[i, a] = total

@@ -1,4 +1,8 @@
-"""A second process, which reads its companions' predictions beside the inputs, and the stack that mixes it in."""
+"""A second process that reads covariates beside the inputs, and the stack that mixes it with the first.
+
+The covariates are the predictions of other processes (of other outputs, or of a coarse code), and embeddings of the
+categorical inputs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +18,25 @@ from .stack import Mixture, ProcessStack
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
-    """Its members read the `columns` of: the companions' means, then the inputs.
+class Embedding:
+    """One latent coordinate of a categorical input: a value for each of its `indicators`."""
 
-    Its mean is theirs plus `slope` times the first companion's, and it has this `share` of the whole.
+    indicators: Indices
+    values: Array
+
+    def __call__(self, x: Array) -> Array:
+        return x[:, self.indicators] @ self.values
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """Its members read the `columns` of a table: the `covariates`' means, then the `embeddings`, then the inputs.
+
+    Its mean is theirs plus `slope` times the first covariate's, and it has this `share` of the mixture.
     """
 
-    companions: tuple[Mixture, ...]
+    covariates: tuple[Mixture, ...]
+    embeddings: tuple[Embedding, ...]
     columns: Indices
     members: tuple[Posterior, ...]
     weights: Array
@@ -30,11 +46,9 @@ class Link:
 
     @property
     def sources(self) -> list[str]:
-        """Say what the companions are. Only a coarse code has a slope, and only a category's place a single anchor."""
-        kinds = [
-            "category likeness" if len(own.members[0].weights) == 1 else "other outputs" for own in self.companions
-        ]
-        return ["coarse code", *kinds[1:]] if self.slope else kinds
+        """Name what it reads. Only a coarse code has a slope."""
+        processes = ["coarse code"] * bool(self.slope) + ["other outputs"] * (len(self.covariates) > bool(self.slope))
+        return processes + ["category embedding"] * bool(self.embeddings)
 
 
 class Linkable(Mixture, Protocol):
@@ -42,49 +56,50 @@ class Linkable(Mixture, Protocol):
     def link(self) -> Link | None: ...
 
 
-def mixed(own: Prediction, linked: Prediction, share: Array | float) -> Prediction:
-    """Return the mean and the deviation of the mixture of two laws."""
-    gap = linked.mean - own.mean
-    variance = (1 - share) * (own.std**2 + share * gap**2) + share * linked.std**2
-    return Prediction(own.mean + share * gap, np.sqrt(variance))
+def mixed(direct: Prediction, linked: Prediction, share: Array | float) -> Prediction:
+    """Return the mean and the standard deviation of the mixture of two laws."""
+    gap = linked.mean - direct.mean
+    variance = (1 - share) * (direct.std**2 + share * gap**2) + share * linked.std**2
+    return Prediction(direct.mean + share * gap, np.sqrt(variance))
 
 
 def _identity(mixture: Mixture) -> tuple[int, ...]:
     """A band file shares equal arrays, and not the objects that hold them."""
-    return tuple(id(array) for member in mixture.members for array in (member.weights, member.anchors))
+    return tuple(id(array) for member in mixture.members for array in (member.weights, member.support))
 
 
 class LinkedStack:
-    """`ProcessStack` for averages of which some have a link. Links read one table: every companion's mean, then x."""
+    """`ProcessStack` for averages of which some have a link. All links read one table, which ends with the inputs."""
 
     def __init__(self, averages: Sequence[Linkable]) -> None:
-        links = {model: own.link for model, own in enumerate(averages) if own.link is not None}
-        self._own, self._models = ProcessStack(averages), list(links)
-        self._shares = np.array([[link.share] for link in links.values()])
+        links = {model: average.link for model, average in enumerate(averages) if average.link is not None}
+        self._direct, self._models = ProcessStack(averages), list(links)
+        self._shares, self._slopes = np.array([[[link.share], [link.slope]] for link in links.values()]).swapaxes(0, 1)
         # Folds that share a coarse code's process evaluate it once.
-        distinct = {_identity(own): own for link in links.values() for own in link.companions}
-        places = {identity: place for place, identity in enumerate(distinct)}
-        self._companions, self._count = ProcessStack(list(distinct.values())), len(distinct)
-        self._read = [[places[_identity(own)] for own in link.companions] for link in links.values()]
-        self._slopes = np.array([[link.slope] for link in links.values()])
-        self._firsts = [read[0] for read in self._read]
-        moved = []
+        distinct = {_identity(covariate): covariate for link in links.values() for covariate in link.covariates}
+        self._covariates = ProcessStack(list(distinct.values())) if distinct else None
+        self._embeddings = [embedding for link in links.values() for embedding in link.embeddings]
+        places = {key: place for place, key in enumerate([*distinct, *self._embeddings])}
+        self._read = [[places[_identity(covariate)] for covariate in link.covariates] for link in links.values()]
+        self._first_input, self._firsts, moved = len(places), [read[0] if read else 0 for read in self._read], []
         for link, read in zip(links.values(), self._read, strict=True):
-            columns = np.append(read, self._count + np.arange(link.columns.max() + 1))
+            inputs = range(len(places), len(places) + link.columns.max() + 1)
+            columns = np.array([*read, *(places[embedding] for embedding in link.embeddings), *inputs])
             moved.append(replace(link, columns=columns[link.columns]))
         self._links = ProcessStack(moved)
 
     def _table(self, x: Array) -> Array:
-        return np.hstack([self._companions.predict(x).T, x])
+        means = self._covariates.predict(x) if self._covariates else []
+        return np.column_stack([*means, *(embedding(x) for embedding in self._embeddings), x])
 
     def predict(self, x: Array) -> Array:
-        means, table = self._own.predict(x), self._table(x)
+        means, table = self._direct.predict(x), self._table(x)
         linked = self._links.predict(table) + self._slopes * table.T[self._firsts]
         means[self._models] += self._shares * (linked - means[self._models])
         return means
 
     def predict_with_std(self, x: Array) -> Prediction:
-        (means, stds), rows = self._own.predict_with_std(x), self._models
+        (means, stds), rows = self._direct.predict_with_std(x), self._models
         linked = self._links.predict_with_std(table := self._table(x))
         linked = linked._replace(mean=linked.mean + self._slopes * table.T[self._firsts])
         means[rows], stds[rows] = mixed(Prediction(means[rows], stds[rows]), linked, self._shares)
@@ -94,24 +109,26 @@ class LinkedStack:
         return self.gradients(point, model)[1][0]
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
-        own, own_slopes = self._own.gradients(point, model)
+        """An embedding adds nothing to them, since a category has no derivative."""
+        direct, direct_slopes = self._direct.gradients(point, model)
         if model not in self._models:
-            return own, own_slopes
+            return direct, direct_slopes
         place = self._models.index(model)
         linked, by_table = self._links.gradients(table := self._table(point[None])[0], place)
         linked[0] += self._slopes[place, 0] * table[self._firsts[place]]
         by_table[0, self._firsts[place]] += self._slopes[place, 0]
-        slopes, share = by_table[:, self._count :], self._shares[place, 0]
-        for companion in set(self._read[place]):
-            slopes = slopes + by_table[:, [companion]] * self._companions.mean_gradient(point, companion)
-        mean, std = mixed(Prediction(*own), Prediction(*linked), share)
-        gap, gap_slopes = linked[0] - own[0], slopes[0] - own_slopes[0]
-        halved = (1 - share) * (own[1] * own_slopes[1] + share * gap * gap_slopes) + share * linked[1] * slopes[1]
-        return np.array([mean, std]), np.array([own_slopes[0] + share * gap_slopes, halved / std])
+        slopes, share = by_table[:, self._first_input :], self._shares[place, 0]
+        for covariate in set(self._read[place]):
+            assert self._covariates is not None
+            slopes = slopes + by_table[:, [covariate]] * self._covariates.mean_gradient(point, covariate)
+        mean, std = mixed(Prediction(*direct), Prediction(*linked), share)
+        gap, gap_slopes = linked[0] - direct[0], slopes[0] - direct_slopes[0]
+        halved = (1 - share) * (direct[1] * direct_slopes[1] + share * gap * gap_slopes) + share * linked[1] * slopes[1]
+        return np.array([mean, std]), np.array([direct_slopes[0] + share * gap_slopes, halved / std])
 
 
 AnyStack = ProcessStack | LinkedStack
 
 
 def stacked(averages: Sequence[Linkable]) -> AnyStack:
-    return LinkedStack(averages) if any(own.link for own in averages) else ProcessStack(averages)
+    return LinkedStack(averages) if any(average.link for average in averages) else ProcessStack(averages)

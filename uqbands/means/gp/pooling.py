@@ -13,30 +13,29 @@ from uqbands.numerics.arrays import Array, clamp
 
 from .average import Average
 from .stack import ProcessStack
-from .thinning import thinned
+from .thinning import BUDGET, thinned
 
 _PROBES = 400
-_BUDGET = 24.0  # a few folds' worth
 
 
 def _probes(x: Array) -> Array:
     """Return points on the lines through pairs of runs, between and beyond them. At a run, every process is right."""
     generator = np.random.default_rng(0)
     first, second = x[generator.integers(len(x), size=(2, _PROBES))]
-    return clamp(first + generator.choice([-0.4, 0.4], (_PROBES, 1)) * (second - first), x.min(axis=0), x.max(axis=0))
+    return clamp(first + generator.choice([-1, 1], (_PROBES, 1)) * (second - first) / 2, x.min(axis=0), x.max(axis=0))
 
 
 def pooled(final: Average, folds: Sequence[Average], x: Array) -> Average:
     """`final` was fitted on all the runs `x`. It is kept as it is if one process carries it, as an exact law does."""
     alike = [final, *(fold for fold in folds if np.array_equal(fold.columns, final.columns))]
-    if len(final.members) == 1 or len(alike) < 3:
+    if len(final.members) == 1 or len(alike) <= 2:
         return final
     members, probes = [member for average in alike for member in average.members], _probes(x)
     each = ProcessStack([Average.alone(member, final.columns) for member in members]).predict(probes)
     parts = np.split(each, np.cumsum([len(average.members) for average in alike])[:-1])
-    gaps = each - np.median([own.weights @ part for own, part in zip(alike, parts, strict=True)], axis=0)
+    gaps = each - np.median([average.weights @ part for average, part in zip(alike, parts, strict=True)], axis=0)
     spread = np.median(np.abs(gaps), axis=0)
     costs = np.array([member.structure.cost for member in members])
-    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), costs, _BUDGET)
+    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), costs, 2 * BUDGET)
     members = [members[place] for place in kept]
     return replace(final, members=tuple(members), weights=weights, variance_weights=np.eye(len(kept))[0], training=None)

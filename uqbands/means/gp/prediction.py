@@ -1,6 +1,6 @@
 """The compiled pass over a stack of processes.
 
-With k a point's covariances with the anchors, a member's warped mean is `constant + k·weights`, and its variance
+With k a point's covariances with the support points, a member's warped mean is `constant + k·weights`, and its variance
 
     amplitude · (k(v, v) − |Tk|² + (c₀ − k·c)² + noise),
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
-from uqbands.numerics.warps import bent, restrained, scaled, unwarped
+from uqbands.numerics.warps import warped_input, saturated, scaled_input, unwarped
 
 from .covariance import fill_covariances, fill_slopes, prior_variance
 
@@ -25,7 +25,7 @@ MEMBER = np.dtype(
     [*((name, float) for name in _NUMBERS), *((name, np.intp) for name in _PLACES), ("product", bool)], align=True
 )
 
-# Points at a time. The covariances of 64 with 80 anchors stay in the first cache. A large triangle fits in none, and is
+# Points at a time. The covariances of 64 with 80 support points stay in the first cache. A large triangle fits in none, and is
 # read once a block.
 _BLOCK, _LARGE_BLOCK, _LARGE = 64, 256, 1000
 
@@ -36,7 +36,7 @@ def fill_predictions(
     warps: Any,
     columns: Indices,
     axes: Any,
-    anchors: Array,
+    support: Array,
     weights: Array,
     triangles: Array,
     constants: Array,
@@ -44,7 +44,7 @@ def fill_predictions(
     x: Array,
     moments: Array,
 ) -> None:
-    """Fill `moments`, (2, models, points), with means and deviations. Without `triangles`, only the means are right.
+    """Fill `moments`, (2, models, points), with means and standard deviations. Without `triangles`, only the means are right.
 
     A triangle is stored as panels of `height` rows, each as wide as its last row.
     """
@@ -58,16 +58,18 @@ def fill_predictions(
         points, cross = places[: (last + 1) * count].reshape(last + 1, count), room[: size * count].reshape(size, count)
         whitened = spare[: height * count].reshape(height, count)
         for place in range(len(members)):
-            member, own_axes = members[place], axes[place]
+            member, member_axes = members[place], axes[place]
             for p in range(count):
                 points[last, p], means[p], unknowns[p], explained[p] = 0.0, member.constant, 0.0, 0.0
             for a in range(last):
                 for p in range(count):
-                    points[a, p] = bent(scaled(x[start + p, columns[place, a]], own_axes[a])[0], own_axes[a])[0]
-                    points[last, p] += own_axes[a].ridge * points[a, p]
+                    points[a, p] = warped_input(
+                        scaled_input(x[start + p, columns[place, a]], member_axes[a])[0], member_axes[a]
+                    )[0]
+                    points[last, p] += member_axes[a].direction * points[a, p]
             # For one point either order fills the same cells, and the long side must be the inner loop.
-            rows, along = (points, anchors[place]) if count == 1 else (anchors[place], points)
-            fill_covariances(member.kind, member.product, member.trend, own_axes, rows, along, room, spare)
+            rows, along = (points, support[place]) if count == 1 else (support[place], points)
+            fill_covariances(member.kind, member.product, member.trend, member_axes, rows, along, room, spare)
             for i in range(size):
                 weight = weights[place, i]
                 for p in range(count):
@@ -89,7 +91,7 @@ def fill_predictions(
             shifts, squares = moments[0, member.model, start:], moments[1, member.model, start:]
             for p in range(count):
                 y, slope, _ = unwarped(means[p], warps[place])
-                y = restrained(y, warps[place])[0]
+                y = saturated(y, warps[place])[0]
                 if leads:
                     leaders[p], shifts[p], squares[p] = y, 0.0, 0.0
                 gap = y - leaders[p]
@@ -98,7 +100,7 @@ def fill_predictions(
                 if varies:
                     unknown = constants[member.factor, size] - unknowns[p]
                     left = (
-                        prior_variance(member.product, member.trend, own_axes, points, p)
+                        prior_variance(member.product, member.trend, member_axes, points, p)
                         - explained[p]
                         + unknown * unknown
                     )
@@ -115,7 +117,7 @@ def add_gradients(
     warps: Any,
     columns: Indices,
     axes: Any,
-    anchors: Array,
+    support: Array,
     weights: Array,
     triangles: Array,
     constants: Array,
@@ -129,21 +131,21 @@ def add_gradients(
     cross, spare, pulls, stretches = np.empty(size), np.empty(size), np.empty(size), np.empty(last)
     point, of_mean, of_variance = np.empty((last + 1, 1)), np.empty((1, last)), np.empty((1, last))
     for place in range(len(members)):
-        member, own_axes = members[place], axes[place]
+        member, member_axes = members[place], axes[place]
         point[last, 0] = 0.0
         for a in range(last):
-            u, stretch = scaled(x[columns[place, a]], own_axes[a])
-            point[a, 0], bend = bent(u, own_axes[a])
-            point[last, 0] += own_axes[a].ridge * point[a, 0]
-            stretches[a] = stretch * bend
+            u, stretch = scaled_input(x[columns[place, a]], member_axes[a])
+            point[a, 0], curvature = warped_input(u, member_axes[a])
+            point[last, 0] += member_axes[a].direction * point[a, 0]
+            stretches[a] = stretch * curvature
         kind, product, trend = member.kind, member.product, member.trend
-        fill_covariances(kind, product, trend, own_axes, point, anchors[place], cross, spare)
-        fill_slopes(kind, product, trend, own_axes, point, anchors[place], spare, weights[place], of_mean)
+        fill_covariances(kind, product, trend, member_axes, point, support[place], cross, spare)
+        fill_slopes(kind, product, trend, member_axes, point, support[place], spare, weights[place], of_mean)
         z = member.constant
         for i in range(size):
             z += weights[place, i] * cross[i]
         free, slope, growth = unwarped(z, warps[place])
-        y, kept = restrained(free, warps[place])
+        y, kept = saturated(free, warps[place])
         for a in range(last):
             change = member.weight * kept * slope * of_mean[0, a] * stretches[a]
             gradients[0, columns[place, a]] += change
@@ -155,7 +157,7 @@ def add_gradients(
         unknown, cell = constants[member.factor, size], 0
         for i in range(size):
             unknown -= constants[member.factor, i] * cross[i]
-        left = prior_variance(product, trend, own_axes, point, 0) + unknown * unknown
+        left = prior_variance(product, trend, member_axes, point, 0) + unknown * unknown
         for i in range(size):
             pulls[i] = unknown * constants[member.factor, i]
         for i in range(size):
@@ -166,9 +168,9 @@ def add_gradients(
             for j in range(i + 1):
                 pulls[j] += row[j] * whitened
             left -= whitened * whitened
-        fill_slopes(kind, product, trend, own_axes, point, anchors[place], spare, pulls, of_variance)
+        fill_slopes(kind, product, trend, member_axes, point, support[place], spare, pulls, of_variance)
         factor = 2 * member.variance_weight * member.amplitude * slope * slope
         for a in range(last):
-            own = trend * point[a, 0] - of_variance[0, a] if left > 0 else 0.0
+            direct = trend * point[a, 0] - of_variance[0, a] if left > 0 else 0.0
             by_warp = ((left if left > 0 else 0.0) + member.noise) * growth * of_mean[0, a]
-            gradients[1, columns[place, a]] += factor * (own + by_warp) * stretches[a]
+            gradients[1, columns[place, a]] += factor * (direct + by_warp) * stretches[a]

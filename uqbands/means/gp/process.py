@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +16,14 @@ from uqbands.numerics.scaling import varies
 from uqbands.protocols import Mean, MeanFit, Runs
 
 from .average import Average
-from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error, on_limits
-from .fitting.likeness import hidden_axes
-from .fitting.linking import Companion, other_outputs, with_link
-from .fitting.resisting import resisting
-from .fitting.search import choose, refine
-from .fitting.views import Views
-from .structure import NOISE, RATE, ROWS, Structure
+from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
+from .fitting.embedding import embeddings
+from .fitting.linking import Covariate, other_outputs, with_link
+from .fitting.logarithms import TrainingData
+from .fitting.parameters import ROW
+from .fitting.robust import robust_search
+from .fitting.search import refine, search
+from .structure import Structure
 
 _FORMS: dict[str, dict[str, Any]] = {
     "radial": {},
@@ -30,12 +31,17 @@ _FORMS: dict[str, dict[str, Any]] = {
     "additive": {"additive": True},
     "anova": {"product": True},
 }
-_FEW_CENSORED = 0.15  # of the runs: so few may matter less than a warp does
 _WARPS = {False: (False, False), "inputs": (True, False), "output": (False, True), True: (True, True)}
 
 
 def _loss(fitted: Average) -> float:
     return np.inf if fitted.training is None else fitted.training.loss
+
+
+class RobustFit(NamedTuple):
+    runs: Runs  # without the outliers, and with censored values imputed
+    average: Average
+    outliers: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,105 +119,87 @@ class GaussianProcess(Mean):
         choices = self.kernel, self.trend, self.warp, self._form, self.shares
         return choices == ("matern52", "constant", False, "radial", False)
 
-    def _constrain(self, structure: Structure, views: Views, warps_output: bool) -> Structure:
+    @property
+    def _is_robust(self) -> bool:
+        return self._chooses_kernel if self.robust is None else self.robust
+
+    def _constrain(self, structure: Structure, warps_output: bool) -> Structure:
         fixed: dict[str, Any] = {}
         if self.kernel != "auto":
             fixed["kernel"] = self.kernel
         if self.trend != "auto":
             fixed["linear"] = self.trend == "linear"
         if self.warp != "auto":
-            fixed["bends_inputs"], fixed["warps_output"] = _WARPS[self.warp]
-        elif views.plateau or not warps_output:  # no warp makes a plateau Gaussian, and each fold would find another
+            fixed["warps_inputs"], fixed["warps_output"] = _WARPS[self.warp]
+        elif not warps_output:
             fixed["warps_output"] = False
         if self.lengthscales is not None:
-            fixed["bends_inputs"] = False
-        for warp, logarithm in (("bends_inputs", "log_inputs"), ("warps_output", "log_output")):
+            fixed["warps_inputs"] = False
+        for warp, logarithm in (("warps_inputs", "log_inputs"), ("warps_output", "log_output")):
             if fixed.get(warp) is False:
                 fixed[logarithm] = False
-        if self.warp == "auto" and views.has_lone_run:  # a fitted warp would bend to that run alone
-            fixed["warps_output"] = False
         if self._form != "auto":
             fixed |= {"oblique": False, "additive": False, "product": False} | _FORMS[self._form]
         return replace(structure, **fixed)
 
     def _fixed_parameters(self, x: Array) -> Array:
         used = varies(x)
-        fixed = np.full((len(ROWS), np.count_nonzero(used)), np.nan)
+        fixed = np.full((len(ROW), np.count_nonzero(used)), np.nan)
         if self.lengthscales is not None:
             scales = lengthscale_vector(self.lengthscales, "lengthscales", x.shape[1])
-            fixed[RATE] = np.log(np.ptp(x, axis=0)[used] / 2 / scales[used])
+            fixed[ROW.inverse_lengthscale] = np.log(np.ptp(x, axis=0)[used] / 2 / scales[used])
         if self.noise is not None:
-            fixed[NOISE, 0] = np.log(max(self.noise, 1e-30))
+            fixed[ROW.noise, 0] = np.log(max(self.noise, 1e-30))
         return fixed
 
     def regress(self, runs: Runs, seed: int, warps_output: bool = True) -> Average:
+        """Search the structures on the runs as they are, with no regard to outliers, censoring or other outputs."""
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
-        views = Views(runs, seed)
-        fitted = choose(
-            views, partial(self._constrain, views=views, warps_output=warps_output), self._fixed_parameters(runs.x)
-        )
+        data = TrainingData(runs, seed)
+        constrain = partial(self._constrain, warps_output=warps_output and not data.has_plateau)
+        fitted = search(data, constrain, self._fixed_parameters(runs.x))
         if runs.errors is None or fitted.training is None or not np.ptp(runs.errors):
             return fitted
         # Noise beyond the standard errors was taken for a multiple of them. More likely, all runs have it alike.
         if fitted.noise_std < runs.errors.min():
             return fitted
-        common = refine(fitted.training.candidates, Views(runs, seed, common_noise=fitted.noise_std))
+        common = refine(fitted.training, TrainingData(runs, seed, common_noise=fitted.noise_std))
         return min(fitted, common, key=_loss)
 
     def refit(self, fitted: Average, runs: Runs, seed: int, members: int | None = None) -> Average:
         """Fit runs that are nearly those of a fresh fit, from its likeliest `members` and with no search."""
         if fitted.training is None or not np.ptp(runs.y) or np.count_nonzero(varies(runs.x)) != len(fitted.columns):
             return self.regress(runs, seed)
-        return refine(fitted.training.candidates[:members], Views(runs, seed))
-
-    def _mean_fit(self, runs: Runs, fitted: Average, outliers: Mask | None, seed: int) -> MeanFit:
-        held_out = fitted.leave_one_out(runs.x)
-        margins = limit_margins(runs, held_out.mean) if on_limits(runs).any() else None
-        fit = MeanFit(runs, fitted, lambda: held_out, outliers, margins)
-        if (training := fitted.training) is None or fitted.link is not None or self.noise is not None:
-            return fit
-        if fitted.noise_std < 0.5 * np.median(held_out.std):  # the errors come from the gaps between runs
-            return fit
-
-        def reweighted(noise: Array) -> MeanFit:
-            refit = refine(training.candidates, Views(runs, seed, noise.mean() / noise))
-            return self._mean_fit(runs, refit, outliers, seed)
-
-        return replace(fit, reweight=reweighted)
-
-    def _sound_fit(self, runs: Runs, seed: int, warps_output: bool = True) -> tuple[Runs, Average, Mask]:
-        fit = partial(self.regress, seed=seed, warps_output=warps_output)
-        if not self._resists:
-            return runs, fit(runs), np.zeros(len(runs.y), bool)
-        fitted, bad = resisting(
-            runs, fit, partial(_SIMPLE.regress, seed=seed), partial(self.refit, seed=seed, members=1)
+        return refine(
+            fitted.training._replace(candidates=fitted.training.candidates[:members]), TrainingData(runs, seed)
         )
-        return runs.subset(~bad) if bad.any() else runs, fitted, bad
 
-    @property
-    def _resists(self) -> bool:
-        return self._chooses_kernel if self.robust is None else self.robust
+    def _without_outliers(self, runs: Runs, seed: int, warps_output: bool = True) -> RobustFit:
+        regress = partial(self.regress, seed=seed, warps_output=warps_output)
+        if not self._is_robust:
+            return RobustFit(runs, regress(runs), np.zeros(len(runs.y), bool))
+        fitted, outliers = robust_search(runs, regress, partial(self.refit, seed=seed, members=1))
+        return RobustFit(runs.subset(~outliers), fitted, outliers)
 
-    def robust_regress(self, runs: Runs, seed: int) -> tuple[Runs, Average, Mask]:
-        """Return the sound runs with their censored values filled in, the fit on those, and the bad runs."""
-        censored = censored_runs(runs)
-        if not censored.any():
-            return self._sound_fit(runs, seed)
-        # A warp of the output could keep the hidden values from ever passing the limit.
-        unwarped, bad = partial(self._sound_fit, seed=seed, warps_output=False), np.zeros(len(runs.y), bool)
-        _, free_fit, bad[~censored] = unwarped(runs.subset(~censored))
-        kept, fitted, bad[~bad] = unwarped(imputed(runs, censored, free_fit).subset(~bad))
-        fits = [(kept, fitted, bad), *([self._sound_fit(runs, seed)] if censored.mean() < _FEW_CENSORED else [])]
-        return min(fits, key=lambda own: limited_error(own[0], own[1].leave_one_out(own[0].x).mean))
+    def robust_regress(self, runs: Runs, seed: int) -> RobustFit:
+        """Fit without the outliers. Censored values are imputed, unless the runs are better predicted as they are."""
+        as_they_are = self._without_outliers(runs, seed)
+        if not (censored := censored_runs(runs)).any():
+            return as_they_are
+        # A warp of the output could keep the latent values from ever passing the limit.
+        unwarped, outliers = partial(self._without_outliers, seed=seed, warps_output=False), np.zeros_like(censored)
+        _, uncensored, outliers[~censored] = unwarped(runs.subset(~censored))
+        kept, fitted, outliers[~outliers] = unwarped(imputed(runs, censored, uncensored).subset(~outliers))
+        fits = RobustFit(kept, fitted, outliers), as_they_are
+        return min(fits, key=lambda fit: limited_error(fit.runs, fit.average.leave_one_out(fit.runs.x).mean))
 
-    def _linked(self, task: tuple[Runs, Average, list[Companion], list[Companion]], seed: int) -> Average:
-        """With other outputs alone the search is short, since the output's own has found the forms."""
-        runs, own, outputs, coarse = task
-        if not (companions := [*coarse, *outputs, *hidden_axes(own, runs)]):
-            return own
+    def _linked(self, task: tuple[RobustFit, list[Covariate], list[Covariate]], seed: int) -> RobustFit:
+        (runs, direct, outliers), coarse, outputs = task
+        if not ((latent := embeddings(direct, runs)) or coarse or outputs):
+            return task[0]
         linear, processes = replace(self, trend=self.trend.replace("auto", "linear")), [self]
-        if len(companions) == len(outputs):
+        if not (latent or coarse):  # a short search will do, since the first has found the forms
             processes = [replace(linear, kernel="matern52" if self._chooses_kernel else self.kernel, form="radial")]
         elif coarse and self.trend == "auto":  # the search tries a trend with warps only
             processes.append(linear)
@@ -219,23 +207,33 @@ class GaussianProcess(Mean):
         def likeliest(table: Runs) -> Average:
             return min((process.regress(table, seed) for process in processes), key=_loss)
 
-        return with_link(own, runs, companions, likeliest, bool(coarse))
+        return RobustFit(runs, with_link(direct, runs, [*coarse, *outputs], latent, likeliest, bool(coarse)), outliers)
+
+    def _mean_fit(self, fit: RobustFit, seed: int) -> MeanFit:
+        runs, fitted, outliers = fit
+        held_out, training = fitted.leave_one_out(runs.x), fitted.training
+        margins = limit_margins(runs, held_out.mean)
+        found = MeanFit(runs, fitted, lambda: held_out, outliers if self._is_robust else None, margins)
+        is_noisy = fitted.noise_std > np.median(held_out.std) / 2  # or the errors come from the gaps between runs
+        if training is None or fitted.link is not None or self.noise is not None or not is_noisy:
+            return found
+
+        def reweighted(noise: Array) -> MeanFit:
+            refined = refine(training, TrainingData(runs, seed, noise.mean() / noise))
+            return self._mean_fit(fit._replace(average=refined), seed)
+
+        return replace(found, reweight=reweighted)
 
     def fit(
         self, outputs: Sequence[Runs], seed: int, coarse: Callable[[Runs], tuple[Average, Array] | None] | None = None
     ) -> list[MeanFit]:
         """`coarse` gives a coarse code's process, and its values at some runs."""
-        kept, fits, bad = zip(
-            *map_tasks(partial(self.robust_regress, seed=seed), outputs, "Fitting outputs"), strict=True
-        )
-        coarse_codes = [[Companion(*found)] if coarse and (found := coarse(runs)) else [] for runs in kept]
-        tasks = list(zip(kept, fits, other_outputs(fits, kept), coarse_codes, strict=True))
+        fits = map_tasks(partial(self.robust_regress, seed=seed), outputs, "Fitting outputs")
+        coarse_codes = [[Covariate(*found)] if coarse and (found := coarse(fit.runs)) else [] for fit in fits]
+        others = other_outputs([fit.average for fit in fits], [fit.runs for fit in fits])
+        tasks = list(zip(fits, coarse_codes, others, strict=True))
         linked = map_tasks(partial(self._linked, seed=seed), tasks, "Linking outputs")
-        return [
-            self._mean_fit(runs, fitted, outliers if self._resists else None, seed)
-            for runs, fitted, outliers in zip(kept, linked, bad, strict=True)
-        ]
+        return [self._mean_fit(fit, seed) for fit in linked]
 
 
 PLAIN = GaussianProcess(kernel="matern52", trend="constant", warp=False)
-_SIMPLE = replace(PLAIN, trend="linear")

@@ -64,13 +64,13 @@ class ProcessStack:
             members[name] = [getattr(member, name) for member in self._posteriors]
 
         axes = np.zeros(columns.shape, AXIS)
-        anchors = np.zeros((count, dimension + 1, size))
+        support = np.zeros((count, dimension + 1, size))
         weights = np.zeros((count, size))
         axes["scale"] = np.inf
         for place, (member, model) in enumerate(zip(self._posteriors, members["model"], strict=True)):
-            inputs, used = len(member.anchors) - 1, len(member.weights)
+            inputs, used = len(member.support) - 1, len(member.weights)
             columns[place, :inputs], axes[place, :inputs] = mixtures[model].columns, member.axes.records()
-            anchors[place, :inputs, :used], anchors[place, -1, :used] = member.anchors[:-1], member.anchors[-1]
+            support[place, :inputs, :used], support[place, -1, :used] = member.support[:-1], member.support[-1]
             weights[place, :used] = member.weights
         self._members, self._size = members, size
         self._starts = [0, *accumulate(len(mixture.members) for mixture in mixtures)]
@@ -79,7 +79,7 @@ class ProcessStack:
             warp_records([member.warp for member in self._posteriors]),
             columns,
             axes,
-            anchors,
+            support,
             weights,
         )
 

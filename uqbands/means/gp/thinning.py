@@ -4,13 +4,14 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array
 
+BUDGET = 10.0  # the cost of a prediction, in plain processes
 _RIDGE = 0.1  # it keeps near-copies from taking large weights of opposite signs
 
 
 def thinned(gaps: Array, costs: Array, budget: float) -> tuple[list[int], Array]:
     """Return the processes to keep, the first among them, and weights that bring their `gaps` from a target near zero.
 
-    `gaps` is (processes, points). Each step adds the process toward which the gap closes most steeply for its cost,
+    `gaps` is (processes, points). Each step adds the process toward which the gap closes most steeply,
     and solves for the weights again, until the `budget` is spent. Unlike the heaviest few, those kept differ.
     """
     gram, kept, shares = gaps @ gaps.T, [0], np.ones(1)
@@ -19,12 +20,11 @@ def thinned(gaps: Array, costs: Array, budget: float) -> tuple[list[int], Array]
         along = shares @ gram[kept]
         left = along[kept] @ shares  # the squared gap that remains
         slopes = (along - left) / np.sqrt(np.abs(gram.diagonal() - 2 * along + left) + 1e-30)
-        slopes /= costs**0.25  # a dear process is usually worth more than its first step shows
         slopes[kept] = slopes[costs > budget - costs[kept].sum()] = np.inf
         if slopes.min() >= 0:
             break
         kept.append(int(slopes.argmin()))
-        own = gram[np.ix_(kept, kept)]
-        shares = np.linalg.solve(own + np.diag(_RIDGE * own.diagonal() + 1e-15), np.ones(len(kept))).clip(1e-9)
+        block = gram[np.ix_(kept, kept)]
+        shares = np.linalg.solve(block + np.diag(_RIDGE * block.diagonal() + 1e-15), np.ones(len(kept))).clip(1e-9)
         shares /= shares.sum()
     return kept, shares

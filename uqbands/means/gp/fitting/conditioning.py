@@ -8,7 +8,6 @@ from scipy.linalg import blas, solve_triangular
 
 from uqbands.means.gp.covariance import Axes
 from uqbands.means.gp.posterior import Posterior, Warp, covariances, warp_records
-from uqbands.means.gp.structure import NOISE, Candidate
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.kernels import pivoted_cholesky
@@ -17,17 +16,18 @@ from uqbands.numerics.warps import unwarped
 
 from .likelihood import Likelihood
 from .observations import Observations
+from .parameters import ROW, Candidate
 
 EXACT_SITES = 3000  # a factor of this size takes a second and 72 MB
-INDUCING_POINTS = 1500
+INDUCING_POINTS = EXACT_SITES // 2
 _ROWS_AT_ONCE = 1000
-_LEAST_UNSTATED = 1e-3  # of the noise, so that a deviation is never zero
+_MIN_UNSTATED = 1e-3  # of the noise, so that a standard deviation is never zero
 
 
 class _Solution(NamedTuple):
     """`block` gives the entries of P, the inverse covariance without the constant's part, between some sites."""
 
-    anchors: Array
+    support: Array
     weights: Array
     constant: float
     amplitude: float
@@ -39,7 +39,7 @@ class _Solution(NamedTuple):
 
 class Conditioned(NamedTuple):
     posterior: Posterior
-    left_out: Array  # (2, sites): each one's mean and deviation, in the user's units, from the other groups
+    left_out: Array  # (2, sites): each one's mean and standard deviation, in the user's units, from the other groups
     noise_std: float  # in the user's units, at the median output
 
 
@@ -52,18 +52,18 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
             found = _exact(process) if data.site_count <= EXACT_SITES else _sparse(process, seed)
             break
         except np.linalg.LinAlgError:  # more runs than the search saw can need a larger nugget
-            if not np.isnan(candidate.limits[0, NOISE, 0]):
+            if not np.isnan(candidate.fixed[ROW.noise, 0]):
                 raise ValueError(
-                    f"with noise={state['own_noise']:.3g} the covariance of these runs cannot be factorised: "
+                    f"with noise={state['free_noise']:.3g} the covariance of these runs cannot be factorised: "
                     "give a larger one, or leave it to be estimated"
                 ) from None
-            parameters[NOISE, 0] = np.log(10 * state["noise"])
-    process.axes["knee"], process.axes["centre"], process.axes["scale"] = data.inputs
-    knee, centre, scale = (float(field[0]) for field in data.output)
-    warp = Warp.of(knee, centre, scale, float(state["curvature"]), float(state["power"]))
-    residuals, variances = _without_own_group(found, data.groups)
+            parameters[ROW.noise, 0] = np.log(10 * state["noise"])
+    process.axes["asinh_scale"], process.axes["centre"], process.axes["scale"] = data.inputs
+    asinh_scale, centre, scale = (float(field[0]) for field in data.output)
+    warp = Warp.of(asinh_scale, centre, scale, float(state["curvature"]), float(state["power"]))
+    residuals, variances = _leave_group_out(found, data.groups)
     # A new run brings its own standard error.
-    noise = max(state["noise"] - data.stated_noise / found.amplitude, _LEAST_UNSTATED * state["noise"])
+    noise = max(state["noise"] - data.stated_noise / found.amplitude, _MIN_UNSTATED * state["noise"])
     of_new_run = np.maximum(variances - state["noise"] / data.sizes, 0) + noise
     moments = np.empty((2, data.site_count + 1))
     moments[:, :-1] = data.averages(process.z) - residuals, np.sqrt(found.amplitude * of_new_run)
@@ -74,8 +74,8 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
         structure=candidate.structure,
         axes=Axes.of(process.axes),
         trend=float(state["trend"]),
-        warp=warp.restrained(data.unscaled, float(np.abs(errors).max())) if candidate.structure.is_warped else warp,
-        anchors=found.anchors,
+        warp=warp.saturating(data.unscaled, float(np.abs(errors).max())) if candidate.structure.is_warped else warp,
+        support=found.support,
         weights=found.weights,
         constant=found.constant,
         amplitude=found.amplitude,
@@ -93,7 +93,7 @@ def _unwarp(warps: Any, moments: Array) -> None:
         moments[1, site] *= slope
 
 
-def _without_own_group(found: _Solution, groups: Indices) -> tuple[Array, Array]:
+def _leave_group_out(found: _Solution, groups: Indices) -> tuple[Array, Array]:
     """Return each site's error and its variance: for a group g, `(P_gg)⁻¹ α_g` and the diagonal of `(P_gg)⁻¹`."""
     variances = 1 / np.maximum(found.diagonal, 1e-30)
     residuals, counts = found.alpha * variances, np.bincount(groups)
@@ -117,7 +117,7 @@ def _exact(process: Likelihood) -> _Solution:
         return whitening[:, sites].T @ whitening[:, sites] - np.outer(by_constant[sites], by_constant[sites])
 
     return _Solution(
-        anchors=process.points,
+        support=process.points,
         weights=alpha,
         constant=float(state["constant"]),
         amplitude=float(state["amplitude"]),
@@ -140,16 +140,16 @@ def _sparse(process: Likelihood, seed: int) -> _Solution:
         covariances(structure, trend, process.axes, pool, pool), noise / 100, INDUCING_POINTS
     )
     rank = factor.shape[1]
-    anchors, to_features = pool[:, order[:rank]].copy(), solve_triangular(factor[:rank], np.eye(rank), lower=True)
+    support, to_features = pool[:, order[:rank]].copy(), solve_triangular(factor[:rank], np.eye(rank), lower=True)
     blocks = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, data.site_count, _ROWS_AT_ONCE)]
     averages = data.averages(process.z)
     constant, scatter = float(averages.mean()), process.z - averages[data.sites]
 
     def features(rows: slice | Indices, mapping: Array) -> Array:
-        cross = covariances(structure, trend, process.axes, points[:, rows], anchors)
+        cross = covariances(structure, trend, process.axes, points[:, rows], support)
         return blas.dtrmm(1.0, mapping, cross.T, lower=1, overwrite_b=1).T
 
-    additive = 0.0 if structure.product else process.axes["own_weight"].sum()
+    additive = 0.0 if structure.product else process.axes["term_weight"].sum()
     prior = 1 + additive + trend * (points[:-1] ** 2).sum(axis=0)
     information, moment, row_noise = np.eye(rank), np.zeros(rank), noise / data.sizes
     for rows in blocks:
@@ -175,7 +175,7 @@ def _sparse(process: Likelihood, seed: int) -> _Solution:
     # I − root'root = T'T for a lower triangular T: Cholesky's factor of the matrix read backwards.
     explained = (1 + 1e-12) * np.eye(rank) - root.T @ root
     return _Solution(
-        anchors=anchors,
+        support=support,
         weights=weights @ to_posterior,
         constant=constant,
         amplitude=float(squares) / len(data.y),

@@ -8,22 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from uqbands.means.gp.structure import (
-    ABSENT,
-    BEND,
-    CURVATURE,
-    NOISE,
-    NUGGET_FLOOR,
-    OWN_RATE,
-    OWN_WEIGHT,
-    POWER,
-    RATE,
-    RIDGE,
-    TREND,
-)
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.kernels import GAUSSIAN, kernel
+
+from .parameters import ABSENT, NUGGET_FLOOR, ROW
 
 
 @compiled
@@ -55,22 +44,27 @@ def differentiate_covariance(
     # A parameter of the radial kernel has ∂Kᵢⱼ = −slopeᵢⱼ (fᵢ − fⱼ)(gᵢ − gⱼ), for some vectors f and g.
     f, g, moves = np.empty(rows.shape), np.empty(rows.shape), np.empty(u.shape)
     for a in range(last):
-        axis, rate, ridge, bend = axes[a], slots[RATE, a], slots[RIDGE, a], slots[BEND, a]
+        theta, kappa, direction = axes[a].inverse_lengthscale, axes[a].curvature, axes[a].direction
+        of_theta, of_direction, of_kappa = (
+            slots[ROW.inverse_lengthscale, a],
+            slots[ROW.direction, a],
+            slots[ROW.input_curvature, a],
+        )
         for i in range(count):
             moves[a, i] = 0.0
-            if rate != ABSENT:
-                f[rate, i] = g[rate, i] = axis.rate * v[a, i]
-            if ridge != ABSENT:
-                f[ridge, i], g[ridge, i] = v[last, i], v[a, i]
-            if bend != ABSENT:  # ∂v/∂atanh κ
-                moves[a, i] = (u[a, i] / (1 + axis.bend * u[a, i]) - v[a, i]) * (1 / axis.bend - axis.bend)
-                f[bend, i], g[bend, i] = axis.rate * axis.rate * v[a, i] + axis.ridge * v[last, i], moves[a, i]
+            if of_theta != ABSENT:
+                f[of_theta, i] = g[of_theta, i] = theta * v[a, i]
+            if of_direction != ABSENT:
+                f[of_direction, i], g[of_direction, i] = v[last, i], v[a, i]
+            if of_kappa != ABSENT:  # ∂v/∂atanh κ
+                moves[a, i] = (u[a, i] / (1 + kappa * u[a, i]) - v[a, i]) * (1 / kappa - kappa)
+                f[of_kappa, i], g[of_kappa, i] = theta * theta * v[a, i] + direction * v[last, i], moves[a, i]
     to_alpha, to_w = solved[3], solved[4]
     for i in range(0 if product else count):
         slopes = spare[i * count : (i + 1) * count]
         for j in range(count):
             to_alpha[j], to_w[j] = slopes[j] * alpha[j], slopes[j] * w[i, j]
-        for block in (RATE, RIDGE, BEND):
+        for block in (ROW.inverse_lengthscale, ROW.direction, ROW.input_curvature):
             for a in range(last if slots[block, 0] != ABSENT else 0):
                 slot = slots[block, a]
                 f_here, g_here, on_alpha, on_w = f[slot, i], g[slot, i], 0.0, 0.0
@@ -81,36 +75,36 @@ def differentiate_covariance(
                 rows[slot, i] -= on_alpha
                 gradient[slot] -= on_w / 2
 
-    # An input's own kernel enters K times its weight and, in a product, times the other factors.
-    own_kind = kind if product else GAUSSIAN
+    # A one-input term enters K times its weight and, in a product, times the other factors.
+    term_kind = kind if product else GAUSSIAN
     for a in range(last):
-        own_rate, weight, bend = axes[a].own_rate, axes[a].own_weight, slots[BEND, a]
+        psi, weight, of_kappa = axes[a].term_inverse_lengthscale, axes[a].term_weight, slots[ROW.input_curvature, a]
         for i in range(count if weight else 0):
             whole, here, moved = spare[i * count : (i + 1) * count], v[a, i], moves[a, i]
-            weight_alpha = weight_w = rate_alpha = rate_w = bend_alpha = bend_w = 0.0
+            weight_alpha = weight_w = psi_alpha = psi_w = kappa_alpha = kappa_w = 0.0
             for j in range(count):
-                z = own_rate * (here - v[a, j])
-                k, slope = kernel(own_kind, z * z)
+                z = psi * (here - v[a, j])
+                k, slope = kernel(term_kind, z * z)
                 others = whole[j] / (1 - weight + weight * k) if product else 1.0
                 by_weight, by_z = others * ((1 - weight) * (k - 1) if product else k), -others * slope * z
-                by_rate, by_bend = by_z * z, by_z * own_rate * (moved - moves[a, j])
+                by_psi, by_kappa = by_z * z, by_z * psi * (moved - moves[a, j])
                 weight_alpha += by_weight * alpha[j]
                 weight_w += by_weight * w[i, j]
-                rate_alpha += by_rate * alpha[j]
-                rate_w += by_rate * w[i, j]
-                bend_alpha += by_bend * alpha[j]
-                bend_w += by_bend * w[i, j]
-            rows[slots[OWN_WEIGHT, a], i] += weight * weight_alpha
-            gradient[slots[OWN_WEIGHT, a]] += weight * weight_w / 2
-            rows[slots[OWN_RATE, a], i] += weight * rate_alpha
-            gradient[slots[OWN_RATE, a]] += weight * rate_w / 2
-            if bend != ABSENT:
-                rows[bend, i] += weight * bend_alpha
-                gradient[bend] += weight * bend_w / 2
+                psi_alpha += by_psi * alpha[j]
+                psi_w += by_psi * w[i, j]
+                kappa_alpha += by_kappa * alpha[j]
+                kappa_w += by_kappa * w[i, j]
+            rows[slots[ROW.term_weight, a], i] += weight * weight_alpha
+            gradient[slots[ROW.term_weight, a]] += weight * weight_w / 2
+            rows[slots[ROW.term_inverse_lengthscale, a], i] += weight * psi_alpha
+            gradient[slots[ROW.term_inverse_lengthscale, a]] += weight * psi_w / 2
+            if of_kappa != ABSENT:
+                rows[of_kappa, i] += weight * kappa_alpha
+                gradient[of_kappa] += weight * kappa_w / 2
 
-    # The trend is trend·vv' for each input, and a bend changes that by trend·(∂v v' + v ∂v').
+    # The trend is trend·vv' for each input, and its warp changes that by trend·(∂v v' + v ∂v').
     for a in range(last if trend else 0):
-        v_alpha, moves_alpha, bend = 0.0, 0.0, slots[BEND, a]
+        v_alpha, moves_alpha, of_kappa = 0.0, 0.0, slots[ROW.input_curvature, a]
         for j in range(count):
             v_alpha += trend * v[a, j] * alpha[j]
             moves_alpha += trend * moves[a, j] * alpha[j]
@@ -118,11 +112,11 @@ def differentiate_covariance(
             w_v = 0.0
             for j in range(count):
                 w_v += w[i, j] * v[a, j]
-            rows[slots[TREND, 0], i] += v[a, i] * v_alpha
-            gradient[slots[TREND, 0]] += trend * v[a, i] * w_v / 2
-            if bend != ABSENT:
-                rows[bend, i] += moves[a, i] * v_alpha + v[a, i] * moves_alpha
-                gradient[bend] += trend * moves[a, i] * w_v
+            rows[slots[ROW.trend, 0], i] += v[a, i] * v_alpha
+            gradient[slots[ROW.trend, 0]] += trend * v[a, i] * w_v / 2
+            if of_kappa != ABSENT:
+                rows[of_kappa, i] += moves[a, i] * v_alpha + v[a, i] * moves_alpha
+                gradient[of_kappa] += trend * moves[a, i] * w_v
 
 
 @compiled
@@ -153,22 +147,22 @@ def differentiate_output(
     by_noise = (runs - count + state.slack - state.scatter / state.amplitude) / state.noise / 2
     for i in range(count):
         by_noise += w[i, i] / sizes[i] / 2
-        rows[slots[NOISE, 0], i] = state.own_noise * alpha[i] / sizes[i]
-    gradient[slots[NOISE, 0]] = state.own_noise * by_noise
-    within[slots[NOISE, 0]] = state.own_noise / state.noise
+        rows[slots[ROW.noise, 0], i] = state.free_noise * alpha[i] / sizes[i]
+    gradient[slots[ROW.noise, 0]] = state.free_noise * by_noise
+    within[slots[ROW.noise, 0]] = state.free_noise / state.noise
     if state.trend:  # the noise's floor follows the prior variance
-        gradient[slots[TREND, 0]] += state.trend_floor * by_noise
+        gradient[slots[ROW.trend, 0]] += state.trend_floor * by_noise
     for a in range(0 if product else len(axes)):
-        if axes[a].own_weight:
-            gradient[slots[OWN_WEIGHT, a]] += NUGGET_FLOOR * axes[a].own_weight * by_noise
+        if axes[a].term_weight:
+            gradient[slots[ROW.term_weight, a]] += NUGGET_FLOOR * axes[a].term_weight * by_noise
 
     kappa, power, change = state.curvature, state.power, np.empty(runs)
-    for block in range(CURVATURE, POWER + 1 if kappa else 0):
+    for block in range(ROW.curvature, ROW.power + 1 if kappa else 0):
         slot = slots[block, 0]
         for run in range(runs):
             logs, site = log1p(kappa * y[run]), sites[run]
             raised = 1 + kappa * power * z[run]
-            if block == CURVATURE:
+            if block == ROW.curvature:
                 change[run] = (raised * y[run] / (1 + kappa * y[run]) - z[run]) * (1 / kappa - kappa)
             else:
                 change[run] = (logs * raised / kappa - z[run]) / power

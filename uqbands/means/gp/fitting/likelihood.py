@@ -13,34 +13,21 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from uqbands.means.gp.covariance import AXIS, fill_covariances
-from uqbands.means.gp.structure import (
-    ABSENT,
-    BEND,
-    CURVATURE,
-    NOISE,
-    NUGGET_FLOOR,
-    OWN_RATE,
-    OWN_WEIGHT,
-    POWER,
-    RATE,
-    RIDGE,
-    TREND,
-    Structure,
-    layout_of,
-)
+from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, formula, record_type
 from uqbands.numerics.kernels import KERNELS
 from uqbands.numerics.linear import copied_into, inverse_root
-from uqbands.numerics.warps import MARGIN, bent, off_zero
+from uqbands.numerics.warps import MARGIN, warped_input, nonzero
 
 from .derivatives import differentiate_covariance, differentiate_output
 from .observations import Observations
+from .parameters import ABSENT, NUGGET_FLOOR, ROW, layout_of
 
-# The scalars of one evaluation. `noise` adds the floor to `own_noise`, and `scatter` is that of replicates, over it.
-# Known errors hold `amplitude · noise` at `least_noise` or more. `slack` is z'α/σ² − (n − 1): 0 unless that binds.
-_PARAMETERS = ["trend", "curvature", "power", "own_noise", "noise", "trend_floor"]
-STATE = record_type([*_PARAMETERS, "least_noise", "constant", "amplitude", "scatter", "slack"])
+# The scalars of one evaluation. `noise` adds the floor to `free_noise`, and `scatter` is that of replicates, over it.
+# Known errors hold `amplitude · noise` at `min_noise` or more. `slack` is z'α/σ² − (n − 1): 0 unless that binds.
+_PARAMETERS = ["trend", "curvature", "power", "free_noise", "noise", "trend_floor"]
+STATE = record_type([*_PARAMETERS, "min_noise", "constant", "amplitude", "scatter", "slack"])
 
 
 @formula
@@ -52,29 +39,34 @@ def _parameter(theta: Array, slot: int, absent: float) -> float:
 def _unpack(theta: Array, slots: Indices, product: bool, u: Array, axes: Any, states: Any, points: Array) -> None:
     """Turn the optimiser's vector into the `axes`, the state's parameters, and the warped `points`."""
     state, last = states[0], len(axes)
-    state.trend = exp(_parameter(theta, slots[TREND, 0], -np.inf))
-    state.curvature = off_zero(tanh(theta[slots[CURVATURE, 0]])) if slots[CURVATURE, 0] != ABSENT else 0.0
-    state.power = off_zero(_parameter(theta, slots[POWER, 0], 1.0))
+    state.trend = exp(_parameter(theta, slots[ROW.trend, 0], -np.inf))
+    state.curvature = nonzero(tanh(theta[slots[ROW.curvature, 0]])) if slots[ROW.curvature, 0] != ABSENT else 0.0
+    state.power = nonzero(_parameter(theta, slots[ROW.power, 0], 1.0))
     variance, squares = 1.0, 0.0
     for i in range(u.shape[1]):
         points[last, i] = 0.0
     for a in range(last):
         axis = axes[a]
-        axis.rate = exp(_parameter(theta, slots[RATE, a], -np.inf))
-        axis.ridge = _parameter(theta, slots[RIDGE, a], 0.0)
-        axis.own_rate = exp(_parameter(theta, slots[OWN_RATE, a], -np.inf))
-        weight = exp(_parameter(theta, slots[OWN_WEIGHT, a], -np.inf))
-        axis.own_weight = weight / (1 + weight) if product else weight
+        axis.inverse_lengthscale = exp(_parameter(theta, slots[ROW.inverse_lengthscale, a], -np.inf))
+        axis.direction = _parameter(theta, slots[ROW.direction, a], 0.0)
+        axis.term_inverse_lengthscale = exp(_parameter(theta, slots[ROW.term_inverse_lengthscale, a], -np.inf))
+        weight = exp(_parameter(theta, slots[ROW.term_weight, a], -np.inf))
+        axis.term_weight = weight / (1 + weight) if product else weight
         variance += 0.0 if product else weight
-        axis.bend = off_zero(tanh(theta[slots[BEND, a]])) if slots[BEND, a] != ABSENT else 0.0
-        axis.bend_low, axis.bend_high = (1 - abs(axis.bend)) / MARGIN - 1, (1 + abs(axis.bend)) * MARGIN - 1
+        axis.curvature = (
+            nonzero(tanh(theta[slots[ROW.input_curvature, a]])) if slots[ROW.input_curvature, a] != ABSENT else 0.0
+        )
+        axis.tangent_below, axis.tangent_above = (
+            (1 - abs(axis.curvature)) / MARGIN - 1,
+            (1 + abs(axis.curvature)) * MARGIN - 1,
+        )
         for i in range(u.shape[1]):
-            points[a, i] = bent(u[a, i], axis)[0]
-            points[last, i] += axis.ridge * points[a, i]
+            points[a, i] = warped_input(u[a, i], axis)[0]
+            points[last, i] += axis.direction * points[a, i]
             squares += u[a, i] * u[a, i]
     state.trend_floor = NUGGET_FLOOR * state.trend * squares / u.shape[1]
-    state.own_noise = exp(theta[slots[NOISE, 0]])
-    state.noise = state.own_noise + NUGGET_FLOOR * variance + state.trend_floor
+    state.free_noise = exp(theta[slots[ROW.noise, 0]])
+    state.noise = state.free_noise + NUGGET_FLOOR * variance + state.trend_floor
 
 
 @compiled
@@ -131,8 +123,8 @@ def _regress(
     state.constant, state.scatter = moment / precision, scatter / state.noise
     state.amplitude = (squares + state.scatter + 1e-100) / (len(z) - 1)
     state.slack = 0.0
-    if state.amplitude * state.noise < state.least_noise:
-        state.amplitude = state.least_noise / state.noise
+    if state.amplitude * state.noise < state.min_noise:
+        state.amplitude = state.min_noise / state.noise
         state.slack = (squares + state.scatter) / state.amplitude - (len(z) - 1)
     replicates = (len(z) - count) * log(state.noise)
     return ((len(z) - 1) * log(state.amplitude) + state.slack + log_determinant + log(precision) + replicates) / 2
@@ -149,7 +141,7 @@ class Likelihood:
         self.points = np.empty((data.dimension + 1, count))
         self.z = np.empty(len(data.y))
         self.solved = np.empty((5, count))
-        self.states["least_noise"], self._matrices = data.least_noise, matrices
+        self.states["min_noise"], self._matrices = data.min_noise, matrices
 
     def place(self, theta: Array) -> float:
         """Set the parameters, warp the runs, and return the warp's part of the loss."""

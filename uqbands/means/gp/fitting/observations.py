@@ -8,24 +8,24 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.scaling import snapped, varies
-from uqbands.numerics.warps import logarithm
+from uqbands.numerics.warps import asinh_transform
 from uqbands.protocols import Runs
 
-_MOST_UNEVEN = 1e5  # the ratio of two runs' noise variances: a larger one would only strain the factor
+_MAX_NOISE_RATIO = 1e5  # the ratio of two runs' noise variances: a larger one would only strain the factor
 
 
 class Scaling(NamedTuple):
-    """`(logarithm(values, knee) − centre)/scale` lies in [−1, 1]. Each field has one value a column."""
+    """`(asinh_transform(values, asinh_scale) − centre)/scale` lies in [−1, 1]. Each field has one value a column."""
 
-    knee: Array
+    asinh_scale: Array
     centre: Array
     scale: Array
 
     @classmethod
-    def of(cls, values: Array, knee: Array) -> tuple[Self, Array]:
-        values = logarithm(values, knee) if knee.any() else values
+    def of(cls, values: Array, asinh_scale: Array) -> tuple[Self, Array]:
+        values = asinh_transform(values, asinh_scale) if asinh_scale.any() else values
         low, scale = values.min(axis=0), np.ptp(values, axis=0) / 2
-        return cls(knee, low + scale, scale), snapped((values - (low + scale)) / scale)
+        return cls(asinh_scale, low + scale, scale), snapped((values - (low + scale)) / scale)
 
 
 class Steps(NamedTuple):
@@ -46,16 +46,16 @@ class Observations:
     sites: Indices  # one a run
     groups: Indices  # one a site
     precisions: Array  # of each run's noise, relative to the others'
-    least_noise: float = 0.0  # the variance, in the units of y, that a run of precision 1 is known to have
+    min_noise: float = 0.0  # the variance, in the units of y, that a run of precision 1 is known to have
     stated_noise: float = 0.0  # the part of it that is the run's own standard error
 
     @classmethod
-    def of(cls, runs: Runs, input_knees: Array | None = None, output_knee: float = 0.0) -> Self:
+    def of(cls, runs: Runs, input_scales: Array | None = None, output_scale: float = 0.0) -> Self:
         columns = np.flatnonzero(varies(runs.x))
         inputs, u = Scaling.of(
-            runs.x[:, columns], np.zeros(len(columns)) if input_knees is None else input_knees[columns]
+            runs.x[:, columns], np.zeros(len(columns)) if input_scales is None else input_scales[columns]
         )
-        output, y = Scaling.of(runs.y[:, None], np.array([output_knee]))
+        output, y = Scaling.of(runs.y[:, None], np.array([output_scale]))
         first = sites = np.arange(len(y))
         if runs.group_count < len(y):
             labels = np.column_stack([runs.groups, runs.x])
@@ -73,14 +73,14 @@ class Observations:
         )
 
     def with_errors(self, errors: Array, common: float) -> Self:
-        """Weigh the runs by their standard errors, and by a `common` deviation that all of them have besides."""
-        knee, _, scale = (float(field[0]) for field in self.output)
-        slopes = 1 / (scale * np.hypot(self.unscaled, knee)) if knee else 1 / scale
+        """Weigh the runs by their standard errors, and by a `common` standard deviation that all of them have besides."""
+        asinh_scale, _, scale = (float(field[0]) for field in self.output)
+        slopes = 1 / (scale * np.hypot(self.unscaled, asinh_scale)) if asinh_scale else 1 / scale
         stated = snapped(errors * slopes) ** 2
-        variances = stated + snapped(np.full(len(errors), common) * slopes) ** 2 + stated.max() / _MOST_UNEVEN
+        variances = stated + snapped(np.full(len(errors), common) * slopes) ** 2 + stated.max() / _MAX_NOISE_RATIO
         if not (least := float(variances.min())):
             return self
-        return replace(self, precisions=least / variances, least_noise=least, stated_noise=float(stated.min()))
+        return replace(self, precisions=least / variances, min_noise=least, stated_noise=float(stated.min()))
 
     @property
     def dimension(self) -> int:
@@ -102,16 +102,16 @@ class Observations:
 
     @cached_property
     def log_slope(self) -> float:
-        """The mean logarithm of the slope of `y` in the user's output, by which views' likelihoods are compared."""
-        knee, centre, scale = (float(field[0]) for field in self.output)
-        if not knee:
+        """The mean logarithm of the slope of `y` in the user's output, which makes likelihoods comparable."""
+        asinh_scale, centre, scale = (float(field[0]) for field in self.output)
+        if not asinh_scale:
             return -np.log(scale)
-        return -np.log(scale * knee) - float(np.log(np.cosh(centre + scale * np.unique(self.y))).mean())
+        return -np.log(scale * asinh_scale) - float(np.log(np.cosh(centre + scale * np.unique(self.y))).mean())
 
     @cached_property
     def replicates_loss(self) -> float:
-        """The part of the loss that depends on the replicates' precisions alone, which differ from view to view."""
-        return float(np.log(self.sizes).sum() - np.log(self.precisions).sum()) / 2 if self.least_noise else 0.0
+        """The part of the loss that depends on the replicates' precisions alone, which a logarithm changes."""
+        return float(np.log(self.sizes).sum() - np.log(self.precisions).sum()) / 2 if self.min_noise else 0.0
 
     def averages(self, values: Array) -> Array:
         return np.bincount(self.sites, self.precisions * values) / self.sizes

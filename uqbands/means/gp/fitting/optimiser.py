@@ -1,4 +1,4 @@
-"""The mode of a candidate's posterior, by Levenberg-Marquardt steps on the average information."""
+"""The mode of a candidate's posterior, by Levenberg-Marquardt steps on the average information, and its evidence."""
 
 from math import log1p
 from typing import Any
@@ -6,31 +6,29 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from uqbands.means.gp.structure import Candidate, Layout
 from uqbands.numerics.arrays import Array, clamp
 from uqbands.numerics.compiled import compiled
+from uqbands.numerics.linear import inverse_root
 from uqbands.numerics.warps import clamped
 
-from .evidence import occam_charge
 from .likelihood import Likelihood
+from .parameters import DEGREES, Candidate
 
-_ENOUGH, _ENOUGH_A_SITE = 0.6, 2e-3  # a gain in log-likelihood that an average's predictions would not show
-_EXACT, _IF_EXACT = 1e-8, 0.1  # with less noise than this, valleys are long and narrow: a share of that gain will do
+_MAX_STEPS = 100
+_TOLERANCE = 0.5  # a gain in log-likelihood that an average's predictions would not show
 _SECANTS = 4  # older steps describe another part of the surface
-_CALM = 15.0  # across a larger gain the curvature has changed too much for a secant to describe it
-_LONGEST = 2.0  # in the priors' units: the likelihood is far from quadratic beyond
-_OWN_DAMPING = 1e-4  # of a parameter's curvature, which reaches 1e12 for a warp that is nearly exact
-# After two steps, a candidate seldom gains more than four times its last or next step, plus three units.
-_TRIAL_STEPS, _HOPE_FACTOR, _HOPE = 2, 4.0, 3.0
-_PRIOR_FORGIVEN = 0.5  # the priors steady a fit, but are too rough a guess to count in full between structures
+_MAX_SECANT_GAIN = 15.0  # across a larger one, the curvature has changed too much for a secant to describe it
+_RELATIVE_DAMPING = 1e-4  # of a parameter's curvature, which reaches 1e12 for a warp that is nearly exact
+_FACTOR = 4.0  # by which the damping moves, and a failed step is cut
+_OPTIMISM = 4.0  # after two steps, a candidate seldom gains more than this many times its last or next step, plus one
 
 
 @compiled
 def _prior_loss(priors: Any, theta: Array) -> float:
     loss = 0.0
     for j in range(len(theta)):
-        offset = (theta[j] - priors[j].centre) / priors[j].spread
-        loss += 2.5 * log1p(offset * offset / 4)
+        offset = (theta[j] - priors[j].centre) / priors[j].scale
+        loss += (DEGREES + 1) / 2 * log1p(offset * offset / DEGREES)
     return loss
 
 
@@ -44,10 +42,10 @@ def _quadratic_model(
     """
     size = len(theta)
     for j in range(size):
-        offset, spread = theta[j] - priors[j].centre, priors[j].spread
-        firmness = 5 / (4 * spread * spread + offset * offset)  # of the parabola that touches the prior from above
-        gradient[j] += firmness * offset
-        curvature[j, j] += firmness
+        offset = theta[j] - priors[j].centre
+        precision = (DEGREES + 1) / (DEGREES * priors[j].scale ** 2 + offset**2)  # of the parabola above the prior
+        gradient[j] += precision * offset
+        curvature[j, j] += precision
         path[step, 0, j], path[step, 1, j] = theta[j], gradient[j]
     move, found, expected = path[-1, 0], path[-1, 1], path[-2, 0]
     for past in range(first, step):
@@ -75,23 +73,22 @@ def _damped_system(priors: Any, theta: Array, gradient: Array, curvature: Array,
         for k in range(len(theta)):
             system[j, k] = curvature[j, k]
         pinned = theta[j] <= priors[j].low if gradient[j] > 0 else theta[j] >= priors[j].high
-        system[j, j] += (
-            1e30
-            if pinned
-            else damping / (priors[j].unit * priors[j].unit) + (1e-12 + _OWN_DAMPING * damping) * curvature[j, j]
-        )
+        system[j, j] += 1e30 if pinned else damping * ((2 / priors[j].scale) ** 2 + _RELATIVE_DAMPING * curvature[j, j])
 
 
 @compiled
 def _advance(priors: Any, theta: Array, gradient: Array, curvature: Array, move: Array) -> tuple[float, float]:
-    """Overwrite Newton's `move` with the next parameters. Return the gains predicted for it whole, and as it is cut."""
-    longest, whole, gain = _LONGEST, 0.0, 0.0
+    """Overwrite Newton's `move` with the next parameters, cut so that none moves by more than its prior's scale.
+
+    Return the gains predicted for the whole move, and for it as it is cut.
+    """
+    longest, whole, gain = 1.0, 0.0, 0.0
     for j in range(len(theta)):
         whole += gradient[j] * move[j] / 2
-        length = abs(move[j]) / priors[j].unit
+        length = abs(move[j]) / priors[j].scale
         longest = length if length > longest else longest
     for j in range(len(theta)):
-        move[j] = clamped(theta[j] - move[j] * _LONGEST / longest, priors[j].low, priors[j].high)
+        move[j] = clamped(theta[j] - move[j] / longest, priors[j].low, priors[j].high)
     for j in range(len(theta)):
         slope = gradient[j]
         for k in range(len(theta)):
@@ -100,24 +97,28 @@ def _advance(priors: Any, theta: Array, gradient: Array, curvature: Array, move:
     return whole, gain
 
 
-def _started(layout: Layout, start: Array, limits: Array) -> tuple[np.ndarray, Array]:
-    """Return the priors, held within the limits, and the first vector."""
-    priors, theta = layout.priors, start[layout.present]
-    low, high = (limit[layout.present] for limit in limits)
-    if not np.isnan(low).all():
-        priors = priors.copy()
-        priors["low"], priors["high"] = np.where(np.isnan(low), [priors["low"], priors["high"]], [low, high])
-        priors["centre"] = clamp(priors["centre"], priors["low"], priors["high"])
-    return priors, clamp(np.where(np.isnan(theta), priors["centre"], theta), priors["low"], priors["high"])
+def occam_penalty(information: Array, scales: Array) -> float:
+    """Return how much the mode's height flatters a candidate: the mean of Laplace's penalty and of half Akaike's.
 
-
-def maximise(likelihood: Likelihood, start: Array, limits: Array, steps: int, to_beat: float = np.inf) -> Candidate:
-    """Start from the table `start`, and from the prior's centre where that is NaN.
-
-    Two tables of `limits` replace the priors' bounds where they are not NaN. It gives up as soon as the loss is
-    unlikely to get under `to_beat`.
+    With A the information in units of the priors' `scales`, these are ½ log|I + A| and ½ p, where the runs determine
+    p = tr A(I + A)⁻¹ parameters (MacKay, 1992). The first alone would punish an exact law for being exact.
     """
-    priors, theta = _started(likelihood.layout, start, limits)
+    scaled = information * scales[:, None] * scales
+    scaled.flat[:: len(scaled) + 1] = 1 + (1 + 1e-9) * scaled.diagonal()  # past 1e16, the 1 alone is lost to rounding
+    root = inverse_root(scaled)
+    return float((len(root) - np.vdot(root, root)) / 2 - np.log(root.diagonal()).sum()) / 2
+
+
+def maximise(likelihood: Likelihood, start: Array, fixed: Array, to_beat: float = np.inf) -> Candidate:
+    """Start from the table `start`, or the prior's centre where that is NaN, and keep the values of the table `fixed`.
+
+    It gives up as soon as the loss is unlikely to get under `to_beat`.
+    """
+    layout = likelihood.layout
+    priors, theta, kept = layout.priors.copy(), start[layout.present], fixed[layout.present]
+    for name in ("centre", "low", "high"):
+        priors[name] = np.where(np.isnan(kept), priors[name], kept)
+    theta = clamp(np.where(np.isnan(theta), priors["centre"], theta), priors["low"], priors["high"])
 
     def loss_at(trial: Array) -> float:
         try:
@@ -125,43 +126,35 @@ def maximise(likelihood: Likelihood, start: Array, limits: Array, steps: int, to
         except np.linalg.LinAlgError:
             return np.inf
 
-    def charge() -> float:
-        occam = occam_charge(information, priors["spread"], len(likelihood.data.y))
-        return occam - _PRIOR_FORGIVEN * _prior_loss(priors, theta)
-
-    usually_enough = max(_ENOUGH, _ENOUGH_A_SITE * likelihood.data.site_count)
-    path, system = np.empty((steps + 2, 2, len(theta))), np.empty((len(theta), len(theta)))
+    path, system = np.empty((_MAX_STEPS + 2, 2, len(theta))), np.empty((len(theta), len(theta)))
     loss, last_gain, damping, step, first, moved = loss_at(theta), np.inf, 1.0, -1, 0, True
-    for _ in range(steps if loss < np.inf else 0):
+    for _ in range(_MAX_STEPS if loss < np.inf else 0):
         if moved:
             step += 1
-            first = max(step - _SECANTS, first) if last_gain < _CALM else step
+            first = max(step - _SECANTS, first) if last_gain < _MAX_SECANT_GAIN else step
             gradient, curvature = likelihood.derivatives()
             information = curvature.copy()
-            if step == _TRIAL_STEPS and to_beat < np.inf:
-                to_beat -= charge()
+            if step == 2 and to_beat < np.inf:
+                to_beat -= occam_penalty(information, priors["scale"])
             _quadratic_model(priors, theta, gradient, curvature, path, first, step)
         _damped_system(priors, theta, gradient, curvature, damping, system)
         _, trial, failed = lapack.dposv(system.T, gradient, 1, 1)
         if failed:
-            moved, damping = False, 10 * damping + 1
+            moved, damping = False, _FACTOR * damping + 1
             continue
         promised, expected = _advance(priors, theta, gradient, curvature, trial)
-        enough = usually_enough * (_IF_EXACT if likelihood.states[0]["own_noise"] < _EXACT else 1.0)
-        if promised < enough and (last_gain < 10 * enough or not moved):
+        if promised < _TOLERANCE and (last_gain < 10 * _TOLERANCE or not moved):
             break
-        if moved and step >= _TRIAL_STEPS and loss - _HOPE_FACTOR * max(promised, last_gain) - _HOPE > to_beat:
+        if moved and step >= 2 and loss - _OPTIMISM * (max(promised, last_gain) + 1) > to_beat:
             break
-        gain = loss - loss_at(trial)
-        if not gain > 0:  # the direction is usually right: go back to the bottom of a parabola along it
-            share = min(max(expected / (2 * (expected - gain)), 0.15), 0.5) if expected > 0 else 0.15
-            trial = theta + share * (trial - theta)
+        if not (gain := loss - loss_at(trial)) > 0:  # the direction is usually right, and the step too long
+            trial = theta + (trial - theta) / _FACTOR
             gain, expected = loss - loss_at(trial), np.inf
         if moved := gain > 0:
             theta, loss, last_gain = trial, loss - gain, gain
-            damping *= 0.3 if gain > 0.6 * expected else 1 if gain > 0.25 * expected else 2
+            damping *= 1 / _FACTOR if gain > expected / 2 else 1 if gain > expected / _FACTOR else 2
         else:
-            damping = 4 * damping + 1
+            damping = _FACTOR * damping + 1
     if loss < np.inf:
-        loss += charge()
-    return Candidate(likelihood.structure, likelihood.layout.table(theta), limits, loss)
+        loss += occam_penalty(information, priors["scale"])
+    return Candidate(likelihood.structure, layout.table(theta), fixed, loss)

@@ -6,7 +6,7 @@ from uqbands.data.repeats import spans
 from uqbands.data.runs import Outcome
 from uqbands.data.table import listed
 from uqbands.numerics.arrays import Indices, Mask
-from uqbands.numerics.outliers import is_material, isolated, standing_out
+from uqbands.numerics.outliers import implausible, is_isolated, standing_out
 
 from .band import Band
 from .blocks import worst_cell
@@ -25,12 +25,12 @@ def _by_held_out_residual(band: Band, output: int) -> Mask:
     if len(runs) < _MIN_JUDGED or not standing_out(np.maximum(scores.max(axis=0), 0)).any():
         return np.zeros(len(runs), bool)  # the quick and usual answer
     y, (mean, intervals) = band.design.y[runs, output], band.held_out[output]
-    errors = (y - mean) / np.where(y > mean, intervals.uncut().upper(1.0) - mean, mean - intervals.uncut().lower(1.0))
-    found, telling = np.zeros(len(runs), bool), np.isfinite(errors) & (y != mean)
-    if np.count_nonzero(telling) >= _MIN_JUDGED:
-        z, groups = band.design.x[runs[telling]] / spans(band.design.x), band.design.groups[runs[telling]]
-        found[telling] = isolated(standing_out(np.abs(errors[telling])), z, errors[telling], mean[telling], groups)
-    return found & is_material(y, mean)
+    widths = np.where(y > mean, intervals.uncut().upper(1.0) - mean, mean - intervals.uncut().lower(1.0))
+    sizes = np.abs(y - mean) / widths
+    if np.count_nonzero(telling := np.isfinite(sizes) & (y != mean)) < _MIN_JUDGED:
+        return np.zeros(len(runs), bool)
+    found = implausible(standing_out(np.where(telling, sizes, 0)), y, mean, widths * np.quantile(sizes[telling], 0.68))
+    return is_isolated(found, band.design.x[runs] / spans(band.design.x), y, mean, band.design.groups[runs])
 
 
 def suspect_rows(band: Band, output: int) -> Indices:

@@ -10,7 +10,7 @@ import numpy as np
 
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Mask
-from uqbands.numerics.outliers import FEWEST_RESULTS, far_values
+from uqbands.numerics.outliers import MIN_RESULTS, far_values
 
 from .table import Names, listed
 
@@ -25,7 +25,7 @@ def _repeated(x: Array, y: Array, values: Array) -> Iterator[float]:
     """
     for value in values.tolist():
         has_it = (y == value).any(axis=1)
-        if len(np.unique(np.nan_to_num(x[has_it]), axis=0)) > 1 and len(np.unique(y[~has_it])) >= FEWEST_RESULTS:
+        if len(np.unique(np.nan_to_num(x[has_it]), axis=0)) > 1 and len(np.unique(y[~has_it])) >= MIN_RESULTS:
             yield value
 
 
@@ -117,7 +117,7 @@ class CrashCodes:
 def _customary_code(y: Array) -> float | None:
     """Find a −1 or a −9999 that stands apart from the other outputs. It only prompts a hint, so units may matter."""
     for end in (y.min(), y.max()) if y.size else ():
-        if _CUSTOMARY.fullmatch(f"{end:.7g}") and len(others := np.unique(y[y != end])) >= FEWEST_RESULTS:
+        if _CUSTOMARY.fullmatch(f"{end:.7g}") and len(others := np.unique(y[y != end])) >= MIN_RESULTS:
             is_next_count = others[0] == end + 1 and (others == others.round()).all()
             if np.abs(others - end).min() > np.ptp(others) / 2 or (end < 0 <= others[0] and not is_next_count):
                 return float(end)

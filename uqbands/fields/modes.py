@@ -15,7 +15,7 @@ from uqbands.means.fidelity import TwoFidelities
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.process import PLAIN, GaussianProcess
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.numerics.outliers import lone_far_runs, standing_out
+from uqbands.numerics.outliers import far_runs, standing_out
 from uqbands.protocols import Mean, MeanFit, Prediction, Runs
 
 from .model import TERMS, FieldModel, cell_blocks, centred
@@ -78,7 +78,7 @@ class ModalMean(Mean):
         """Mark the fields that lie far from the others, with nothing in the inputs to say why."""
         values = runs.y[:, sampled_cells(runs.y.shape[1] // self.components, self.components)]
         distances = np.abs(values - np.median(values, axis=0)).reshape(len(values), -1, self.components).mean(axis=1)
-        marked = np.any([lone_far_runs(sizes) for sizes in distances.T], axis=0)
+        marked = np.any([far_runs(sizes) for sizes in distances.T], axis=0)
         for sizes in distances.T if np.count_nonzero(~marked) >= _MIN_JUDGED else ():
             if np.median(sizes) > 0 and (far := standing_out(sizes[~marked])).any():
                 (fit,) = GaussianProcess(robust=True).fit([Runs(runs.x, sizes, runs.groups).subset(~marked)], seed)

@@ -49,8 +49,8 @@ def standing_out(sizes: Array) -> Mask:
 def implausible(among: Mask, y: Array, mean: Array, std: Array) -> Mask:
     """Keep the runs that are likelier under a uniform law on the others' range than under their predictive law.
 
-    That law is taken for Student's with two degrees of freedom, whose tail falls as the cube. So a residual must be many
-    standard deviations and not a negligible share of the range, as a nearly exact fit's rare errors are.
+    That law is taken for Student's with two degrees of freedom, whose tail falls as the cube. So a residual must be
+    many standard deviations, and not a negligible share of the range, as a nearly exact fit's rare errors are.
     """
     residuals = np.abs(y - mean)
     return among & (residuals / std > np.sqrt(_IMPLAUSIBLE * np.ptp(y[~among]) / (residuals + 1e-200)))

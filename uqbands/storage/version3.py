@@ -76,9 +76,27 @@ def _design(old: Record) -> Record:
     return old.changed(without=["output_names", "limits", "mesh"], response=Record("response", response))
 
 
+def _link(old: Record) -> Record:
+    """An embedding was a process with one support point, which held its values."""
+    processes = [process for process in old["companions"] if len(process["members"][0]["weights"]) != 1]
+    embeddings = [
+        Record("gp-embedding", {"indicators": process["columns"], "values": process["members"][0]["support"][:-1, 0]})
+        for process in old["companions"][len(processes) :]
+    ]
+    return old.changed(without=["companions"], covariates=processes, embeddings=embeddings)
+
+
+_AXES = {"knee": "asinh_scale", "bend": "curvature", "bend_low": "tangent_below", "bend_high": "tangent_above"}
+_AXES |= {"rate": "inverse_lengthscale", "own_rate": "term_inverse_lengthscale", "own_weight": "term_weight"}
 _MIGRATIONS: Migrations = {
     "calipso": lambda old: old.changed(stretch=None),
     "design": _design,
+    "gp-average": lambda old: renamed(old, noise_deviation="noise_std"),
+    "gp-axes": lambda old: renamed(old, ridge="direction", **_AXES),
+    "gp-link": _link,
+    "gp-posterior": lambda old: renamed(old, anchors="support"),
+    "gp-structure": lambda old: renamed(old, bends_inputs="warps_inputs"),
+    "gp-warp": lambda old: renamed(old, knee="asinh_scale"),
     "joint-ksos": lambda old: renamed(
         old, mean_rates="mean_inverse_lengths", band_rates="band_inverse_lengths"
     ).changed(gain=1.0),

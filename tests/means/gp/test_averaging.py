@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 from scipy import stats
+from uqbands.means.gp.fitting.evidence import occam_charge
+from uqbands.means.gp.fitting.poles import false_poles
 
 import uqbands
 from tests.helpers import fit, runs_of
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.fitting.conditioning import condition
-from uqbands.means.gp.fitting.evidence import occam_charge
 from uqbands.means.gp.fitting.likelihood import Likelihood
 from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.fitting.optimiser import maximise
-from uqbands.means.gp.fitting.poles import false_poles
 from uqbands.means.gp.structure import INPUT_CURVATURE, ROWS, Structure
 from uqbands.means.gp.thinning import thinned
 

@@ -3,12 +3,12 @@
 import numpy as np
 import openturns as ot
 import pytest
+from uqbands.means.gp.fitting.views import knees
 
 import uqbands
 from benchmarks import awkward
 from benchmarks.awkward import problem
 from tests.helpers import QUICK, bounds, coverage, fit, runs_of
-from uqbands.means.gp.fitting.views import knees
 from uqbands.metrics import interval_score
 
 

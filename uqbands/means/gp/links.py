@@ -89,7 +89,7 @@ class LinkedStack:
         self._links = ProcessStack(moved)
 
     def _table(self, x: Array) -> Array:
-        means = self._covariates.predict(x) if self._covariates else []
+        means = self._covariates.predict(x) if self._covariates else np.empty(0)
         return np.column_stack([*means, *(embedding(x) for embedding in self._embeddings), x])
 
     def predict(self, x: Array) -> Array:

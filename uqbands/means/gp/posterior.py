@@ -63,7 +63,7 @@ def warp_records(warps: list[Warp]) -> np.ndarray:
 class Posterior:
     """Its warped mean is `constant + k(v, support) @ weights`, and its variances are in units of the `amplitude`.
 
-    An exact one keeps its sites' `sizes`, which divide the noise, and rebuilds its n×n factor. A sparse one keeps that factor.
+    An exact one rebuilds its n×n factor from the `sizes`, which divide each site's noise. A sparse one keeps it.
     """
 
     structure: Structure

@@ -15,7 +15,7 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
-from uqbands.numerics.warps import warped_input, saturated, scaled_input, unwarped
+from uqbands.numerics.warps import saturated, scaled_input, unwarped, warped_input
 
 from .covariance import fill_covariances, fill_slopes, prior_variance
 
@@ -25,8 +25,8 @@ MEMBER = np.dtype(
     [*((name, float) for name in _NUMBERS), *((name, np.intp) for name in _PLACES), ("product", bool)], align=True
 )
 
-# Points at a time. The covariances of 64 with 80 support points stay in the first cache. A large triangle fits in none, and is
-# read once a block.
+# Points at a time. The covariances of 64 with 80 support points stay in the first cache. A large triangle fits in none,
+# and is read once a block.
 _BLOCK, _LARGE_BLOCK, _LARGE = 64, 256, 1000
 
 
@@ -44,7 +44,7 @@ def fill_predictions(
     x: Array,
     moments: Array,
 ) -> None:
-    """Fill `moments`, (2, models, points), with means and standard deviations. Without `triangles`, only the means are right.
+    """Fill `moments`, (2, models, points), with the means and, given `triangles`, the standard deviations.
 
     A triangle is stored as panels of `height` rows, each as wide as its last row.
     """

@@ -18,7 +18,7 @@ from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, formula, record_type
 from uqbands.numerics.kernels import KERNELS
 from uqbands.numerics.linear import copied_into, inverse_root
-from uqbands.numerics.warps import MARGIN, warped_input, nonzero
+from uqbands.numerics.warps import MARGIN, nonzero, warped_input
 
 from .derivatives import differentiate_covariance, differentiate_output
 from .observations import Observations

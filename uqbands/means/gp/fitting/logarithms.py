@@ -52,7 +52,7 @@ class TrainingData:
 
     @property
     def has_plateau(self) -> bool:
-        """Whether many runs have about one output, which no warp makes Gaussian. Small values of decades only look tied."""
+        """Whether many outputs are tied, which no warp makes Gaussian. Small values of decades only look tied."""
         rising = np.sort(self.runs.y)
         window = 0.0 if self.spans_decades[1] else _TIED * (rising[-1] - rising[0])
         count = int(_PLATEAU * len(rising)) + 1

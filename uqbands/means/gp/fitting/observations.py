@@ -73,7 +73,7 @@ class Observations:
         )
 
     def with_errors(self, errors: Array, common: float) -> Self:
-        """Weigh the runs by their standard errors, and by a `common` standard deviation that all of them have besides."""
+        """Weigh the runs by their standard errors, and by a `common` standard deviation that all have besides."""
         asinh_scale, _, scale = (float(field[0]) for field in self.output)
         slopes = 1 / (scale * np.hypot(self.unscaled, asinh_scale)) if asinh_scale else 1 / scale
         stated = snapped(errors * slopes) ** 2

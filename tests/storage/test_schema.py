@@ -24,7 +24,7 @@ def test_a_record_holds_every_field_of_its_class_and_explains_it(name):
         attributes = [*(field.attribute for field in kind.fields.values()), *kind.omits]
         assert sorted(attributes) == sorted(signature(kind.loaded_class()).parameters)
     for field in kind.fields.values():
-        words = set(re.split(r" \| | of ", re.sub(r"\[.*?\]| < \w+( \+ \w+)?", "", field.type)))
+        words = set(re.split(r" \| | of ", re.sub(r"\[.*?\]| < \w+( \+ \w+)*", "", field.type)))
         assert words <= {
             "float",
             "int",

@@ -41,7 +41,10 @@ def test_a_study_under_way_keeps_its_runs_and_its_answer_and_goes_on(name, tmp_p
     result = study.getResult()
     assert result.getRoles() == expected["roles"] and np.array(study.getAwaitedRuns()).tolist() == expected["awaited"]
     assert result.estimate == pytest.approx(expected["answer"][0], rel=0.1)  # it is sampled again
-    assert result.bracket == pytest.approx(expected["answer"][1:], rel=1e-9 if name == "checking" else 0.1)
+    if name == "checking":
+        assert result.bracket == pytest.approx(expected["answer"][1:], rel=1e-9)
+    else:  # a search holds no model yet, so its provisional bracket is that of today's process
+        assert result.bracket[0] < expected["answer"][0] < result.bracket[1] < 3 * result.bracket[0]
     study.run(lambda x: np.nan if x[1] < -2.2 else x[0] + 0.1 * x[1] ** 2, save=tmp_path / f"{name}.uqb")
     assert uqbands.load(tmp_path / f"{name}.uqb").getResult().checked
 

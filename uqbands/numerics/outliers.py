@@ -65,5 +65,8 @@ def is_isolated(among: Mask, z: Array, y: Array, mean: Array, groups: Indices) -
     for run in np.flatnonzero(among):
         others = np.flatnonzero(groups != groups[run])
         nearest = others[np.argsort(((z[others] - z[run]) ** 2).sum(axis=1), kind="stable")[:_NEIGHBOURS]]
-        isolated[run] = not ((y[nearest] - mean[run]) / (y[run] - mean[run]) > _AGREEMENT).any()
+        shares = (y[nearest] - mean[run]) / (y[run] - mean[run])
+        isolated[run] = (
+            shares.max() < _AGREEMENT or shares.std() > 1
+        )  # their slope alone would pass so small a residual
     return isolated & ~(np.where(y > mean, mean == mean.max(), mean == mean.min()))

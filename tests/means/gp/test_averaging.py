@@ -1,29 +1,21 @@
-"""The evidence, the thinning of an average, the pooled mean, and false poles."""
+"""The evidence, the thinning of an average, and the pooled mean."""
 
 import numpy as np
 import pytest
 from scipy import stats
-from uqbands.means.gp.fitting.evidence import occam_charge
-from uqbands.means.gp.fitting.poles import false_poles
 
 import uqbands
 from tests.helpers import fit, runs_of
-from uqbands.means.gp.average import Average
-from uqbands.means.gp.fitting.conditioning import condition
-from uqbands.means.gp.fitting.likelihood import Likelihood
-from uqbands.means.gp.fitting.observations import Observations
-from uqbands.means.gp.fitting.optimiser import maximise
-from uqbands.means.gp.structure import INPUT_CURVATURE, ROWS, Structure
+from uqbands.means.gp.fitting.optimiser import occam_penalty
 from uqbands.means.gp.thinning import thinned
 
 
-def test_the_charge_is_laplaces_for_a_saturated_linear_model_and_half_its_parameters_with_runs_to_spare():
+def test_the_penalty_of_a_linear_model_is_midway_between_its_exact_occam_factor_and_half_its_rank():
     design, spreads = 1e3 * np.random.default_rng(0).normal(size=(6, 9)), np.linspace(0.5, 2, 9)
     # At y = 0 the mode is 0, so the evidence over the mode's likelihood is the whole of Occam's factor.
     evidence = stats.multivariate_normal(cov=np.eye(6) + (design * spreads**2) @ design.T).logpdf(np.zeros(6))
     expected = stats.norm.logpdf(np.zeros(6)).sum() - evidence
-    assert occam_charge(design.T @ design, spreads, 6) == pytest.approx(expected, rel=0.01)
-    assert occam_charge(design.T @ design, spreads, 10**6) == pytest.approx(3, rel=0.01)
+    assert occam_penalty(design.T @ design, spreads) == pytest.approx((expected + 6 / 2) / 2, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -53,27 +45,8 @@ def test_the_bands_mean_follows_the_folds_median_more_closely_than_one_fit_does(
         assert np.std(pooled - median) < np.std(single - median)
 
 
-@pytest.mark.parametrize(("law", "is_false"), [(lambda a: np.sin(2 * a), True), (lambda a: np.log(1.02 - a), False)])
-def test_a_pole_just_past_the_runs_is_false_unless_the_law_has_it(law, is_false):
-    x = np.random.default_rng(0).normal(size=(40, 2))
-    x /= x.max(axis=0)
-    data = Observations.of(runs_of(x, law(x[:, 0]) + x[:, 1]))
-
-    def fitted(structure, curvature):
-        start, limits = np.full((len(ROWS), 2), np.nan), np.full((2, len(ROWS), 2), np.nan)
-        limits[:, INPUT_CURVATURE, 0] = curvature
-        return condition(maximise(Likelihood(structure, data), start, limits, 50), data, 0).posterior
-
-    pole = 1 + 2 * 0.02 / np.ptp(x[:, 0])
-    warped_input, plain = (
-        fitted(Structure(warps_inputs=True, linear=True), np.arctanh(-1 / pole)),
-        fitted(Structure(), np.nan),
-    )
-    assert false_poles(warped_input, Average.alone(plain, data.columns), x).tolist() == [is_false, False]
-
-
 def test_an_interaction_behind_a_strong_main_effect_is_not_taken_for_noise():
     x = np.random.default_rng(3).uniform(size=(2900, 5))
     y = np.sin(4 * x).prod(axis=1) + np.sin(9 * x[:, 0])
     fitted = uqbands.GaussianProcess().regress(runs_of(x[:2000], y[:2000]), 0)
-    assert np.std(fitted.predict(x[2000:]) - y[2000:]) < 0.02  # the interaction's deviation is 0.13
+    assert np.std(fitted.predict(x[2000:]) - y[2000:]) < 0.02  # the interaction's standard deviation is 0.13

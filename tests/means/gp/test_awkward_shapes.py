@@ -3,12 +3,12 @@
 import numpy as np
 import openturns as ot
 import pytest
-from uqbands.means.gp.fitting.views import knees
 
 import uqbands
 from benchmarks import awkward
 from benchmarks.awkward import problem
 from tests.helpers import QUICK, bounds, coverage, fit, runs_of
+from uqbands.means.gp.fitting.logarithms import asinh_scales
 from uqbands.metrics import interval_score
 
 
@@ -76,7 +76,7 @@ def test_columns_that_span_decades_get_logarithms_by_themselves(signs):
 def test_evenly_spread_values_never_get_a_logarithm():
     generator = np.random.default_rng(0)
     for law in (generator.uniform, generator.normal):
-        assert not knees(law(size=(30, 500))).any()
+        assert not asinh_scales(law(size=(30, 500))).any()
 
 
 def test_two_values_cannot_drive_a_warp():

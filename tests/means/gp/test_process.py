@@ -72,7 +72,7 @@ def test_the_average_information_is_close_to_the_curvature_at_the_true_parameter
         likelihood(theta)
         return likelihood.derivatives()
 
-    truth = np.log([0.01, 2.0, 1.0])
+    truth = np.log([2.0, 1.0, 0.01])
     curvature = approx_fprime(truth, lambda theta: derivatives(theta)[0], 1e-5)
     np.testing.assert_allclose(derivatives(truth)[1].diagonal(), curvature.diagonal(), rtol=0.4)
 

@@ -157,7 +157,8 @@ class GaussianProcess(Mean):
         if not np.ptp(runs.y) or not varies(runs.x).any():
             return Average.constant(float(np.median(runs.y)))
         data = TrainingData(runs, seed)
-        constrain = partial(self._constrain, warps_output=warps_output and not data.has_plateau)
+        # No warp makes a plateau Gaussian, and each fold would find another.
+        constrain = partial(self._constrain, warps_output=warps_output and not data.plateau)
         fitted = search(data, constrain, self._fixed_parameters(runs.x))
         if runs.errors is None or fitted.training is None or not np.ptp(runs.errors):
             return fitted

@@ -16,9 +16,9 @@ from .parameters import Candidate
 _MIN_WEIGHT = 0.03  # beside the heaviest candidate's
 
 
-def temperature(sites: int) -> float:
-    """No candidate is the true law, so the plain posterior is far too sure, and more so with more runs."""
-    return 3 + sites / 16
+def temperature(sites: int, plateau: float = 0.0) -> float:
+    """No candidate is the true law, so the plain posterior is far too sure: more so with more runs, or ties."""
+    return (3 + sites / 16) * (1 + 4 * plateau)
 
 
 def averaged(
@@ -34,7 +34,7 @@ def averaged(
     """
     candidates, odds = list[Candidate](), list[float]()
     for candidate in ranked:
-        ratio = np.exp((candidates[0].loss - candidate.loss) / temperature(sites)) if candidates else 1.0
+        ratio = np.exp((candidates[0].loss - candidate.loss) / temperature(sites, data.plateau)) if candidates else 1.0
         if not ratio > _MIN_WEIGHT:
             break
         candidates.append(candidate)

@@ -50,13 +50,13 @@ class TrainingData:
         """Whether some input does, and whether the output does."""
         return bool(self._scales[:-1].any()), bool(self._scales[-1])
 
-    @property
-    def has_plateau(self) -> bool:
-        """Whether many outputs are tied, which no warp makes Gaussian. Small values of decades only look tied."""
+    @cached_property
+    def plateau(self) -> float:
+        """The share of the runs whose outputs are tied, or 0 if it is small. Small values of decades only look tied."""
         rising = np.sort(self.runs.y)
         window = 0.0 if self.spans_decades[1] else _TIED * (rising[-1] - rising[0])
-        count = int(_PLATEAU * len(rising)) + 1
-        return bool((rising[count:] - rising[:-count] <= window).any())
+        tied = int((rising.searchsorted(rising + window, "right") - np.arange(len(rising))).max())
+        return tied / len(rising) if tied > _PLATEAU * len(rising) + 1 else 0.0
 
     def of(self, structure: Structure, max_sites: int | None = None) -> Observations:
         if (key := (structure.log_inputs, structure.log_output, max_sites)) not in self._made:

@@ -35,6 +35,7 @@ class StructureSearch:
     def __init__(self, data: TrainingData, constrain: Callable[[Structure], Structure], fixed: Array) -> None:
         self._data, self._constrain, self._fixed = data, constrain, fixed
         self.sites, self._dimension = data.of(Structure(), SEARCH_SITES).site_count, fixed.shape[1]
+        self._temperature = temperature(self.sites, data.plateau)
         self._found: dict[Structure, Candidate] = {}
         self._fits: dict[Candidate, tuple[Conditioned, float]] = {}
         self._matrices = np.empty((3, self.sites**2))
@@ -84,7 +85,7 @@ class StructureSearch:
             start, structure = best.parameters.copy(), replace(structure, active=tuple(range(self._dimension)))
             start[[ROW.inverse_lengthscale, ROW.term_inverse_lengthscale]] = np.nan
             start[ROW.term_weight], start[ROW.noise] = 1.0, _FIRST_NOISE
-            self._found[structure] = self._maximise(structure, start, best.loss + temperature(self.sites))
+            self._found[structure] = self._maximise(structure, start, best.loss + self._temperature)
 
     def conditioned(self, candidate: Candidate) -> tuple[Conditioned, float]:
         """Also return its leave-one-out interval score, in the output's units."""
@@ -121,7 +122,7 @@ class StructureSearch:
         for change in changes:
             structure = self._constrain(replace(parent.structure, active=(), **change))
             if structure.exists and structure not in self._found:
-                self._found[structure] = self._grow(parent, structure, self._best().loss + temperature(self.sites))
+                self._found[structure] = self._grow(parent, structure, self._best().loss + self._temperature)
 
     def _grow(self, parent: Candidate, structure: Structure, to_beat: float = np.inf) -> Candidate:
         start, active = parent.parameters.copy(), parent.structure.active

@@ -89,13 +89,19 @@ def problem(seed):
     return kind, Draw(x[:runs], y[:runs], x[runs:], y[runs:])
 
 
-def figures(draw, seed, **choices):
-    lower, upper = bounds_of(fit(draw.x, draw.y, level=LEVEL, seed=seed, **choices), draw.x_test)
-    bottom, top = draw.y.min() - FAR * np.ptp(draw.y), draw.y.max() + FAR * np.ptp(draw.y)
+def far_bounds(y, y_test, lower, upper):
+    """Tell whether a bound lies far from the runs' outputs `y`, and whether it does so where the simulator does not."""
+    bottom, top = y.min() - FAR * np.ptp(y), y.max() + FAR * np.ptp(y)
     far = (lower < bottom) | (upper > top)
     # Some simulators really go that far: the run is then at least halfway to the bound.
-    followed = np.where(upper > top, draw.y_test > (draw.y.max() + upper) / 2, draw.y_test < (draw.y.min() + lower) / 2)
-    return band_figures(draw.y_test, lower, upper, LEVEL) | {"far": far.any(), "astray": (far & ~followed).any()}
+    followed = np.where(upper > top, y_test > (y.max() + upper) / 2, y_test < (y.min() + lower) / 2)
+    return far.any(), (far & ~followed).any()
+
+
+def figures(draw, seed, **choices):
+    lower, upper = bounds_of(fit(draw.x, draw.y, level=LEVEL, seed=seed, **choices), draw.x_test)
+    far, astray = far_bounds(draw.y, draw.y_test, lower, upper)
+    return band_figures(draw.y_test, lower, upper, LEVEL) | {"far": far, "astray": astray}
 
 
 def cell(seed):

@@ -17,7 +17,7 @@ from uqbands.data.runs import Outcome
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
 from .peers import mapie_bounds
 from .problems import cube, read_frame
-from .simulators import TABLES, draw_runs
+from .simulators import TABLES, draw_runs, spoiled
 
 LEVEL, TEST_POINTS = 0.9, 2000
 FUNCTIONS = {
@@ -106,19 +106,13 @@ def limits_row(means):
 
 
 def bad_runs_cell(name, runs, seed, data):
-    """From one run to 5% are off by one to three ranges, by two to four deviations, or are a placeholder."""
     if name in FUNCTIONS:
         x, y, _ = formula_runs(name, runs, seed)
         x, y, x_test, y_test = x[:runs], y[:runs], x[runs:], y[runs:]
     else:
         x, y, x_test, y_test = draw_runs(name, dict(REAL_OUTPUTS)[name], runs, seed, data)
-    generator, spoiled = np.random.default_rng([seed, runs, 1]), y.copy()
-    bad = generator.choice(runs, generator.integers(runs // 20) + 1, replace=False)
-    for run in bad:
-        sign, share = generator.choice([-1, 1]), generator.uniform()
-        offsets = sign * np.array([(1 + 2 * share) * np.ptp(y), (2 + 2 * share) * y.std()])
-        spoiled[run] = generator.choice([*(y[run] + offsets), generator.choice([-1, -9999])])
-    clean, result = (fit(x, own, seed=seed) for own in (y, spoiled))
+    changed, bad = spoiled(y, seed)
+    clean, result = (fit(x, outputs, seed=seed) for outputs in (y, changed))
     errors = [np.sqrt(np.mean((np.ravel(own.getMetaModel()(x_test)) - y_test) ** 2)) for own in (result, clean)]
     figures = [band_figures(y_test, *bounds_of(own, x_test), LEVEL) for own in (result, clean)]
     return {

@@ -56,3 +56,17 @@ def draw_runs(name, outputs, runs, seed, data):
     x, y = table.iloc[:, : TABLES[name].inputs].to_numpy(float), table[outputs].to_numpy(float)
     draw = random_split(x, y, runs, seed)
     return draw._replace(x_test=draw.x_test[:MOST_TEST_RUNS], y_test=draw.y_test[:MOST_TEST_RUNS])
+
+
+def spoiled(y, seed):
+    """Put from one run to 5% off by one to three ranges, or two to four standard deviations, or make it a placeholder.
+
+    Return the outputs, and those runs.
+    """
+    generator, changed = np.random.default_rng([seed, len(y), 1]), y.copy()
+    bad = generator.choice(len(y), generator.integers(len(y) // 20) + 1, replace=False)
+    for run in bad:
+        sign, share = generator.choice([-1, 1]), generator.uniform()
+        offsets = sign * np.array([(1 + 2 * share) * np.ptp(y), (2 + 2 * share) * y.std()])
+        changed[run] = generator.choice([*(y[run] + offsets), generator.choice([-1, -9999])])
+    return changed, bad

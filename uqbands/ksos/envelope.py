@@ -11,13 +11,13 @@ from uqbands.numerics.scaling import varies
 from uqbands.protocols import Runs
 
 # A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
-_TAIL_FACTOR, _TAIL, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 0.2, 0.02, 1.3
+_TAIL_FACTOR, _TAIL, _MIN_MARGIN, _MAX_MARGIN = 2.0, 0.2, 0.02, 1.3
 _GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
 # Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
 # and more would let large scores carry the limits away.
 _LEAK = 0.01
 _PLATEAU_LEAK = 0.001  # where a fifth of the runs tie, the typical error is tiny, and others score in the hundreds
-_OUTWARD = 0.8  # it adds three points to the coverage of the extreme outputs, and 0.2% to the score
+_OUTWARD = 0.8  # it raises the coverage of the extreme outputs, at next to no cost in score
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Envelope:
     """Three corrections to the intervals.
 
     They end `under` below the lowest run and `over` above the highest, or past the mean if that is farther: where the
-    deviation is too sure of itself the scores are large, and elsewhere they would make an absurd band.
+    standard deviation is too small the scores are large, and elsewhere they would make an absurd band.
 
     Their squared widths grow by `Σ (rate·distance)²`, with each input's distance from its `box`, where no run has
     tested the model.
@@ -55,8 +55,8 @@ class Envelope:
         if lowest == highest:
             return cls(box, lowest, highest)
         span, tails = highest - lowest, (rising[inner] - lowest, highest - rising[-1 - inner])
-        under, over = (min(_LEAST_MARGIN * span + _TAIL_FACTOR * tail, _MOST_MARGIN * span) for tail in tails)
+        under, over = (min(_MIN_MARGIN * span + _TAIL_FACTOR * tail, _MAX_MARGIN * span) for tail in tails)
         least, lower, upper, most = (rising[round(share * (len(rising) - 1))] for share in (0.05, 0.25, 0.75, 0.95))
-        low_rate, high_rate = (1 / (tail + _LEAST_MARGIN * span) for tail in (lower - least, most - upper))
+        low_rate, high_rate = (1 / (tail + _MIN_MARGIN * span) for tail in (lower - least, most - upper))
         leak = span * (_LEAK if min(tails) else _PLATEAU_LEAK)
         return cls(box, lowest, highest, under, over, leak, _OUTWARD, lower, low_rate, upper, high_rate)

@@ -1,4 +1,4 @@
-"""The default method: the mean's own deviation, corrected by a kSoS fitted to its out-of-sample residuals."""
+"""The default method: the mean's standard deviation, corrected by a kSoS fitted to its out-of-sample residuals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from .envelope import Envelope
 from .stack import WidthStack
 from .widths import Widths, WidthSearch
 
-_UNEVEN = 3.0  # a smaller ratio of the noise's variances would hardly change the mean
+_MIN_NOISE_RATIO = 3.0  # a smaller ratio of the noise's variances would hardly change the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +58,13 @@ class _ResidualStack:
 class ResidualKSoS(Method):
     """The band ``μ ± t·σ·sqrt(f + floor)``, where f is a kernel sum of squares fitted to out-of-sample residuals.
 
+    This is the default method. The mean gives μ and σ, and calibration gives t. The standardised leave-one-out
+    residuals show where σ is too small or too large, and f corrects it there.
+
     Parameters
     ----------
     lengthscale : float, optional
-        That of f, on standardised coordinates. By default the residuals choose it, or no f at all.
+        That of f, on standardised coordinates. By default 1, or no f at all if the residuals give no evidence for one.
     floor : float, optional
         Added to f, whose typical value is 1. By default 0.03.
     asymmetry : float, optional
@@ -71,6 +74,10 @@ class ResidualKSoS(Method):
         The weight of the mean width against the smoothness of f.
     outside : float
         The share of the residuals that may lie outside f before calibration.
+
+    References
+    ----------
+    Allain, Da Veiga and Staber (2025), Scalable and adaptive prediction bands with kernel sum-of-squares, ETICS.
     """
 
     lengthscale: float | None = None
@@ -110,7 +117,7 @@ class ResidualKSoS(Method):
             return model
         intervals = model.around(runs.x, held_out)
         noise = (intervals.below / held_out.std) ** 2 + (intervals.above / held_out.std) ** 2
-        if noise.max() < _UNEVEN * noise.min():
+        if noise.max() < _MIN_NOISE_RATIO * noise.min():
             return model
         return around(base.reweight(noise))[0]
 

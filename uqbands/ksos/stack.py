@@ -18,8 +18,8 @@ from uqbands.protocols import Prediction
 from .envelope import Envelope
 from .widths import Widths
 
-_LIMITS = [field.name for field in fields(Envelope) if field.name != "box"]
-_FOLD = record_type(["unit", "constant_below", "constant_above", *_LIMITS])
+_ENVELOPE = [field.name for field in fields(Envelope) if field.name != "box"]
+_FOLD = record_type(["unit", "constant_below", "constant_above", *_ENVELOPE])
 _COORDINATE = record_type(["low", "high", "rate"])
 
 
@@ -40,17 +40,17 @@ class WidthStack:
         shapes = [(roots.landmarks.shape[1], *roots.coefficients.shape) for roots in curved.values()]
         most, marks, squares = np.max([(0, 0, 0), *shapes], axis=0)
         marks += -marks % 8  # whole vectors
-        rows = [(fold.unit, *fold.widths.constants, *attrgetter(*_LIMITS)(fold.envelope)) for fold in folds]
+        rows = [(fold.unit, *fold.widths.constants, *attrgetter(*_ENVELOPE)(fold.envelope)) for fold in folds]
         counts, columns = np.zeros((len(folds), 2), np.intp), np.zeros((len(folds), most), np.intp)
         axes, landmarks = np.zeros(columns.shape, _COORDINATE), np.zeros((len(folds), most, marks))
         coefficients, mixtures = np.zeros((len(folds), squares, marks)), np.zeros((len(folds), 3, squares))
-        for (place, roots), (used, own_marks, own_squares) in zip(curved.items(), shapes, strict=True):
-            widths, own = folds[place].widths, axes[place, :used]
-            counts[place], columns[place, :used] = (used, own_squares), widths.columns
-            own["low"], own["high"], own["rate"] = widths.low, widths.high, widths.rates
-            landmarks[place, :used, :own_marks] = roots.landmarks.T
-            coefficients[place, :own_squares, :own_marks] = roots.coefficients.T
-            mixtures[place, :, :own_squares] = *widths.mixture, widths.offsets
+        for (place, roots), (used, fold_marks, fold_squares) in zip(curved.items(), shapes, strict=True):
+            widths, fold_axes = folds[place].widths, axes[place, :used]
+            counts[place], columns[place, :used] = (used, fold_squares), widths.columns
+            fold_axes["low"], fold_axes["high"], fold_axes["rate"] = widths.low, widths.high, widths.rates
+            landmarks[place, :used, :fold_marks] = roots.landmarks.T
+            coefficients[place, :fold_squares, :fold_marks] = roots.coefficients.T
+            mixtures[place, :, :fold_squares] = *widths.mixture, widths.offsets
         boxes = np.array([fold.envelope.box for fold in folds])
         self._arrays = np.array(rows, _FOLD), boxes, counts, columns, axes, landmarks, coefficients, mixtures
 
@@ -62,7 +62,7 @@ class WidthStack:
         return table
 
     def gradients(self, point: Array, fold: int, values: Array, gradients: Array) -> Array:
-        """Return the fields' gradients, (7, d), from the mean and the deviation at a point and from their gradients."""
+        """Return the members' gradients, (7, d), from the mean and the standard deviation at a point, and theirs."""
         mean, std = values
         table, slopes = np.array([mean, 0, std, 0, 0, 0, 0]).reshape(7, 1, 1), np.zeros((7, len(point) + 2))
         _fill_intervals(*[array[fold : fold + 1] for array in self._arrays], np.array([point], float), table, slopes)
@@ -86,7 +86,7 @@ def _fill_intervals(
     table: Array,
     slopes: Array,
 ) -> None:
-    """Fill `table`, whose rows 0 and 2 come with the mean μ and the deviation σ. `Widths` has the formula.
+    """Fill `table`, whose rows 0 and 2 come with the mean μ and the standard deviation σ. `Widths` has the formula.
 
     The rows of `mixtures` are each square's weights below and above, and its root's offset.
     For one fold and one point, `slopes` may be zeros of shape (7, d + 2), to get the derivatives in (x, μ, log σ).

@@ -15,10 +15,13 @@ from .shrinkage import ShrunkFeatures
 LENGTHSCALE = 1.0  # on standardised coordinates
 FLOOR = 0.03
 _MIN_EVIDENCE = -0.5  # under it, f would be so nearly constant that it only costs time
-_BY_CHANCE, _FOR_EACH_UNIT = 13.0, 0.15  # a χ² that one of dozens of coordinates seldom has, and the weight past it
-_SLIGHT = 0.01  # of the largest squared weight
-_SKEW_BY_CHANCE = 2.0  # standard errors
-_FEWEST_A_SIDE = 8
+_CRITICAL_VALUE, _WEIGHT_PER_UNIT = (
+    13.0,
+    0.15,
+)  # a χ² that one of dozens of coordinates seldom has, and the weight past it
+_MIN_WEIGHT = 0.01  # of the largest squared weight
+_CRITICAL_SKEW = 2.0  # standard errors
+_MIN_RUNS_A_SIDE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Widths:
 
 @dataclass(frozen=True, eq=False)
 class WidthSearch:
-    """`residuals` are standardised. `relevance` says how much the mean bends along each input."""
+    """`residuals` are standardised. `relevance` says how quickly the mean varies along each input."""
 
     coordinates: Array
     residuals: Array
@@ -61,7 +64,7 @@ class WidthSearch:
 
         sides = np.array([self.residuals < 0, self.residuals > 0])
         asymmetry = self._skew() if asymmetry is None else asymmetry
-        asymmetry *= bool(sides.sum(axis=1).min() >= _FEWEST_A_SIDE)
+        asymmetry *= bool(sides.sum(axis=1).min() >= _MIN_RUNS_A_SIDE)
         uses = np.vstack([np.ones(len(used), bool), *(sides if asymmetry else ())])  # the shared f, then each side's
         if features is None:
             offsets, roots, squares = np.empty(0), None, np.ones(uses.shape)
@@ -71,7 +74,9 @@ class WidthSearch:
             squares = ((factors @ features.values.T) ** 2).sum(axis=1) + floor
         shares = np.ones((2, 1))
         if asymmetry:
-            gains = np.array([self._gain(own[use]) for own, use in zip(self.residuals**2 / squares, uses, strict=True)])
+            gains = np.array(
+                [self._gain(scores[use]) for scores, use in zip(self.residuals**2 / squares, uses, strict=True)]
+            )
             shares = np.column_stack([np.full(2, 1 - asymmetry), asymmetry * np.diag(gains[1:] / gains[0])])
         return Widths(
             constants=shares.sum(axis=1) * (floor if roots else 1.0),
@@ -87,11 +92,13 @@ class WidthSearch:
         )
 
     def _weights(self) -> Array:
-        """Errors change where the mean does, and along any coordinate that a test singles out."""
+        """Residuals change in size where the mean varies, and along any coordinate that a test singles out."""
         squares = np.append(self.relevance**2 / (self.relevance @ self.relevance or 1.0), [0.0, 0.0])
-        squares += _FOR_EACH_UNIT * np.maximum(dependence(self.coordinates, np.abs(self.residuals)) - _BY_CHANCE, 0)
+        squares += _WEIGHT_PER_UNIT * np.maximum(
+            dependence(self.coordinates, np.abs(self.residuals)) - _CRITICAL_VALUE, 0
+        )
         squares *= varies(self.coordinates)
-        squares *= squares > _SLIGHT * squares.max()
+        squares *= squares > _MIN_WEIGHT * squares.max()
         return np.sqrt(squares / (squares.sum() or 1.0))
 
     def _features(self, z: Array, lengthscale: float | None) -> tuple[float | None, ShrunkFeatures | None]:
@@ -104,7 +111,7 @@ class WidthSearch:
     def _skew(self) -> float:
         """Return the share of the difference between the two tails that chance does not explain (James and Stein)."""
         tails = np.sign(self.residuals) * np.clip(np.abs(self.residuals) - 0.7, 0, 2)
-        return max(float(1 - _SKEW_BY_CHANCE**2 * (tails @ tails + 1e-30) / (tails.sum() ** 2 + 1e-30)), 0.0)
+        return max(float(1 - _CRITICAL_SKEW**2 * (tails @ tails + 1e-30) / (tails.sum() ** 2 + 1e-30)), 0.0)
 
     def _gain(self, squared_scores: Array) -> float:
         """Return the factor on the squared widths that holds the level's share of these runs, smoothed."""

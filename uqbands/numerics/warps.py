@@ -14,7 +14,7 @@ STRAIGHT = 1e-7  # stands for a zero curvature or power, whose formulas are 0/0
 
 
 def asinh_transform(values: Array, asinh_scale: Array | float) -> Array:
-    """`asinh(values/knee)`: a logarithm well above the knee, which takes zero and either sign. No knee, no change."""
+    """A logarithm well above its scale, which takes zero and either sign. A scale of 0 changes nothing."""
     return np.where(asinh_scale, np.arcsinh(values / np.where(asinh_scale, asinh_scale, 1.0)), values)
 
 
@@ -30,7 +30,7 @@ def clamped(value: float, low: float, high: float) -> float:
 
 @formula
 def scaled_input(x: float, axis: Any) -> tuple[float, float]:
-    """Map an input's range in the runs to [−1, 1], through `logarithm`. Also return the slope of that."""
+    """Map an input's range in the runs to [−1, 1], through `asinh_transform`. Also return the slope of that."""
     value, run = (asinh(x / axis.asinh_scale), hypot(x, axis.asinh_scale)) if axis.asinh_scale else (x, 1.0)
     return clamped((value - axis.centre) / axis.scale, -FAR, FAR), 1 / (run * axis.scale)
 
@@ -49,7 +49,7 @@ def warped_input(u: float, axis: Any) -> tuple[float, float]:
 def unwarped(z: float, warp: Any) -> tuple[float, float, float]:
     """Return the output `y` for a warped one, `dy/dz`, and the derivative in z of the logarithm of `dy/dz`.
 
-    It undoes the shifted Box-Cox transform `z = ((1 + κy)^λ − 1)/(κλ)` of [−1, 1], the scaling, and `logarithm`.
+    It undoes the shifted Box-Cox transform `z = ((1 + κy)^λ − 1)/(κλ)` of [−1, 1], the scaling, and `asinh_transform`.
     """
     y, slope, growth = z, 1.0, 0.0
     if warp.curvature:

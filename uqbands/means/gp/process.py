@@ -56,12 +56,13 @@ class GaussianProcess(Mean):
         OpenTURNS' `SquaredExponential`, `ExponentialModel` and `MaternModel` (ν = 1/2, 3/2, 5/2) are accepted. Their
         scales are estimated if active, and kept if not.
     trend : {"auto", "constant", "linear"}
+        The prior mean. A linear one has slopes that are shrunk toward zero.
     warp : {"auto", False, "inputs", "output", True}
         Shifted logarithms of the inputs, and a shifted Box-Cox transform of the output. Where these are allowed, so are
         true logarithms of the columns that span decades.
     form : {"auto", "radial", "oblique", "additive", "anova"}, optional
         How the kernel combines the inputs. By default "auto" if the kernel is, and "radial" if it is named. The
-        additive terms and the ANOVA product cover the 10 to 16 most influential inputs.
+        additive terms and the ANOVA product cover the 12 most influential inputs.
     lengthscales : float or array_like of shape (d,), optional
         Fixed lengthscales, in the inputs' units. They need ``warp=False`` or ``"output"``, and a named kernel.
     noise : float, optional
@@ -71,7 +72,22 @@ class GaussianProcess(Mean):
         Let each output also read the predictions of up to four others, where that helps. By default it does if the
         kernel is "auto". Without it, an output's band does not depend on which others are fitted, and is quicker.
     robust : bool, optional
-        Train without the runs that look bad, and name them. By default it does if the kernel is "auto".
+        Train without the runs that look like outliers, and name them. By default it does if the kernel is "auto".
+
+    References
+    ----------
+    Rasmussen and Williams (2006), Gaussian processes for machine learning, MIT Press.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import uqbands
+    >>> x = np.linspace(0, 1, 20) ** 2
+    >>> plain = uqbands.GaussianProcess(kernel="matern52", trend="constant", warp=False)
+    >>> algorithm = uqbands.BandAlgorithm(x, np.sin(3 * x), mean=plain)
+    >>> algorithm.run()
+    >>> algorithm.getResult().getChoices()["kernels"]
+    'matern52 (100%)'
     """
 
     kernel: Any = "auto"

@@ -35,15 +35,15 @@ class _Factors(NamedTuple):
     """For the members whose variance counts: `triangles`, each cut into panels of rows, and the constant's terms."""
 
     triangles: Array  # (factors, cells)
-    constants: Array  # (factors, anchors + 1): K⁻¹1/√(1'K⁻¹1), then 1/√(1'K⁻¹1)
+    constants: Array  # (factors, points + 1): K⁻¹1/√(1'K⁻¹1), then 1/√(1'K⁻¹1)
 
 
-_HEIGHTS = (48, 8), (200, 16), (1000, 32), (np.inf, 128)  # of the quickest panels, by the number of anchors
+_HEIGHTS = (48, 8), (200, 16), (1000, 32), (np.inf, 128)  # of the quickest panels, by the number of points
 _NO_FACTORS = _Factors(np.empty((0, 0)), np.empty((0, 0)))
 
 
 class ProcessStack:
-    """Members with fewer anchors or inputs than the others are padded with ones that weigh nothing."""
+    """Members with fewer support points or inputs than the others are padded with ones that weigh nothing."""
 
     def __init__(self, mixtures: Sequence[Mixture]) -> None:
         self._count = len(mixtures)
@@ -111,7 +111,7 @@ class ProcessStack:
         return self._moments(x, _NO_FACTORS)[0]
 
     def predict_with_std(self, x: Array) -> Prediction:
-        """Return the mean and the deviation of a new run, noise included: each is (models, points)."""
+        """Return the mean and the standard deviation of a new run, with its noise: each is (models, points)."""
         moments = self._moments(x, self._factors)
         return Prediction(moments[0], moments[1])
 
@@ -125,7 +125,7 @@ class ProcessStack:
         return gradients[0]
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
-        """Return one model's mean and deviation at a point, (2,), and their gradients, (2, d)."""
+        """Return one model's mean and standard deviation at a point, (2,), and their gradients, (2, d)."""
         arrays, x = (*self._of(model), *self._factors, self._height), np.array([point], float)
         moments, gradients = np.empty((2, self._count, 1)), np.zeros((2, len(point)))
         fill_predictions(*arrays, x, moments)

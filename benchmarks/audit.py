@@ -7,7 +7,7 @@ from scipy import stats
 
 import uqbands
 from uqbands import metrics
-from uqbands.data.patterns import recognise
+from uqbands.data.patterns.recognition import recognise
 from uqbands.means.gp.process import PLAIN
 
 from . import designs

@@ -11,7 +11,7 @@ from uqbands import metrics
 from uqbands.calipso.method import PAPER_LEVELS
 from uqbands.calipso.nesting import Nesting
 from uqbands.means.gp.process import PLAIN
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Runs
 

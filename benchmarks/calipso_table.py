@@ -5,7 +5,7 @@ import pandas as pd
 
 import uqbands
 from uqbands import metrics
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS
 from uqbands.protocols import Runs
 
 from . import peers

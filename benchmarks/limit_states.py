@@ -14,8 +14,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from uqbands.plugin.studies.laws import law_of, names_in
-from uqbands.studies.rare.sampler import RareEvent
-from uqbands.studies.rare.tails import tail_quantile
+from uqbands.studies.rare.sampler import RareEvent, tail_quantile
 
 
 class LimitState(NamedTuple):

@@ -3,14 +3,14 @@ from . import metrics as metrics
 from .baselines.cqr import CQR as CQR
 from .baselines.scaled import ConstantWidth as ConstantWidth
 from .baselines.scaled import GPScaled as GPScaled
-from .calipso import CaliPSo as CaliPSo
+from .calipso.method import CaliPSo as CaliPSo
 from .conformal.domain import ExtrapolationWarning as ExtrapolationWarning
 from .conformal.guarantee import Guarantee as Guarantee
 from .conformal.plans import CVPlus as CVPlus
 from .conformal.plans import Split as Split
 from .conformal.promise import computeRequiredRuns as computeRequiredRuns
 from .conformal.suspects import SuspectRunsWarning as SuspectRunsWarning
-from .data.intake import RunsWarning as RunsWarning
+from .data.run_log import RunsWarning as RunsWarning
 from .ksos import KSoS as KSoS
 from .ksos import ResidualKSoS as ResidualKSoS
 from .means.fidelity import MultiFidelity as MultiFidelity
@@ -22,8 +22,8 @@ from .plugin.fields.validation import FieldBandValidation as FieldBandValidation
 from .plugin.loading import load as load
 from .plugin.result import BandResult as BandResult
 from .plugin.studies.enrichment import Enrichment as Enrichment
+from .plugin.studies.reliability import ReliabilityResult as ReliabilityResult
 from .plugin.studies.reliability import ReliabilityStudy as ReliabilityStudy
-from .plugin.studies.reliability_result import ReliabilityResult as ReliabilityResult
 from .plugin.studies.sensitivity import SobolIndices as SobolIndices
 from .plugin.validation import BandValidation as BandValidation
 from .studies.propagation import Propagation as Propagation

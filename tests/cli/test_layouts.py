@@ -139,7 +139,7 @@ def test_a_full_disk_and_a_closed_folder_name_the_file(fitted, command, tmp_path
     def refused(dir):
         raise PermissionError(13, "Permission denied", str(dir / "tmp123"))
 
-    monkeypatch.setattr("uqbands.storage.atomic.TemporaryFile", refused)  # the tests may run as root
+    monkeypatch.setattr("uqbands.storage.guard.TemporaryFile", refused)  # the tests may run as root
     assert command("fit", "runs.csv", "--save", "b.uqb") == (1, "", "Error: b.uqb: Permission denied\n")
     assert (tmp_path / "b.uqb").read_bytes() == before
 

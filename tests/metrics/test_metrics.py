@@ -6,7 +6,7 @@ from sklearn.metrics import mean_pinball_loss
 
 from uqbands import metrics
 from uqbands.ksos.influence import influence
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS
 
 A, B = np.random.default_rng(0).normal(size=(2, 300))
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from uqbands.metrics import expected_calibration_error
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS, expected_calibration_error
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import track
 

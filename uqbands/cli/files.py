@@ -13,8 +13,7 @@ from uqbands.plugin.result import BandResult
 from uqbands.plugin.studies.enrichment import Enrichment
 from uqbands.plugin.studies.laws_file import Laws
 from uqbands.plugin.studies.study import Study
-from uqbands.storage.atomic import check_writable
-from uqbands.storage.guard import Guard, locked
+from uqbands.storage.guard import Guard, check_writable, locked
 
 
 def _is_same(source: Path, destination: Path) -> bool:

@@ -18,8 +18,7 @@ from uqbands.validation.usefulness import calibration_warnings, leading_lines
 from .runs import Source, places_of, remark, split_columns
 from .tables.columns import match_columns
 from .tables.reader import TableFile
-from .tables.replaceable import CRASH_COLUMN, ENDINGS
-from .tables.writer import write_table
+from .tables.writer import CRASH_COLUMN, ENDINGS, write_table
 
 _VALUES_AT_ONCE = 2**19
 

@@ -13,8 +13,7 @@ from uqbands.storage.guard import Guard
 from .runs import Source
 from .tables.columns import ID_COLUMN
 from .tables.reader import is_workbook
-from .tables.replaceable import table_guard
-from .tables.writer import write_table
+from .tables.writer import table_guard, write_table
 
 
 def guard(study: Study, names: Sequence[str]) -> Guard:

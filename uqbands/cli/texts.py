@@ -5,9 +5,9 @@ from typing import Any
 
 from uqbands.conformal.guarantee import describe_flaw
 from uqbands.data.design import Design
-from uqbands.data.rounding import digits_for
 from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome
+from uqbands.data.table import digits_for
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
 from uqbands.studies.rare.campaign import MIN_SUCCESSES

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from uqbands.data.categories import inactive_cells
 from uqbands.data.design import Design
-from uqbands.data.inactive import inactive_cells
 from uqbands.data.outputs import Cells, sampled_cells
 from uqbands.numerics.arrays import Array, Indices, Mask, clamp, in_blocks, landed
 from uqbands.protocols import Intervals, Method, Model, Stack

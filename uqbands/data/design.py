@@ -11,32 +11,15 @@ import numpy as np
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
-from .categories import with_codes, with_known_codes
+from .categories import Inactivity, check_all_or_none, inactivities, with_codes, with_known_codes, with_placeholders
 from .cloud import Cloud
 from .columns import SAME, Column
 from .crash_codes import CrashCodes
 from .encoding import Encoding
-from .inactive import Inactivity, check_all_or_none, inactivities, with_placeholders
 from .outputs import FieldCells, Response, limits_of
-from .patterns import Pattern, recognise
-from .repeats import (
-    first_rows,
-    group_equal_rows,
-    in_order_seen,
-    reused_rows,
-    seen_rows,
-    shared_inputs,
-    spans,
-)
-from .runs import (
-    Batch,
-    Outcome,
-    Role,
-    RunTable,
-    check_paired,
-    check_sizes,
-    exact_repeats,
-)
+from .patterns.recognition import Pattern, recognise
+from .repeats import first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, shared_inputs, spans
+from .runs import Batch, Outcome, Role, RunTable, check_paired, check_sizes, exact_repeats
 from .table import Names, Table, as_table, listed, with_text
 
 DOMAIN_MARGIN = 0.25  # of each input's range

@@ -1,4 +1,4 @@
-"""Equal inputs: within a design, and between a model's runs and further ones. All searches are near-linear."""
+"""Equal inputs, be they rounded: within a design, and between a model's runs and others. Searches are near-linear."""
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,12 +10,31 @@ from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.scaling import varies
 
 from .columns import SAME
-from .rounding import rounding_steps
 
+_MAX_DIGITS = 9
+_MAX_ROWS_READ = 1000
 _MAX_TREE_DIMENSION = 6  # in many more, a k-d tree compares every pair
 _ROUNDING_RATIOS = (1e-5, 1e-4, 1e-3, 1e-2, 5e-2)  # of an input, as shares of the distance to the next run
 _FALSE_ALARM_RATE = 1e-4
 _MAX_COMPARED = 10**7  # values
+
+
+def rounding_steps(x: Array) -> Array:
+    """Return the unit of each value's last digit, or 0 in a column that is written in full.
+
+    A column has a fixed number of decimals or of significant digits, and a value may have dropped its last zeros.
+    """
+    sizes = np.abs(np.where(np.isfinite(x), x, 0.0))
+    exponents = np.floor(np.log10(np.where(sizes > 1e-300, sizes, 1.0)))
+    read = evenly_spaced(len(x), _MAX_ROWS_READ)
+    mantissas = sizes[read] / 10 ** exponents[read]
+    digits = np.full(mantissas.shape, _MAX_DIGITS + 1)
+    for count in range(_MAX_DIGITS, 0, -1):
+        digits[np.abs(mantissas - mantissas.round(count - 1)) < 1e-13] = count
+    finest = np.where(sizes[read] > 0, exponents[read] + 1 - digits, np.inf).min(axis=0, initial=0)
+    significant = digits.max(axis=0, initial=0)
+    steps = 10 ** np.maximum(finest, np.where(sizes > 0, exponents + 1 - significant, -np.inf))
+    return steps * (significant <= _MAX_DIGITS)
 
 
 def spans(values: Array) -> Array:

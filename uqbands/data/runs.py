@@ -12,10 +12,9 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 from .crash_codes import CrashCodes
 from .options import check_choice
 from .outputs import LARGEST_VALUE, Response
-from .patterns import DECLARABLE, recognise
+from .patterns.recognition import DECLARABLE, recognise
 from .repeats import copies_of_first, in_order_seen
-from .table import Table, check_same_order, index_of, listed
-from .texts import TextColumn
+from .table import Table, TextColumn, check_same_order, index_of, listed
 
 MAX_SIZES = {"runs": 200_000, "inputs": 200, "outputs": 5000}
 SMALLEST_RANGE = 1e-100  # squares must stay above zero

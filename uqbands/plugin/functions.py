@@ -7,9 +7,8 @@ import numpy as np
 
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.promise import LOWER, UPPER
-from uqbands.data.categories import with_known_codes
+from uqbands.data.categories import with_known_codes, with_placeholders
 from uqbands.data.design import Design
-from uqbands.data.inactive import with_placeholders
 from uqbands.data.table import Table
 from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import PathLike
 
 from .fields.result import FieldBandResult
 from .result import BandResult

@@ -23,7 +23,7 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
 from uqbands.reporting.summary import html_summary, plain_summary
-from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import PathLike
 from uqbands.studies.extreme import Extreme
 from uqbands.studies.propagation import MAX_POINTS, Propagation, Study
 from uqbands.studies.proposals import propose

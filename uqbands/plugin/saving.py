@@ -15,8 +15,7 @@ from uqbands.means.user import Learner, Surrogate
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
-from uqbands.storage.atomic import PathLike
-from uqbands.storage.guard import Guard, study_guard
+from uqbands.storage.guard import Guard, PathLike, study_guard
 from uqbands.storage.records import Record
 from uqbands.studies.rare.campaign import Campaign
 

@@ -13,7 +13,7 @@ from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.reporting import validation_graphs as drawing
 from uqbands.reporting.graphs import grid
 from uqbands.reporting.record import About, validation_record
-from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import PathLike
 from uqbands.validation.held_out import HeldOut
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict, verdicts_on, worst_of

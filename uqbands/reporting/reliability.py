@@ -6,8 +6,8 @@ import numpy as np
 import openturns as ot
 
 from uqbands.data.run_log import Purpose, State
+from uqbands.studies.rare.assessment import Statement, event_of
 from uqbands.studies.rare.campaign import CONFIDENCE
-from uqbands.studies.rare.statement import Statement, event_of
 
 from .graphs import BLUE, GREY, RED, cloud, curve, graph, ribbon, shares_graph
 from .record import hashed, plain, stamp

@@ -18,11 +18,9 @@ from openturns.viewer import View
 from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.columns import Column
-from uqbands.data.rounding import digits_for
-from uqbands.data.table import listed
-from uqbands.storage.atomic import PathLike
-from uqbands.storage.guard import Guard
-from uqbands.studies.rare.statement import Statement
+from uqbands.data.table import digits_for, listed
+from uqbands.storage.guard import Guard, PathLike
+from uqbands.studies.rare.assessment import Statement
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import STATUSES
 

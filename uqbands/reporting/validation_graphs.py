@@ -7,7 +7,7 @@ import numpy as np
 import openturns as ot
 
 from uqbands.data.columns import Column
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS
 from uqbands.numerics.arrays import Array, evenly_spaced
 from uqbands.validation.output_metrics import OutputMetrics
 

@@ -1,27 +1,86 @@
-"""The one guard of every writer: finished runs that exist nowhere else are never destroyed."""
+"""The guard of every writer: a file is replaced whole or not at all, and never if its runs exist nowhere else."""
 
+import errno
+import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
+from uuid import uuid4
 
 import numpy as np
 
-from uqbands.data.intake import SHARE_OF_SPREAD
-from uqbands.data.run_log import Purpose, RunLog, State
+from uqbands.data.run_log import SHARE_OF_SPREAD, Purpose, RunLog, State
 from uqbands.data.runs import Outcome, Role
 from uqbands.numerics.arrays import Array, Mask
 
 from .archive import is_archive, read_root
-from .atomic import PathLike, check_writable, replacing
 from .records import Record
 
+PathLike = str | os.PathLike[str]
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 _HEAD_BYTES = 2**16
 _REPORT = re.compile(rb'<!doctype html|\{\s*"verdict"', re.IGNORECASE)
 _MAY_HOLD_NUMBERS = re.compile(rb"[\d\0]")
 _REMEDY = "remove it, or choose another name"
+
+
+def _is_device(path: PathLike) -> bool:
+    """A device or a pipe is written to, and never replaced."""
+    return Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())
+
+
+def _target(path: PathLike) -> Path:
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise ValueError(f"cannot write {path}: the folder {Path(path).parent} does not exist")
+    return target
+
+
+def check_writable(path: PathLike) -> None:
+    """Try to create a file in the destination's folder, so that no long work is done in vain."""
+    if not _is_device(path):
+        with _named(path):
+            TemporaryFile(dir=_target(path).parent).close()
+
+
+@contextmanager
+def _named(path: PathLike) -> Iterator[None]:
+    """A full disk's error names no file, and a draft's name would mean nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        raise type(error)(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
+def replacing(path: PathLike, turn: AbstractContextManager[None]) -> Iterator[BinaryIO]:
+    """Write a draft, and put it in place within `turn`, which may refuse."""
+    if _is_device(path):
+        with _named(path), Path(path).open("wb") as stream:
+            yield stream
+        return
+    target = _target(path)
+    draft = target.with_name(f".{uuid4().hex}.part")
+    try:
+        with _named(path), draft.open("xb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        with turn:
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _lock_of(path: PathLike) -> Path:

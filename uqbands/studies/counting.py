@@ -11,7 +11,7 @@ import numpy as np
 
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.runs import Outcome
-from uqbands.metrics.hits import coverage_interval
+from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
 from .extreme import Extreme

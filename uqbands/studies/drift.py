@@ -7,7 +7,7 @@ from scipy.special import bdtr
 
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.design import Design
-from uqbands.data.rounding import rounding_steps
+from uqbands.data.repeats import rounding_steps
 from uqbands.data.runs import Outcome, RunTable
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
 

@@ -14,16 +14,16 @@ from uqbands.conformal.guarantee import percent
 from uqbands.conformal.promise import LOWER, UPPER
 from uqbands.conformal.ranks import conformal_mass, exact
 from uqbands.data.options import check_probability
-from uqbands.data.rounding import digits_for
 from uqbands.data.runs import Outcome
+from uqbands.data.table import digits_for
 from uqbands.front_end import option
-from uqbands.metrics.hits import binomial_upper_bound, coverage_interval
+from uqbands.metrics import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
 from .counting import Crashing, Estimate, RunCounts
 from .extreme import Extreme
 from .rare.law import Law
-from .rare.tails import tail_probability, tail_quantile
+from .rare.sampler import tail_probability, tail_quantile
 from .screening import screened_bounds
 from .trials import Trials, trials_of
 

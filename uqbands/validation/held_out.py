@@ -17,7 +17,7 @@ from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
 from uqbands.data.outputs import Response
 from uqbands.data.runs import Batch, Outcome, Role, RunTable
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.parallel import map_tasks
 from uqbands.protocols import Recipe

@@ -8,8 +8,7 @@ import numpy as np
 
 from uqbands import metrics
 from uqbands.conformal.promise import Promise
-from uqbands.metrics.hits import set_coverages
-from uqbands.metrics.scores import ECE_LEVELS
+from uqbands.metrics import ECE_LEVELS, set_coverages
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .held_out import HeldOut

@@ -14,7 +14,7 @@ from uqbands.conformal.ranks import conformal_mass, exact
 from uqbands.conformal.strata import parts
 from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.table import listed
-from uqbands.metrics.hits import binomial_upper_bound
+from uqbands.metrics import binomial_upper_bound
 from uqbands.numerics.arrays import Mask
 
 from .held_out import HeldOut

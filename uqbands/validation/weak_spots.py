@@ -7,7 +7,7 @@ from typing import Any
 from scipy.special import bdtr
 
 from uqbands.data.design import Design
-from uqbands.data.rounding import digits_for
+from uqbands.data.table import digits_for
 
 from .output_metrics import OutputMetrics
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from uqbands.data.texts import MISSING
+from uqbands.data.table import MISSING
 from uqbands.numerics.arrays import Array
 
 _SPACES = " \u00a0\u202f\u2009'’"

@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from uqbands.data.options import check_choice
-from uqbands.data.table import Table, listed
-from uqbands.data.texts import TextColumn
+from uqbands.data.table import Table, TextColumn, listed
 
 from .header import HeaderSearch, counts_from_zero, filled
 from .numbers import decimal_mark, is_missing, is_number, read_column

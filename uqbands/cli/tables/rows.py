@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import chardet
 
-from uqbands.data.texts import MISSING
+from uqbands.data.table import MISSING
 
 from .numbers import is_number
 

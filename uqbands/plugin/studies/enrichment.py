@@ -8,8 +8,8 @@ import openturns as ot
 
 from uqbands.conformal.band import Band
 from uqbands.conformal.plans import Split, make_plan
+from uqbands.data.categories import inactive_cells
 from uqbands.data.design import Design
-from uqbands.data.inactive import inactive_cells
 from uqbands.data.options import check_count
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import Additions, Purpose, RunLog, State, how_to_withdraw
@@ -23,7 +23,7 @@ from uqbands.plugin.fitting import fitted_band
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, draw_inputs, to_sample
 from uqbands.plugin.saving import write_band
-from uqbands.storage.atomic import PathLike
+from uqbands.storage.guard import PathLike
 from uqbands.studies.drift import changed_output, covered_runs
 from uqbands.studies.extreme import Extreme
 from uqbands.studies.trials import trials_of

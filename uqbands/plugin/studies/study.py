@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.data.intake import Intake, RunsWarning, candidates, taken_in
-from uqbands.data.run_log import Purpose, RunLog, State, names_of
+from uqbands.data.run_log import Intake, Purpose, RunLog, RunsWarning, State, candidates, names_of, taken_in
 from uqbands.data.table import Names, Table, as_table, check_same_order, index_of, order_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.adapters.fitted import framed
 from uqbands.plugin.samples import to_sample
-from uqbands.storage.atomic import PathLike
-from uqbands.storage.guard import study_guard
+from uqbands.storage.guard import PathLike, study_guard
 
 
 class Study(ABC):

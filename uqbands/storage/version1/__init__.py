@@ -7,9 +7,9 @@ import numpy as np
 
 from uqbands.storage.records import Record
 
-from . import band, methods, process
+from . import band, models
 
-_MIGRATIONS = band.MIGRATIONS | methods.MIGRATIONS | process.MIGRATIONS
+_MIGRATIONS = band.MIGRATIONS | models.MIGRATIONS
 _ARRAY_TYPES = ("<f8", "<i8", "|b1")
 
 

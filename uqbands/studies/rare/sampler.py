@@ -14,6 +14,8 @@ from scipy.special import logsumexp, ndtri, softmax, stdtrit
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.imports import imported
 
+from .law import Law
+
 Performance = Callable[[Array], Array]
 
 MIN_PROBABILITY = 1e-10  # subset simulation stops at the first intermediate event that is this rare
@@ -23,6 +25,7 @@ _DEFENSIVE_WEIGHT = 0.1  # of a wide, centred component, which also reaches the 
 _REPLICATES = 16
 _GRADIENT_POINTS, _GRADIENT_STEP = 200, 0.05
 _MIN_EIGENVALUE = 0.015  # they add up to 1. A direction with less is kept only if it stands above the noise
+_TAIL_POINTS = 2**13
 
 
 def subset_simulation(
@@ -171,3 +174,28 @@ def upper_quantile(values: Array, weights: Array, mass: float) -> float:
     """Return the largest value that has this much weight at or above it, or else the smallest value."""
     order = np.argsort(-values)
     return float(values[order[min(int(np.searchsorted(np.cumsum(weights[order]), mass)), len(values) - 1)]])
+
+
+def _in_standard_space(function: Performance, law: Law, threshold: float = 0.0) -> Performance:
+    return lambda u: function(law.physical(u)).clip(-1e100, 1e100) - threshold - 1e-300  # equality is no failure
+
+
+def tail_probability(
+    function: Performance, threshold: float, law: Law, seed: int, confidence: float
+) -> tuple[float, float, float]:
+    """Return the probability that `function` exceeds the threshold, between the ends of its confidence interval."""
+    generator, performance = np.random.default_rng(seed), _in_standard_space(function, law, threshold)
+    sample = RareEvent.of(performance, law.dimension, generator).sample(performance, _TAIL_POINTS, generator)
+    exceeds = performance(sample.u) >= 0
+    estimate, error = sample.probability(exceeds), sample.error(exceeds, confidence)
+    return max(estimate - error, 0.0), estimate, min(max(estimate + error, MIN_PROBABILITY), 1.0)
+
+
+def tail_quantile(function: Performance, law: Law, tail: float, seed: int, confidence: float) -> tuple[float, ...]:
+    """Return the value that `function` exceeds with probability `tail`, between the ends of its confidence interval."""
+    generator, performance = np.random.default_rng(seed), _in_standard_space(function, law)
+    event = RareEvent.of(performance, law.dimension, generator, 30 * tail, np.inf)
+    sample = event.sample(performance, 2 * _TAIL_POINTS, generator)
+    values = function(law.physical(sample.u))
+    error = min(sample.error(values >= upper_quantile(values, sample.weights, tail), confidence), tail)
+    return tuple(upper_quantile(values, sample.weights, mass) for mass in (tail + error, tail, tail - error))

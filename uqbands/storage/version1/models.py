@@ -1,4 +1,4 @@
-"""The Gaussian process, whose parameters were unconstrained and whose members shared one scaling, and the widths."""
+"""The models. A process's parameters were unconstrained, and its members shared one scaling."""
 
 import numpy as np
 from scipy.special import expit
@@ -25,10 +25,8 @@ def _axes(structure: Record, values: dict[str, Array], scaling: Record) -> Recor
     if structure["product"]:
         inverse_lengthscales[active], weights[active] = np.exp(values["product rates"]), expit(values["shares"])
     elif structure["additive"]:
-        inverse_lengthscales[active], weights[active] = (
-            np.exp(values["additive rates"]),
-            np.exp(values["additive weights"]),
-        )
+        inverse_lengthscales[active] = np.exp(values["additive rates"])
+        weights[active] = np.exp(values["additive weights"])
     low, high = _curved_part(bend)
     warps = {"bend": _off_zero(bend) if "bends" in values else zeros, "bend_low": low, "bend_high": high}
     joint = {"rate": zeros if structure["product"] else np.exp(values["rates"]), "ridge": values.get("ridges", zeros)}
@@ -91,10 +89,27 @@ _NO_LIMITS = {"lowest": 0.0, "highest": 0.0, "under": np.inf, "over": np.inf, "l
 _NO_TAILS = dict.fromkeys(["outward", "low_quartile", "low_rate", "high_quartile", "high_rate"], 0.0)
 _NO_ENVELOPE = Record("envelope", _NO_LIMITS | _NO_TAILS | {"box": np.empty((3, 0))})
 
+
+def _joint_ksos(old: Record) -> Record:
+    constant_part = old["mean_f"] if old["band"] is None else 0.0
+    return old.changed(without=["mean_f"], offset=constant_part + 0.01 * old["mean_f"] + 1e-12)
+
+
+def _user_model(old: Record) -> Record:
+    output, x, y = old["training"] or (None, None, None)
+    values = {"means": old["values"]["mean"], "deviations": old["values"].get("deviation")}
+    return old.changed("user-model", without=["values", "training"], output=output, x=x, y=y, **values)
+
+
 MIGRATIONS = {
     "GaussianProcess": lambda old: old.changed(share=None, robust=None),
     "gp-average": _average,
     "gp-flat": _flat,
     "ksos-widths": lambda old: old.changed(offsets=np.zeros(old["mixture"].shape[1])),
     "residual-ksos": lambda old: old.changed(envelope=_NO_ENVELOPE),
+    "joint-ksos": _joint_ksos,
+    "cqr": lambda old: old.changed(slope=old["scale"] / 10 or 1.0),
+    "mean": _user_model,
+    "learner": lambda old: old.changed("user-learner"),
+    "service": lambda old: old.changed("service-laws", without=["values"], ratios=old["values"]),
 }

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import uqbands
-from tests.helpers import QUICK, around_zero, bounds, fit, smooth
+from tests.helpers import QUICK, around_zero, bounds, cube, fit, noisy, smooth
 from uqbands.conformal import calibrate
 from uqbands.sklearn import BandRegressor
 from uqbands.validation import held_out
@@ -102,3 +102,17 @@ def test_one_point_of_a_model_that_may_use_blas_runs_on_one_thread():
     with threadpool_limits(2, "blas"):
         upper([0.5, 0.5])
     assert threads == [1]
+
+
+def test_the_regressor_takes_service_conditions_and_runs_that_only_train():
+    x, y = noisy(80)
+    service = ot.JointDistribution([ot.Beta(2.0, 1.0, 0.0, 1.0), ot.Uniform(0.0, 1.0)])
+    options = {"design_distribution": cube(2), "service_distribution": service, "level": 0.8, **QUICK}
+    regressor, result = (
+        BandRegressor(**options).fit(x, y, train_only=range(9)),
+        fit(x, y, train_only=range(9), **options),
+    )
+    np.testing.assert_array_equal(regressor.predict_interval(x[:5] * 0.9).T, bounds(result, x[:5] * 0.9))
+    assert (
+        "in service" in str(regressor.result_.getGuarantee()) and regressor.result_.predictor.design.adaptive.sum() == 9
+    )

@@ -8,8 +8,8 @@ from scipy import stats
 import uqbands
 from benchmarks.designs import with_atom
 from tests.helpers import QUICK, fit, smooth
-from uqbands.conformal.predictor import Predictor
 from uqbands.studies import propagation
+from uqbands.studies.extreme import Extreme
 from uqbands.studies.laws import follow_law
 
 SQUARE = ot.JointDistribution([ot.Uniform(0.0, 1.0)] * 2)
@@ -131,7 +131,7 @@ def test_a_design_may_follow_another_law_than_that_of_interest_if_it_is_stated()
 
 @pytest.mark.parametrize("seed", range(3))
 def test_screening_changes_no_figure_and_spares_most_bounds(seed, monkeypatch):
-    result, counts, full = fit(*smooth(40, seed), calibration=uqbands.CVPlus(6), **QUICK), [], Predictor.bounds
+    result, counts, full = fit(*smooth(40, seed), calibration=uqbands.CVPlus(6), **QUICK), [], Extreme.bounds
     options = {"distribution": SQUARE, "size": 20_000}
 
     def studies():
@@ -142,10 +142,12 @@ def test_screening_changes_no_figure_and_spares_most_bounds(seed, monkeypatch):
             result.computeOutputQuantile(0.002, **options),
         ]
 
-    monkeypatch.setattr(Predictor, "bounds", lambda self, x, outputs: counts.append(len(x)) or full(self, x, outputs))
+    monkeypatch.setattr(
+        Extreme, "bounds", lambda self, x, *ends: counts.append(len(x) * (not ends)) or full(self, x, *ends)
+    )
     screened = studies()
     assert sum(counts) < 0.6 * 4 * 20_000
-    monkeypatch.setattr(propagation, "screened_bounds", lambda band, output, x, *_: full(band, x, [output])[:, :, 0])
+    monkeypatch.setattr(propagation, "screened_bounds", lambda extreme, x, *_: full(extreme, x))
     for found, expected in zip(screened, studies(), strict=True):
         assert found.bracket == pytest.approx(expected.bracket, rel=1e-9)
 

@@ -69,8 +69,8 @@ class _Input:
 
 
 @dataclass(frozen=True, eq=False)
-class Gaps:
-    """One output's widening, at several `coverages` at once."""
+class GridWidening:
+    """One output's widening between levels, at several `coverages` at once."""
 
     inputs: list[_Input]
     variances: list[Array]  # for each input, (coverages, gaps)

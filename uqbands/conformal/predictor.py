@@ -19,7 +19,7 @@ from uqbands.protocols import Intervals, OneByOne
 from .band import Band
 from .blocks import POINTS_AT_ONCE
 from .bounds import Active, Bounds, edge, edge_gradient
-from .gaps import Gaps
+from .gaps import GridWidening
 from .promise import LOWER, OUTERMOST, OUTWARD, SIDES, Promise
 from .strata import StratifiedBounds, Stratum, parts, sorter_of
 
@@ -79,12 +79,12 @@ class Predictor:
     def at(self, level: float | None) -> Predictor:
         return self if level is None else self.under(level=level)
 
-    def gaps_of(self, output: int, coverages: Array) -> Gaps | None:
+    def gaps_of(self, output: int, coverages: Array) -> GridWidening | None:
         if (errors := self.band.outputs[output].level_errors) is None:
             return None
         y = self.design.y[:, output]
         usual = np.abs(y[self.band.plan.calibrating] - self.band.held_out[output][0])
-        return Gaps.of(self.design, y, errors, usual, coverages)
+        return GridWidening.of(self.design, y, errors, usual, coverages)
 
     def _in_batches(self, function: Callable[[Any], Array], x: np.ndarray, rows: int = POINTS_AT_ONCE) -> Array:
         """A compiled model uses no BLAS for one point, and the thread limit would cost more than the point does."""
@@ -186,7 +186,7 @@ class Predictor:
         self.band.observed[output].widen_at_runs(edges, sides, x)
         return list(map(block.limited, edges)) if block.has_limits else edges
 
-    def _gaps_at(self, x: Array, output: int) -> Gaps | None:
+    def _gaps_at(self, x: Array, output: int) -> GridWidening | None:
         gaps = self.gaps[output]
         return None if gaps is None or (len(x) == 1 and gaps.is_on_levels(x[0])) else gaps
 

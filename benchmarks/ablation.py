@@ -44,7 +44,7 @@ PROCESS = {
     "Occam penalty": {FITTING + "optimiser.occam_penalty": lambda *_: 0.0},
     "tempering": {FITTING + module + ".temperature": lambda *_: 1.0 for module in ("averaging", "search")},
     "thinning": {FITTING + "averaging.thinned": heaviest_few},
-    "leave-one-out veto": {FITTING + "search.MAX_SCORE_RATIO": np.inf},
+    "leave-one-out veto": {FITTING + "search.VETO": np.inf},
     "plateau": {FITTING + "logarithms._PLATEAU": np.inf},
     "saturation": {GP + "posterior._SATURATION": 1e30},
     "secant updates": {FITTING + "optimiser._SECANTS": 0},

@@ -31,7 +31,7 @@ def joint_settings(data, scale, noise):
 
 def against_eigh(count):
     data, scale = runs(count, 8), 1.5 * 8**0.5
-    noise = uqbands.GaussianProcess("matern52", "constant", False, lengthscales=scale).fit(data, 0).members[0].noise
+    noise = uqbands.GaussianProcess("matern52", "constant", False, lengthscales=scale).regress(data, 0).members[0].noise
     joint, gram = joint_settings(data, scale, noise), matern52(data.x / scale, data.x / scale)
     cases = {
         "joint, a = 0": joint,

@@ -33,7 +33,9 @@ NUGGET_FLOOR = 1e-11  # of the prior variance: what a Cholesky factor needs, wha
 PROBES = 100  # runs at which a fitted process is examined, where all would cost too much
 DEGREES = 4.0  # of freedom, of every prior
 _MAX_LOG, _MAX_INVERSE_LENGTHSCALE = 30.0, 6.0  # past the second, distances lose the digits that the nugget needs
-_MAX_CURVATURE = 3.0  # 2.6 decades. More is left to true logarithms
+# A warp of the output spans 2.6 decades at most, and more is left to true logarithms. An input's spans half as many:
+# a sharper one is wild just past the runs, where new ones still fall.
+_MAX_CURVATURE = 3.0
 
 
 class Prior(NamedTuple):
@@ -51,7 +53,7 @@ _PRIORS = {
     ROW.direction: Prior(0, 0.3),
     ROW.term_inverse_lengthscale: Prior(0, 1, high=_MAX_INVERSE_LENGTHSCALE),  # a term varies within its input's range
     ROW.term_weight: Prior(-2, 3),  # and its weight is what switches it off
-    ROW.input_curvature: Prior(0, 0.5, -_MAX_CURVATURE, _MAX_CURVATURE),
+    ROW.input_curvature: Prior(0, 0.5, -_MAX_CURVATURE / 2, _MAX_CURVATURE / 2),
     ROW.noise: Prior(-10, 8),  # a simulator may be exact or mostly noise
     ROW.trend: Prior(0, 6),  # after the right warps, the trend may be all that there is
     ROW.curvature: Prior(0, 1.5, -_MAX_CURVATURE, _MAX_CURVATURE),

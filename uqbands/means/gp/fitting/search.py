@@ -23,7 +23,7 @@ from .parameters import PROBES, ROW, Candidate
 # A step's cost is cubic in the sites. Structures are compared on a subsample, and the winners refined on a larger one.
 SEARCH_SITES, REFINE_SITES = 300, 1200
 MAX_TERMS = 12  # each one-input term costs an exponential for every pair of runs
-MAX_SCORE_RATIO = 1.25  # of a candidate's leave-one-out interval score to the plain process's
+VETO = np.array([1.25, 1.5])  # a candidate's leave-one-out interval score and error, over the plain process's
 _SITES_AN_INPUT = 8  # with fewer, a weak interaction cannot be found
 _FIRST_NOISE = -6.0  # the likelihood is smooth there
 _BY_LOSS = attrgetter("loss")
@@ -37,7 +37,7 @@ class StructureSearch:
         self.sites, self._dimension = data.of(Structure(), SEARCH_SITES).site_count, fixed.shape[1]
         self._temperature = temperature(self.sites, data.plateau)
         self._found: dict[Structure, Candidate] = {}
-        self._fits: dict[Candidate, tuple[Conditioned, float]] = {}
+        self._fits: dict[Candidate, tuple[Conditioned, Array]] = {}
         self._matrices = np.empty((3, self.sites**2))
         self.plain = self._root(constrain(Structure()))
 
@@ -87,20 +87,21 @@ class StructureSearch:
             start[ROW.term_weight], start[ROW.noise] = 1.0, _FIRST_NOISE
             self._found[structure] = self._maximise(structure, start, best.loss + self._temperature)
 
-    def conditioned(self, candidate: Candidate) -> tuple[Conditioned, float]:
-        """Also return its leave-one-out interval score, in the output's units."""
+    def conditioned(self, candidate: Candidate) -> tuple[Conditioned, Array]:
+        """Also return its leave-one-out interval score and error, in the output's units."""
         if candidate not in self._fits:
             observed = self._data.of(candidate.structure, SEARCH_SITES)
             fit = condition(candidate, observed, self._data.seed)
             residuals, stds = observed.averages(observed.unscaled) - fit.left_out[0], fit.left_out[1]
-            self._fits[candidate] = fit, float(scaled_interval_scores(residuals, stds, stds, 0.9))
+            errors = scaled_interval_scores(residuals, stds, stds, 0.9), np.linalg.norm(residuals)
+            self._fits[candidate] = fit, np.array(errors)
         return self._fits[candidate]
 
     def ranked(self) -> Iterator[Candidate]:
         """Yield the likeliest first. A likelihood is blind to errors that a warp hides, so those are checked too."""
-        tolerated = MAX_SCORE_RATIO * self.conditioned(self.plain)[1]
+        allowed = VETO * self.conditioned(self.plain)[1]
         for candidate in sorted(self._found.values(), key=_BY_LOSS):
-            if candidate is self.plain or (candidate.loss < np.inf and self.conditioned(candidate)[1] <= tolerated):
+            if candidate is self.plain or (candidate.loss < np.inf and all(self.conditioned(candidate)[1] <= allowed)):
                 yield candidate
 
     def _best(self) -> Candidate:

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names load on first use, so that asking the command for help costs nothing. They are listed in __init__.pyi, and the
 # methods in the band format's schema.

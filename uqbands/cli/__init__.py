@@ -1,5 +1,5 @@
-"""The `uqbands` command."""
+"""The `uqbands` command. The modules that __init__.pyi lists load on first use, so that help is quick."""
 
-from .app import main
+import lazy_loader
 
-__all__ = ["main"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

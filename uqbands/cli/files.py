@@ -15,6 +15,8 @@ from uqbands.plugin.studies.laws_file import Laws
 from uqbands.plugin.studies.study import Study
 from uqbands.storage.guard import Guard, check_writable, locked
 
+from .typed import refuse_unused
+
 
 def _is_same(source: Path, destination: Path) -> bool:
     if not destination.is_file():
@@ -36,7 +38,8 @@ def check(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -
         taken.append(destination)
 
 
-def check_report(path: Path | None) -> None:
+def check_report(path: Path | None, study: str | None, simulator: str | None) -> None:
+    refuse_unused("without --report", path is None, study=study, simulator=simulator)
     if path is not None:
         Guard().check(path)
 

@@ -3,36 +3,27 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import typer
 
-from uqbands.data.design import Design
+from uqbands.data.outputs import same_nodes
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed
-from uqbands.numerics.arrays import Array
 
+from .layouts import ReadRuns, laid_out, node_columns
 from .tables.columns import ID_COLUMN, choose_columns, match_columns, run_label, run_log_columns
 from .tables.reader import TableFile, open_table
 
-MAX_TEST_RUNS = 2_000_000
+MAX_TEST_RUNS, MAX_LONG_ROWS = 2_000_000, 20_000_000
 
 
 def remark(*lines: str) -> None:
     for line in lines:
         typer.echo(line, err=True)
-
-
-class ReadRuns(NamedTuple):
-    x: Table
-    y: Table
-    beside: Table | None  # the standard errors, then the flags of adaptive runs, then a long table's times
-    categorical: list[int]
-    ids: Array | None = None  # of a study's proposals
-    are_chosen: bool = False  # by a study, and so no random sample
 
 
 def places_of(table: TableFile, typed: Sequence[str] | None) -> list[int]:
@@ -50,7 +41,10 @@ def split_columns(table: Table, *counts: int) -> list[Table]:
 
 @dataclass(frozen=True)
 class Source:
-    """A table, and what the user said of its columns."""
+    """A table, and what the user said of its columns.
+
+    `fields` are a wide table's ranges or patterns of columns, and `time` is a long table's column.
+    """
 
     path: Path
     decimal: str | None = None
@@ -59,77 +53,90 @@ class Source:
     hidden_rows: str | None = None
     group: str | None = None
     standard_errors: Sequence[str] | None = None
-    train_only: str | None = None
+    fields: Sequence[str] | None = None
     time: str | None = None
+    train_only: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.fields and self.time is not None:
+            raise ValueError("give --field for a wide table or --time for a long one, not both")
+
+    @property
+    def has_curves(self) -> bool:
+        return bool(self.fields) or self.time is not None
 
     def opened(self) -> AbstractContextManager[TableFile]:
         return open_table(self.path, self.decimal, self.sheet, self.header, self.hidden_rows)
 
-    def _reserved(self, table: TableFile) -> tuple[list[int], list[int]]:
-        """Return the columns to read beside the outputs, and the column of groups if there is one."""
-        beside = places_of(table, self.standard_errors)
-        beside += table.require([name for name in (self.train_only, self.time) if name])
-        if self.group is not None:
-            return beside, table.require([self.group])
-        return beside, [] if self.time is None or (label := run_label(table)) is None else [label]
+    def _reserved(self, table: TableFile) -> list[list[int]]:
+        """Return the columns of standard errors, of flags for adaptive runs, of times and of groups."""
+        errors: list[int] = []
+        for text in self.standard_errors or ():
+            is_pattern = self.fields and table.find(text.split(",")[0]) is None and table.find(text) is None
+            errors += places_of(table, node_columns(table, text) if is_pattern else [text])
+        named = self.train_only, self.time, self.group
+        flags, times, groups = ([] if name is None else table.require([name]) for name in named)
+        if times and not groups and (label := run_label(table)) is not None:
+            groups = [label]
+        return [errors, flags, times, groups]
 
-    def _read(self, table: TableFile, columns: list[int], inputs: int, text: list[int], max_rows: int) -> ReadRuns:
-        """Read these columns, of which the first are inputs, and those that go with them.
+    def _read(
+        self, table: TableFile, inputs: list[int], outputs: list[int], text: list[int], max_rows: int
+    ) -> ReadRuns:
+        """Read these columns, and those that go with them.
 
         In a table that a study wrote, a run that is awaited or lost has no output and did not crash, so it is left out.
         """
-        (beside, group), record = self._reserved(table), run_log_columns(table)
-        ids = [] if (place := table.find(ID_COLUMN)) is None else [place]
-        places, parts = columns + beside + ids + record, (inputs, len(columns) - inputs, len(beside), len(ids))
-        runs = table.read(places, max_rows, [*text, *range(sum(parts), len(places))], *group)
+        (*beside, groups), record = self._reserved(table), run_log_columns(table)
+        parts = [inputs, outputs, *beside, [] if (place := table.find(ID_COLUMN)) is None else [place]]
+        places, sizes = list(chain(*parts, record)), list(map(len, parts))
+        runs = table.read(places, max_rows, [*text, *range(sum(sizes), len(places))], *groups)
         are_chosen = False
         if record:
-            _, y, _, _, log = split_columns(runs, *parts)
+            _, y, *_, log = split_columns(runs, *sizes)
             cells = np.array([column.cells() for column in log.texts.values()])
             kept = np.isfinite(y.values).any(axis=1) | ~np.isin(cells, ("awaited", "lost")).any(axis=0)
             runs = runs.rows(kept := kept & (cells != "withdrawn").all(axis=0))
             are_chosen = not set(cells[:, kept].flat) <= {"first", "calibration", "awaited", "done", "crashed", "lost"}
-        x, y, further, numbers, _ = split_columns(runs, *parts)
-        further = replace(further, names=None)
-        return ReadRuns(x, y, further if beside else None, [], numbers.values[:, 0] if ids else None, are_chosen)
+        x, y, errors, flags, times, ids, _ = split_columns(runs, *sizes)
+        flagged, numbers = (part.values[:, 0] if part.names else None for part in (flags, ids))
+        stated = replace(errors, names=None) if errors.names else None
+        return ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen)
 
-    def runs(
-        self,
-        inputs: Sequence[str] | None,
-        outputs: Sequence[str] | None,
-        categorical: Sequence[str] | None,
-        max_rows: int = MAX_SIZES["runs"],
-    ) -> ReadRuns:
+    def runs(self, inputs: list[str] | None, outputs: list[str] | None, categorical: list[str] | None) -> ReadRuns:
         """Read the runs to fit a band on, guessing the columns that the user did not name."""
+        if self.fields and outputs:
+            raise ValueError("--field names the outputs of a wide table: leave --output out")
         with self.opened() as table:
-            (beside, group), named = self._reserved(table), places_of(table, categorical)
-            typed = _split_names(table, inputs), _split_names(table, outputs)
-            x_columns, y_columns, notes = choose_columns(table, *typed, beside + group, named)
+            nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
+            reserved, named = list(chain(*self._reserved(table))), places_of(table, categorical)
+            typed = _split_names(table, inputs), _split_names(table, sum(nodes, ()) or outputs)
+            x_columns, y_columns, notes = choose_columns(table, *typed, reserved, named)
             if not set(named) <= set(x_columns):
                 raise ValueError("--categorical names a column that is no input")
-            text = [
-                place
-                for place, column in enumerate(x_columns)
-                if (table.holds_text if column in named else table.holds_only_text)(column)
-            ]
-            runs = self._read(table, x_columns + y_columns, len(x_columns), text, max_rows)
+            is_text = ((table.holds_text if place in named else table.holds_only_text)(place) for place in x_columns)
+            text = list(compress(range(len(x_columns)), is_text))
+            max_rows = MAX_SIZES["runs"] if self.time is None else MAX_LONG_ROWS
+            runs = self._read(table, x_columns, y_columns, text, max_rows)
         x_names, y_names = runs.x.names_or("X"), runs.y.names_or("Y")
         lines = [f"Read {len(runs.x):,} {'runs' if self.time is None else 'rows'}."]
         lines += [f"Inputs: {listed(x_names, 200)}", f"Outputs: {listed(y_names, 12)}"]
         lines += [f"Categories of {x_names[place]}: {listed(runs.x.texts[place].labels, 20)}" for place in text]
         typer.echo("\n".join(lines + notes))
-        return runs._replace(categorical=list(map(x_columns.index, named)))
+        return laid_out(runs._replace(categorical=list(map(x_columns.index, named))), nodes)
 
     def matching(
-        self, inputs: Names, outputs: Names, labels: Sequence[Names | None], is_quiet: bool = False
+        self, inputs: Names, outputs: Names, labels: Sequence[Names | None], times: Any = None, is_quiet: bool = False
     ) -> ReadRuns:
-        """Read further runs, whose columns are known."""
+        """Read further runs, with known columns and, if they are curves, at known `times`: (nodes, 1)."""
         with self.opened() as table:
-            columns, notes = match_columns(table, inputs + outputs, [*chain(*self._reserved(table))])
+            nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
+            outputs = sum(nodes, ()) or outputs
+            columns, notes = match_columns(table, inputs + outputs, list(chain(*self._reserved(table))))
             text = [place for place, texts in enumerate(labels) if texts]
-            runs = self._read(table, columns, len(inputs), text, MAX_TEST_RUNS)
+            runs = self._read(table, columns[: len(inputs)], columns[len(inputs) :], text, MAX_TEST_RUNS)
         remark(*[] if is_quiet else notes)
-        return runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs))
-
-    def like(self, design: Design) -> ReadRuns:
-        return self.matching(design.input_names, design.output_names, [column.labels for column in design.inputs])
+        runs = laid_out(runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs)), nodes)
+        if runs.times is not None and np.shape(times)[1:] == (1,) and not same_nodes(times, runs.times.values):
+            raise ValueError(f"{self.path} has other times than the band's {len(times):,}")
+        return runs

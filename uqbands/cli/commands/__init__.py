@@ -1,1 +1,1 @@
-"""The commands and their options. Each imports its work only when it runs, so that help is quick."""
+"""The commands and their options. They reach their work through `uqbands.cli`, which loads it on first use."""

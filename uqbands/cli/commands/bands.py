@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import uqbands
+from uqbands import cli
 from uqbands.cli import options as o
 
 EXIT_STATUSES = {"holds": 0, "below level": 3, "contradicted": 4, "inconclusive": 5}
@@ -58,44 +59,36 @@ def fit(
     jobs: o.Jobs = 1,
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
-    from uqbands.cli import files, typed
-    from uqbands.cli.fields import Layout
-    from uqbands.cli.runs import Source
-    from uqbands.storage.guard import Guard
+    cli.files.check([runs, coarse, calibration_runs], [save, report])
+    cli.files.check_report(report, study, simulator)
+    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time, train_only)
+    cli.typed.refuse_unused("for a curve", source.has_curves, method=method, simultaneous=simultaneous)
+    cli.typed.refuse_unused("without --field or --time", not source.has_curves, pointwise=pointwise)
+    cli.typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
+    options = dict[str, Any](calibration=cli.typed.calibration_in(calibration), failed=cli.typed.codes_in(failed))
+    x, y, errors, flags, times, _, are_chosen, names, categories = source.runs(inputs, outputs, categorical)
 
-    files.check([runs, coarse, calibration_runs], [save, report])
-    files.check_report(report)
-    layout = Layout(field or [], time)
-    typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
-    typed.refuse_unused("for a curve", bool(layout), method=method, simultaneous=simultaneous)
-    typed.refuse_unused("without --field or --time", not layout, pointwise=pointwise)
-    typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
-    options: dict[str, Any] = {"calibration": typed.calibration_in(calibration), "failed": typed.codes_in(failed)}
-    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, train_only)
-    (x, y, errors, flags, names, times), read = layout.runs(source, inputs, outputs, categorical)
-
-    def further(path: Path, *beside: Any) -> Any:
+    def further(path: Path, group: str | None, errors: list[str] | None = None) -> Any:
         labels = [x.texts[place].labels if place in x.texts else None for place in range(x.values.shape[1])]
-        table = Source(path, decimal, None, None, hidden_rows if path.suffix == runs.suffix else None, *beside)
-        return layout.like(table, x.names_or("X"), names, labels, None if times is None else times.values)
+        hidden = hidden_rows if path.suffix == runs.suffix else None
+        table = cli.runs.Source(path, decimal, None, None, hidden, group, errors, field, time)
+        return table.matching(x.names_or("X"), names, labels, None if times is None else times.values)
 
     if coarse is not None:
         options["mean"] = uqbands.MultiFidelity(*further(coarse, group if time else None)[:2])
     if calibration_runs is not None:
         given = further(calibration_runs, group, standard_errors)
         options["calibration"] = uqbands.Split(None, given.x, given.y, given.x.groups, given.errors)
-    options |= {"level": level, "side": side, "confidence": confidence, "by": typed.name_among(by, x.names_or("X"))}
-    options |= {"groups": x.groups, "categorical": read.categorical, "limits": typed.limits_in(limits, names)}
+    options |= {"level": level, "side": side, "confidence": confidence, "by": cli.typed.name_among(by, x.names_or("X"))}
+    options |= {"groups": x.groups, "categorical": categories, "limits": cli.typed.limits_in(limits, names)}
     options |= {"standard_errors": errors, "train_only": flags, "drop_failed": drop_failed, "seed": seed}
-    options |= {"design": "adaptive" if read.are_chosen and design == "auto" else design}
-    if layout:
-        algorithm: Any = uqbands.FieldBandAlgorithm(
-            x, y, times, names=names, pointwise=pointwise, n_jobs=jobs, **options
-        )
+    options |= {"design": "adaptive" if are_chosen and design == "auto" else design, "n_jobs": jobs}
+    if source.has_curves:
+        algorithm: Any = uqbands.FieldBandAlgorithm(x, y, times, names=names, pointwise=pointwise, **options)
     else:
         options["method"] = method and getattr(uqbands, method)()
-        algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, n_jobs=jobs, **options)
-    Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
+        algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, **options)
+    cli.files.Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
     with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
         algorithm.run()
     algorithm.getResult().save(save)
@@ -118,18 +111,15 @@ def info(
     simulator: o.Simulator = None,
 ) -> None:
     """Describe a saved band and its guarantee, or a study and its answer."""
-    from uqbands.cli import files, texts, typed
-
-    files.check([saved, laws, service], [report])
-    files.check_report(report)
-    typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
+    cli.files.check([saved, laws, service], [report])
+    cli.files.check_report(report, study, simulator)
     if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
-        typed.refuse_unused("for a study", True, level=level, laws=laws, service=service)
-        typer.echo(texts.study_text(opened))
+        cli.typed.refuse_unused("for a study", True, level=level, laws=laws, service=service)
+        typer.echo(cli.texts.study_text(opened))
         subject: Any = report and opened.getResult()
     else:
-        band = files.promised(opened, level, laws, service)
-        typer.echo(texts.band_text(band))
+        band = cli.files.promised(opened, level, laws, service)
+        typer.echo(cli.texts.band_text(band))
         subject = report and uqbands.BandValidation(band)
     if report is not None:
         subject.writeReport(report, study=study, data=saved.name, simulator=simulator)
@@ -150,13 +140,10 @@ def predict(
     hidden_rows: o.HiddenRows = None,
 ) -> None:
     """Write each output's mean and bounds at new points. A curve takes a row for each point and time."""
-    from uqbands.cli import files
-    from uqbands.cli.predictions import write_predictions
-    from uqbands.cli.runs import Source
-
-    files.check([band, points, laws, service], [to])
-    result = files.promised(files.band(band), level, laws, service)
-    write_predictions(result, Source(points, decimal, sheet, header, hidden_rows, None, standard_errors), to)
+    cli.files.check([band, points, laws, service], [to])
+    result = cli.files.promised(cli.files.band(band), level, laws, service)
+    source = cli.runs.Source(points, decimal, sheet, header, hidden_rows, None, standard_errors)
+    cli.predictions.write_predictions(result, source, to)
 
 
 def validate(
@@ -186,32 +173,25 @@ def validate(
     The exit status is 0 if it holds, 3 if it covers less than its level, 4 if it covers far less, and 5 if the runs
     are too few to tell.
     """
-    from uqbands.cli import files, texts, typed
-    from uqbands.cli.fields import Layout
-    from uqbands.cli.predictions import watch_domain
-    from uqbands.cli.runs import Source
-
-    files.check([band, runs, laws, service], [report])
-    files.check_report(report)
-    typed.refuse_unused("without --report", report is None, study=study, simulator=simulator)
-    result = files.promised(files.band(band), level, laws, service)
-    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
-    fitted, layout = result.predictor.design, Layout(field or [], time)
-    typed.refuse_unused("for this band", (mesh := fitted.response.mesh) is None, field=field, time=time)
-    if mesh is not None and not layout:
+    cli.files.check([band, runs, laws, service], [report])
+    cli.files.check_report(report, study, simulator)
+    result = cli.files.promised(cli.files.band(band), level, laws, service)
+    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time)
+    fitted = result.predictor.design
+    cli.typed.refuse_unused("for this band", (mesh := fitted.response.mesh) is None, field=field, time=time)
+    if mesh is not None and not source.has_curves:
         raise ValueError(
             "this is a band on a field: name its columns with --field, or a long table's times with --time"
         )
     labels = [column.labels for column in fitted.inputs]
-    x, y, errors, *_ = layout.like(source, fitted.input_names, fitted.output_names, labels, mesh and mesh.vertices)
-    watch_domain(result, x)
-    options: dict[str, Any] = {"design": design, "failed": typed.codes_in(failed), "drop_failed": drop_failed}
+    x, y, errors, *_ = source.matching(fitted.input_names, fitted.output_names, labels, mesh and mesh.vertices)
+    cli.predictions.watch_domain(result, x)
+    options: dict[str, Any] = {"design": design, "failed": cli.typed.codes_in(failed), "drop_failed": drop_failed}
     check = uqbands.BandValidation(result, x, y, groups=x.groups, standard_errors=errors, **options)
     if report is not None:
-        check.writeReport(
-            report, study=study, data=f"{runs.name}, against the band in {band.name}", simulator=simulator
-        )
-    typer.echo(json.dumps(check.getFigures(), indent=2) if as_json else texts.validation_text(check))
+        data = f"{runs.name}, against the band in {band.name}"
+        check.writeReport(report, study=study, data=data, simulator=simulator)
+    typer.echo(json.dumps(check.getFigures(), indent=2) if as_json else cli.texts.validation_text(check))
     raise typer.Exit(EXIT_STATUSES[check.getVerdict().status])
 
 
@@ -239,15 +219,13 @@ def compare(
     jobs: o.Jobs = 1,
 ) -> None:
     """Show the methods side by side, by cross-validation on the same folds."""
-    from uqbands.cli import texts, typed
-    from uqbands.cli.runs import Source
     from uqbands.data.design import Design
 
-    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
-    x, y, errors, categories, _, are_chosen = source.runs(inputs, outputs, categorical)
-    ends = typed.limits_in(limits, y.names_or("Y"))
+    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
+    x, y, errors, *_, are_chosen, names, categories = source.runs(inputs, outputs, categorical)
+    ends = cli.typed.limits_in(limits, names)
     design = "adaptive" if are_chosen and design == "auto" else design
     told = {"drop_failed": drop_failed, "groups": x.groups, "standard_errors": errors, "declared": design}
-    built = Design.build(x, y, categories, ends, typed.codes_in(failed), **told)
+    built = Design.build(x, y, categories, ends, cli.typed.codes_in(failed), **told)
     chosen = {name: getattr(uqbands, name)() for name in methods or o.METHODS}
-    typer.echo(texts.comparison_text(built, chosen, level, seed, jobs))
+    typer.echo(cli.texts.comparison_text(built, chosen, level, seed, jobs))

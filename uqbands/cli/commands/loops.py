@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import uqbands
+from uqbands import cli
 from uqbands.cli import options as o
 
 
@@ -20,12 +21,10 @@ def design(
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="[default: a new one, which is printed]")] = None,
 ) -> None:
     """Draw inputs at random from their laws, for a first design or for test runs."""
-    from uqbands.cli import files
     from uqbands.cli.tables.writer import write_table
-    from uqbands.plugin.studies.laws_file import Laws
 
-    files.check([laws], [to])
-    given = Laws.read(laws)
+    cli.files.check([laws], [to])
+    given = cli.files.Laws.read(laws)
     if seed is None:  # with a fixed one, test runs would repeat the design
         typer.echo(f"Drawn with --seed {(seed := secrets.randbelow(10**6))}.", err=True)
     write_table(to, given.names, [given.design(count, latin, seed)], given.labels)
@@ -44,11 +43,12 @@ def reliability(
     seed: o.Seed = 0,
 ) -> None:
     """Start a study of a rare failure. Go on with `propose` and `add`, and read its answer with `info`."""
-    from uqbands.cli import files, typed
-    from uqbands.plugin.studies.laws_file import Laws
-
-    files.check([laws], [save])
-    law, failures, codes = Laws.read(laws).distribution(), typed.failures_in(threshold), typed.codes_in(failed)
+    cli.files.check([laws], [save])
+    law, failures, codes = (
+        cli.files.Laws.read(laws).distribution(),
+        cli.typed.failures_in(threshold),
+        cli.typed.codes_in(failed),
+    )
     study = uqbands.ReliabilityStudy(law, *failures, budget, seed, crashes=crashes, failed=codes)
     study.save(save)
     typer.echo(f"{study}\nSaved it to {save}.")
@@ -63,23 +63,26 @@ def propose(
     to: o.To = None,
 ) -> None:
     """Write the inputs to run next, and their ids. The file is rewritten, to record them."""
-    from uqbands.cli import files, study_tables, typed
-
-    files.check([laws], [saved, to])
-    with files.taking_turns(saved) as opened:
+    cli.files.check([laws], [saved, to])
+    with cli.files.taking_turns(saved) as opened:
         if isinstance(study := opened, uqbands.ReliabilityStudy):
-            typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
+            cli.typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
         else:
-            band, count = files.split_band(opened, saved), 10 if count is None else count
-            law, names = None if laws is None else files.distribution(laws, band), band.predictor.design.output_names
-            study = uqbands.Enrichment.resume(band, law, threshold=threshold, output=typed.name_among(output, names))
+            band, count = cli.files.split_band(opened, saved), 10 if count is None else count
+            law, names = (
+                None if laws is None else cli.files.distribution(laws, band),
+                band.predictor.design.output_names,
+            )
+            study = uqbands.Enrichment.resume(
+                band, law, threshold=threshold, output=cli.typed.name_among(output, names)
+            )
         if to is not None:
-            study_tables.guard(study, study.input_names).check(to)
+            cli.study_tables.guard(study, study.input_names).check(to)
         ids = study.propose(count)
         study.save(saved)
     if study is opened:
         typer.echo(repr(study), err=True)
-    study_tables.write_proposals(study, ids, to)
+    cli.study_tables.write_proposals(study, ids, to)
 
 
 def add(
@@ -96,28 +99,25 @@ def add(
     jobs: o.Jobs = 1,
 ) -> None:
     """Add runs, refit, and rewrite the file. A band keeps its guarantee, since they never calibrate it."""
-    from uqbands.cli import files, texts, typed
-    from uqbands.cli.runs import Source
-
-    files.check([runs], [saved])
-    source = Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
-    with files.taking_turns(saved) as opened:
-        study = files.study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
-        x, y, errors, _, ids, _ = source.matching(study.input_names, study.output_names, study.labels)
+    cli.files.check([runs], [saved])
+    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
+    with cli.files.taking_turns(saved) as opened:
+        study = cli.files.study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
+        x, y, errors, _, _, ids, *_ = source.matching(study.input_names, study.output_names, study.labels)
         before = study.log
         if isinstance(study, uqbands.Enrichment):
             with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary says it
                 study.addRuns(x, y, x.groups, errors, ids=ids, force=force)
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
-            typed.refuse_unused("for a study", True, **unused)
+            cli.typed.refuse_unused("for a study", True, **unused)
             opened.addRuns(x, y, ids)
         study.save(saved)
     if isinstance(study, uqbands.Enrichment):
         added = study.log.finished.sum() - before.finished.sum()
         typer.echo(f"{study.getResult()}\nAdded {added:,} runs, and rewrote {saved}.")
     else:
-        typer.echo(texts.study_text(opened))  # this refits, so the other jobs are let in first
+        typer.echo(cli.texts.study_text(opened))  # this refits, so the other jobs are let in first
 
 
 def lost(
@@ -126,18 +126,14 @@ def lost(
     force: Annotated[bool, Option("--force", help="Also withdraw results that are wrong.")] = False,
 ) -> None:
     """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken."""
-    from uqbands.cli import files
-
-    files.check([], [saved])
-    with files.taking_turns(saved) as opened:
-        (study := files.study(opened, saved)).markLost(ids, force=force)
+    cli.files.check([], [saved])
+    with cli.files.taking_turns(saved) as opened:
+        (study := cli.files.study(opened, saved)).markLost(ids, force=force)
         study.save(saved)
     typer.echo(f"Marked {len(set(ids)):,} run(s) as lost, and rewrote {saved}.")
 
 
 def runs(saved: o.SavedFile, to: o.To = None) -> None:
     """Write a study's table of runs, with each one's id, role and state."""
-    from uqbands.cli import files, study_tables
-
-    files.check([saved], [to])
-    study_tables.write_runs(files.study(uqbands.load(saved), saved), to)
+    cli.files.check([saved], [to])
+    cli.study_tables.write_runs(cli.files.study(uqbands.load(saved), saved), to)

@@ -6,6 +6,7 @@ import typer
 from typer import Option
 
 import uqbands
+from uqbands import cli
 from uqbands.cli import options as o
 
 Confidence = Annotated[float, Option(help="The confidence level of the rigorous bound.")]
@@ -21,15 +22,13 @@ def failure(
     seed: o.Seed = 0,
 ) -> None:
     """Estimate, bracket and bound the probability that an output, or a curve anywhere, passes a threshold."""
-    from uqbands.cli import files, typed
-
-    result, (output, fails, value) = files.band(band), typed.failure_in(threshold)
+    result, (output, fails, value) = cli.files.band(band), cli.typed.failure_in(threshold)
     option = "component" if isinstance(result, uqbands.FieldBandResult) else "output"
     names = result.predictor.design.output_names
     if output is None and len(names) > 1:
         raise ValueError(f"this band has several outputs: name one in --threshold, as in '{names[0]}>{value:g}'")
-    meant = {option: typed.name_among(output, names)}
-    law = files.distribution(laws, result)
+    meant = {option: cli.typed.name_among(output, names)}
+    law = cli.files.distribution(laws, result)
     typer.echo(result.computeFailureProbability(value, law, fails=fails, confidence=confidence, seed=seed, **meant))
 
 
@@ -42,10 +41,8 @@ def quantile(
     seed: o.Seed = 0,
 ) -> None:
     """Estimate, bracket and bound a quantile of an output."""
-    from uqbands.cli import files, typed
-
-    result = files.scalar_band(files.band(band), band)
-    law, meant = files.distribution(laws, result), typed.name_among(output, result.predictor.design.output_names)
+    law = cli.files.distribution(laws, result := cli.files.scalar_band(cli.files.band(band), band))
+    meant = cli.typed.name_among(output, result.predictor.design.output_names)
     typer.echo(result.computeOutputQuantile(probability, law, output=meant, confidence=confidence, seed=seed))
 
 
@@ -57,8 +54,6 @@ def sobol(
     seed: o.Seed = 0,
 ) -> None:
     """Give each input's Sobol' indices, with intervals that allow for the surrogate's error."""
-    from uqbands.cli import files, typed
-
-    result = files.scalar_band(files.band(band), band)
-    law, meant = files.distribution(laws, result), typed.name_among(output, result.predictor.design.output_names)
+    law = cli.files.distribution(laws, result := cli.files.scalar_band(cli.files.band(band), band))
+    meant = cli.typed.name_among(output, result.predictor.design.output_names)
     typer.echo(repr(result.computeSobolIndices(law, output=meant, confidence=confidence, seed=seed)))

@@ -3,35 +3,35 @@ or a row for each run and time (long).
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbands.data.outputs import same_nodes
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.data.table import Names, Table
 from uqbands.numerics.arrays import Array
 
-from .runs import ReadRuns, Source
 from .tables.reader import TableFile
 
 _NUMBERED = re.compile(r"(.*?)[ _=]?(-?\d+\.?\d*(?:e[+-]?\d+)?)\D*", re.IGNORECASE)
-MAX_LONG_ROWS = 20_000_000
 
 
-class LaidOutRuns(NamedTuple):
+class ReadRuns(NamedTuple):
     x: Table
     y: Any  # a table of scalar outputs, or (runs, nodes, components)
     errors: Any
     train_only: Array | None
-    names: Names
-    times: Table | None = None
+    times: Table | None
+    ids: Array | None  # of a study's proposals
+    are_chosen: bool  # by a study, and so no random sample
+    names: Names = ()  # of the outputs, or of a curve's components
+    categorical: Sequence[int] = ()
 
 
-def _node_columns(table: TableFile, typed: str) -> Names:
+def node_columns(table: TableFile, typed: str) -> Names:
     ends = [table.find(end) for end in typed.split(":")]
     if len(ends) == 2 and ends[0] is not None and ends[1] is not None:
         names = table.names[ends[0] : ends[1] + 1]
@@ -54,7 +54,7 @@ def _times_in(names: Names) -> tuple[str, Array | None]:
     return re.sub(r"\s*[(\[@][^)\]]*$", "", stems.pop()) or "field", -times if has_hyphens else times
 
 
-def _from_wide(runs: LaidOutRuns, nodes: list[Names]) -> LaidOutRuns:
+def _from_wide(runs: ReadRuns, nodes: list[Names]) -> ReadRuns:
     stems, times = zip(*map(_times_in, nodes), strict=True)
     if len(set(map(len, nodes))) > 1 or not all(np.array_equal(other, times[0]) for other in times):
         raise ValueError("each --field must have the same nodes")
@@ -72,7 +72,7 @@ def _from_wide(runs: LaidOutRuns, nodes: list[Names]) -> LaidOutRuns:
     )
 
 
-def _from_long(runs: LaidOutRuns, times: Table) -> LaidOutRuns:
+def _from_long(runs: ReadRuns, times: Table) -> ReadRuns:
     """A run is a label of --group or, without one, a set of rows with equal inputs."""
     x, times = runs.x, times.finite()
     inputs = np.column_stack([x.texts[at].places if at in x.texts else column for at, column in enumerate(x.values.T)])
@@ -102,56 +102,11 @@ def _from_long(runs: LaidOutRuns, times: Table) -> LaidOutRuns:
     y, errors = (None if table is None else table.values[order].reshape(shape) for table in (runs.y, runs.errors))
     train_only = None if runs.train_only is None else runs.train_only[order].reshape(shape[:2]).max(axis=1)
     grid_table = Table(grid[:, None], times.names, "the times")
-    return LaidOutRuns(replace(x.rows(first), groups=None), y, errors, train_only, runs.names, grid_table)
+    x = replace(x.rows(first), groups=None)
+    return runs._replace(x=x, y=y, errors=errors, train_only=train_only, times=grid_table)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """`fields` are a wide table's ranges or patterns of columns, and `time` is a long table's column."""
-
-    fields: Sequence[str]
-    time: str | None
-
-    def __post_init__(self) -> None:
-        if self.fields and self.time is not None:
-            raise ValueError("give --field for a wide table or --time for a long one, not both")
-
-    def __bool__(self) -> bool:
-        return bool(self.fields) or self.time is not None
-
-    def _read(self, source: Source, read: Callable[[Source, Names], ReadRuns]) -> tuple[LaidOutRuns, ReadRuns]:
-        """`read` gets the source, and the columns of any wide curves."""
-        nodes, typed = [], source.standard_errors or ()
-        if self.fields:
-            with source.opened() as table:
-                nodes = [_node_columns(table, pattern) for pattern in self.fields]
-                is_pattern = [table.find(text.split(",")[0]) is None and table.find(text) is None for text in typed]
-                named = zip(typed, is_pattern, strict=True)
-                typed = [name for text, many in named for name in (_node_columns(table, text) if many else [text])]
-        found = read(replace(source, standard_errors=typed, time=self.time), sum(nodes, ()))
-        beside = list(range(0 if found.beside is None else found.beside.values.shape[1]))
-        extra: Any = found.beside
-        times = None if self.time is None else replace(extra.columns([beside.pop()]), names=(self.time,))
-        train_only = None if source.train_only is None else extra.values[:, beside.pop()]
-        runs = LaidOutRuns(
-            found.x, found.y, extra.columns(beside) if beside else None, train_only, found.y.names_or("Y")
-        )
-        return _from_long(runs, times) if times is not None else _from_wide(runs, nodes) if nodes else runs, found
-
-    def runs(
-        self, source: Source, inputs: list[str] | None, outputs: list[str] | None, categorical: list[str] | None
-    ) -> tuple[LaidOutRuns, ReadRuns]:
-        """Read the runs to fit a band on. The second value also says what else the table showed."""
-        if self.fields and outputs:
-            raise ValueError("--field names the outputs of a wide table: leave --output out")
-        most = () if self.time is None else (MAX_LONG_ROWS,)
-        return self._read(source, lambda table, nodes: table.runs(inputs, nodes or outputs, categorical, *most))
-
-    def like(
-        self, source: Source, inputs: Names, outputs: Names, labels: list[Names | None], times: Any
-    ) -> LaidOutRuns:
-        """Read further runs, with known columns and, if they are curves, at known `times`: (nodes, 1)."""
-        runs = self._read(source, lambda table, nodes: table.matching(inputs, nodes or outputs, labels))[0]
-        if runs.times is not None and np.shape(times)[1:] == (1,) and not same_nodes(times, runs.times.values):
-            raise ValueError(f"{source.path} has other times than the band's {len(times):,}")
-        return runs
+def laid_out(runs: ReadRuns, nodes: list[Names]) -> ReadRuns:
+    """Gather a long table's rows into curves or, given each component's `nodes`, a wide table's columns."""
+    runs = runs._replace(names=runs.y.names_or("Y"))
+    return _from_long(runs, runs.times) if runs.times is not None else _from_wide(runs, nodes) if nodes else runs

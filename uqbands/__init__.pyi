@@ -4,12 +4,12 @@ from .baselines.cqr import CQR as CQR
 from .baselines.scaled import ConstantWidth as ConstantWidth
 from .baselines.scaled import GPScaled as GPScaled
 from .calipso.method import CaliPSo as CaliPSo
-from .conformal.domain import ExtrapolationWarning as ExtrapolationWarning
+from .conformal.cautions import ExtrapolationWarning as ExtrapolationWarning
+from .conformal.cautions import SuspectRunsWarning as SuspectRunsWarning
 from .conformal.guarantee import Guarantee as Guarantee
 from .conformal.plans import CVPlus as CVPlus
 from .conformal.plans import Split as Split
-from .conformal.promise import computeRequiredRuns as computeRequiredRuns
-from .conformal.suspects import SuspectRunsWarning as SuspectRunsWarning
+from .conformal.ranking.promise import computeRequiredRuns as computeRequiredRuns
 from .data.run_log import RunsWarning as RunsWarning
 from .ksos import KSoS as KSoS
 from .ksos import ResidualKSoS as ResidualKSoS
@@ -18,7 +18,6 @@ from .means.gp.process import GaussianProcess as GaussianProcess
 from .plugin.algorithm import BandAlgorithm as BandAlgorithm
 from .plugin.fields.algorithm import FieldBandAlgorithm as FieldBandAlgorithm
 from .plugin.fields.result import FieldBandResult as FieldBandResult
-from .plugin.fields.validation import FieldBandValidation as FieldBandValidation
 from .plugin.loading import load as load
 from .plugin.result import BandResult as BandResult
 from .plugin.studies.enrichment import Enrichment as Enrichment
@@ -26,6 +25,7 @@ from .plugin.studies.reliability import ReliabilityResult as ReliabilityResult
 from .plugin.studies.reliability import ReliabilityStudy as ReliabilityStudy
 from .plugin.studies.sensitivity import SobolIndices as SobolIndices
 from .plugin.validation import BandValidation as BandValidation
+from .plugin.validation import FieldBandValidation as FieldBandValidation
 from .studies.propagation import Propagation as Propagation
 from .validation.verdict import Verdict as Verdict
 

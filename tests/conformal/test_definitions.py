@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 import uqbands
 from tests.helpers import QUICK, around_zero, bounds, every_method, fit, method_name, noisy, quick_mean, runs_of
 from uqbands.conformal.plans import usual_folds
-from uqbands.conformal.ranks import cv_plus_worst_case, simultaneous_rank
+from uqbands.conformal.ranking.ranks import cv_plus_worst_case, simultaneous_rank
 from uqbands.means.gp.process import PLAIN
 
 

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import uqbands
 from benchmarks.designs import grid
 from tests.helpers import QUICK, around_zero, bounds, fit, named, smooth
-from uqbands.conformal.ranks import cv_plus_worst_case
+from uqbands.conformal.ranking.ranks import cv_plus_worst_case
 
 UNIT = ot.Uniform(0.0, 1.0)
 WEIGHTED = {"design_distribution": UNIT, "service_distribution": ot.Beta(2.0, 1.0, 0.0, 1.0)}

@@ -8,7 +8,7 @@ from scipy import stats
 
 import uqbands
 from tests.helpers import QUICK, bounds, coverage, coverage_floor, cube, fit, noisy
-from uqbands.data.noise import are_noisy
+from uqbands.conformal.outliers import are_noisy
 from uqbands.means.crashes import CrashModel
 from uqbands.sklearn import BandRegressor
 

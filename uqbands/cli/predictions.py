@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from uqbands.conformal.domain import DomainWatch
+from uqbands.conformal.cautions import DomainWatch
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.table import Table
 from uqbands.numerics.arrays import Array

@@ -11,8 +11,7 @@ from uqbands.data.table import digits_for
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
 from uqbands.studies.rare.campaign import MIN_SUCCESSES
-from uqbands.validation.comparison import compare_methods
-from uqbands.validation.output_metrics import OutputMetrics
+from uqbands.validation.output_metrics import OutputMetrics, compare_methods
 from uqbands.validation.usefulness import leading_lines, why_useless
 
 

@@ -16,7 +16,7 @@ from uqbands.protocols import Intervals, Model, Recipe
 from .blocks import ALWAYS_HELD, Block, BlockModel, BlockStack
 from .outliers import ObservedRuns, Outliers
 from .plans import TRAINS_ONLY, Plan
-from .rules import ScoredRuns
+from .ranking.rules import ScoredRuns
 
 
 def showing_an_error(scores: Array) -> Mask:

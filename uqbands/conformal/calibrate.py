@@ -14,7 +14,6 @@ import numpy as np
 
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
-from uqbands.data.noise import are_noisy
 from uqbands.data.repeats import first_rows, spans
 from uqbands.data.runs import exact_repeats
 from uqbands.front_end import option
@@ -25,7 +24,7 @@ from uqbands.protocols import Model, Recipe, Runs
 from .band import Band, OutputBand, showing_an_error
 from .blocks import Block, worst_cell
 from .gaps import left_out_levels
-from .outliers import Outliers, beyond_the_fence
+from .outliers import Outliers, are_noisy, beyond_the_fence
 from .plans import Plan
 
 _DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least

@@ -17,9 +17,9 @@ from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Model, Recipe, Stack
 
 from .bounds import Bounds, CVPlusBounds, SplitBounds
-from .promise import Promise
-from .ranks import cv_plus_worst_case
-from .rules import Ranking
+from .ranking.promise import Promise
+from .ranking.ranks import cv_plus_worst_case
+from .ranking.rules import Ranking
 
 TRAINS_ONLY = -1
 _MAX_FOLDS = 500

@@ -10,8 +10,8 @@ from uqbands.protocols import Intervals
 
 from .band import showing_an_error
 from .predictor import ATOMS_AT_ONCE, Predictor
-from .promise import LOWER, UPPER
-from .ranks import weighted_quantiles
+from .ranking.promise import LOWER, UPPER
+from .ranking.ranks import weighted_quantiles
 from .strata import Stratum, parts
 
 

@@ -20,7 +20,7 @@ from .band import Band
 from .blocks import POINTS_AT_ONCE
 from .bounds import Active, Bounds, edge, edge_gradient
 from .gaps import GridWidening
-from .promise import LOWER, OUTERMOST, OUTWARD, SIDES, Promise
+from .ranking.promise import LOWER, OUTERMOST, OUTWARD, SIDES, Promise
 from .strata import StratifiedBounds, Stratum, parts, sorter_of
 
 Curve = Callable[[Array], Array]

@@ -13,8 +13,8 @@ from uqbands.protocols import Intervals
 from .band import Band, showing_an_error
 from .blocks import ALWAYS_HELD, Tile
 from .bounds import Active, Bounds, PointwiseBounds
-from .promise import SIDES, Promise
-from .rules import Ranking, ScoredRuns
+from .ranking.promise import SIDES, Promise
+from .ranking.rules import Ranking, ScoredRuns
 
 Sorter = Callable[[Array], Indices]  # from points to their strata
 Ladder = tuple[Array, list[Ranking]]  # the runs' scores, and the ranks among them that a bound must reach

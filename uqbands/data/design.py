@@ -13,9 +13,8 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .categories import Inactivity, check_all_or_none, inactivities, with_codes, with_known_codes, with_placeholders
 from .cloud import Cloud
-from .columns import SAME, Column
+from .columns import SAME, Column, Encoding
 from .crash_codes import CrashCodes
-from .encoding import Encoding
 from .outputs import FieldCells, Response, limits_of
 from .patterns.recognition import Pattern, recognise
 from .repeats import first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, shared_inputs, spans

@@ -1,18 +1,25 @@
 """The entry point: runs in, a calibrated band out."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import openturns as ot
 
-from uqbands.conformal.calibrate import announce_duration, check_memory
-from uqbands.conformal.plans import Calibration, Split, make_plan
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.band import Band
+from uqbands.conformal.calibrate import announce_duration, calibrate, check_memory
+from uqbands.conformal.cautions import SuspectRunsWarning, suspect_lines
+from uqbands.conformal.plans import TRAINS_ONLY, Calibration, Plan, Split, make_plan
+from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
+from uqbands.data.outputs import LARGEST_VALUE
+from uqbands.data.runs import Outcome
 from uqbands.data.table import as_table, position, with_text
 from uqbands.ksos.residual import ResidualKSoS
 from uqbands.means.choice import resolved_mean
+from uqbands.means.crashes import CrashModel
 from uqbands.means.errors import WithErrors
 from uqbands.means.fidelity import TwoFidelities
 from uqbands.means.gp.process import GaussianProcess
@@ -22,7 +29,6 @@ from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.protocols import Method, Recipe
 
 from .adapters import means_of
-from .fitting import fitted_band
 from .result import BandResult, CalibratedBand
 from .samples import WITH_ADAPTIVE_RUNS
 from .service import ServiceRatio
@@ -205,3 +211,21 @@ class BandAlgorithm:
         if self._result is None:
             raise ValueError("there is no result yet: call run() first")
         return self._result
+
+
+def fitted_band(design: Design, plan: Plan, recipe: Recipe) -> Band:
+    band = replace(calibrate(design, plan, recipe), crashes=_crash_model(design, plan, recipe.seed))
+    for line in suspect_lines(band):
+        warnings.warn(line, SuspectRunsWarning, stacklevel=3)
+    return band
+
+
+def _crash_model(design: Design, plan: Plan, seed: int) -> CrashModel | None:
+    """It guides proposals, so it does not see the runs that a split holds out, unless there are no others."""
+    crashed = design.table.having(Outcome.FAILED)
+    if not len(crashed := crashed[np.abs(crashed.x).max(axis=1) <= LARGEST_VALUE]):
+        return None
+    succeeded = design.runs[plan.folds == TRAINS_ONLY] if plan.calibration.holds_runs_out else design.runs
+    seen = crashed + (succeeded if len(succeeded) else design.runs)
+    features, share_seen = design.encoding.for_fitting(seen.x), (len(seen) - len(crashed)) / len(design.x)
+    return CrashModel.earned(features, seen.outcomes == Outcome.FAILED, seen.groups, seed, share_seen)

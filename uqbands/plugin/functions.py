@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.promise import LOWER, UPPER
+from uqbands.conformal.ranking.promise import LOWER, UPPER
 from uqbands.data.categories import with_known_codes, with_placeholders
 from uqbands.data.design import Design
 from uqbands.data.table import Table

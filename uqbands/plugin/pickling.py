@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import openturns as ot
 
-from uqbands.conformal.domain import DomainWatch
+from uqbands.conformal.cautions import DomainWatch
 from uqbands.conformal.predictor import Predictor
 
 from .saving import band_bytes, band_from_bytes

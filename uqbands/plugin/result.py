@@ -10,11 +10,10 @@ import openturns as ot
 
 from uqbands.conformal import predictive
 from uqbands.conformal.band import Band
-from uqbands.conformal.domain import DomainWatch, ExtrapolationWarning
+from uqbands.conformal.cautions import DomainWatch, ExtrapolationWarning, suspect_rows
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.promise import LOWER, UPPER, Promise
-from uqbands.conformal.suspects import suspect_rows
+from uqbands.conformal.ranking.promise import LOWER, UPPER, Promise
 from uqbands.data.options import check_count, check_probability
 from uqbands.data.outputs import failing_sign
 from uqbands.data.table import Table, chosen_output, position

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from uqbands.conformal.band import Band
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.table import Names
 from uqbands.means.user import Learner, Surrogate
 from uqbands.numerics.arrays import Array

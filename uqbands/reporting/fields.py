@@ -5,7 +5,7 @@ import openturns as ot
 from scipy.spatial import KDTree
 
 from uqbands.conformal.guarantee import percent
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.outputs import Mesh
 from uqbands.numerics.arrays import Array, evenly_spaced
 from uqbands.validation.output_metrics import OutputMetrics

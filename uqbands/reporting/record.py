@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbands import __version__
+from uqbands.conformal.cautions import suspect_lines, suspect_rows
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.suspects import suspect_lines, suspect_rows
 from uqbands.data.runs import Outcome
 from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array

@@ -5,9 +5,9 @@ from html import escape
 from typing import Any
 
 from uqbands.conformal.band import Band
+from uqbands.conformal.cautions import suspect_lines
 from uqbands.conformal.guarantee import guarantee_of
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.suspects import suspect_lines
 from uqbands.data.runs import Outcome
 from uqbands.data.table import listed
 from uqbands.protocols import Facts

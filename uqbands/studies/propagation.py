@@ -11,8 +11,8 @@ import numpy as np
 
 from uqbands.conformal.bounds import edge
 from uqbands.conformal.guarantee import percent
-from uqbands.conformal.promise import LOWER, UPPER
-from uqbands.conformal.ranks import conformal_mass, exact
+from uqbands.conformal.ranking.promise import LOWER, UPPER
+from uqbands.conformal.ranking.ranks import conformal_mass, exact
 from uqbands.data.options import check_probability
 from uqbands.data.runs import Outcome
 from uqbands.data.table import digits_for
@@ -20,12 +20,10 @@ from uqbands.front_end import option
 from uqbands.metrics import binomial_upper_bound, coverage_interval
 from uqbands.numerics.arrays import Array, Mask
 
-from .counting import Crashing, Estimate, RunCounts
-from .extreme import Extreme
+from .counting import Crashing, Estimate, RunCounts, Trials, trials_of
+from .extreme import Extreme, screened_bounds
 from .rare.law import Law
 from .rare.sampler import tail_probability, tail_quantile
-from .screening import screened_bounds
-from .trials import Trials, trials_of
 
 MAX_POINTS = 10_000_000
 _MONTE_CARLO_SHARE = 0.05  # of a rigorous bound's risk; points are cheap and runs are not

@@ -12,7 +12,7 @@ from uqbands.conformal.gaps import left_out_levels
 from uqbands.conformal.plans import Plan, make_plan, usual_calibration
 from uqbands.conformal.predictive import quantiles
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
 from uqbands.data.outputs import Response

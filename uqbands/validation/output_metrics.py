@@ -1,5 +1,6 @@
 """The metrics of one output's validation. Those of a field's component are pooled over its nodes."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from uqbands import metrics
-from uqbands.conformal.promise import Promise
+from uqbands.conformal.ranking.promise import Promise
+from uqbands.data.design import Design
+from uqbands.means.choice import resolved_mean
 from uqbands.metrics import ECE_LEVELS, set_coverages
 from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.parallel import workers
+from uqbands.protocols import Method, Recipe
 
 from .held_out import HeldOut
 from .usefulness import pooled_q2
@@ -131,3 +136,19 @@ class OutputMetrics:
     def along_output(self) -> list[dict[str, Any]]:
         """The first and last bins are the lowest and highest tenth of the runs. A field counts by its maximum."""
         return self._binned(self.by_node(self.held_out.runs.y).max(axis=1), _TAILS)
+
+
+def compare_methods(
+    design: Design, methods: Mapping[str, Method], level: float, seed: int, n_jobs: int | None
+) -> Iterator[tuple[str, list[OutputMetrics] | Exception]]:
+    """Yield each method's metrics on the same outer folds, one for each output, or the reason why it cannot run here."""
+    promise = Promise(level)
+    for name, method in methods.items():
+        try:
+            recipe = Recipe(method, (resolved_mean(method, None, design),) * design.y.shape[1], level, seed)
+            with workers(n_jobs, None):
+                held_out = HeldOut.from_outer_folds(design, recipe, promise, None)
+        except (ValueError, ModuleNotFoundError) as error:
+            yield name, error
+        else:
+            yield name, [OutputMetrics(held_out, promise, output) for output in range(design.y.shape[1])]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from uqbands import metrics
+from uqbands.conformal.cautions import suspect_rows
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.promise import LOWER, UPPER, Promise
-from uqbands.conformal.suspects import suspect_rows
+from uqbands.conformal.ranking.promise import LOWER, UPPER, Promise
 from uqbands.numerics.arrays import Array
 
 _POOR_Q2 = 0.5  # the mean's error is then 70% of the output's standard deviation

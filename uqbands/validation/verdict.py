@@ -8,24 +8,27 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
+from uqbands.conformal.cautions import suspect_rows
 from uqbands.conformal.guarantee import Guarantee, percent
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.ranks import conformal_mass, exact
+from uqbands.conformal.ranking.ranks import conformal_mass, exact
 from uqbands.conformal.strata import parts
-from uqbands.conformal.suspects import suspect_rows
-from uqbands.data.table import listed
+from uqbands.data.design import Design
+from uqbands.data.table import digits_for, listed
 from uqbands.metrics import binomial_upper_bound
 from uqbands.numerics.arrays import Mask
 
 from .held_out import HeldOut
 from .output_metrics import OutputMetrics
 from .usefulness import calibration_warnings, leading_lines, why_useless
-from .weak_spots import weak_spots
 
 STATUSES = ("holds", "inconclusive", "below level", "contradicted")  # from best to worst
 _UNCONFIRMED = "These runs cannot confirm the band."
 _BELOW_RISK = 0.05
 _CONTRADICTION_RISK = 0.01
+_FALSE_ALARM_RATE = 0.05  # of naming a sound tail, and again of naming a sound region
+_MATERIAL = 1.5  # times the misses that the level allows: with thousands of runs, any shortfall is significant
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -226,3 +229,34 @@ def worst_of(verdicts: list[Verdict]) -> Verdict:
     worst = max(verdicts, key=lambda verdict: (_rank(verdict), verdict.useless, bool(verdict.weak_spots)))
     others = leading_lines([verdict.warning for verdict in verdicts if verdict is not worst])
     return replace(worst, headline=" ".join([*others, worst.headline]), useless=worst.useless or bool(others))
+
+
+def _tails(metrics: OutputMetrics, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    bins = metrics.along_output()
+    for end, row in (("lowest", bins[0]), ("highest", bins[-1])) if len(bins) > 1 else ():
+        share = row["runs"] / sum(other["runs"] for other in bins)
+        yield f"the {end} {'tenth' if 0.07 < share < 0.13 else f'{share:.0%}'} of {name}", row
+
+
+def _regions(metrics: OutputMetrics, design: Design) -> Iterator[tuple[str, dict[str, Any]]]:
+    for place, column in enumerate(design.inputs):
+        bins, digits = metrics.along_input(place, column.is_category), digits_for(design.x[:, place])
+        for row in bins if len(bins) > 1 else ():
+            span = (
+                f"from {row['from']:.{digits}g} to {row['to']:.{digits}g}"
+                if row["from"] < row["to"]
+                else f"= {column.label_of(row['from'])}"
+            )
+            yield f"{column.name} {span}", row
+
+
+def weak_spots(metrics: OutputMetrics, design: Design) -> tuple[str, ...]:
+    """Name the tails and the regions in which the band covers significantly less than its level, the worst first."""
+    level, found = metrics.promise.level, []
+    for places in (list(_tails(metrics, design.output_names[metrics.output])), list(_regions(metrics, design))):
+        for name, row in places:
+            hits = min(ceil(row["coverage"] * row["runs"] - 1e-9), row["runs"])
+            chance = len(places) * bdtr(hits, row["runs"], level)
+            if chance < _FALSE_ALARM_RATE and 1 - row["coverage"] > _MATERIAL * (1 - level):
+                found.append((chance, f"{name} ({row['coverage']:.0%} of {row['runs']:,} runs)"))
+    return tuple(text for _, text in sorted(found)[:_MAX_NAMED])

@@ -8,9 +8,9 @@ import numpy as np
 import openturns as ot
 
 from uqbands.conformal.band import Band
-from uqbands.conformal.domain import DomainWatch
+from uqbands.conformal.cautions import DomainWatch
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.promise import LOWER, UPPER, Promise
+from uqbands.conformal.ranking.promise import LOWER, UPPER, Promise
 from uqbands.data.outputs import failing_sign
 from uqbands.data.table import chosen_output
 from uqbands.fields import derived

@@ -18,15 +18,14 @@ from uqbands.data.table import Table, as_table, chosen_output, listed, position,
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
-from uqbands.plugin.algorithm import BandAlgorithm
-from uqbands.plugin.fitting import fitted_band
+from uqbands.plugin.algorithm import BandAlgorithm, fitted_band
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, draw_inputs, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.storage.guard import PathLike
+from uqbands.studies.counting import trials_of
 from uqbands.studies.drift import changed_output, covered_runs
 from uqbands.studies.extreme import Extreme
-from uqbands.studies.trials import trials_of
 
 from .study import Study, warn_of
 

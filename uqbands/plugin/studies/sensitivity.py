@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
+from uqbands.conformal.cautions import suspect_rows
 from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
-from uqbands.conformal.suspects import suspect_rows
 from uqbands.data.options import check_count, check_probability
 from uqbands.data.runs import Outcome
 from uqbands.data.table import listed

@@ -1,15 +1,24 @@
-"""The runs that look bad. They still calibrate: only the user may drop a run."""
+"""What a band warns of: runs that look bad, and points far from the runs or where runs crash.
+
+A suspect run still calibrates: only the user may drop a run.
+"""
+
+import warnings
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 
 from uqbands.data.repeats import spans
 from uqbands.data.runs import Outcome
-from uqbands.data.table import listed
+from uqbands.data.table import Table, listed
 from uqbands.numerics.arrays import Indices, Mask
 from uqbands.numerics.outliers import implausible, is_isolated, standing_out
+from uqbands.numerics.parallel import one_blas_thread
 
 from .band import Band
 from .blocks import worst_cell
+from .predictor import Predictor
 
 _MIN_JUDGED = 9
 _MAX_NAMED = 3
@@ -69,3 +78,42 @@ def suspect_lines(band: Band) -> list[str]:
         "them."
     )
     return [*lines, f"Some runs look bad, being far from what the others predict: {places}. {treatment}"]
+
+
+class ExtrapolationWarning(UserWarning):
+    """Some points lie far outside the design or where runs crash, or have an infinite bound."""
+
+
+@dataclass
+class _Tally:
+    place: str
+    count: int = 0
+    first: str = ""
+    has_warned: bool = False
+
+    def add(self, points: Table, marked: Mask) -> None:
+        if marked.any():
+            self.count += int(marked.sum())
+            self.first = self.first or points.name_rows(marked)
+
+
+class DomainWatch:
+    """Counts such points, over one table or many, and warns of each kind once."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._tallies = {
+            predictor.design.outside: _Tally("far outside the design, where the band promises nothing"),
+            predictor.likely_to_crash: _Tally("where most runs crash, and the band is only for runs that succeed"),
+        }
+
+    def check(self, points: Table) -> None:
+        for mark, tally in self._tallies.items():
+            if not tally.has_warned:
+                with one_blas_thread() if len(points) > 1 else nullcontext():
+                    tally.add(points, mark(points.values))
+
+    def warn(self) -> None:
+        for tally in self._tallies.values():
+            if tally.count and not tally.has_warned:
+                tally.has_warned = True
+                warnings.warn(f"{tally.count:,} point(s) lie {tally.place}: {tally.first}", ExtrapolationWarning, 4)

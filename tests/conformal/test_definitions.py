@@ -26,8 +26,8 @@ def test_split_is_its_definition(level):
     (x, y), (x_held, y_held), (new, _) = noisy(30), noisy(39, seed=1), noisy(10, seed=2)
     result = fit(x, y, calibration=uqbands.Split(inputs=x_held, outputs=y_held), **QUICK)
     model = PLAIN.regress(runs_of(x, y), 0)
-    (held_mean, held_deviation), (mean, std) = model.predict_with_std(x_held), model.predict_with_std(new)
-    t = np.sort(np.abs(y_held - held_mean) / held_deviation)[ceil(Fraction(str(level)) * 40) - 1]
+    (held_mean, held_std), (mean, std) = model.predict_with_std(x_held), model.predict_with_std(new)
+    t = np.sort(np.abs(y_held - held_mean) / held_std)[ceil(Fraction(str(level)) * 40) - 1]
     np.testing.assert_allclose(bounds(result, new, level), [mean - t * std, mean + t * std])
 
 
@@ -62,10 +62,10 @@ def test_a_held_out_run_leaves_its_own_folds_model_untouched(method):
     mean = None if isinstance(method, uqbands.ResidualKSoS) else quick_mean(method)
     choices = {"method": method, "mean": mean, "calibration": uqbands.CVPlus(2)}
     before, after = fit(x, y, **choices).predictor.band, fit(x, y + 50 * (np.arange(54) == 7), **choices).predictor.band
-    own = before.plan.folds[7]
+    its_fold = before.plan.folds[7]
     first, second = ([family.intervals(new).table() for family in band.outputs[0].models] for band in (before, after))
-    np.testing.assert_array_equal(first[own], second[own])
-    assert not np.allclose(first[1 - own], second[1 - own])
+    np.testing.assert_array_equal(first[its_fold], second[its_fold])
+    assert not np.allclose(first[1 - its_fold], second[1 - its_fold])
 
 
 @pytest.mark.parametrize("calibration", [None, uqbands.CVPlus(4)])

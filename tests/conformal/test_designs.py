@@ -242,7 +242,7 @@ def test_no_folds_model_depends_on_its_own_replicates(output):
     x = np.tile(smooth(15)[0], (2, 1))
     y = np.column_stack([noisy(30)[1], np.tile(smooth(15)[1], 2)])  # the second output only repeats itself
     wild = y + 1e10 * np.outer(np.arange(30) == 7, np.arange(2) == output)
-    before, after = (fit(x, own, calibration=uqbands.CVPlus(3), **QUICK).predictor.band for own in (y, wild))
+    before, after = (fit(x, outputs, calibration=uqbands.CVPlus(3), **QUICK).predictor.band for outputs in (y, wild))
     fold = before.plan.folds[7]
     for one, other in zip(before.outputs, after.outputs, strict=True):
         np.testing.assert_array_equal(

@@ -58,9 +58,9 @@ def test_tied_scores_never_narrow_a_simultaneous_band(seed):
     generator = np.random.default_rng(seed)
     x = generator.uniform(size=(60, 1))
     y = np.column_stack([x[:, 0] > 0.5, x[:, 0] > 0.3]).astype(float)
-    own = fit(x, y, mean=KNeighborsRegressor(1), method=uqbands.ConstantWidth(), calibration=uqbands.CVPlus(3))
+    each = fit(x, y, mean=KNeighborsRegressor(1), method=uqbands.ConstantWidth(), calibration=uqbands.CVPlus(3))
     new = np.linspace(0, 1, 400)
-    (lower, upper), (joint_lower, joint_upper) = bounds(own, new), bounds(own.recalibrate(simultaneous=True), new)
+    (lower, upper), (joint_lower, joint_upper) = (bounds(each, new), bounds(each.recalibrate(simultaneous=True), new))
     assert (joint_lower <= lower).all()
     assert (joint_upper >= upper).all()
 

@@ -45,8 +45,8 @@ def trained(kind, seed=5):
 def test_a_fitted_model_is_kept_as_the_mean_and_asked_for_at_loading(kind, tmp_path):
     model, (x, y) = trained(kind), noisy(1000, seed=1)
     result = fit(*noisy(150), mean=model, calibration=uqbands.CVPlus(3))
-    own = model.predict if hasattr(model, "predict") else model.getMetaModel() if kind != "function" else model
-    np.testing.assert_allclose(np.ravel(result.getMetaModel()(x)), np.ravel(own(x)))
+    users_model = model.predict if hasattr(model, "predict") else model.getMetaModel() if kind != "function" else model
+    np.testing.assert_allclose(np.ravel(result.getMetaModel()(x)), np.ravel(users_model(x)))
     assert 0.84 < coverage(result, x, y) < 0.97
     assert ("not trained on" in str(result.getGuarantee())) == (kind in ("function", "regressor"))
 

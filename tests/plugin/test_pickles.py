@@ -80,7 +80,7 @@ print(upper(x)[0], upper.gradient(x)[1, 0], upper.hessian(x)[0, 1, 0], result.ge
     result.save(tmp_path / "band.uqb")
     content = (tmp_path / "band.uqb").read_bytes()
     reference = ot.PythonFunction(2, 1, lambda point, content=content: [len(content)])
-    sizes = [saved(tmp_path / "one.xml", own=own).stat().st_size for own in (upper, reference)]
+    sizes = [saved(tmp_path / "one.xml", function=function).stat().st_size for function in (upper, reference)]
     assert sizes[0] < 1.2 * sizes[1]
 
 

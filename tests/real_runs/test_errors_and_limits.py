@@ -177,7 +177,7 @@ def test_runs_on_a_limit_do_not_take_the_coverage_from_the_others():
 
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(
-    "onset", [lambda own: own.clip(0) ** 2, lambda own: (own > 0) * (5 + own)], ids=["flat", "jump"]
+    "onset", [lambda excess: excess.clip(0) ** 2, lambda excess: (excess > 0) * (5 + excess)], ids=["flat", "jump"]
 )
 def test_the_probability_is_right_however_the_output_leaves_its_limit(onset, sign, tmp_path):
     x = np.random.default_rng(0).uniform(size=(5100, 2))

@@ -218,8 +218,8 @@ def test_property_a_bracket_overlaps_the_runs_own_interval(seed):
     result = fit(x, y, drop_failed=True, **[FOLDS, SPLIT][seed % 2], **[QUICK, {}][seed % 3 == 0])
     for threshold in np.nanquantile(y, [0.3, 0.9, 0.99]):
         risk = result.computeFailureProbability(threshold, cube(2), size=2000)
-        own = stats.binomtest(int(np.sum(~(y <= threshold))), count).proportion_ci()
-        assert risk.bracket[0] <= own.high + 1e-9 and own.low <= risk.bracket[1] + 1e-9
+        by_the_runs = stats.binomtest(int(np.sum(~(y <= threshold))), count).proportion_ci()
+        assert risk.bracket[0] <= by_the_runs.high + 1e-9 and by_the_runs.low <= risk.bracket[1] + 1e-9
         assert risk.estimate > 0 and risk.bracket[0] <= risk.estimate <= risk.bracket[1]
 
 
@@ -235,7 +235,7 @@ def test_a_code_that_only_test_runs_have_confirms_nothing_until_the_user_says_wh
         uqbands.BandValidation(algorithm.getResult(), *runs(uniform(300, 4), True), failed=failed).getVerdict()
         for failed in (None, [320], ())
     ]
-    assert [own.status for own in verdicts] == ["inconclusive", "holds", "contradicted"]
+    assert [verdict.status for verdict in verdicts] == ["inconclusive", "holds", "contradicted"]
     assert "Y0 = 320" in verdicts[0].explanation
 
 

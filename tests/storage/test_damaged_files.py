@@ -62,7 +62,7 @@ def test_foreign_files_are_refused_and_run_nothing(whole, opened, tmp_path):
     np.savez(plain := io.BytesIO(), x=X)
     foreign = [b"", b"x,y\n1,2\n", pickle.dumps(Trap(tmp_path / "ran")), plain.getvalue()]
     foreign += [rezipped(whole, lambda name, member: member if name == "band.json" else trap.getvalue())]
-    foreign += [with_text(own, b'"uqbands"', b'"other"') for own in (whole, OLD)]
+    foreign += [with_text(content, b'"uqbands"', b'"other"') for content in (whole, OLD)]
     foreign += [with_text(OLD, b'"class": "recipe"', b'"class": "os:system"')]
     foreign += [with_text(whole, b'"@record":"recipe"', b'"@record":"os:system"'), with_text(OLD, b'"<f8"', b'"|O"')]
     foreign += [rezipped(whole, lambda *_: b"[" * 100_000)]
@@ -106,7 +106,7 @@ def test_a_missing_field_a_wrong_type_and_a_wrong_shape_are_named(whole, opened)
         with pytest.raises(ValueError, match=f"not a band file.*{match}"):
             opened(with_tree(whole, tree))
 
-    for record, name in {(own["@record"], key): (own, key) for own, key in fields_of(tree)}.values():
+    for record, name in {(holder["@record"], key): (holder, key) for holder, key in fields_of(tree)}.values():
         value = record.pop(name)
         refuse(name)
         record[name] = {"@record": "unknown"}

@@ -19,7 +19,7 @@ from uqbands.storage.schema import kinds, methods
 
 @pytest.mark.parametrize("name", kinds())
 def test_a_record_holds_every_field_of_its_class_and_explains_it(name):
-    kind, roles = kinds()[name], {own.role for own in kinds().values()}
+    kind, roles = kinds()[name], {other.role for other in kinds().values()}
     if kind.class_name is not None:
         attributes = [*(field.attribute for field in kind.fields.values()), *kind.omits]
         assert sorted(attributes) == sorted(signature(kind.loaded_class()).parameters)

@@ -98,6 +98,7 @@ class CQR(Method):
     depth: int | None = None
     learning_rate: float = 0.08
 
+    uses_mean = False
     differentiable: ClassVar[bool] = False
     cross_validates_up_to: ClassVar[int] = 500
 
@@ -106,10 +107,6 @@ class CQR(Method):
         check_size("learning_rate", self.learning_rate)
         if self.depth is not None:
             check_count("depth", self.depth, 1, 16)
-
-    @property
-    def uses_mean(self) -> bool:
-        return False
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None:

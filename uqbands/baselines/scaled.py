@@ -75,16 +75,18 @@ class _Stack:
         return Intervals(mean, mean, self.is_scaled * std, self.is_scaled * std)
 
 
-def _stack(models: Sequence[Any]) -> Stack:
-    processes = stack_of_processes(models)
-    return OneByOne(models) if processes is None else _Stack(processes, isinstance(models[0], ScaledModel))
+class _Classic(Method):
+    is_centred = True
+
+    def stack(self, models: Sequence[Any]) -> Stack:
+        processes = stack_of_processes(models)
+        return OneByOne(models) if processes is None else _Stack(processes, isinstance(models[0], ScaledModel))
 
 
 @dataclass(frozen=True)
-class ConstantWidth(Method):
+class ConstantWidth(_Classic):
     """The band ``μ ± t``."""
 
-    is_centred = True
     scores_have_units = True
 
     def fewest_runs(self, mean: Mean) -> int:
@@ -93,15 +95,12 @@ class ConstantWidth(Method):
     def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ConstantModel:
         return ConstantModel(base.mean)
 
-    def stack(self, models: Sequence[ConstantModel]) -> Stack:
-        return _stack(models)
-
 
 @dataclass(frozen=True)
-class GPScaled(Method):
+class GPScaled(_Classic):
     """The band ``μ ± t·σ``, where σ is the Gaussian process's standard deviation."""
 
-    is_centred = takes_errors = True
+    takes_errors = True
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:
         if mean is not None and not mean.has_std:
@@ -116,6 +115,3 @@ class GPScaled(Method):
 
     def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ScaledModel:
         return ScaledModel(base.mean)
-
-    def stack(self, models: Sequence[ScaledModel]) -> Stack:
-        return _stack(models)

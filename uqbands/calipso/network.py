@@ -25,8 +25,8 @@ def initial_parameters(inputs: int, hidden: Sequence[int], generator: np.random.
     """Return one network, uniform within ±1/√(fan-in)."""
     parameters = []
     for fan_in, fan_out in pairwise([inputs, *hidden, 1]):
-        limit = max(fan_in, 1) ** -0.5
-        parameters += [generator.uniform(-limit, limit, (1, rows, fan_out)) for rows in (fan_in, 1)]
+        bound = max(fan_in, 1) ** -0.5
+        parameters += [generator.uniform(-bound, bound, (1, rows, fan_out)) for rows in (fan_in, 1)]
     return parameters
 
 

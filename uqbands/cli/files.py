@@ -17,6 +17,8 @@ from uqbands.storage.guard import Guard, check_writable, locked
 
 from .typed import refuse_unused
 
+read_laws = Laws.read
+
 
 def _is_same(source: Path, destination: Path) -> bool:
     if not destination.is_file():
@@ -78,7 +80,7 @@ def study(opened: Any, path: Path, **options: Any) -> Study:
 
 
 def distribution(path: Path, result: Any) -> Any:
-    return Laws.read(path).distribution_for(result.predictor.design)
+    return read_laws(path).distribution_for(result.predictor.design)
 
 
 def promised(result: Any, level: float | None, laws: Path | None, service: Path | None) -> Any:

@@ -30,6 +30,9 @@ class ReadRuns(NamedTuple):
     names: Names = ()  # of the outputs, or of a curve's components
     categorical: Sequence[int] = ()
 
+    def declared(self, design: str) -> str:
+        return "adaptive" if self.are_chosen and design == "auto" else design
+
 
 def node_columns(table: TableFile, typed: str) -> Names:
     ends = [table.find(end) for end in typed.split(":")]

@@ -22,7 +22,7 @@ from .ranking.ranks import first_reaching, weighted_quantiles
 from .ranking.rules import Ranking
 
 SOFTNESS = 0.05  # of the band's half-width; a narrower rounding is nearly as hard on a solver as the kink
-_STEPS = 20  # Newton's need about six, once they are no longer cut
+_NEWTON_STEPS = 20  # Newton's need about six, once they are no longer cut
 
 
 def edge(intervals: Intervals, side: int, t: Array | float) -> Array:
@@ -63,7 +63,7 @@ def edge_gradient(active: Active, side: int, gradients: Intervals) -> Array:
 
 
 class SplitBounds:
-    def __init__(self, stack: Stack, scores: Array, rankings: Sequence[Ranking]) -> None:
+    def __init__(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> None:
         order = np.argsort(scores)
         self._stack, self._scores = stack, np.append(scores[order], np.inf)
         self._ladders = [(ranking, np.cumsum(ranking.weights[order])) for ranking in rankings]
@@ -208,7 +208,7 @@ def rounded_rank(edges: Array, ranking: Ranking, start: Array, softness: Array) 
     """
     weights, bound = ranking.weights, start.copy()
     target = (np.ceil(ranking.mass - 1e-9) if np.isin(weights, (0, 1)).all() else ranking.mass) - weights.max() / 2
-    for _ in range(_STEPS):
+    for _ in range(_NEWTON_STEPS):
         under = expit((bound - edges) / softness)
         step = (target - weights @ under) / (weights @ (under * (1 - under)) + 1e-300)
         bound += softness * step.clip(-1, 1)

@@ -14,8 +14,7 @@ import numpy as np
 
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
-from uqbands.data.repeats import first_rows, spans
-from uqbands.data.runs import exact_repeats
+from uqbands.data.repeats import exact_repeats, first_rows, spans
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 from uqbands.numerics.parallel import map_tasks

@@ -5,7 +5,6 @@ A suspect run still calibrates: only the user may drop a run.
 
 import warnings
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -67,9 +66,8 @@ def suspect_lines(band: Band) -> list[str]:
     lines = list(design.crash_codes.remarks(design.y, design.output_names))
     if not found:
         return lines
-    places = listed(
-        (f"{name} in row{'s' * (len(rows) > 1)} {listed(rows)}" for name, rows in found.items()), _MAX_NAMED
-    )
+    each = (f"{name} in row{'s' * (len(rows) > 1)} {listed(rows)}" for name, rows in found.items())
+    places = listed(each, _MAX_NAMED)
     treatment = (
         "This band was saved by an earlier release, and may not hold them: fit it again."
         if band.legacy
@@ -84,36 +82,27 @@ class ExtrapolationWarning(UserWarning):
     """Some points lie far outside the design or where runs crash, or have an infinite bound."""
 
 
-@dataclass
-class _Tally:
-    place: str
-    count: int = 0
-    first: str = ""
-    has_warned: bool = False
-
-    def add(self, points: Table, marked: Mask) -> None:
-        if marked.any():
-            self.count += int(marked.sum())
-            self.first = self.first or points.name_rows(marked)
-
-
 class DomainWatch:
-    """Counts such points, over one table or many, and warns of each kind once."""
+    """Counts the points at which a band promises nothing, over one table or many, and warns of each kind once."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._tallies = {
-            predictor.design.outside: _Tally("far outside the design, where the band promises nothing"),
-            predictor.likely_to_crash: _Tally("where most runs crash, and the band is only for runs that succeed"),
+        self._tests = {  # a kind is dropped once it was warned of
+            "far outside the design, where the band promises nothing": predictor.design.outside,
+            "where most runs crash, and the band is only for runs that succeed": predictor.likely_to_crash,
         }
+        self._found: dict[str, tuple[int, str]] = {}  # by kind: how many points, and the first rows
 
     def check(self, points: Table) -> None:
-        for mark, tally in self._tallies.items():
-            if not tally.has_warned:
-                with one_blas_thread() if len(points) > 1 else nullcontext():
-                    tally.add(points, mark(points.values))
+        for place, test in self._tests.items():
+            with one_blas_thread() if len(points) > 1 else nullcontext():
+                marked = test(points.values)
+            if marked.any():
+                count, first = self._found.get(place) or (0, points.name_rows(marked))
+                self._found[place] = count + int(marked.sum()), first
 
     def warn(self) -> None:
-        for tally in self._tallies.values():
-            if tally.count and not tally.has_warned:
-                tally.has_warned = True
-                warnings.warn(f"{tally.count:,} point(s) lie {tally.place}: {tally.first}", ExtrapolationWarning, 4)
+        for place in [place for place in self._tests if place in self._found]:
+            # A new dict, since another thread may be going through the old one.
+            self._tests = {other: test for other, test in self._tests.items() if other != place}
+            count, first = self._found[place]
+            warnings.warn(f"{count:,} point(s) lie {place}: {first}", ExtrapolationWarning, 4)

@@ -119,10 +119,8 @@ def guarantee_of(predictor: Predictor) -> Guarantee:
     if reason is None:
         statements = _claims(predictor, worst)
     else:
-        statements = [
-            f"The guarantee is lost: the band aims at {percent(promise.level)}, but nothing proves it.",
-            reason,
-        ]
+        aim = percent(promise.level)
+        statements = [f"The guarantee is lost: the band aims at {aim}, but nothing proves it.", reason]
     statements += _remarks(predictor)
     if promise.service is not None:
         statements.append(f"Weighted for service, the calibration runs are worth {effective:.1f} runs made in service.")
@@ -163,9 +161,8 @@ def _claims(predictor: Predictor, worst: float) -> list[str]:
     place, level, count = _PLACES[promise.side], percent(promise.level), band.scored.group_count
 
     if not band.plan.calibration.holds_runs_out:
-        proof = (
-            f"the proven worst case is {floor(1000 * worst + 1e-9) / 10:g}%" if worst >= 1e-3 else "nothing is proven"
-        )
+        rounded_down = floor(1000 * worst + 1e-9) / 10
+        proof = f"the proven worst case is {rounded_down:g}%" if worst >= 1e-3 else "nothing is proven"
         return [
             f"The band aims at {level}, the chance that a {run} falls {place}{outputs}; {proof}.",
             f"Its width comes from the errors made on runs left out in turn (CV+ on {count:,} runs in "
@@ -239,15 +236,12 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
     band, design, is_weighted = predictor.band, predictor.design, predictor.promise.service is not None
     if is_proven:
         units = "calibration runs" if design.pattern.grouping == "inputs" else "groups of calibration runs"
-        law = (
-            "the design's distribution, and the new run from that in service"
-            if is_weighted
-            else "the same distribution as the new run"
-        )
+        law = "the same distribution as the new run"
+        if is_weighted:
+            law = "the design's distribution, and the new run from that in service"
         yield (
             f"The {units} are drawn at random, independently, from {law}. Latin hypercube and Sobol' designs are not "
-            "strictly so, "
-            "and for them the guarantee is approximate."
+            "strictly so, and for them the guarantee is approximate."
         )
         if design.pattern.declared == "random":
             yield "The design is random, as was declared. That was not checked."

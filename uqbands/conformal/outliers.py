@@ -14,8 +14,7 @@ from scipy.spatial.distance import cdist
 
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
-from uqbands.data.repeats import first_rows, spans
-from uqbands.data.runs import exact_repeats
+from uqbands.data.repeats import exact_repeats, first_rows, spans
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced, in_blocks
 from uqbands.numerics.parallel import one_blas_thread
 

@@ -14,12 +14,11 @@ from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Role
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
-from uqbands.protocols import Model, Recipe, Stack
+from uqbands.protocols import Model, Recipe
 
-from .bounds import Bounds, CVPlusBounds, SplitBounds
+from .bounds import CVPlusBounds, SplitBounds
 from .ranking.promise import Promise
 from .ranking.ranks import cv_plus_worst_case
-from .ranking.rules import Ranking
 
 TRAINS_ONLY = -1
 _MAX_FOLDS = 500
@@ -51,6 +50,7 @@ class Split:
 
     name: ClassVar[str] = "split"
     holds_runs_out: ClassVar[bool] = True  # the model that predicts has never seen the calibration runs
+    bounds: ClassVar = SplitBounds
 
     def __post_init__(self) -> None:
         if (self.inputs is None) != (self.outputs is None):
@@ -78,9 +78,6 @@ class Split:
     def fits(self, fold_count: int) -> int:
         """Return how many models to fit. The k-th never sees fold k, and the last is the band's mean."""
         return 1
-
-    def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds:
-        return SplitBounds(stack, scores, rankings)
 
     def worst_case(self, level: float, fold_sizes: Indices) -> float:
         """Return the coverage that is proven, given each fold's number of groups."""
@@ -115,6 +112,7 @@ class CVPlus:
 
     name: ClassVar[str] = "CV+"
     holds_runs_out: ClassVar[bool] = False
+    bounds: ClassVar = CVPlusBounds
 
     def __post_init__(self) -> None:
         if self.folds is not None:
@@ -128,9 +126,6 @@ class CVPlus:
 
     def fits(self, fold_count: int) -> int:
         return fold_count + 1
-
-    def bounds(self, stack: Stack, folds: Indices, scores: Array, rankings: Sequence[Ranking]) -> Bounds:
-        return CVPlusBounds(stack, folds, scores, rankings)
 
     def worst_case(self, level: float, fold_sizes: Indices) -> float:
         return cv_plus_worst_case(level, fold_sizes)

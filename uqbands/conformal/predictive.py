@@ -33,7 +33,6 @@ class _Atoms:
 
     def quantiles(self, x: Array, errors: Array, levels: Array) -> Array:
         tails = np.minimum(np.maximum(levels, 1 - levels) * (self._count + 1) / self._count, 1)
-
         every: Any = np.arange(len(x))
 
         def of_batch(rows: Any) -> Array:
@@ -60,9 +59,8 @@ def quantiles(predictor: Predictor, x: Array, output: int, levels: Array, errors
     """Return (levels, points): each the atom of rank `level·(n + 1)`, rounded away from the median."""
     values = np.empty((len(levels), len(x)))
     for number, inside in parts(predictor.sorter(x)):
-        values[:, inside] = _Atoms(predictor, output, predictor.strata[number]).quantiles(
-            x[inside], errors[inside], levels
-        )
+        atoms = _Atoms(predictor, output, predictor.strata[number])
+        values[:, inside] = atoms.quantiles(x[inside], errors[inside], levels)
     return _spread(predictor, values, levels, x, output)
 
 

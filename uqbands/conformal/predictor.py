@@ -61,9 +61,8 @@ class Predictor:
         self._ranges = np.ptp(band.design.x, axis=0) * self._is_real
         self._other: Predictor | None = None
         self._stack_has_mean = plan.calibration.holds_runs_out and band.recipe.method.is_centred
-        self._is_compiled = band.blocks[0].is_scalar and not any(
-            isinstance(folds.stack, OneByOne) for folds in band.stacks
-        )
+        are_stacked = (not isinstance(folds.stack, OneByOne) for folds in band.stacks)
+        self._is_compiled = band.blocks[0].is_scalar and all(are_stacked)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.band, self.promise)

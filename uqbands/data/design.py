@@ -17,8 +17,17 @@ from .columns import SAME, Column, Encoding
 from .crash_codes import CrashCodes
 from .outputs import FieldCells, Response, limits_of
 from .patterns.recognition import Pattern, recognise
-from .repeats import first_rows, group_equal_rows, in_order_seen, reused_rows, seen_rows, shared_inputs, spans
-from .runs import Batch, Outcome, Role, RunTable, check_paired, check_sizes, exact_repeats
+from .repeats import (
+    exact_repeats,
+    first_rows,
+    group_equal_rows,
+    in_order_seen,
+    reused_rows,
+    seen_rows,
+    shared_inputs,
+    spans,
+)
+from .runs import Batch, Outcome, Role, RunTable, check_paired, check_sizes
 from .table import Names, Table, as_table, listed, with_text
 
 DOMAIN_MARGIN = 0.25  # of each input's range
@@ -48,9 +57,8 @@ class Design:
         cls, inputs: Table, outputs: Table, categorical: Any = None, limits: Any = None, failed: Any = None, **told: Any
     ) -> Self:
         """`told` are the options of `Batch`. The `outputs` of a field are `FieldCells`."""
-        names, mesh = (
-            (outputs.components, outputs.mesh) if isinstance(outputs, FieldCells) else (outputs.names_or("Y"), None)
-        )
+        field = outputs if isinstance(outputs, FieldCells) else None
+        names, mesh = (outputs.names_or("Y"), None) if field is None else (field.components, field.mesh)
         check_sizes(inputs, len(names))
         inputs, categories = with_codes(inputs, categorical)
         check_paired(inputs, outputs)
@@ -247,9 +255,8 @@ class Design:
         inputs = tuple(replace(column, name=name) for column, name in zip(given.inputs, self.input_names, strict=True))
         known = self.is_known(given.x, given.pattern.run_inputs)
         joined = self._extended(given._leaving_out(known).table, Role.GIVEN)
-        return replace(
-            joined, inputs=inputs, pattern=replace(given.pattern, gridded=(), declared=self.pattern.declared)
-        )
+        pattern = replace(given.pattern, gridded=(), declared=self.pattern.declared)
+        return replace(joined, inputs=inputs, pattern=pattern)
 
     def reserving(self, calibrating: Indices) -> Self:
         """Set these used runs aside for good. That is too late if some were chosen adaptively already."""
@@ -268,8 +275,7 @@ class Design:
         table = self.table
         kept = (table.outcomes != Outcome.FAILED) & (table.roles != Role.ADAPTIVE)
         gone = {run.tobytes() for run in _comparable(x, y)}
-        table = table[kept | [run.tobytes() not in gone for run in _comparable(table.x, table.y)]]
-        return replace(self, table=table)
+        return replace(self, table=table[kept | [run.tobytes() not in gone for run in _comparable(table.x, table.y)]])
 
     def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""

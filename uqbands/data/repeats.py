@@ -77,11 +77,15 @@ def group_equal_rows(x: Array) -> Indices:
     return in_order_seen(linked(len(cells), one[equal], other[equal])[labels])
 
 
-def copies_of_first(points: Indices, y: Array, tolerance: Array | float) -> Mask:
-    """Mark the later rows of each point whose outputs, (rows, outputs), all agree: they say no more than its first."""
-    first = first_rows(points)[points]
-    differs = (np.abs(y - y[first]) > tolerance).any(axis=1)
-    return (first != np.arange(len(y))) & (np.bincount(points, differs) == 0)[points]
+def exact_repeats(points: Indices, y: Array, tolerance: Array | float = 0.0) -> Mask:
+    """Mark the later runs at each point whose responses, (runs, *cells), all agree: they say no more than its first."""
+    marked = np.bincount(points)[points] > 1
+    if marked.any():
+        y, points = y[marked].reshape(np.count_nonzero(marked), -1), in_order_seen(points[marked])
+        first = first_rows(points)[points]
+        differs = (np.abs(y - y[first]) > tolerance).any(axis=1)
+        marked[marked] = (first != np.arange(len(y))) & (np.bincount(points, differs) == 0)[points]
+    return marked
 
 
 def one_of_each(groups: Indices, seed: int) -> Indices:

@@ -13,7 +13,7 @@ from .crash_codes import CrashCodes
 from .options import check_choice
 from .outputs import LARGEST_VALUE, Response
 from .patterns.recognition import DECLARABLE, recognise
-from .repeats import copies_of_first, in_order_seen
+from .repeats import in_order_seen
 from .table import Table, TextColumn, check_same_order, index_of, listed
 
 MAX_SIZES = {"runs": 200_000, "inputs": 200, "outputs": 5000}
@@ -90,15 +90,6 @@ class Batch(NamedTuple):
         return replace(RunTable.of(inputs, outputs, errors, found.groups, succeeded), roles=roles), found
 
 
-def exact_repeats(points: Indices, y: Array, tolerance: Array | float = 0.0) -> Mask:
-    """Mark the later runs at each point whose responses, (runs, *cells), all agree with the first one's."""
-    marked = np.bincount(points)[points] > 1
-    if marked.any():
-        repeated = y[marked].reshape(np.count_nonzero(marked), -1)
-        marked[marked] = copies_of_first(in_order_seen(points[marked]), repeated, tolerance)
-    return marked
-
-
 def check_sizes(inputs: Table, outputs: int) -> None:
     sizes = {"runs": len(inputs), "inputs": inputs.values.shape[1], "outputs": outputs}
     for what, size in sizes.items():
@@ -149,8 +140,7 @@ def adaptive_runs(train_only: Any, inputs: Table) -> Mask:
     if given.size and not (are_rows and 0 <= given.min() <= given.max() < count):
         raise ValueError(
             f"{option('train_only')} must be {count} booleans, one a run, or different row numbers from 0 to "
-            f"{count - 1}; got "
-            f"{given.size} value(s)"
+            f"{count - 1}; got {given.size} value(s)"
         )
     return np.isin(np.arange(count), given)
 

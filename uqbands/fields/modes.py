@@ -35,9 +35,7 @@ class ModalMean(Mean):
     coefficients: GaussianProcess | TwoFidelities
     components: int
 
-    @property
-    def has_std(self) -> bool:
-        return True
+    has_std = True
 
     @property
     def _process(self) -> GaussianProcess:

@@ -47,7 +47,8 @@ class Features:
     def build(cls, z: Array, tolerance: float = 1e-8, rank: int | None = None, orthogonal: bool = False) -> Self:
         """Factor the Gram matrix of `z` to within `tolerance`, or to `rank` columns (Nyström features)."""
         if orthogonal and rank is not None:
-            return cls.build(z, tolerance, rank).orthogonalised()
+            features = cls.build(z, tolerance, rank)
+            return features._rotated(np.linalg.eigh(features.gram)[1])
         if orthogonal:
             spectrum, vectors = np.linalg.eigh(matern52(z, z))
             lengths, vectors = np.sqrt(spectrum[spectrum > tolerance]), vectors[:, spectrum > tolerance]
@@ -78,10 +79,6 @@ class Features:
         rotation = np.linalg.eigh(self.rows(inside).gram)[1]
         rotated = self._rotated(rotation)
         return rotated.rows(inside), rotated.rows(~inside)
-
-    def orthogonalised(self) -> Self:
-        """Rotate the columns so that `gram` is diagonal."""
-        return self._rotated(np.linalg.eigh(self.gram)[1])
 
     def _rotated(self, rotation: Array) -> Self:
         total = rotation if self.rotation is None else self.rotation @ rotation

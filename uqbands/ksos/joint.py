@@ -60,9 +60,8 @@ class JointModel:
         return self.gain * self.unit * np.sqrt(f + self.offset + floor)
 
     def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
-        mean, width = Prediction(self.predict(x), self.width(x, self.process.predict_with_std(x).std)).with_errors(
-            errors
-        )
+        std = self.process.predict_with_std(x).std
+        mean, width = Prediction(self.predict(x), self.width(x, std)).with_errors(errors)
         return Intervals(mean, mean, width, width)
 
     def describe(self) -> Facts:
@@ -226,11 +225,9 @@ class KSoS(Method):
         band_inverse_lengths, b, search = self._tune(data, problem, floor, level)
         problem = data.constrained(replace(problem, b=b), band_inverse_lengths)
         primal, dual, _ = run_solver(problem, self.solver, TOLERANCE)
-        constant = search is not None and search.constant
+        constant, gap = search is not None and search.constant, problem.gap(primal.value, dual.value)
         facts: Facts = {"mean": "joint kSoS", "mean lengthscales": process.lengthscales().tolist()}
-        facts |= data.describe(
-            problem, None if constant else band_inverse_lengths, problem.gap(primal.value, dual.value)
-        )
+        facts |= data.describe(problem, None if constant else band_inverse_lengths, gap)
         mean_f = float(problem.squares(primal.factor, primal.weights)[0].mean())
         assert problem.mean is not None
         return JointModel(
@@ -263,13 +260,10 @@ class KSoS(Method):
 
     def _mean_problem(self, data: _Scaled, rows: Indices | slice, rank: int) -> Problem:
         """Return the problem on these rows, with the mean's features standing in for a band yet to be chosen."""
-        mean = Features.build(
-            data.z[rows] * data.mean_inverse_lengths, MEAN_TOLERANCE, rank if data.large else None, orthogonal=True
-        )
-        bound = ridge_norm(mean, data.y[rows], data.noise)
-        return Problem(
-            mean, data.y[rows], self._weights[0], self.lambda1, self.lambda2, mean=mean, norm_bound=bound, a=self.a
-        )
+        z, y = data.z[rows] * data.mean_inverse_lengths, data.y[rows]
+        mean = Features.build(z, MEAN_TOLERANCE, rank if data.large else None, orthogonal=True)
+        bound = ridge_norm(mean, y, data.noise)
+        return Problem(mean, y, self._weights[0], self.lambda1, self.lambda2, mean=mean, norm_bound=bound, a=self.a)
 
     def _band_candidates(self, data: _Scaled) -> tuple[list[Array], tuple[float, ...]]:
         """Return vectors of inverse lengthscales, and the lengthscales to divide them by."""

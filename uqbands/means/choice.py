@@ -11,9 +11,8 @@ from .gp.process import GaussianProcess
 
 
 def resolved_mean(method: Method, mean: Mean | None, design: Design) -> Mean:
-    if design.encoding.indicators and (
-        getattr(mean, "lengthscales", None) is not None or np.ndim(getattr(method, "band_scale", 0))
-    ):
+    fixes_scales = getattr(mean, "lengthscales", None) is not None or np.ndim(getattr(method, "band_scale", 0))
+    if design.encoding.indicators and fixes_scales:
         raise ValueError(
             "a category has no lengthscale to fix: leave lengthscales= out, or give one band_scale for all"
         )

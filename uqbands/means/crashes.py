@@ -98,10 +98,8 @@ class CrashModel:
         return self.offset + self.slope * mean / std
 
     def chance(self, features: Array) -> Array:
-        return (
-            self.trust * expit(self.log_odds(features).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS))
-            + (1 - self.trust) * self.rate
-        )
+        classified = expit(self.log_odds(features).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+        return self.trust * classified + (1 - self.trust) * self.rate
 
     def relevance(self, features: int) -> Array:
         return self.process.relevance(features)

@@ -54,9 +54,8 @@ def likeliest_scale(residuals: Array, stds: Array, errors: Array, prior_std: flo
     # The stated errors may all be off by one factor too, which calibration makes good. Tails are a Student law's.
     factors = np.exp(np.linspace(-1, 2, 13))[:, None]
     losses = np.array([3 * np.log1p(squares / (4 * factor**2)).sum(axis=1) for factor in factors])
-    losses += (
-        np.log(variances).sum(axis=1) / 2 + len(errors) * np.log(factors) + 2.5 * np.log1p(np.log(factors) ** 2 / 0.1)
-    )
+    factor_prior = 2.5 * np.log1p(np.log(factors) ** 2 / 0.1)
+    losses += np.log(variances).sum(axis=1) / 2 + len(errors) * np.log(factors) + factor_prior
     losses += ((_LOG_SCALES + np.log(factors)) / prior_std) ** 2 / 2
     weights = np.exp(losses.min() - losses).sum(axis=0)
     return float(np.exp(weights @ _LOG_SCALES / weights.sum()))

@@ -85,9 +85,7 @@ class TwoFidelities(Mean):
     partners: Array  # the features of a fine run of that group
     _common: list[tuple[Runs, Average]] = field(default_factory=list, init=False)  # the fit on the others
 
-    @property
-    def has_std(self) -> bool:
-        return True
+    has_std = True
 
     def _runs(self, kept: Mask) -> Runs:
         return Runs(self.x[kept], self.y[kept], group_equal_rows(self.x[kept]))
@@ -102,9 +100,8 @@ class TwoFidelities(Mean):
         added = self.nested & np.isin(points[: len(self.x)], points[len(self.x) :])
         if not self._common:
             kept = added | ~self.nested
-            return (
-                self.process.robust_regress(self._runs(kept), seed)[:2] if kept.any() else (fine, Average.constant(0.0))
-            )
+            nothing = fine, Average.constant(0.0)
+            return self.process.robust_regress(self._runs(kept), seed)[:2] if kept.any() else nothing
         common, fitted = self._common[0]
         if not added.any():
             return common, fitted

@@ -25,7 +25,8 @@ class UserModel(Protocol):
     def __call__(self, x: Array, what: str) -> Array:
         """Return the "mean" or the "standard deviation": (points, outputs)."""
 
-    def trained_on(self, x: Array) -> Mask | None: ...
+    def trained_on(self, x: Array) -> Mask | None:
+        """Mark the points that the model was trained on; None if it cannot tell."""
 
 
 class UserLearner(Protocol):
@@ -64,10 +65,6 @@ class Surrogate:
             self._last_call[what] = x.copy(), values
         return values
 
-    def trained_on(self, x: Array) -> Mask | None:
-        """Mark the points that the model was trained on; None if it cannot tell."""
-        return self.model.trained_on(x)
-
 
 _surrogates: WeakValueDictionary[int, Surrogate] = WeakValueDictionary()
 
@@ -89,9 +86,8 @@ class UserMean:
     def predict_with_std(self, x: Array) -> Prediction:
         if not self.least_std:
             return Prediction(self.predict(x), np.ones(len(x)))
-        return Prediction(
-            self.predict(x), np.maximum(self.surrogate(x, "standard deviation")[:, self.column], self.least_std)
-        )
+        mean, std = self.predict(x), self.surrogate(x, "standard deviation")[:, self.column]
+        return Prediction(mean, np.maximum(std, self.least_std))
 
     def describe(self) -> Facts:
         name = f"your {self.surrogate.model.name}"
@@ -103,9 +99,7 @@ class FixedMean(Mean):
     surrogate: Surrogate
     column: int
 
-    @property
-    def learns(self) -> bool:
-        return False
+    learns = False
 
     @property
     def has_std(self) -> bool:
@@ -132,9 +126,8 @@ class Learner(Mean):
         x = runs.users_x
         mixed = np.where(np.arange(x.shape[1]) % 2, x[:PROBES], x[::-1][:PROBES])  # a category has no midpoint
         probes = np.vstack([x[:PROBES], mixed])
-        return UserMean(
-            Surrogate(self.train(self.output, x, runs.y), probes, training=(self.output, x, runs.y)), 0, 0.0
-        )
+        training = self.output, x, runs.y
+        return UserMean(Surrogate(self.train(*training), probes, training=training), 0, 0.0)
 
     def _cross_validated(self, runs: Runs, seed: int) -> Prediction:
         folds, means = runs.shuffled_groups(seed) % _INNER_FOLDS, np.empty(len(runs.y))

@@ -37,7 +37,7 @@ from .service import ServiceRatio
 def with_seen_inputs(design: Design, recipe: Recipe, x: Array) -> Design:
     """Ask the user's metamodel about further inputs: a Pipeline may recognise its own, yet be unable to list them."""
     mean = recipe.means[0].mean if isinstance(recipe.means[0], WithErrors) else recipe.means[0]
-    seen = mean.surrogate.trained_on(x) if isinstance(mean, FixedMean) else None
+    seen = mean.surrogate.model.trained_on(x) if isinstance(mean, FixedMean) else None
     return design if seen is None else design.knowing(x[seen])
 
 
@@ -173,9 +173,8 @@ class BandAlgorithm:
             tables = calibration.inputs, calibration.outputs
             given = runs.further(*tables, "calibration", drop_failed, calibration.groups, calibration.standard_errors)
         means, mean_inputs = means_of(mean, runs, seed, drop_failed, given)
-        self._recipe = Recipe(
-            method, tuple(resolved_mean(method, one, runs) for one in means[: len(runs.response.blocks)]), level, seed
-        )
+        resolved = tuple(resolved_mean(method, one, runs) for one in means[: len(runs.response.blocks)])
+        self._recipe = Recipe(method, resolved, level, seed)
         if given is not None:
             runs = with_seen_inputs(replace(runs, mean_inputs=mean_inputs), self._recipe, given.x)
             runs = runs.with_calibration_runs(given)
@@ -186,9 +185,8 @@ class BandAlgorithm:
         promise.require(runs.group_count, runs.why_fewer())
 
         service = ServiceRatio.of(runs, design_distribution, service_distribution)
-        self._promise = replace(
-            promise, service=service, by=None if by is None else position(by, runs.input_names, "input")
-        )
+        stratifying = None if by is None else position(by, runs.input_names, "input")
+        self._promise = replace(promise, service=service, by=stratifying)
         self.design, self._plan = runs, make_plan(runs, calibration, self._promise, self._recipe)
         check_memory(self._plan, self._recipe)
         self._n_jobs, self._progress = n_jobs, progress

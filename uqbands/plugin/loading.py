@@ -1,12 +1,13 @@
 """Opening any file that uqbands saves."""
 
+from pathlib import Path
 from typing import Any
 
 from uqbands.storage.guard import PathLike
 
 from .fields.result import FieldBandResult
 from .result import BandResult
-from .saving import UsersObjects, read_file
+from .saving import UsersObjects, read_content
 from .studies.reliability import ReliabilityStudy
 
 
@@ -41,7 +42,9 @@ def load(
     ValueError
         If the file is damaged or too new, or if it needs one of the objects above and did not get the same.
     """
-    content = read_file(path, UsersObjects(mean, design_distribution, service_distribution, distribution))
+    given = UsersObjects(mean, design_distribution, service_distribution, distribution)
+    with Path(path).open("rb") as stream:
+        content = read_content(stream, str(path), given)
     if "campaign" in content:
         return ReliabilityStudy.of(content["campaign"])
     return (BandResult if content["band"].design.response.mesh is None else FieldBandResult)(**content)

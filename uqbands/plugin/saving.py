@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -135,7 +134,8 @@ def _write(stream: IO[bytes], band: Band, promise: Promise) -> UsersObjects:
     return left_out
 
 
-def _read(stream: IO[bytes], name: str, given: UsersObjects) -> dict[str, Any]:
+def read_content(stream: IO[bytes], name: str, given: UsersObjects) -> dict[str, Any]:
+    """Return a band and its promise, or a campaign, by those names."""
     supplier = _Supplier(name, given, iter(given.refitted))
     with one_blas_thread():
         content = archive.read(stream, name, supplier)
@@ -160,12 +160,6 @@ def write_campaign(path: PathLike, campaign: Campaign) -> None:
         archive.write(stream, {"campaign": campaign}, UsersObjects().stand_in)
 
 
-def read_file(path: PathLike, given: UsersObjects) -> dict[str, Any]:
-    """Return a band and its promise, or a campaign, by those names."""
-    with Path(path).open("rb") as stream:
-        return _read(stream, str(path), given)
-
-
 def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:
     """Return a band file's content, and the user's own objects to pickle beside it."""
     left_out = _write(stream := BytesIO(), band, promise)
@@ -173,5 +167,5 @@ def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:
 
 
 def band_from_bytes(content: bytes, users_objects: dict[str, Any]) -> tuple[Band, Promise]:
-    found = _read(BytesIO(content), "the pickled band", UsersObjects(**users_objects))
+    found = read_content(BytesIO(content), "the pickled band", UsersObjects(**users_objects))
     return found["band"], found["promise"]

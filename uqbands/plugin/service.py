@@ -48,10 +48,8 @@ class ServiceRatio:
         return cls(drawn, served, runs[:PROBES])
 
     def __call__(self, x: Array) -> Array:
-        drawn = _log_density(self.design_law, x)
-        return np.where(
-            drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(_log_density(self.service_law, x) - drawn, 600))
-        )
+        drawn, served = _log_density(self.design_law, x), _log_density(self.service_law, x)
+        return np.where(drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(served - drawn, 600)))
 
     def could_have_drawn(self, x: Array) -> bool:
         return follow_law(x, draw_points(self.design_law, LAW_POINTS, 0))

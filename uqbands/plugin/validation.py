@@ -11,8 +11,8 @@ from uqbands.data.runs import Batch
 from uqbands.data.table import chosen_output, position
 from uqbands.metrics import coverage_interval
 from uqbands.numerics.parallel import check_jobs, workers
-from uqbands.reporting import fields as drawing
 from uqbands.reporting import validation_graphs as drawing
+from uqbands.reporting.fields import along_nodes, worst_curves
 from uqbands.reporting.graphs import grid
 from uqbands.reporting.record import About, validation_record
 from uqbands.storage.guard import PathLike
@@ -625,7 +625,7 @@ class FieldBandValidation(Validation):
         ot.GridLayout
             Two curves or, on a 2-d mesh, two maps.
         """
-        return grid(drawing.along_nodes(self._mesh, *self._component(component)))
+        return grid(along_nodes(self._mesh, *self._component(component)))
 
     def drawWorstCurves(self, count: int = 3, component: Component = None) -> ot.Graph | ot.GridLayout:
         """Draw the worst fields in their bands.
@@ -642,4 +642,4 @@ class FieldBandValidation(Validation):
         ot.GridLayout
             Curves or, on a 2-d mesh, maps.
         """
-        return grid(drawing.worst_curves(self._mesh, *self._component(component), count))
+        return grid(worst_curves(self._mesh, *self._component(component), count))

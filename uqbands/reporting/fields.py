@@ -84,8 +84,7 @@ def worst_curves(mesh: Mesh, metrics: OutputMetrics, name: str, count: int) -> l
         values = metrics.by_node(np.array([table[run] for table in (held.lower, held.mean, held.upper, held.runs.y)]))
         made += band_graphs(mesh, name, metrics.promise, values[:3], values[3], f"row {held.runs.rows[run]}")
         if not _is_mapped(mesh):
-            centred += band_graphs(
-                mesh, "less the mean", metrics.promise, values[:3] - values[1], values[3] - values[1]
-            )
+            offsets = values - values[1]
+            centred += band_graphs(mesh, "less the mean", metrics.promise, offsets[:3], offsets[3])
             centred[-1].setLegendPosition("")
     return made + centred

@@ -96,9 +96,8 @@ def _typical_run(design: Design) -> Array:
     point = np.median(design.x, axis=0)
     for place, column in enumerate(design.inputs):
         values, counts = np.unique(design.x[:, place], return_counts=True)
-        point[place] = {"category": values[counts.argmax()], "whole": np.floor(point[place])}.get(
-            column.kind, point[place]
-        )
+        if column.kind != "real":
+            point[place] = values[counts.argmax()] if column.is_category else np.floor(point[place])
     return point
 
 
@@ -146,9 +145,8 @@ def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
     runs = np.vstack([x for x, *_ in kinds])
     axis = np.unique(np.quantile(runs[:, first], np.linspace(0, 1, 25), method="nearest"))
     some = runs[evenly_spaced(len(runs), 100)]
-    chances = [
-        predictor.crash_chance(np.where(np.arange(runs.shape[1]) == first, value, some)).mean() for value in axis
-    ]
+    is_first = np.arange(runs.shape[1]) == first
+    chances = [predictor.crash_chance(np.where(is_first, value, some)).mean() for value in axis]
     marks = (
         cloud(x[:, first], np.full(len(x), crashed), colour, "", style)
         for crashed, (x, colour, _, style) in enumerate(kinds)
@@ -161,7 +159,7 @@ def crash_graphs(predictor: Predictor) -> list[ot.Graph]:
 
 
 def search_graph(search: Search, criterion: str) -> ot.Graph:
-    values = search.hsic if criterion == "hsic" else search.width
+    title, values = ("HSIC", search.hsic) if criterion == "hsic" else ("mean width", search.width)
     scales = np.log10(search.lengthscale)
     paths = list(dict.fromkeys(zip(search.b.tolist(), search.per_input.tolist(), strict=True)))
     drawables = []
@@ -170,29 +168,16 @@ def search_graph(search: Search, criterion: str) -> ot.Graph:
         legend, style = (f"b = {b:g}, per input", "dashed") if per_input else (f"b = {b:g}", "solid")
         drawables.append(curve(scales[rows], values[rows], colour, legend, style))
     best = slice(search.chosen, search.chosen + 1)
-    mark = cloud(
-        scales[best], values[best], RED, "best, but not significant" if search.constant else "chosen", "fcircle"
-    )
-    return graph(
-        "Search for the band",
-        "log10 of the lengthscale of f",
-        "HSIC" if criterion == "hsic" else "mean width",
-        *drawables,
-        mark,
-    )
-
-
-def _labelled(places: Array, heights: Array, names: Sequence[str]) -> ot.Text:
-    labels = ot.Text(np.column_stack([places, heights]), list(names), "top")
-    labels.setColor("black")
-    labels.setTextSize(1.1)
-    return labels
+    legend = "best, but not significant" if search.constant else "chosen"
+    drawables.append(cloud(scales[best], values[best], RED, legend, "fcircle"))
+    return graph("Search for the band", "log10 of the lengthscale of f", title, *drawables)
 
 
 def _by_input(title: str, y_title: str, tops: Array, names: Sequence[str], *drawables: ot.Drawable | None) -> ot.Graph:
-    made = graph(
-        title, "input", y_title, *drawables, _labelled(np.linspace(1, len(names), len(names)), tops + 0.02, names)
-    )
+    labels = ot.Text(np.column_stack([np.arange(1, len(names) + 1), tops + 0.02]), list(names), "top")
+    labels.setColor("black")
+    labels.setTextSize(1.1)
+    made = graph(title, "input", y_title, *drawables, labels)
     made.setBoundingBox(ot.Interval([0.4, -0.02], [len(names) + 0.6, tops.max() * 1.15 + 0.1]))
     made.setIntegerXTick(True)
     return made

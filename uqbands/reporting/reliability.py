@@ -52,6 +52,7 @@ def record(statement: Statement) -> dict[str, Any]:
     campaign, findings, domain, law = statement.campaign, statement.findings, statement.domain, statement.campaign.law
     log, failing, cautions = campaign.log, statement.failing, list(statement.cautions())
     done, crashed, quantiles = log.finished, log.among(State.CRASHED), law.marginal_quantiles(-1.645, 0, 1.645)
+    counted = {"runs": done, "failed": failing, "crashed": crashed}
     points = zip(findings.design_points, law.physical(findings.design_points), findings.shares, strict=True)
     found = {
         "event": event_of(campaign),
@@ -67,12 +68,7 @@ def record(statement: Statement) -> dict[str, Any]:
         "zone": domain and {"probability": domain.probability, "relative_error": domain.relative_error},
         "budget": campaign.budget,
         "stages": [
-            {
-                "role": role.name.lower(),
-                "runs": rows.sum(),
-                "failed": failing[rows].sum(),
-                "crashed": crashed[rows].sum(),
-            }
+            {"role": role.name.lower()} | {key: marked[rows].sum() for key, marked in counted.items()}
             for role in Purpose
             if (rows := done & (log.roles == role)).any()
         ],

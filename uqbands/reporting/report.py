@@ -85,9 +85,8 @@ def _number(value: float | None, digits: int = 4) -> str:
 
 
 def _limits(ends: Sequence[float | None]) -> str:
-    return ", ".join(
-        f"at {word} {end:.12g}" for word, end in zip(("least", "most"), ends, strict=True) if end is not None
-    )
+    named = zip(("least", "most"), ends, strict=True)
+    return ", ".join(f"at {word} {end:.12g}" for word, end in named if end is not None)
 
 
 def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: Any) -> None:
@@ -124,10 +123,8 @@ def write_reliability_report(path: PathLike, statement: Statement, about: About)
     campaign, record = statement.campaign, reliability.record(statement)
     outputs = range(min(len(campaign.output_names), _MAX_DETAILED)) if campaign.is_finished else ()
     graphs = [reliability.convergence(statement), *(reliability.checks(statement, output) for output in outputs)]
-    plots = {
-        "run_plots": picture(graphs, 2, 2.8),
-        "importance_plot": picture([reliability.importance(statement)], 1, 2.2),
-    }
+    importance = picture([reliability.importance(statement)], 1, 2.2)
+    plots = {"run_plots": picture(graphs, 2, 2.8), "importance_plot": importance}
     write_page(path, "reliability.html", record, **plots, **about.heading(f"The probability that {record['event']}"))
 
 

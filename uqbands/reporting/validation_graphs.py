@@ -62,9 +62,8 @@ def neighbourhoods(metrics: OutputMetrics, name: str) -> ot.Graph:
 def predictions(metrics: OutputMetrics, name: str) -> ot.Graph:
     y, mean, _, _ = metrics.columns
     diagonal = curve([y.min(), y.max()], [y.min(), y.max()], GREY, style="dashed")
-    return graph(
-        f"Q² = {metrics.q2():.4f}", f"{name}, observed", "predicted", diagonal, *_runs(y, mean, metrics.inside)
-    )
+    runs = _runs(y, mean, metrics.inside)
+    return graph(f"Q² = {metrics.q2():.4f}", f"{name}, observed", "predicted", diagonal, *runs)
 
 
 def widths(metrics: OutputMetrics, name: str) -> ot.Graph:

@@ -49,8 +49,8 @@ def _encoded(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 def _check_sizes(tree: int, whole: int, name: str) -> None:
     if tree > LARGEST_TREE or whole > LARGEST_BYTES:
-        limits = f"{LARGEST_BYTES >> 30} GB, of which {LARGEST_TREE >> 30} GB of JSON"
-        raise CannotOpen(f"{name} is past the limit of a band file: {limits}")
+        sizes = f"{LARGEST_BYTES >> 30} GB, of which {LARGEST_TREE >> 30} GB of JSON"
+        raise CannotOpen(f"{name} is past the limit of a band file: {sizes}")
 
 
 def write(stream: IO[bytes], content: dict[str, Any], stand_in: Callable[[Any], Record]) -> None:

@@ -61,28 +61,6 @@ def _named(path: PathLike) -> Iterator[None]:
         raise type(error)(error.errno, error.strerror, str(path)) from error
 
 
-@contextmanager
-def replacing(path: PathLike, turn: AbstractContextManager[None]) -> Iterator[BinaryIO]:
-    """Write a draft, and put it in place within `turn`, which may refuse."""
-    if _is_device(path):
-        with _named(path), Path(path).open("wb") as stream:
-            yield stream
-        return
-    target = _target(path)
-    draft = target.with_name(f".{uuid4().hex}.part")
-    try:
-        with _named(path), draft.open("xb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        with turn:
-            draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _lock_of(path: PathLike) -> Path:
     target = Path(path).resolve()
     return target.with_name(f".{target.name}.lock")
@@ -172,14 +150,27 @@ class Guard:
             )
 
     @contextmanager
-    def _turn(self, path: PathLike) -> Iterator[None]:
-        """Only a study makes a lock file. From then on every writer waits for it."""
-        with locked(path) if self.points is not None or _lock_of(path).exists() else nullcontext():
-            self.check(path)
-            yield
-
-    def writing(self, path: PathLike) -> AbstractContextManager[BinaryIO]:
-        return replacing(path, self._turn(path))
+    def writing(self, path: PathLike) -> Iterator[BinaryIO]:
+        """Write a draft, and put it in place only if the destination then passes the check."""
+        if _is_device(path):
+            with _named(path), Path(path).open("wb") as stream:
+                yield stream
+            return
+        target = _target(path)
+        draft = target.with_name(f".{uuid4().hex}.part")
+        try:
+            with _named(path), draft.open("xb") as stream:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            # Only a study makes a lock file. From then on every writer waits for it.
+            with locked(path) if self.points is not None or _lock_of(path).exists() else nullcontext():
+                self.check(path)
+                draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def study_guard(log: RunLog) -> Guard:

@@ -22,12 +22,8 @@ def _campaign(old: Record) -> Record:
         regions, has_crashes = zone["states"]["regions"], (crashed & (np.asarray(old["purposes"]) != _CHECK)).any()
         regions = [one.changed(of_crashes=bool(has_crashes) and one is regions[-1]) for one in regions]
         zone = zone.changed(states=zone["states"].changed(regions=regions))
-    log = {
-        "x": old["x"],
-        "y": old["y"],
-        "roles": old["purposes"],
-        "states": np.where(crashed, _CRASHED, old["progress"]),
-    }
+    states = np.where(crashed, _CRASHED, old["progress"])
+    log = {"x": old["x"], "y": old["y"], "roles": old["purposes"], "states": states}
     return old.changed(
         without=["x", "y", "purposes", "progress"],
         log=Record("run-log", log),

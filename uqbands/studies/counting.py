@@ -160,10 +160,8 @@ class RunCounts:
     def allowances(self, thresholds: Array) -> Array:
         """Return (2, thresholds): how far down, and how far up, points like the outliers may move a probability."""
         counts, places = np.unique(self._misjudged(thresholds, self.is_outlier)[::-1], return_inverse=True)
-        highest = np.array(
-            [coverage_interval(count, self.size, self.confidence)[1] if count else 0.0 for count in counts]
-        )
-        return highest[places].reshape(2, -1) * [[-1], [1]]
+        highest = [coverage_interval(count, self.size, self.confidence)[1] if count else 0.0 for count in counts]
+        return np.take(highest, places).reshape(2, -1) * [[-1], [1]]
 
     def probability(self, threshold: float, model: Estimate) -> Estimate:
         at = np.array([threshold])

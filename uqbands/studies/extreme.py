@@ -11,8 +11,8 @@ from uqbands.conformal.ranking.promise import LOWER, UPPER
 from uqbands.numerics.arrays import Array, Mask, in_blocks
 
 _VALUES_AT_ONCE = 2**22
-_PILOT = 2000  # a further point exceeds the largest ratio among these once in 2,001 times, before the margin
-_MARGIN = 2.0
+_PILOT_POINTS = 2000  # a further point exceeds the largest ratio among these once in 2,001 times, before the margin
+_SCREENING_MARGIN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,16 +99,16 @@ def screened_bounds(extreme: Extreme, x: Array, mean: Array, matters: Callable[[
     answer. The margin is raised until the points that it selects do not raise it.
     """
     band = extreme.predictor.band
-    if len(band.outputs[extreme.block].models) <= 3 or len(x) <= 2 * _PILOT:
+    if len(band.outputs[extreme.block].models) <= 3 or len(x) <= 2 * _PILOT_POINTS:
         return extreme.bounds(x)
     widths = extreme.widths(x)
     widths = widths + np.median(widths) + 1e-300  # near a run, the fold that lacks it is wider
     # An outlier widens the band by its residual, which says nothing of the other points.
     near = band.observed[extreme.block].near_outliers(x)
-    values, known, wanted = np.array([mean, mean]), np.zeros(len(x), bool), (np.arange(len(x)) < _PILOT) | near
+    values, known, wanted = np.array([mean, mean]), np.zeros(len(x), bool), (np.arange(len(x)) < _PILOT_POINTS) | near
     while wanted.any():
         values[:, wanted] = extreme.bounds(x[wanted])
         known |= wanted
-        margin = _MARGIN * np.max(np.abs(values - mean) / widths * ~near) * widths
+        margin = _SCREENING_MARGIN * np.max(np.abs(values - mean) / widths * ~near) * widths
         wanted = ~known & (matters(mean - margin, mean) | matters(mean, mean + margin))
     return values

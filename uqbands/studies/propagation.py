@@ -1,6 +1,6 @@
 """From a band and a sample of the inputs' law to failure probabilities and output quantiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -83,53 +83,49 @@ class Propagation:
     _digits: int = 4
 
     def __repr__(self) -> str:
+        return "\n".join([*self._on_the_estimate(), *self._on_the_bound()])
+
+    def _on_the_estimate(self) -> Iterator[str]:
         (low, high), counted = self.bracket, ", if a crash counts as a failure" if self.crashed else ""
         form = f".{self._digits}g"
-        lines = [
-            f"{self._subject} is {self.estimate:{form}} by the metamodel and the runs{counted}.",
-            f"The band brackets it in [{low:{form}}, {high:{form}}]. That is indicative, not guaranteed.",
-        ]
-        if (successes := self.among_successes) is not None:
-            lines.append(
+        yield f"{self._subject} is {self.estimate:{form}} by the metamodel and the runs{counted}."
+        yield f"The band brackets it in [{low:{form}}, {high:{form}}]. That is indicative, not guaranteed."
+        if self.among_successes is not None:
+            estimate, (low, high) = self.among_successes
+            yield (
                 f"{self.crashed:,} run(s) crashed, and the bracket allows for a crash being a failure or safe. Among "
-                f"runs that succeed it is {successes[0]:{form}}, in "
-                f"[{successes[1][0]:{form}}, {successes[1][1]:{form}}]."
+                f"runs that succeed it is {estimate:{form}}, in [{low:{form}}, {high:{form}}]."
             )
         if self.beyond_runs:
-            lines.append(
+            yield (
                 "No run reaches that value, so these are extrapolations that no run has tested. For a checked answer, "
                 f"use {option('uqbands.ReliabilityStudy')}, which places its runs there."
             )
         else:
-            lines.append(self._on_the_runs)
+            yield self._on_the_runs
+
+    def _on_the_bound(self) -> Iterator[str]:
         if self.bound is None:
-            return "\n".join([*lines, f"There is no rigorous bound: {self._remark}."])
-        source = (
-            f"from the runs, {self.runs} of which were held out"
-            if self.runs
-            else f"from the runs alone, since {self._remark}"
-        )
+            yield f"There is no rigorous bound: {self._remark}."
+            return
+        share, study = percent(self.confidence), option("uqbands.ReliabilityStudy")
+        runs = f"runs, {self.runs} of which were held out" if self.runs else f"runs alone, since {self._remark}"
         if np.isfinite(self.bound):
-            lines.append(
-                f"With {percent(self.confidence)} confidence it is {self._direction} {self.bound:{form}}, {source}."
-            )
+            yield f"With {share} confidence it is {self._direction} {self.bound:.{self._digits}g}, from the {runs}."
         else:
-            lines.append(f"No finite bound has {percent(self.confidence)} confidence, {source}.")
+            yield f"No finite bound has {share} confidence, from the {runs}."
         if self.crashed:
-            lines.append("The rigorous bounds count each crashed run as a failure, beyond any value.")
+            yield "The rigorous bounds count each crashed run as a failure, beyond any value."
         if self._is_noisy:
-            lines.append("They are for runs as noisy as the design's, and the estimate for the noise-free value.")
+            yield "They are for runs as noisy as the design's, and the estimate for the noise-free value."
         if self.bound < self.estimate if self._direction == "at most" else self.bound > self.estimate:
-            lines.append(
+            yield (
                 "That bound contradicts the estimate, so trust neither: the runs may not follow this "
                 "distribution, or the metamodel is wrong where it has no runs."
             )
         if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:
-            lines.append(
-                f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or "
-                f"{option('uqbands.ReliabilityStudy')}."
-            )
-        return "\n".join([*lines, "Rigorous bounds assume runs drawn independently from this distribution."])
+            yield f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or {study}."
+        yield "Rigorous bounds assume runs drawn independently from this distribution."
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,9 +220,8 @@ class Study:
         if hits < _MIN_HITS and (law := self.law()) is not None:
             options, factor = (threshold, law, self.seed, _BRACKET_CONFIDENCE), len(self.points) / size
             return self._rare(lambda curve: [factor * value for value in tail_probability(curve, *options)])
-        counts = np.count_nonzero(
-            self._bounds(lambda low, high: (low > threshold) != (high > threshold)) > threshold, 1
-        )
+        bounds = self._bounds(lambda low, high: (low > threshold) != (high > threshold))
+        counts = np.count_nonzero(bounds > threshold, axis=1)
         # Each count is moved outward by its sampling error.
         (low, _), (_, high) = (coverage_interval(int(count), size, _BRACKET_CONFIDENCE) for count in counts)
         return Estimate(hits / size, (low, high))
@@ -242,10 +237,8 @@ class Study:
             failures = ((int(np.sum(~(y <= threshold))), len(y)) for y in trials.readings)  # a crash is NaN
             return max((binomial_upper_bound(*tally, confidence) for tally in failures), default=None)
 
-        found, bounds = (
-            self._counts.probability(threshold, self._model_probability(threshold)),
-            [alone(self.confidence)],
-        )
+        found = self._counts.probability(threshold, self._model_probability(threshold))
+        bounds = [alone(self.confidence)]
         whole, among_successes = self._crashing.probabilities(found, trials.readings, threshold, self.confidence)
         if len(trials.held_out):
             scores = extreme.flagging_scores(extreme.predictor.design.x[trials.held_out], threshold)

@@ -158,9 +158,8 @@ class _Refits:
         if design.pattern.flaw != "grid" or design.pattern.grouping != "inputs":
             return []
         first = dict(reversed(left_out_levels(design)))
-        inner = [
-            first[number] for number in sorted(first) if design.inputs[design.pattern.gridded[number]].level_count > 2
-        ]
+        columns = [design.inputs[place] for place in design.pattern.gridded]
+        inner = [first[number] for number in sorted(first) if columns[number].level_count > 2]
         try:
             return [self._without(held, design.pattern.gridded) for held in inner[: _OUTER_FOLDS[0]]]
         except ValueError:

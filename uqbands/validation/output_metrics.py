@@ -141,7 +141,7 @@ class OutputMetrics:
 def compare_methods(
     design: Design, methods: Mapping[str, Method], level: float, seed: int, n_jobs: int | None
 ) -> Iterator[tuple[str, list[OutputMetrics] | Exception]]:
-    """Yield each method's metrics on the same outer folds, one for each output, or the reason why it cannot run here."""
+    """Yield each method's metrics on the same outer folds, one for each output, or why it cannot run here."""
     promise = Promise(level)
     for name, method in methods.items():
         try:

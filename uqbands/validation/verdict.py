@@ -242,11 +242,8 @@ def _regions(metrics: OutputMetrics, design: Design) -> Iterator[tuple[str, dict
     for place, column in enumerate(design.inputs):
         bins, digits = metrics.along_input(place, column.is_category), digits_for(design.x[:, place])
         for row in bins if len(bins) > 1 else ():
-            span = (
-                f"from {row['from']:.{digits}g} to {row['to']:.{digits}g}"
-                if row["from"] < row["to"]
-                else f"= {column.label_of(row['from'])}"
-            )
+            low, high = row["from"], row["to"]
+            span = f"from {low:.{digits}g} to {high:.{digits}g}" if low < high else f"= {column.label_of(low)}"
             yield f"{column.name} {span}", row
 
 

@@ -59,6 +59,8 @@ def fit(
     jobs: o.Jobs = 1,
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
+    from uqbands.storage.guard import Guard
+
     cli.files.check([runs, coarse, calibration_runs], [save, report])
     cli.files.check_report(report, study, simulator)
     source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time, train_only)
@@ -66,7 +68,8 @@ def fit(
     cli.typed.refuse_unused("without --field or --time", not source.has_curves, pointwise=pointwise)
     cli.typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
     options = dict[str, Any](calibration=cli.typed.calibration_in(calibration), failed=cli.typed.codes_in(failed))
-    x, y, errors, flags, times, _, are_chosen, names, categories = source.runs(inputs, outputs, categorical)
+    read = source.runs(inputs, outputs, categorical)
+    x, y, times, names = read.x, read.y, read.times, read.names
 
     def further(path: Path, group: str | None, errors: list[str] | None = None) -> Any:
         labels = [x.texts[place].labels if place in x.texts else None for place in range(x.values.shape[1])]
@@ -80,15 +83,15 @@ def fit(
         given = further(calibration_runs, group, standard_errors)
         options["calibration"] = uqbands.Split(None, given.x, given.y, given.x.groups, given.errors)
     options |= {"level": level, "side": side, "confidence": confidence, "by": cli.typed.name_among(by, x.names_or("X"))}
-    options |= {"groups": x.groups, "categorical": categories, "limits": cli.typed.limits_in(limits, names)}
-    options |= {"standard_errors": errors, "train_only": flags, "drop_failed": drop_failed, "seed": seed}
-    options |= {"design": "adaptive" if are_chosen and design == "auto" else design, "n_jobs": jobs}
+    options |= {"groups": x.groups, "categorical": read.categorical, "limits": cli.typed.limits_in(limits, names)}
+    options |= {"standard_errors": read.errors, "train_only": read.train_only, "drop_failed": drop_failed}
+    options |= {"design": read.declared(design), "seed": seed, "n_jobs": jobs}
     if source.has_curves:
         algorithm: Any = uqbands.FieldBandAlgorithm(x, y, times, names=names, pointwise=pointwise, **options)
     else:
         options["method"] = method and getattr(uqbands, method)()
         algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, **options)
-    cli.files.Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
+    Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
     with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
         algorithm.run()
     algorithm.getResult().save(save)
@@ -222,10 +225,9 @@ def compare(
     from uqbands.data.design import Design
 
     source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
-    x, y, errors, *_, are_chosen, names, categories = source.runs(inputs, outputs, categorical)
-    ends = cli.typed.limits_in(limits, names)
-    design = "adaptive" if are_chosen and design == "auto" else design
-    told = {"drop_failed": drop_failed, "groups": x.groups, "standard_errors": errors, "declared": design}
-    built = Design.build(x, y, categories, ends, cli.typed.codes_in(failed), **told)
+    read = source.runs(inputs, outputs, categorical)
+    told = {"groups": read.x.groups, "standard_errors": read.errors, "declared": read.declared(design)}
+    ends, codes = cli.typed.limits_in(limits, read.names), cli.typed.codes_in(failed)
+    built = Design.build(read.x, read.y, read.categorical, ends, codes, drop_failed=drop_failed, **told)
     chosen = {name: getattr(uqbands, name)() for name in methods or o.METHODS}
     typer.echo(cli.texts.comparison_text(built, chosen, level, seed, jobs))

@@ -24,7 +24,7 @@ def design(
     from uqbands.cli.tables.writer import write_table
 
     cli.files.check([laws], [to])
-    given = cli.files.Laws.read(laws)
+    given = cli.files.read_laws(laws)
     if seed is None:  # with a fixed one, test runs would repeat the design
         typer.echo(f"Drawn with --seed {(seed := secrets.randbelow(10**6))}.", err=True)
     write_table(to, given.names, [given.design(count, latin, seed)], given.labels)
@@ -44,11 +44,8 @@ def reliability(
 ) -> None:
     """Start a study of a rare failure. Go on with `propose` and `add`, and read its answer with `info`."""
     cli.files.check([laws], [save])
-    law, failures, codes = (
-        cli.files.Laws.read(laws).distribution(),
-        cli.typed.failures_in(threshold),
-        cli.typed.codes_in(failed),
-    )
+    law = cli.files.read_laws(laws).distribution()
+    failures, codes = cli.typed.failures_in(threshold), cli.typed.codes_in(failed)
     study = uqbands.ReliabilityStudy(law, *failures, budget, seed, crashes=crashes, failed=codes)
     study.save(save)
     typer.echo(f"{study}\nSaved it to {save}.")
@@ -69,13 +66,9 @@ def propose(
             cli.typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
         else:
             band, count = cli.files.split_band(opened, saved), 10 if count is None else count
-            law, names = (
-                None if laws is None else cli.files.distribution(laws, band),
-                band.predictor.design.output_names,
-            )
-            study = uqbands.Enrichment.resume(
-                band, law, threshold=threshold, output=cli.typed.name_among(output, names)
-            )
+            law = None if laws is None else cli.files.distribution(laws, band)
+            meant = cli.typed.name_among(output, band.predictor.design.output_names)
+            study = uqbands.Enrichment.resume(band, law, threshold=threshold, output=meant)
         if to is not None:
             cli.study_tables.guard(study, study.input_names).check(to)
         ids = study.propose(count)
@@ -103,15 +96,14 @@ def add(
     source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
     with cli.files.taking_turns(saved) as opened:
         study = cli.files.study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
-        x, y, errors, _, _, ids, *_ = source.matching(study.input_names, study.output_names, study.labels)
-        before = study.log
+        read, before = source.matching(study.input_names, study.output_names, study.labels), study.log
         if isinstance(study, uqbands.Enrichment):
             with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary says it
-                study.addRuns(x, y, x.groups, errors, ids=ids, force=force)
+                study.addRuns(read.x, read.y, read.x.groups, read.errors, ids=read.ids, force=force)
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
             cli.typed.refuse_unused("for a study", True, **unused)
-            opened.addRuns(x, y, ids)
+            opened.addRuns(read.x, read.y, read.ids)
         study.save(saved)
     if isinstance(study, uqbands.Enrichment):
         added = study.log.finished.sum() - before.finished.sum()

@@ -20,8 +20,7 @@ from uqbands.data.table import Table, TextColumn, listed
 
 from .header import HeaderSearch, counts_from_zero, filled
 from .numbers import decimal_mark, is_missing, is_number, read_column
-from .rows import SAMPLE_ROWS, Row, text_rows
-from .workbooks import workbook_rows
+from .rows import SAMPLE_ROWS, Row, text_rows, workbook_rows
 
 CHUNK_CELLS = 200_000
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|min|max|std|somme|moyenne)\W*", re.IGNORECASE)

@@ -52,7 +52,9 @@ class Promise:
     @property
     def needs_split(self) -> str | None:
         """Name the option that is exact for a split only."""
-        return (name := self.rule(1).split_only) and option(name)
+        if self.confidence is not None:
+            return option("confidence=")
+        return None if self.service is None else option("service_distribution=")
 
     def fewest_runs(self) -> int:
         return self.rule(1).fewest_runs()

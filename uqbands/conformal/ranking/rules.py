@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -78,8 +78,6 @@ class Ranking(NamedTuple):
 class Rule(ABC):
     level: Fraction
 
-    split_only: ClassVar[str | None] = None  # the option that asks for it, if CV+ cannot keep it
-
     @abstractmethod
     def rankings(self, runs: ScoredRuns, scores: Array) -> list[Ranking]:
         """Return the rankings whose outermost bound keeps the promise. `scores` is (outputs, runs)."""
@@ -124,8 +122,6 @@ class WithConfidence(Rule):
 
     confidence: Fraction
 
-    split_only: ClassVar[str | None] = "confidence="
-
     def rankings(self, runs: ScoredRuns, scores: Array) -> list[Ranking]:
         rank = conformal_mass(self.level, runs.group_count, self.confidence)
         rankings = [Ranking(runs.is_representative.astype(float), float(rank))]
@@ -146,8 +142,6 @@ class WithConfidence(Rule):
 @dataclass(frozen=True)
 class Weighted(Rule):
     service: DensityRatio
-
-    split_only: ClassVar[str | None] = "service_distribution="
 
     def rankings(self, runs: ScoredRuns, scores: Array) -> list[Ranking]:
         return [Ranking(weights, float(self.level), self.service) for weights in self.weightings(runs)]

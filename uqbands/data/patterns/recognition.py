@@ -11,10 +11,9 @@ from uqbands.data.table import Names, listed
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .copies import near_copies
-from .grids import gridded_inputs, is_grid
+from .grids import base_point, gridded_inputs, is_grid, is_walk, separate_sweeps
 from .histories import optimiser_evidence
 from .steps import MIN_GROUPED_RUNS, constant_within, time_steps
-from .sweeps import base_point, is_walk, separate_sweeps
 
 DECLARABLE = ("auto", "random", "grid", "adaptive")
 _MIN_GROUPS = 20  # a design with no guarantee is not grouped into fewer: level 0.95 needs 19

@@ -56,9 +56,8 @@ def _are_runs(x: Array, levels: Indices, runs: Indices, time: int, repeats_uneve
         return _are_times(x[:, time], levels[:, time], runs) or (count >= MIN_GROUPED_RUNS and not repeats_unevenly)
     if count < 3 or variety[parameters[0]] < 0.9 * count or repeats_unevenly:
         return False
-    return not _is_regular(x[:, parameters[0]], levels[:, parameters[0]]) and _are_times(
-        x[:, time], levels[:, time], runs
-    )
+    is_regular = _is_regular(x[:, parameters[0]], levels[:, parameters[0]])
+    return not is_regular and _are_times(x[:, time], levels[:, time], runs)
 
 
 def _is_regular(values: Array, numbers: Indices) -> bool:

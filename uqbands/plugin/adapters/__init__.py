@@ -26,7 +26,7 @@ def means_of(
     """Return the means and, if known, the inputs that a fitted one was trained on.
 
     A Pipeline may keep those only in a form that cannot be undone. Then these are the design's inputs among them, and
-    `Surrogate.trained_on` tells of any others.
+    `Adapter.trained_on` tells of any others.
     """
     outputs, probes = range(len(design.output_names)), design.x[:PROBES]
     if isinstance(mean, MultiFidelity):

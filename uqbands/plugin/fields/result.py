@@ -145,11 +145,9 @@ class FieldBandResult(CalibratedBand):
         lower, upper : ot.ProcessSample of m fields
             The side that a one-sided band leaves open is infinite, or at its physical limit.
         """
-        values, design = self._bounds(self._watched(X), level, standard_errors), self.predictor.design
-        lower, upper = (
-            process_sample(self._ot_mesh, values[side], value_names(design, side)) for side in (LOWER, UPPER)
-        )
-        return lower, upper
+        lower, upper = self._bounds(self._watched(X), level, standard_errors)
+        names = [value_names(self.predictor.design, side) for side in (LOWER, UPPER)]
+        return process_sample(self._ot_mesh, lower, names[LOWER]), process_sample(self._ot_mesh, upper, names[UPPER])
 
     def recalibrate(
         self,
@@ -188,9 +186,8 @@ class FieldBandResult(CalibratedBand):
         return self._recalibrated(given, confidence, by, design_distribution, service_distribution)
 
     def _derived(self, name: str, X: Any, level: float | None, component: Component, quantity: Any) -> ot.Sample:
-        values = derived.bounded(
-            self.predictor.at(level), self._watched(X).values, self._component(component), quantity
-        )
+        predictor, x = self.predictor.at(level), self._watched(X).values
+        values = derived.bounded(predictor, x, self._component(component), quantity)
         return to_sample(values, [f"{name}_lower", name, f"{name}_upper"])
 
     def computeMaximum(self, X: Any, level: float | None = None, *, component: Component = None) -> ot.Sample:

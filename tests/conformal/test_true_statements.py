@@ -88,7 +88,7 @@ def test_sobol_intervals_allow_for_long_tails_beyond_the_runs():
         x = np.exp(np.random.default_rng(seed).normal(size=(60, 2)) * [1, 0.7])
         indices = fit(x, x.prod(axis=1), calibration=uqbands.CVPlus(4)).computeSobolIndices(law)
         assert indices.first_order_interval.contains(parts) and indices.total_interval.contains(1 - parts[::-1])
-    assert "beyond the runs counts as error" in repr(indices)
+    assert "that it adds there counts as error" in repr(indices)
 
 
 def fit_field(x, y, *mesh):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uqbands
-from tests.helpers import QUICK, bounds, coverage, fit, noisy, runs_of
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, noisy, runs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbands.SuspectRunsWarning")
 FOLDS = {"calibration": uqbands.CVPlus(5)}
@@ -21,7 +21,7 @@ def error(result):
 
 
 @pytest.mark.parametrize("values", [[8.0], [-1, -1], [-9999, 400.0], [0.0], [1e30]], ids=str)
-def test_bad_runs_are_named_resisted_and_still_calibrate(values, tmp_path):
+def test_bad_runs_are_named_discounted_and_still_calibrate(values, tmp_path):
     (x, y), rows = bumps(50), [7, 30][: len(values)]
     without = fit(np.delete(x, rows, axis=0), np.delete(y, rows), **FOLDS)
     y[rows] = values
@@ -34,10 +34,13 @@ def test_bad_runs_are_named_resisted_and_still_calibrate(values, tmp_path):
     assert np.median(np.diff(bounds(result, bumps(200, 1)[0]), axis=0)) < 0.1
 
 
-def test_a_slight_error_shows_where_the_fit_is_close():
-    x, y = bumps(80)
-    y[5] += 0.1
-    assert uqbands.GaussianProcess().robust_regress(runs_of(x, y), 0)[2].nonzero()[0].tolist() == [5]
+def test_a_slight_error_usually_shows_where_the_fit_is_close():
+    found = []
+    for seed in range(8):
+        x, y = bumps(80, seed)
+        y[5] += 0.05
+        found.append(uqbands.GaussianProcess().robust_regress(runs_of(x, y), 0).outliers.nonzero()[0].tolist())
+    assert found.count([5]) >= 6 and found.count([5]) + found.count([]) == 8
 
 
 @pytest.mark.parametrize("options", [{}, {"mean": uqbands.GaussianProcess(robust=False), "method": uqbands.GPScaled()}])
@@ -91,7 +94,9 @@ def test_crashes_are_learned_flagged_avoided_and_reported(tmp_path):
     with pytest.warns(uqbands.ExtrapolationWarning, match="where most runs crash"):
         result.computeBounds([[0.95, 0.95, 0.5]])
     assert np.mean(np.array(result.proposeRuns(20))[:, :2].sum(axis=1) > 1.25) <= 0.1
-    assert coverage(result, new[~crashed], truth[~crashed]) > 0.75
+    assert coverage(result, new[~crashed], truth[~crashed]) >= coverage_floor(
+        0.9, result.getGuarantee().runs, np.sum(~crashed)
+    )
     assert {result.drawCrashes().getGraph(0, 1).getXTitle(), result.drawCrashes().getGraph(0, 1).getYTitle()} == {
         "X0",
         "X1",

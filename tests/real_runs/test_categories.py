@@ -10,7 +10,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import uqbands
-from tests.helpers import QUICK, around_zero, bounds, coverage, every_method, fit, method_name, quick_mean
+from tests.helpers import (
+    QUICK,
+    around_zero,
+    bounds,
+    coverage,
+    coverage_floor,
+    every_method,
+    fit,
+    method_name,
+    quick_mean,
+)
 from uqbands.sklearn import BandRegressor
 
 STIFFNESS = {"steel": 2.1, "brass": 1.0, "titanium": 1.1, "aluminium": 0.7}
@@ -56,7 +66,7 @@ def test_text_a_pandas_category_and_declared_codes_give_one_band(result):
 def test_every_method_covers_and_is_saved(method, tmp_path):
     result = fit(*beams(160, noise=0.02), method=method, mean=quick_mean(method), calibration=uqbands.Split(0.5))
     new, truth = beams(500, 1, noise=0.02)
-    assert coverage(result, new, truth) > 0.8
+    assert coverage(result, new, truth) >= coverage_floor(0.9, 80, 500)
     assert np.mean(np.diff(bounds(result, new), axis=0)) < 1.5 * np.ptp(np.quantile(truth, [0.05, 0.95]))
     result.save(tmp_path / "band.uqb")
     np.testing.assert_allclose(bounds(uqbands.load(tmp_path / "band.uqb"), new), bounds(result, new))
@@ -149,7 +159,9 @@ def test_a_users_pipeline_gets_its_own_text_and_a_learner_the_codes():
     fitted = pipeline().fit(*beams(60, 5))
     result = fit(X, Y, mean=fitted)
     np.testing.assert_allclose(result.predictor.mean(result.predictor.points(NEW).values)[:, 0], fitted.predict(NEW))
-    assert coverage(fit(X, Y, mean=pipeline(), calibration=uqbands.CVPlus(4)), NEW, TRUTH) > 0.8
+    assert coverage(fit(X, Y, mean=pipeline(), calibration=uqbands.CVPlus(4)), NEW, TRUTH) >= coverage_floor(
+        0.9, 48, 400
+    )
 
 
 def test_the_regressor_and_the_report_take_text(result, tmp_path):

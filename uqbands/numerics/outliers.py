@@ -12,6 +12,7 @@ _MAX_SHARE = 0.1  # of the runs, and one more: a larger share is a regime of the
 _GAP = 3.0  # between the smallest size that stands out and the next. Real simulators' tails seldom leave as much
 _IMPLAUSIBLE = 50.0
 _NEIGHBOURS, _AGREEMENT = 8, 0.7  # one of so many neighbours, this share of the way to a run's output, bears it out
+_SLIGHT = 0.05  # of the outputs' range: neighbours differ by that much on any slope, so they bear nothing out
 _MANY_RANGES, _MAX_AT_AN_END = 10, 3
 
 
@@ -65,8 +66,7 @@ def is_isolated(among: Mask, z: Array, y: Array, mean: Array, groups: Indices) -
     for run in np.flatnonzero(among):
         others = np.flatnonzero(groups != groups[run])
         nearest = others[np.argsort(((z[others] - z[run]) ** 2).sum(axis=1), kind="stable")[:_NEIGHBOURS]]
-        shares = (y[nearest] - mean[run]) / (y[run] - mean[run])
-        isolated[run] = (
-            shares.max() < _AGREEMENT or shares.std() > 1
-        )  # their slope alone would pass so small a residual
+        residual = y[run] - mean[run]
+        is_borne_out = ((y[nearest] - mean[run]) / residual > _AGREEMENT).any()
+        isolated[run] = not is_borne_out or abs(residual) < _SLIGHT * np.ptp(y[~among])
     return isolated & ~(np.where(y > mean, mean == mean.max(), mean == mean.min()))

@@ -10,12 +10,13 @@ from uqbands.means.gp.fitting.optimiser import occam_penalty
 from uqbands.means.gp.thinning import thinned
 
 
-def test_the_penalty_of_a_linear_model_is_midway_between_its_exact_occam_factor_and_half_its_rank():
+def test_the_penalty_of_a_linear_model_is_its_exact_occam_factor_if_saturated_and_less_with_runs_to_spare():
     design, spreads = 1e3 * np.random.default_rng(0).normal(size=(6, 9)), np.linspace(0.5, 2, 9)
     # At y = 0 the mode is 0, so the evidence over the mode's likelihood is the whole of Occam's factor.
     evidence = stats.multivariate_normal(cov=np.eye(6) + (design * spreads**2) @ design.T).logpdf(np.zeros(6))
     expected = stats.norm.logpdf(np.zeros(6)).sum() - evidence
-    assert occam_penalty(design.T @ design, spreads) == pytest.approx((expected + 6 / 2) / 2, rel=0.01)
+    assert occam_penalty(design.T @ design, spreads, 6) == pytest.approx(expected, rel=0.01)
+    assert occam_penalty(design.T @ design, spreads, 10**6) == pytest.approx((expected + 6 / 2) / 2, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,13 +1,14 @@
 """Outputs and inputs on which a flexible mean can run away. The plain process is the reference."""
 
+import pkgutil
+
 import numpy as np
 import openturns as ot
 import pytest
 
 import uqbands
-from benchmarks import awkward
-from benchmarks.awkward import problem
-from tests.helpers import QUICK, bounds, coverage, fit, runs_of
+from benchmarks import ablation, awkward
+from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, runs_of
 from uqbands.means.gp.fitting.logarithms import asinh_scales
 from uqbands.metrics import interval_score
 
@@ -29,7 +30,7 @@ def assert_no_worse_than_plain(x, y, new, y_new):
     assert interval_score(y_new, *ours, 0.9) < 1.25 * interval_score(y_new, *plain, 0.9)
     far = (ours[0] < y.min() - 5 * span) | (ours[1] > y.max() + 5 * span)  # the band holds the mean
     assert (y_new[far] > y.max() + 4 * span).all()  # only an exact fit goes there, after the simulator
-    assert coverage(result, new, y_new) > 0.8
+    assert coverage(result, new, y_new) >= coverage_floor(0.9, len(y), len(y_new))
 
 
 @pytest.mark.parametrize("runs", [24, 80])
@@ -68,7 +69,7 @@ def test_columns_that_span_decades_get_logarithms_by_themselves(signs):
     result = fit(x[:40], signed[:40])
     widths = [np.median(np.diff(band, axis=0) / y[40:]) for band in (bounds(result, x[40:]), by_hand)]
     assert widths[0] < 3 * widths[1]
-    assert coverage(result, x[40:], signed[40:]) > 0.85
+    assert coverage(result, x[40:], signed[40:]) >= coverage_floor(0.9, 40, 1000)
     assert "logarithms of inputs, logarithm of the output" in result.getChoices()["kernels"]
     assert np.isfinite(bounds(result, [[0.0, 0.0], [-1e30, 1e30], [1e-300, -5.0]])).all()
 
@@ -99,33 +100,41 @@ def test_a_small_sweep_of_awkward_problems():
     assert ratios.max() < 2
     assert np.count_nonzero(ratios > 1.25) <= 2
     assert not any(row["astray"] for row in rows)
-    assert np.mean([row["coverage"] for row in rows]) > 0.9
+    assert np.mean([row["coverage"] for row in rows]) >= coverage_floor(0.9, 39, 200, designs=len(rows))
 
 
-def asinh_scale(x):
+@pytest.mark.parametrize("rule", ablation.RULES)
+def test_the_ablation_benchmark_still_finds_each_rule(rule):
+    targets = [f"uqbands.{target}" for target in ablation.RULES[rule]]
+    before = [pkgutil.resolve_name(target) for target in targets]
+    with ablation.without(rule):
+        assert all(pkgutil.resolve_name(target) is not old for target, old in zip(targets, before, strict=True))
+
+
+def late_rise(x):
     """Flat, until a steep rise that few runs reach."""
     return np.tanh(2 * x[:, 0]) + 0.1 * x[:, 1] + 3 * np.maximum(x[:, 0] - 1.9, 0)
 
 
-@pytest.mark.parametrize("seed", [104, 109, 110])
+@pytest.mark.parametrize("seed", range(3))
 def test_a_run_beyond_the_envelope_does_not_widen_the_band_everywhere(seed):
     x = np.random.default_rng(seed).normal(size=(100, 2))
-    result = fit(x, asinh_scale(x), level=0.95, confidence=0.95)
+    result = fit(x, late_rise(x), level=0.95, confidence=0.95)
     assert np.median(np.diff(bounds(result, 0.9 * x), axis=0)) < 0.1
 
 
-@pytest.mark.parametrize("seed", [2, 10])
+@pytest.mark.parametrize("seed", range(3))
 def test_a_threshold_beyond_the_envelope_still_tells_points_apart(seed):
     x = np.random.default_rng(seed).normal(size=(150, 2))
-    result = fit(x, asinh_scale(x), calibration=uqbands.Split(0.7))
+    result = fit(x, late_rise(x), calibration=uqbands.Split(0.7))
     assert 0.015 < result.computeFailureProbability(1.8, ot.Normal(2), size=20_000).bound < 0.1
     assert np.median(np.abs(result.proposeRuns(6, ot.Normal(2), threshold=1.8))[:, 0]) > 1.5
 
 
-@pytest.mark.parametrize("seed", [40061, 40175])
+@pytest.mark.parametrize("seed", range(4))
 def test_huge_scores_off_a_plateau_do_not_carry_the_band_away(seed):
-    """Two problems of the sweep, with few runs off the plateau: held out, those score in the hundreds."""
-    draw = problem(seed)[1]
-    lower, upper = bounds(fit(draw.x, draw.y, seed=seed), draw.x_test)
-    assert draw.y.min() - 5 * np.ptp(draw.y) < lower.min()
-    assert upper.max() < draw.y.max() + 5 * np.ptp(draw.y)
+    """Few runs lie off the plateau, among many inputs. Held out, they score in the hundreds."""
+    x, new = np.split(np.random.default_rng(seed).uniform(size=(535, 8)), [35])
+    y = 1.0 * (base(x) > np.sort(base(x))[-6])
+    lower, upper = bounds(fit(x, y), new)
+    assert -5 < lower.min() < upper.max() < 6

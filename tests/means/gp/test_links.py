@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import uqbands
-from tests.helpers import bounds, coverage, fit
+from tests.helpers import bounds, coverage, coverage_floor, fit
 from uqbands import metrics
 
 ALONE = uqbands.GaussianProcess(share=False)
@@ -31,7 +31,7 @@ def test_an_easy_output_narrows_the_band_of_one_that_it_drives(result):
     (new, y), alone = driven(2000, seed=1), fit(*driven(60), mean=ALONE, calibration=FOLDS)
     shared, own = (metrics.interval_score(y[:, 1], *bounds(band, new)[:, :, 1], 0.9) for band in (result, alone))
     assert shared < 0.7 * own
-    assert (coverage(result, new, y) > 0.85).all()
+    assert (coverage(result, new, y) >= coverage_floor(0.9, 60, 2000)).all()
     assert result.getChoices(1)[SHARE] == "read by 80% of the mean"
     assert SHARE not in alone.getChoices(1)
 
@@ -91,15 +91,15 @@ def test_copies_and_constants_are_no_companions():
 def test_sharing_with_other_options(choices):
     result = fit(*driven(80), **choices)
     assert SHARE in result.getChoices(1)
-    assert (coverage(result, *driven(1000, seed=1)) > 0.75).all()
+    floor = coverage_floor(result.getLevel(), result.getGuarantee().runs, 1000)
+    assert (coverage(result, *driven(1000, seed=1)) >= floor).all()
 
 
 def test_replicates_that_differ_in_one_output_alone():
     x, y = (np.repeat(values, 2, axis=0) for values in driven(30))
     y = np.column_stack([y, y[:, 0] + 0.05 * np.random.default_rng(0).normal(size=60)])
-    assert (
-        coverage(fit(x, y, calibration=FOLDS), *(driven(500, seed=1)[0], driven(500, seed=1)[1][:, [0, 1, 0]])) > 0.8
-    ).all()
+    new, truth = driven(500, seed=1)
+    assert (coverage(fit(x, y, calibration=FOLDS), new, truth[:, [0, 1, 0]]) >= coverage_floor(0.9, 30, 500)).all()
 
 
 def test_sharing_is_refused_where_it_cannot_happen():

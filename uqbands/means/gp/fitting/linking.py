@@ -90,8 +90,9 @@ def with_link(
     second = regress(replace(runs, x=np.column_stack([*read, x]), y=runs.y - slope * read[0], indicators=()))
     if direct.training is None or second.training is None:
         return direct
-    gain, ceiling = direct.training.loss - second.training.loss, 1.0 if is_coarse else _MAX_SHARE
-    if not (share := ceiling * float(expit(gain / temperature(len(runs.y))))) > 1 - _MAX_SHARE:
+    gain = direct.training.loss - second.training.loss
+    ceiling, flattery = (1.0, 1) if is_coarse else (_MAX_SHARE, 2)
+    if not (share := ceiling * float(expit(gain / (flattery * temperature(len(runs.y)))))) > 1 - _MAX_SHARE:
         return direct
     read_by_it = tuple(covariate.process for covariate in covariates), tuple(embeddings), second.columns
     link = Link(*read_by_it, second.members, second.weights, second.variance_weights, share, slope)

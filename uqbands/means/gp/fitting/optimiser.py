@@ -97,28 +97,31 @@ def _advance(priors: Any, theta: Array, gradient: Array, curvature: Array, move:
     return whole, gain
 
 
-def occam_penalty(information: Array, scales: Array) -> float:
-    """Return how much the mode's height flatters a candidate: the mean of Laplace's penalty and of half Akaike's.
+def occam_penalty(information: Array, scales: Array, runs: int) -> float:
+    """Return how much the mode's height flatters a candidate.
 
-    With A the information in units of the priors' `scales`, these are ½ log|I + A| and ½ p, where the runs determine
-    p = tr A(I + A)⁻¹ parameters (MacKay, 1992). The first alone would punish an exact law for being exact.
+    With A the information in units of the priors' `scales`, the runs determine p = tr A(I + A)⁻¹ parameters (MacKay,
+    1992). Laplace's penalty, ½ log|I + A|, is right for a fit with as many of them as runs. With runs to spare it would
+    punish an exact law for being exact, so up to half of it gives way to ½ p.
     """
     scaled = information * scales[:, None] * scales
     scaled.flat[:: len(scaled) + 1] = 1 + (1 + 1e-9) * scaled.diagonal()  # past 1e16, the 1 alone is lost to rounding
     root = inverse_root(scaled)
-    return float((len(root) - np.vdot(root, root)) / 2 - np.log(root.diagonal()).sum()) / 2
+    determined = len(root) - np.vdot(root, root)
+    spare = max(1 - determined / runs, 0) / 2
+    return float(spare * determined / 2 - (1 - spare) * np.log(root.diagonal()).sum())
 
 
-def maximise(likelihood: Likelihood, start: Array, fixed: Array, to_beat: float = np.inf) -> Candidate:
-    """Start from the table `start`, or the prior's centre where that is NaN, and keep the values of the table `fixed`.
+def maximise(likelihood: Likelihood, start: Array, bounds: Array, to_beat: float = np.inf) -> Candidate:
+    """Start from the table `start`, or the prior's centre where that is NaN. Likewise, `bounds` replace the prior's.
 
     It gives up as soon as the loss is unlikely to get under `to_beat`.
     """
     layout = likelihood.layout
-    priors, theta, kept = layout.priors.copy(), start[layout.present], fixed[layout.present]
-    for name in ("centre", "low", "high"):
-        priors[name] = np.where(np.isnan(kept), priors[name], kept)
-    theta = clamp(np.where(np.isnan(theta), priors["centre"], theta), priors["low"], priors["high"])
+    priors, theta, given = layout.priors.copy(), start[layout.present], bounds[:, *layout.present]
+    low, high = priors["low"], priors["high"] = np.where(np.isnan(given), [priors["low"], priors["high"]], given)
+    priors["centre"] = clamp(priors["centre"], low, high)
+    theta = clamp(np.where(np.isnan(theta), priors["centre"], theta), low, high)
 
     def loss_at(trial: Array) -> float:
         try:
@@ -135,7 +138,7 @@ def maximise(likelihood: Likelihood, start: Array, fixed: Array, to_beat: float 
             gradient, curvature = likelihood.derivatives()
             information = curvature.copy()
             if step == 2 and to_beat < np.inf:
-                to_beat -= occam_penalty(information, priors["scale"])
+                to_beat -= occam_penalty(information, priors["scale"], len(likelihood.data.y))
             _quadratic_model(priors, theta, gradient, curvature, path, first, step)
         _damped_system(priors, theta, gradient, curvature, damping, system)
         _, trial, failed = lapack.dposv(system.T, gradient, 1, 1)
@@ -156,5 +159,5 @@ def maximise(likelihood: Likelihood, start: Array, fixed: Array, to_beat: float 
         else:
             damping = _FACTOR * damping + 1
     if loss < np.inf:
-        loss += occam_penalty(information, priors["scale"])
-    return Candidate(likelihood.structure, layout.table(theta), fixed, loss)
+        loss += occam_penalty(information, priors["scale"], len(likelihood.data.y))
+    return Candidate(likelihood.structure, layout.table(theta), bounds, loss)

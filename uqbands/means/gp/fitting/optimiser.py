@@ -108,7 +108,7 @@ def occam_penalty(information: Array, scales: Array, runs: int) -> float:
     scaled.flat[:: len(scaled) + 1] = 1 + (1 + 1e-9) * scaled.diagonal()  # past 1e16, the 1 alone is lost to rounding
     root = inverse_root(scaled)
     determined = len(root) - np.vdot(root, root)
-    spare = max(1 - determined / runs, 0) / 2
+    spare = min(max(1 - determined / runs, 0), 1 / 2)
     return float(spare * determined / 2 - (1 - spare) * np.log(root.diagonal()).sum())
 
 

@@ -109,7 +109,7 @@ def test_replicates_count_once_and_their_scatter_is_noise():
     x, new = np.repeat(LINE, 8), generator.uniform(size=2000)
     result = fit(x, np.sin(7 * x) + 0.3 * generator.normal(size=len(x)), calibration=FOLDS)
     assert result.getGuarantee().runs == 30
-    assert result.getChoices()["noise deviation"] == pytest.approx(0.3, rel=0.2)
+    assert result.getChoices()["noise standard deviation"] == pytest.approx(0.3, rel=0.2)
     assert coverage(result, new, np.sin(7 * new) + 0.3 * generator.normal(size=2000)) > coverage_floor(0.9, 240, 2000)
 
 

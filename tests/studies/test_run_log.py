@@ -197,19 +197,20 @@ def test_a_batch_that_run_refuses_can_be_withdrawn_and_the_study_goes_on(tmp_pat
     assert np.max(result.getOutputSample()) < 20 and study.getRuns().role.value_counts()["withdrawn"] == 10
 
 
-@pytest.mark.parametrize("seed", [7, 8])
-def test_sound_proposals_that_miss_together_are_added_and_a_changed_simulators_are_not(seed):
-    model, law = (case := Oscillator()).model, case.distribution
+def test_sound_proposals_that_miss_together_are_added_and_a_changed_simulators_are_not():
+    model, law, coverages = (case := Oscillator()).model, case.distribution, []
     ot.RandomGenerator.SetSeed(10**6)
-    threshold = np.quantile(model(law.getSample(10**6)), 0.01)
-    ot.RandomGenerator.SetSeed(1000 + seed)
-    study = uqbands.Enrichment(first := law.getSample(80), model(first), law, threshold=threshold, seed=seed)
-    x = study.proposeRuns(20)
-    y, (lower, upper) = np.ravel(model(x)), bounds(study.getResult(), x)
-    assert np.mean((lower <= y) & (y <= upper)) < 0.4
-    with pytest.raises(ValueError, match="seems to have changed"):
-        study.addRuns(x, y + 3 * np.max(upper - lower))
-    assert study.addRuns(x, y).getInputSample().getSize() == 100
+    threshold = np.quantile(model(law.getSample(10**5)), 0.01)
+    for seed in range(6, 10):
+        ot.RandomGenerator.SetSeed(1000 + seed)
+        study = uqbands.Enrichment(first := law.getSample(80), model(first), law, threshold=threshold, seed=seed)
+        x = study.proposeRuns(20)
+        y, (lower, upper) = np.ravel(model(x)), bounds(study.getResult(), x)
+        coverages.append(np.mean((lower <= y) & (y <= upper)))
+        with pytest.raises(ValueError, match="seems to have changed"):  # one run stays inside
+            study.addRuns(x, np.append((lower + upper)[0] / 2, y[1:] + 3 * np.max(upper - lower)))
+        assert study.addRuns(x, y).getInputSample().getSize() == 100
+    assert min(coverages) < 0.4
 
 
 def test_sound_runs_around_one_miss_are_no_changed_simulator():

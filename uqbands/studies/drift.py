@@ -1,5 +1,7 @@
 """Whether added runs come from the simulator that a band was calibrated on."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
@@ -7,9 +9,11 @@ from scipy.special import bdtr
 
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.design import Design
-from uqbands.data.repeats import rounding_steps
+from uqbands.data.repeats import group_equal_rows, rounding_steps
 from uqbands.data.runs import Outcome, RunTable
+from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
+from uqbands.protocols import Runs
 
 from .proposals import spaced
 
@@ -19,8 +23,6 @@ _LEVEL = 0.9
 # The null hypothesis: the shares of runs that lie inside the band, and within the outputs' whole range of it. They are
 # low, since runs are proposed where the model is weakest.
 _MIN_COVERAGES = np.array([0.6, 0.8])
-# Proposals aim at the same weak places, and so miss together: their coverage follows this beta law.
-_PROPOSED_COVERAGE = (4, 1)
 
 
 def _stand_apart(design: Design, x: Array) -> Mask:
@@ -43,21 +45,31 @@ def covered_runs(predictor: Predictor, added: RunTable) -> Mask:
     return np.stack([misses <= 0, misses <= np.ptp(design.y, axis=0)], axis=-1)[_stand_apart(design, runs.x)]
 
 
-def changed_output(earlier: Mask, batch: Mask, proposed: bool) -> tuple[int, int, int] | None:
-    """Test a batch, alone and with earlier runs. Return an output that fails, its runs inside, and their number."""
+def is_one_function(design: Design, added: RunTable, output: int) -> bool:
+    """Tell whether a process gains under a unit of log evidence for each added run, by being told which those are."""
+    runs = design.runs + added.having(Outcome.USED)
+    x, is_added = design.encoding.for_fitting(runs.x), np.arange(len(runs)) >= len(design.x)
+    joint, apart = (
+        GaussianProcess().regress(Runs(inputs, runs.y[:, output], group_equal_rows(inputs)), 0).training
+        for inputs in (x, np.column_stack([x, is_added]))
+    )
+    return joint is not None and apart is not None and joint.loss - apart.loss < is_added.sum()
+
+
+def changed_output(earlier: Mask, batch: Mask, is_explained: Callable[[int], bool]) -> tuple[int, int, int] | None:
+    """Test a batch, alone and with earlier runs. Return an output that fails, its runs inside, and their number.
+
+    Proposals aim at the same weak places, and so can miss together. An output whose runs only miss the band, some of
+    them, does not fail if it `is_explained`.
+    """
     if not len(batch):
         return None
     hits = np.cumsum(np.vstack([earlier[-_EARLIER_RUNS:], batch])[::-1], axis=0)[len(batch) - 1 :]
     counts = len(batch) + np.arange(len(hits))
-    p_values = bdtr(hits, counts[:, None, None], _MIN_COVERAGES)
-    if p_values.min() * hits.shape[1] >= _FALSE_ALARM_RATE:  # most batches end here, before a slow import
-        return None
-    if proposed:
-        from scipy.stats import betabinom
-
-        inside = hits[..., 0]
-        together = betabinom.cdf(inside, counts[:, None], *_PROPOSED_COVERAGE)
-        p_values[..., 0] = np.where(inside > 0, np.maximum(together, p_values[..., 0]), p_values[..., 0])
-    p_values = p_values.min(axis=-1) * hits.shape[1]
-    span, output = np.unravel_index(p_values.argmin(), p_values.shape)
-    return (int(output), int(hits[span, output, 0]), int(counts[span])) if p_values.min() < _FALSE_ALARM_RATE else None
+    p_values = bdtr(hits, counts[:, None, None], _MIN_COVERAGES) * hits.shape[1]  # (spans, outputs, 2)
+    for output in np.flatnonzero(p_values.min(axis=(0, 2)) < _FALSE_ALARM_RATE).tolist():
+        span = p_values[:, output].min(axis=1).argmin()
+        is_gross = p_values[:, output, 1].min() < _FALSE_ALARM_RATE or not hits[span, output, 0]
+        if is_gross or not is_explained(output):
+            return output, int(hits[span, output, 0]), int(counts[span])
+    return None

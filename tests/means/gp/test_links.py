@@ -29,8 +29,8 @@ def result():
 
 def test_an_easy_output_narrows_the_band_of_one_that_it_drives(result):
     (new, y), alone = driven(2000, seed=1), fit(*driven(60), mean=ALONE, calibration=FOLDS)
-    shared, own = (metrics.interval_score(y[:, 1], *bounds(band, new)[:, :, 1], 0.9) for band in (result, alone))
-    assert shared < 0.7 * own
+    shared, direct = (metrics.interval_score(y[:, 1], *bounds(band, new)[:, :, 1], 0.9) for band in (result, alone))
+    assert shared < 0.7 * direct
     assert (coverage(result, new, y) >= coverage_floor(0.9, 60, 2000)).all()
     assert result.getChoices(1)[SHARE] == "read by 80% of the mean"
     assert SHARE not in alone.getChoices(1)
@@ -46,10 +46,10 @@ def test_no_output_of_a_held_out_run_reaches_its_folds_models(result):
     (x, y), new = driven(60), driven(10, seed=1)[0]
     y[7, 0] += 0.3
     before, after = result.predictor.band, fit(x, y, calibration=FOLDS).predictor.band
-    own = before.plan.folds[7]
+    direct = before.plan.folds[7]
     first, second = (band.stacks[1].intervals(new).table() for band in (before, after))
-    np.testing.assert_array_equal(first[:, own], second[:, own])
-    assert not np.allclose(first[:, own - 1], second[:, own - 1])
+    np.testing.assert_array_equal(first[:, direct], second[:, direct])
+    assert not np.allclose(first[:, direct - 1], second[:, direct - 1])
 
 
 def test_the_stack_of_folds_agrees_with_each_fold_alone(result):

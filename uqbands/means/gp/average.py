@@ -114,7 +114,7 @@ class Average:
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
             facts |= dict.fromkeys(self.link.sources, f"read by {self.link.share:.0%} of the mean")
-        facts["noise deviation"] = self.noise_std
+        facts["noise standard deviation"] = self.noise_std
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)
         return facts

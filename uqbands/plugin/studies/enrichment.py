@@ -24,7 +24,7 @@ from uqbands.plugin.samples import LAW_POINTS, draw_inputs, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.storage.guard import PathLike
 from uqbands.studies.counting import trials_of
-from uqbands.studies.drift import changed_output, covered_runs
+from uqbands.studies.drift import changed_output, covered_runs, is_one_function
 from uqbands.studies.extreme import Extreme
 
 from .study import Study, warn_of
@@ -268,7 +268,10 @@ class Enrichment(Study):
         earlier = batch[:0] if earlier is None else earlier
         additions = Additions(log, covered=np.vstack([earlier, batch]), forced=self._additions.forced)
         proposed = bool((log.roles[ids] != Purpose.GIVEN).all())
-        if (change := changed_output(earlier, batch, proposed)) is not None:
+        change = changed_output(
+            earlier, batch, lambda output: proposed and is_one_function(self._design, added, output)
+        )
+        if change is not None:
             if not force:
                 raise ValueError(self._refusal(*change))
             additions = Additions(log, forced=additions.forced + max(change[2], len(added)))

@@ -17,8 +17,7 @@ from uqbands.protocols import Mean, MeanFit, Runs
 
 from .average import Average
 from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
-from .fitting.embedding import embeddings
-from .fitting.linking import Covariate, other_outputs, with_link
+from .fitting.linking import Covariate, embeddings, other_outputs, with_link
 from .fitting.logarithms import TrainingData
 from .fitting.parameters import ROW
 from .fitting.robust import robust_search

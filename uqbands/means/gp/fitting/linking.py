@@ -13,16 +13,20 @@ from scipy.special import expit
 
 from uqbands.means.gp.average import Average, Training
 from uqbands.means.gp.links import Embedding, Link, mixed
-from uqbands.numerics.arrays import Array, centred_ranks
-from uqbands.numerics.scaling import varies
+from uqbands.numerics.arrays import Array, centred_ranks, evenly_spaced
+from uqbands.numerics.scaling import snapped, varies
 from uqbands.protocols import Runs
 
 from .averaging import temperature
+from .parameters import PROBES
 from .search import REFINE_SITES
 
 MAX_COVARIATES = 4
 _MAX_CORRELATION = 0.9  # a covariate whose residuals follow the output's this closely would only hand them back
-_MAX_SHARE = 0.8  # without a coarse code the evidence is flattered, since the covariates were fitted on the same runs
+# Without a coarse code the evidence is flattered, since the covariates were fitted on the same runs. So it is tempered
+# twice as much, and the share is capped.
+_MAX_SHARE = 0.8
+_EMBEDDING_DIMENSIONS, _MIN_SPREAD = 2, 0.1  # a second coordinate under this share of the first one's spread is noise
 
 
 class Covariate(NamedTuple):
@@ -69,11 +73,24 @@ def other_outputs(fits: Sequence[Average], outputs: Sequence[Runs]) -> list[list
     return found
 
 
+def embeddings(fitted: Average, runs: Runs) -> list[Embedding]:
+    """Return the principal components of each input's categories' responses, under a process on their indicators."""
+    found, probes = [], runs.x[evenly_spaced(len(runs.x), PROBES)]
+    for indicators in runs.indicators:
+        points = np.tile(probes, (len(indicators), 1, 1))
+        points[:, :, indicators] = np.eye(len(indicators))[:, None]
+        responses = fitted.predict(points.reshape(-1, probes.shape[1])).reshape(len(indicators), -1)
+        components, spreads, _ = np.linalg.svd(responses - responses.mean(axis=0), full_matrices=False)
+        for values in components.T[spreads > _MIN_SPREAD * spreads[0]][:_EMBEDDING_DIMENSIONS]:
+            found.append(Embedding(indicators, snapped(values / values[np.abs(values).argmax()])))
+    return found
+
+
 def with_link(
     direct: Average,
     runs: Runs,
     covariates: Sequence[Covariate],
-    embeddings: Sequence[Embedding],
+    latent: Sequence[Embedding],
     regress: Callable[[Runs], Average],
     is_coarse: bool,
 ) -> Average:
@@ -82,7 +99,7 @@ def with_link(
     The embeddings stand for the categories, whose indicators are blanked. If the first covariate `is_coarse`, the fit
     is of what a straight line in it leaves.
     """
-    x, read = runs.x.copy(), [*(covariate.values for covariate in covariates), *(at(runs.x) for at in embeddings)]
+    x, read = runs.x.copy(), [*(covariate.values for covariate in covariates), *(at(runs.x) for at in latent)]
     for indicators in runs.indicators:
         x[:, indicators] = 0.0
     slope = float(np.cov(read[0], runs.y)[0, 1] / read[0].var(ddof=1)) if is_coarse and varies(read[0]) else 0.0
@@ -94,7 +111,7 @@ def with_link(
     ceiling, flattery = (1.0, 1) if is_coarse else (_MAX_SHARE, 2)
     if not (share := ceiling * float(expit(gain / (flattery * temperature(len(runs.y)))))) > 1 - _MAX_SHARE:
         return direct
-    read_by_it = tuple(covariate.process for covariate in covariates), tuple(embeddings), second.columns
+    read_by_it = tuple(covariate.process for covariate in covariates), tuple(latent), second.columns
     link = Link(*read_by_it, second.members, second.weights, second.variance_weights, share, slope)
     linked = second.training.left_out._replace(mean=second.training.left_out.mean + slope * read[0])
     training = direct.training._replace(left_out=mixed(direct.training.left_out, linked, share))

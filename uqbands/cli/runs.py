@@ -131,12 +131,16 @@ class Source:
         """Read further runs, with known columns and, if they are curves, at known `times`: (nodes, 1)."""
         with self.opened() as table:
             nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
-            outputs = sum(nodes, ()) or outputs
+            components, outputs = outputs, sum(nodes, ()) or outputs
             columns, notes = match_columns(table, inputs + outputs, list(chain(*self._reserved(table))))
             text = [place for place, texts in enumerate(labels) if texts]
             runs = self._read(table, columns[: len(inputs)], columns[len(inputs) :], text, MAX_TEST_RUNS)
         remark(*[] if is_quiet else notes)
         runs = laid_out(runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs)), nodes)
+        if nodes and sorted(found := list(map(str.casefold, runs.names))) == sorted(map(str.casefold, components)):
+            order = [found.index(name.casefold()) for name in components]
+            errors = runs.errors if runs.errors is None or runs.errors.shape[2] == 1 else runs.errors[..., order]
+            runs = runs._replace(y=runs.y[..., order], errors=errors, names=components)
         if runs.times is not None and np.shape(times)[1:] == (1,) and not same_nodes(times, runs.times.values):
             raise ValueError(f"{self.path} has other times than the band's {len(times):,}")
         return runs

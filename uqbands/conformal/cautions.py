@@ -75,7 +75,8 @@ def suspect_lines(band: Band) -> list[str]:
         "Check them: add runs nearby if they are real, and else run them again, or make their outputs NaN and drop "
         "them."
     )
-    return [*lines, f"Some runs look bad, being far from what the others predict: {places}. {treatment}"]
+    found_where = f"Some runs look bad, being far from what the others predict: {places}.{design.row_numbering()}"
+    return [*lines, f"{found_where} {treatment}"]
 
 
 class ExtrapolationWarning(UserWarning):

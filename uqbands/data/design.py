@@ -112,6 +112,7 @@ class Design:
     def _of(cls, batch: Batch, categories: Mapping[int, Column], response: Response, codes: CrashCodes) -> Self:
         (table, found), (inputs, outputs) = batch.checked(response, codes), batch[:2]
         response.check_limits(outputs, table.outcomes == Outcome.USED)
+        response.check_errors((used := table.having(Outcome.USED)).y, used.errors)
         columns = tuple(categories.get(place, column) for place, column in enumerate(found.columns))
         # Nothing lies between two categories, and a field's band is not widened between levels.
         gridded = [place for place in found.pattern.gridded if place not in categories and response.mesh is None]
@@ -208,6 +209,13 @@ class Design:
             reasons += f". If that is wrong, give each independent run a label of its own in {option('groups=')}"
         return reasons
 
+    def row_numbering(self) -> str:
+        """Return a sentence, to follow a list of rows, if some rows are those of separate calibration runs."""
+        is_given, rows = self.table.roles == Role.GIVEN, self.table.rows
+        first = rows[: is_given.argmax()].max(initial=-1) + 1
+        is_shifted = is_given.any() and rows[is_given].min() >= first  # it is not in a file of version 3 or earlier
+        return f" Row r of the separate calibration runs is numbered {first} + r." if is_shifted else ""
+
     def rows_of(self, outcome: Outcome) -> Indices:
         return self.table.rows[self.table.outcomes == outcome]
 
@@ -251,10 +259,11 @@ class Design:
         return replace(self, table=replace(table, outcomes=outcomes), crash_codes=codes)
 
     def with_calibration_runs(self, given: Self) -> Self:
-        """Append the user's calibration runs. The guarantee now rests on their pattern alone."""
+        """Append the user's calibration runs, numbered after the others. The guarantee now rests on their pattern."""
         inputs = tuple(replace(column, name=name) for column, name in zip(given.inputs, self.input_names, strict=True))
         known = self.is_known(given.x, given.pattern.run_inputs)
-        joined = self._extended(given._leaving_out(known).table, Role.GIVEN)
+        table = given._leaving_out(known).table
+        joined = self._extended(replace(table, rows=self.table.rows.max() + 1 + table.rows), Role.GIVEN)
         pattern = replace(given.pattern, gridded=(), declared=self.pattern.declared)
         return replace(joined, inputs=inputs, pattern=pattern)
 

@@ -21,6 +21,7 @@ LARGEST_VALUE = 1e100  # squares must stay finite
 MAX_CELLS = 2_000_000  # of one field
 MAX_VALUES = 250_000_000  # of all the runs, or of all the points asked for: 2 GB
 _SAMPLED_CELLS = 256
+_MIN_SCATTERED = 8  # so many runs scatter by under a tenth of their noise less than once in a million
 
 Cells = int | slice | Indices  # picks cells of a response. A number picks one, and drops that axis
 
@@ -75,11 +76,25 @@ class Response:
                 "clip it if that is rounding or noise, and write NaN if it marks a failed run"
             )
 
+    def check_errors(self, y: Array, errors: Array) -> None:
+        """Refuse standard errors that the runs contradict: noise that large would have scattered them."""
+        if errors.shape[1] and len(y) >= _MIN_SCATTERED:
+            scatter, stated = self.shaped(y.std(axis=0)).max(axis=0), self.shaped(errors.mean(axis=0)).mean(axis=0)
+            for place in np.flatnonzero((scatter > 0) & (stated > 10 * scatter)):
+                raise ValueError(
+                    f"{self.names[place]!r} has a standard error of {stated[place]:.3g}, but its runs scatter by only "
+                    f"{scatter[place]:.3g}: give each output its standard errors, in its own unit"
+                )
+
     def errors_of(self, given: Any, runs: Table, needed: Mask | bool = True) -> Array:
         """Return (runs, cells), or no column for None. An axis that is missing, or has one value, stands for all."""
         if given is None:
             return np.empty((len(runs), 0))
         shape, label = (len(runs), self.nodes, len(self.names)), "standard_errors"
+        by_node = shape[:1], shape[:2], shape[1:2] * (len(runs) == 1)
+        if self.mesh is not None and np.shape(given) in {shape[2:], shape[::2]} - set(by_node):  # by component
+            columns = np.argsort(order_of(tuple(map(str, getattr(given, "columns", ()))), self.names, label))
+            given = np.broadcast_to(np.asarray(given)[..., columns], shape[::2])[:, None]
         if isinstance(given, Real) or (self.mesh is not None and np.ndim(given) == 3):
             values = np.array(given, float, ndmin=3)
         else:  # a table's columns are a field's nodes, or else the outputs
@@ -91,7 +106,7 @@ class Response:
         fits = all(size in (1, full) for size, full in zip(values.shape, shape, strict=True))
         if not fits or (len(values) != len(runs) and not isinstance(given, Real)):
             found = np.shape(given.values if isinstance(given, Table) else given)
-            others = f" or {shape[::2]}" if self.mesh is None else f", {shape[:2]}, {shape[0], 1, shape[2]} or {shape}"
+            others = f" or {shape[::2]}" if self.mesh is None else f", {shape[:2]}, {shape[::2]} or {shape}"
             raise ValueError(f"{label} must have the shape {shape[:1]}{others}, or be one number; got {found}")
         cells = np.broadcast_to(values, shape).copy().reshape(len(runs), self.nodes * len(self.names))
         if (bad := needed & ~((cells >= 0) & (cells <= LARGEST_VALUE)).all(axis=1)).any():

@@ -25,7 +25,6 @@ _SEARCHED = 2  # modes that get a full search. Each later one starts from the on
 _MAX_SNAPSHOTS = 400
 _NEGLIGIBLE = 0.01  # the energy of the remaining modes, over the squared error already made
 _UNPREDICTABLE, _PATIENCE = 0.7, 5  # a mode's squared error over its energy, and how many such in a row end the list
-_MIN_JUDGED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +72,21 @@ class ModalMean(Mean):
         return [MeanFit(runs, model, lambda: Prediction(means, stds), outliers)]
 
     def _outliers(self, runs: Runs, seed: int) -> Mask:
-        """Mark the fields that lie far from the others, with nothing in the inputs to say why."""
-        values = runs.y[:, sampled_cells(runs.y.shape[1] // self.components, self.components)]
-        distances = np.abs(values - np.median(values, axis=0)).reshape(len(values), -1, self.components).mean(axis=1)
+        """Mark the fields whose average, or whose distance from the median field, is an outlier as a scalar output."""
+        cells = sampled_cells(runs.y.shape[1] // self.components, self.components)
+        values = runs.y[:, cells].reshape(len(runs.y), -1, self.components)
+        distances = np.abs(values - np.median(values, axis=0)).mean(axis=1)
         marked = np.any([far_runs(sizes) for sizes in distances.T], axis=0)
-        for sizes in distances.T if np.count_nonzero(~marked) >= _MIN_JUDGED else ():
+
+        def found_by(process: GaussianProcess, y: Array, errors: Array | None = None) -> Mask:
+            return process.robust_regress(Runs(runs.x, y, runs.groups, errors=errors).subset(~marked), seed).outliers
+
+        for place, sizes in enumerate(distances.T):
+            errors = None if runs.errors is None else runs.errors[:, cells[place :: self.components]].mean(axis=1)
+            marked[~marked] = found_by(replace(PLAIN, robust=True), values[..., place].mean(axis=1), errors)
+            # A distance has kinks, so it needs a whole search, and only one that stands out is worth that.
             if np.median(sizes) > 0 and (far := standing_out(sizes[~marked])).any():
-                (fit,) = GaussianProcess(robust=True).fit([Runs(runs.x, sizes, runs.groups).subset(~marked)], seed)
-                marked[~marked] = far & np.asarray(fit.outliers)
+                marked[~marked] = far & found_by(GaussianProcess(), sizes)
         return marked & (marked.mean() < 0.5)
 
     def _scales(self, y: Array, snapshots: Indices) -> Array:

@@ -1,5 +1,6 @@
 """Two fidelities: the fine runs' process also reads a process of the coarse code."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -62,6 +63,11 @@ class MultiFidelity:
         succeeded = succeeded_runs(inputs, outputs, design.response, drop_failed, codes.marking(outputs.values))
         if (count := np.count_nonzero(succeeded)) < _MIN_COARSE_RUNS:
             raise ValueError(f"MultiFidelity needs at least {_MIN_COARSE_RUNS} coarse runs, and got {count}")
+        if not codes.declared and (coded := np.count_nonzero(codes.marking(outputs.values))):
+            marks = codes.describe(design.output_names)
+            warnings.warn(
+                f"{coded:,} coarse run(s) with {marks} were taken to have crashed, and left out", stacklevel=2
+            )
         x = inputs.values[succeeded]
         designs = [design] if calibration is None else [design, calibration]
         fine = np.vstack([table.x for table in designs])

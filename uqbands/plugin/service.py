@@ -51,8 +51,8 @@ class ServiceRatio:
         drawn, served = _log_density(self.design_law, x), _log_density(self.service_law, x)
         return np.where(drawn == _NO_DENSITY, np.inf, np.exp(np.minimum(served - drawn, 600)))
 
-    def could_have_drawn(self, x: Array) -> bool:
-        return follow_law(x, draw_points(self.design_law, LAW_POINTS, 0))
+    def could_have_drawn(self, x: Array, in_service: bool = False) -> bool:
+        return follow_law(x, draw_points(self.service_law if in_service else self.design_law, LAW_POINTS, 0))
 
 
 def _kind(marginal: ot.Distribution) -> str:

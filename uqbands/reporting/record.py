@@ -121,6 +121,7 @@ def validation_record(
             "failed_rows": design.rows_of(Outcome.FAILED),
             "repeated_rows": design.rows_of(Outcome.DUPLICATE),
             "known_rows": design.rows_of(Outcome.KNOWN),
+            "row_numbering": design.row_numbering(),
             "standard_errors": [design.runs.errors.min(), design.runs.errors.max()] if design.has_errors else None,
             "pattern": design.pattern.name,
             "groups": design.pattern.describe_groups(design.input_names),

@@ -15,7 +15,7 @@ from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
 _MAX_OUTPUTS = 6
-_FOR_SPECIALISTS = re.compile(r"lengthscale|asymmetry|norm bound|^b$")
+_FOR_SPECIALISTS = re.compile(r"lengthscale|asymmetry|norm bound|duality gap|^b$")
 
 
 def as_text(value: Any) -> str:

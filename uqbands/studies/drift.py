@@ -53,7 +53,7 @@ def is_one_function(design: Design, added: RunTable, output: int) -> bool:
         GaussianProcess().regress(Runs(inputs, runs.y[:, output], group_equal_rows(inputs)), 0).training
         for inputs in (x, np.column_stack([x, is_added]))
     )
-    return joint is not None and apart is not None and joint.loss - apart.loss < is_added.sum()
+    return joint is not None and apart is not None and bool(joint.loss - apart.loss < is_added.sum())
 
 
 def changed_output(earlier: Mask, batch: Mask, is_explained: Callable[[int], bool]) -> tuple[int, int, int] | None:

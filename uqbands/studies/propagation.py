@@ -123,7 +123,8 @@ class Propagation:
                 "That bound contradicts the estimate, so trust neither: the runs may not follow this "
                 "distribution, or the metamodel is wrong where it has no runs."
             )
-        if not (self.crashed or self.beyond_runs) and self.runs < self.runs_to_tighten:
+        is_tight = self._subject.startswith("P(") and self.bound <= 2 * self.estimate
+        if not (self.crashed or self.beyond_runs or is_tight) and self.runs < self.runs_to_tighten:
             yield f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or {study}."
         yield "Rigorous bounds assume runs drawn independently from this distribution."
 
@@ -256,7 +257,7 @@ class Study:
             whole.estimate,
             failed_runs=(count := self._counts.failures(threshold)[0]),
             beyond_runs=not count,
-            _on_the_runs=self._on_the_runs(threshold, "failed"),
+            _on_the_runs=self._on_the_runs(threshold, "passed the threshold"),
             _subject=f"P({self._name} {'>' if extreme.sign > 0 else '<'} {given:.12g}{' anywhere' * extreme.is_field})",
             _direction="at most",
             _remark=trials.remark,

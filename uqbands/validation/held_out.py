@@ -16,6 +16,7 @@ from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
 from uqbands.data.outputs import Response
+from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Batch, Outcome, Role, RunTable
 from uqbands.metrics import ECE_LEVELS
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
@@ -45,7 +46,7 @@ class HeldOut:
     failed: int = 0  # test runs that were left out for NaN or infinite values
     known: int = 0  # test runs at inputs that the model has seen: left out, unless `known_only`
     known_only: bool = False
-    flaw: str | None = None  # of the test runs' pattern
+    flaw: str | None = None  # of the test runs' pattern, or "service" if they do not follow the law in service
     doubt: str | None = None  # about a crash code that only the test runs have
 
     @classmethod
@@ -68,12 +69,15 @@ class HeldOut:
         table, found = batch.checked(design.response, codes, design.pattern.run_inputs)
         runs = table.having(Outcome.USED)
         known = design.is_known(runs.x, found.pattern.run_inputs)
+        service, drawn = predictor.promise.service, table[np.isfinite(table.x).all(axis=1)]
+        readings = drawn.x[one_of_each(drawn.groups, 0)], drawn.x
+        is_in_service = service is None or any(service.could_have_drawn(x, in_service=True) for x in readings)
         return replace(
             cls.predicted(predictor, runs if known.all() else runs[~known]),
             failed=len(table) - len(runs),
             known=int(known.sum()),
             known_only=bool(known.all()),
-            flaw=found.pattern.flaw,
+            flaw=found.pattern.flaw if is_in_service else "service",
             doubt=codes.doubt_beyond(design.crash_codes, design.output_names),
         )
 

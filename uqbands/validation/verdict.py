@@ -83,6 +83,8 @@ def _rank(verdict: Verdict) -> int:
 
 def _objection(held_out: HeldOut, guarantee: Guarantee) -> str | None:
     """Say why these runs could not confirm a band, however many it held."""
+    if held_out.flaw == "service":
+        return "The band is for service conditions, and they do not follow that law: validate on runs drawn from it."
     if held_out.known_only:
         return "The model was fitted at their inputs, so this validation is for known inputs only."
     if held_out.by_levels:
@@ -111,8 +113,8 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
             reason = objection or "Do not use this band for such inputs."
         elif guarantee.confidence is None:
             reason = (
-                f"Bad luck can explain it: a band whose width was set by {guarantee.runs:,} runs sometimes comes out "
-                "this narrow. Add runs, or ask for a confidence, which makes that rare."
+                f"Bad luck can explain it: a band whose width was set by {guarantee.effective_runs:,.0f} runs "
+                "sometimes comes out this narrow. Add runs, or ask for a confidence, which makes that rare."
             )
         else:
             reason = f"Its {percent(guarantee.confidence)} confidence allowed for such bad luck. Add runs."
@@ -124,7 +126,7 @@ def _status(hits: float, trials: int, guarantee: Guarantee, tests: int, objectio
     least = 1 - binomial_upper_bound(trials - hits, trials, 1 - _BELOW_RISK)
     shown = f"{floor(1000 * least) / 10:g}%"
     if 1 - least > most_misses:
-        reason = f"They show no shortfall, but with so few runs the true coverage could be as low as {shown}."
+        reason = f"No shortfall is significant, but with so few runs the true coverage could be as low as {shown}."
         return "inconclusive", "The runs are too few to confirm the band.", reason
     reason = f"With {1 - _BELOW_RISK:.0%} confidence, its true coverage is at least {shown}."
     is_wide = 1 - least < (1 - level) / 2
@@ -185,7 +187,7 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
 
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, claim: Guarantee) -> Verdict:
         status, headline, reason = _status(hits, trials, claim, len(subjects) * len(predictor.strata), objection)
-        if held_out.by_levels:  # a coarser grid's shortfall is none of this band's
+        if held_out.by_levels or held_out.flaw == "service":  # such a shortfall is none of this band's
             status, headline = "inconclusive", _UNCONFIRMED
         found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}"
         explanation = " ".join([f"{found}, against a level of {percent(claim.level)}.", reason, *notes])
@@ -203,6 +205,9 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
         verdicts.append(max(found[::-1] if is_by_category else found, key=_rank))
     for place, metrics in enumerate(outputs):
         verdicts[place] = _with_weak_spots(verdicts[place], weak_spots(metrics, predictor.design))
+    if len(verdicts) > len(outputs):  # so that the verdict on the promise itself is the one that leads
+        spots = dict.fromkeys(spot for verdict in verdicts for spot in verdict.weak_spots)
+        verdicts[-1] = _with_weak_spots(verdicts[-1], tuple(spots)[:_MAX_NAMED])
     return verdicts
 
 

@@ -32,7 +32,7 @@ def test_an_easy_output_narrows_the_band_of_one_that_it_drives(result):
     shared, direct = (metrics.interval_score(y[:, 1], *bounds(band, new)[:, :, 1], 0.9) for band in (result, alone))
     assert shared < 0.7 * direct
     assert (coverage(result, new, y) >= coverage_floor(0.9, 60, 2000)).all()
-    assert result.getChoices(1)[SHARE] == "read by 80% of the mean"
+    assert result.getChoices(1)[SHARE] == "used by a second process, of weight 80%"
     assert SHARE not in alone.getChoices(1)
 
 

@@ -18,8 +18,8 @@ class DensityRatio(Protocol):
 
     def __call__(self, x: Array) -> Array: ...
 
-    def could_have_drawn(self, x: Array) -> bool:
-        """Tell whether these inputs pass for a random sample of the design's law."""
+    def could_have_drawn(self, x: Array, in_service: bool = False) -> bool:
+        """Tell whether these inputs pass for a random sample of the design's law, or of that in service."""
 
 
 class ScoredRuns(NamedTuple):

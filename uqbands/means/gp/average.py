@@ -113,7 +113,7 @@ class Average:
         if not leader.structure.product:
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
-            facts |= dict.fromkeys(self.link.sources, f"read by {self.link.share:.0%} of the mean")
+            facts |= dict.fromkeys(self.link.sources, f"used by a second process, of weight {self.link.share:.0%}")
         facts["noise standard deviation"] = self.noise_std
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)

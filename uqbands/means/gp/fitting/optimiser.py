@@ -118,7 +118,8 @@ def maximise(likelihood: Likelihood, start: Array, bounds: Array, to_beat: float
     It gives up as soon as the loss is unlikely to get under `to_beat`.
     """
     layout = likelihood.layout
-    priors, theta, given = layout.priors.copy(), start[layout.present], bounds[:, *layout.present]
+    priors, theta = layout.priors.copy(), start[layout.present]
+    given = np.array([side[layout.present] for side in bounds])
     low, high = priors["low"], priors["high"] = np.where(np.isnan(given), [priors["low"], priors["high"]], given)
     priors["centre"] = clamp(priors["centre"], low, high)
     theta = clamp(np.where(np.isnan(theta), priors["centre"], theta), low, high)

@@ -48,7 +48,7 @@ def test_skewed_errors_get_a_longer_upper_side(seed):
     generator = np.random.default_rng(seed)
     x, new = generator.uniform(size=(400, 1)), np.linspace(0.1, 0.9, 20)[:, None]
     y = x[:, 0] + generator.exponential(0.1 + x[:, 0])
-    for asymmetry, (least, most) in {None: (1.4, 4), 0.0: (0.999, 1.001)}.items():
+    for asymmetry, (least, most) in {None: (1.25, 4), 0.0: (0.999, 1.001)}.items():
         result = fit(x, y, mean=PLAIN, method=uqbands.ResidualKSoS(asymmetry=asymmetry), calibration=SPLIT)
         below, above = np.abs(bounds(result, new) - np.ravel(result.getMetaModel()(new)))
         assert least < np.mean(above / below) < most

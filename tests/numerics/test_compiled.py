@@ -42,12 +42,12 @@ def test_warps_increase_on_the_whole_line_with_the_slopes_that_they_state(seed, 
     curvature, power = np.random.default_rng(seed).uniform([-0.99, -1], [0.99, 2])
     ends = np.array([0.01, 3.0]) - 1
     low, high = np.expm1(power * np.log1p(ends)) / power
-    warp = SimpleNamespace(curvature=curvature, power=power, low=low, high=high, centre=2.0, scale=3.0, knee=0.0)
+    warp = SimpleNamespace(curvature=curvature, power=power, low=low, high=high, centre=2.0, scale=3.0, asinh_scale=0.0)
     axis, level = (
-        SimpleNamespace(bend=curvature, bend_low=-0.9, bend_high=2.0),
+        SimpleNamespace(curvature=curvature, tangent_below=-0.9, tangent_above=2.0),
         SimpleNamespace(floor=-1, ceiling=2, room=1),
     )
-    for function, settings in ((warps.unwarped, warp), (warps.bent, axis), (warps.restrained, level)):
+    for function, settings in ((warps.unwarped, warp), (warps.warped_input, axis), (warps.saturated, level)):
         z = np.sinh(np.linspace(-5, 5, 101))
         before, here, after = (np.array([function.py_func(v, settings) for v in z + step]) for step in (-1e-6, 0, 1e-6))
         assert (np.diff(here[:, 0]) > 0).all()

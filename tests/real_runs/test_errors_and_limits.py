@@ -58,7 +58,7 @@ def test_the_likelihoods_gradient_with_known_errors(noise):
     x, y, errors, _ = monte_carlo(20)
     data = Observations.of(Runs(x, y, np.arange(20))).with_errors(errors, 0.0)
     likelihood = Likelihood(Structure(linear=True, warps_output=True), data)
-    theta = np.array([noise, 0.2, -0.3, 0.1, 0.3, 0.4])
+    theta = np.array([0.2, -0.3, noise, 0.1, 0.3, 0.4])
     slopes = [(likelihood(theta + step) - likelihood(theta - step)) / 2e-5 for step in 1e-5 * np.eye(len(theta))]
     likelihood(theta)
     assert (likelihood.states["slack"][0] < 0) == (noise < -5)

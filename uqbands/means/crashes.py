@@ -32,7 +32,7 @@ def _logistic_fit(margins: Array, crashed: Mask) -> tuple[float, float, float]:
         return 0.0, 0.0, 0.0
     # On columns that are scaled by the priors' standard deviations, the default ridge penalty is those priors.
     terms, signs = np.column_stack([margins, np.ones(len(margins))]) * _PRIOR_STDS, np.where(crashed, 1, -1)
-    model = imported("sklearn.linear_model").LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    model = imported("sklearn.linear_model").LogisticRegression(fit_intercept=False, tol=1e-6)
     weights = model.fit(terms, crashed).coef_[0]
     gain = log_expit(signs * (terms @ weights)).sum() - log_expit(signs * logit(crashed.mean())).sum()
     slope, offset = (weights * _PRIOR_STDS).tolist()

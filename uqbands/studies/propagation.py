@@ -257,7 +257,7 @@ class Study:
             whole.estimate,
             failed_runs=(count := self._counts.failures(threshold)[0]),
             beyond_runs=not count,
-            _on_the_runs=self._on_the_runs(threshold, "passed the threshold"),
+            _on_the_runs=self._on_the_runs(threshold, "crossed the threshold"),
             _subject=f"P({self._name} {'>' if extreme.sign > 0 else '<'} {given:.12g}{' anywhere' * extreme.is_field})",
             _direction="at most",
             _remark=trials.remark,

@@ -80,6 +80,7 @@ class Propagation:
     _direction: str
     _remark: str  # why there is no bound, or why it is that of the runs alone
     _is_noisy: bool
+    _is_probability: bool = False
     _digits: int = 4
 
     def __repr__(self) -> str:
@@ -123,7 +124,7 @@ class Propagation:
                 "That bound contradicts the estimate, so trust neither: the runs may not follow this "
                 "distribution, or the metamodel is wrong where it has no runs."
             )
-        is_tight = self._subject.startswith("P(") and self.bound <= 2 * self.estimate
+        is_tight = self._is_probability and self.bound <= 2 * self.estimate
         if not (self.crashed or self.beyond_runs or is_tight) and self.runs < self.runs_to_tighten:
             yield f"A tight bound would take about {self.runs_to_tighten:,} held-out runs, or {study}."
         yield "Rigorous bounds assume runs drawn independently from this distribution."
@@ -261,6 +262,7 @@ class Study:
             _subject=f"P({self._name} {'>' if extreme.sign > 0 else '<'} {given:.12g}{' anywhere' * extreme.is_field})",
             _direction="at most",
             _remark=trials.remark,
+            _is_probability=True,
         )
 
     def _quantile_among_successes(self, tail: float) -> Estimate:

@@ -45,7 +45,6 @@ PROCESS = {
     "tempering": {FITTING + module + ".temperature": lambda *_: 1.0 for module in ("averaging", "search")},
     "thinning": {FITTING + "averaging.thinned": heaviest_few},
     "leave-one-out veto": {FITTING + "search.VETO": np.inf},
-    "test for spurious poles": {FITTING + "poles.SAFE_CURVATURE": 1.0},
     "plateau": {FITTING + "logarithms._PLATEAU": np.inf},
     "saturation": {GP + "posterior._SATURATION": 1e30},
     "secant updates": {FITTING + "optimiser._SECANTS": 0},
@@ -58,16 +57,15 @@ OUTLIERS = {
     "evidence's check": {FITTING + "robust._PENALTY": -np.inf},
 }
 WIDTH = {
-    "kSoS layer": {"ksos.widths._MIN_EVIDENCE": np.inf},
-    "no layer without evidence": {"ksos.widths._MIN_EVIDENCE": -np.inf},
+    "kSoS layer": {"ksos.widths.WidthSearch._weights": lambda search: np.zeros(search.coordinates.shape[1])},
     "rank test": {"ksos.widths._WEIGHT_PER_UNIT": 0.0},
     "asymmetry": {"ksos.widths.WidthSearch._skew": lambda _: 0.0},
     "reweighted refit": {"ksos.residual._MIN_NOISE_RATIO": np.inf},
     "envelope": {"ksos.envelope.Envelope.of": lambda runs: replace(_envelope(runs), under=np.inf, over=np.inf)},
-    "growth beyond the runs": {"ksos.envelope._GROWTH": 0.0},
     "longer outer side": {"ksos.envelope._OUTWARD": 0.0},
 }
 RULES = PROCESS | OUTLIERS | WIDTH
+SPECIAL = {"spoiled": list(OUTLIERS), "skewed": ["asymmetry"]}  # designs that only some rules are for
 
 
 def without(rule):
@@ -80,7 +78,7 @@ def without(rule):
 def draw_of(suite, name, output, runs, seed, data):
     if suite == "awkward":
         return awkward.problem(seed)[1]
-    if suite in ("formulas", "noisy"):
+    if suite in ("formulas", "noisy", "skewed"):
         return sample(name, runs, seed, data)
     draw = draw_runs(name, output, runs, seed, data)
     return draw if suite == "real" else draw._replace(y=spoiled(draw.y, seed)[0])
@@ -106,7 +104,7 @@ def cell(suite, *design):
     """Fit one design once with every rule, and once without each. The width's rules share the first fit's mean."""
     draw, rows = draw_of(suite, *design), []
     runs = Runs(draw.x, draw.y, np.arange(len(draw.y)))
-    for rule in ["", *OUTLIERS] if suite == "spoiled" else ["", *WIDTH, *PROCESS, *OUTLIERS]:
+    for rule in ["", *SPECIAL.get(suite, [*WIDTH, *PROCESS, *OUTLIERS])]:
         with without(rule):
             if rule not in WIDTH:
                 start, (base,) = time.process_time(), uqbands.GaussianProcess().fit([runs], 0)
@@ -141,7 +139,7 @@ def change(ratios):
 
 
 def summary(rule, rows):
-    clean, real = rows[rows["suite"] != "spoiled"], rows[rows["suite"] == "real"]
+    clean, real = rows[~rows["suite"].isin(SPECIAL)], rows[rows["suite"] == "real"]
     return (
         {"without": rule or "nothing"}
         | {suite: change(some["ratio"]) for suite, some in rows.groupby("suite", sort=False) if rule}
@@ -159,6 +157,7 @@ def main():
         designs("noisy", [(name, "") for name in NOISY], {100: 2, 300: 1}),
         [("awkward", "", "", 0, 50_000 + seed) for seed in range(210)],
         designs("spoiled", outputs, {40: 2, 80: 2}),
+        designs("skewed", [("skewed", "")], {100: 10, 300: 10}),
     ]
     cells = [(*cell, arguments.data) for suite in suites for cell in suite[: 2 if arguments.quick else None]]
     found = pd.DataFrame(
@@ -170,7 +169,7 @@ def main():
     ]
     errors = run_cells(pooling_cell, cells, f"pooling-{LIBRARY}", arguments.jobs)
     pooling = f"Without pooling, the mean's error on {len(errors)} real designs changes by {change(errors)} percent."
-    publish("ablation", arguments, table[[*table.columns.drop("spoiled").insert(5, "spoiled")]], pooling)
+    publish("ablation", arguments, table[[*dict.fromkeys([*table.columns[:5], *SPECIAL, *table.columns])]], pooling)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from .means.gp.process import GaussianProcess as GaussianProcess
 from .plugin.algorithm import BandAlgorithm as BandAlgorithm
 from .plugin.fields.algorithm import FieldBandAlgorithm as FieldBandAlgorithm
 from .plugin.fields.result import FieldBandResult as FieldBandResult
+from .plugin.fields.validation import FieldBandValidation as FieldBandValidation
 from .plugin.loading import load as load
 from .plugin.result import BandResult as BandResult
 from .plugin.studies.enrichment import Enrichment as Enrichment
@@ -25,7 +26,6 @@ from .plugin.studies.reliability import ReliabilityResult as ReliabilityResult
 from .plugin.studies.reliability import ReliabilityStudy as ReliabilityStudy
 from .plugin.studies.sensitivity import SobolIndices as SobolIndices
 from .plugin.validation import BandValidation as BandValidation
-from .plugin.validation import FieldBandValidation as FieldBandValidation
 from .studies.propagation import Propagation as Propagation
 from .validation.verdict import Verdict as Verdict
 

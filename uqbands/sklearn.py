@@ -1,6 +1,6 @@
 """uqbands as a scikit-learn regressor."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from .plugin.algorithm import BandAlgorithm
 from .protocols import Method
 
 
+@dataclass(eq=False, repr=False)
 class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """A regressor with a calibrated prediction interval.
 
@@ -66,44 +67,24 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     array([[1., 1.]])
     """
 
-    def __init__(
-        self,
-        level: float = 0.9,
-        *,
-        method: Method | None = None,
-        mean: Any = None,
-        calibration: Split | CVPlus | None = None,
-        side: str = "both",
-        confidence: float | None = None,
-        simultaneous: bool = False,
-        design_distribution: Any = None,
-        service_distribution: Any = None,
-        categorical: Any = None,
-        by: int | str | None = None,
-        limits: Any = None,
-        design: str = "auto",
-        failed: Any = None,
-        drop_failed: bool = False,
-        seed: int = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.level = level
-        self.method = method
-        self.mean = mean
-        self.calibration = calibration
-        self.side = side
-        self.confidence = confidence
-        self.simultaneous = simultaneous
-        self.design_distribution = design_distribution
-        self.service_distribution = service_distribution
-        self.categorical = categorical
-        self.by = by
-        self.limits = limits
-        self.design = design
-        self.failed = failed
-        self.drop_failed = drop_failed
-        self.seed = seed
-        self.n_jobs = n_jobs
+    level: float = 0.9
+    _: KW_ONLY
+    method: Method | None = None
+    mean: Any = None
+    calibration: Split | CVPlus | None = None
+    side: str = "both"
+    confidence: float | None = None
+    simultaneous: bool = False
+    design_distribution: Any = None
+    service_distribution: Any = None
+    categorical: Any = None
+    by: int | str | None = None
+    limits: Any = None
+    design: str = "auto"
+    failed: Any = None
+    drop_failed: bool = False
+    seed: int = 0
+    n_jobs: int | None = None
 
     def _inputs(self, X: Any, reset: bool) -> Table:
         """scikit-learn checks the columns, and the cells too unless they may be text. Our errors name the rows."""

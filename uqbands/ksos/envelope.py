@@ -1,18 +1,16 @@
 """What the extent of the runs says of the band, whatever the model believes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.outliers import far_runs
-from uqbands.numerics.scaling import varies
 from uqbands.protocols import Runs
 
 # A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
 _TAIL_FACTOR, _TAIL, _MIN_MARGIN, _MAX_MARGIN = 2.0, 0.2, 0.02, 1.3
-_GROWTH = 1.5  # two ranges beyond the runs, widths have tripled; within a tenth of one, they hardly change
 # Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
 # and more would let large scores carry the limits away.
 _LEAK = 0.01
@@ -22,19 +20,15 @@ _OUTWARD = 0.8  # it raises the coverage of the extreme outputs, at next to no c
 
 @dataclass(frozen=True, eq=False)
 class Envelope:
-    """Three corrections to the intervals.
+    """Two corrections to the intervals.
 
     They end `under` below the lowest run and `over` above the highest, or past the mean if that is farther: where the
     standard deviation is too small the scores are large, and elsewhere they would make an absurd band.
 
-    Their squared widths grow by `Σ (rate·distance)²`, with each input's distance from its `box`, where no run has
-    tested the model.
-
-    A mean falls short of the extremes, so the outer side also grows by `outward·s²/(1 + s²)`, where s is the mean's
-    distance past a quartile of the runs, times a rate.
+    A mean falls short of the extremes, so the outer side's squared width grows by `outward·s²/(1 + s²)`, where s is
+    the mean's distance past a quartile of the runs, times a rate.
     """
 
-    box: Array  # (3, inputs): each one's lowest and highest value, and the rate
     lowest: float
     highest: float
     under: float = np.inf
@@ -45,18 +39,18 @@ class Envelope:
     low_rate: float = 0.0
     high_quartile: float = 0.0
     high_rate: float = 0.0
+    # Saved bands may also widen with the distance from this box: (3, inputs), each one's two ends and a rate.
+    box: Array = field(default_factory=lambda: np.empty((3, 0)))
 
     @classmethod
     def of(cls, runs: Runs) -> Self:
-        low, high = runs.x.min(axis=0), runs.x.max(axis=0)
-        box = np.array([low, high, _GROWTH / np.where(varies(runs.x), high - low, np.inf)])
         rising, inner = np.sort(runs.y[~far_runs(runs.y)]).tolist(), int(_TAIL * len(runs.y) + 0.5)
         lowest, highest = rising[0], rising[-1]
         if lowest == highest:
-            return cls(box, lowest, highest)
+            return cls(lowest, highest)
         span, tails = highest - lowest, (rising[inner] - lowest, highest - rising[-1 - inner])
         under, over = (min(_MIN_MARGIN * span + _TAIL_FACTOR * tail, _MAX_MARGIN * span) for tail in tails)
         least, lower, upper, most = (rising[round(share * (len(rising) - 1))] for share in (0.05, 0.25, 0.75, 0.95))
         low_rate, high_rate = (1 / (tail + _MIN_MARGIN * span) for tail in (lower - least, most - upper))
         leak = span * (_LEAK if min(tails) else _PLATEAU_LEAK)
-        return cls(box, lowest, highest, under, over, leak, _OUTWARD, lower, low_rate, upper, high_rate)
+        return cls(lowest, highest, under, over, leak, _OUTWARD, lower, low_rate, upper, high_rate)

@@ -64,7 +64,7 @@ class ResidualKSoS(Method):
     Parameters
     ----------
     lengthscale : float, optional
-        That of f, on standardised coordinates. By default 1, or no f at all if the residuals give no evidence for one.
+        That of f, on standardised coordinates. By default 1.
     floor : float, optional
         Added to f, whose typical value is 1. By default 0.03.
     asymmetry : float, optional

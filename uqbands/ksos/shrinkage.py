@@ -26,7 +26,6 @@ class ShrunkFeatures:
     """
 
     values: Array
-    evidence: float  # the logarithm of the odds against a constant width
     _features: Features
     _mapping: Array
 
@@ -39,11 +38,10 @@ class ShrunkFeatures:
         explained = ((sizes - sizes.mean()) @ centred @ rotation) ** 2 / (spectrum * count * sizes.var() + 1e-100)
         kept = _VARIANCES * spectrum / (1 + _VARIANCES * spectrum)  # by a ridge regression, of each component
         logs = (np.log1p(-kept).sum(axis=1) - count * np.log1p(-kept @ explained)) / (2 * _TEMPERATURE)
-        total = np.logaddexp.reduce(logs)
-        share = np.exp(logs - np.logaddexp(total, 0.0)) @ kept
+        share = np.exp(logs - np.logaddexp.reduce(logs, initial=0.0)) @ kept  # a constant width has log odds 0
         mapping = rotation * _FREEDOM * np.sqrt(count * share / (1 - share) / spectrum)
         values = np.column_stack([np.full(count, _CONSTANT), centred @ mapping])
-        return cls(values, float(total - np.log(len(logs))), features, mapping)
+        return cls(values, features, mapping)
 
     def roots(self, factors: Array) -> tuple[Array, Expansion]:
         """Return the functions `values @ factors`, for any z: their constant parts, and the rest."""

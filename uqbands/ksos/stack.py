@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from math import log, sqrt
 from operator import attrgetter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,26 +16,19 @@ from uqbands.numerics.warps import clamped
 from uqbands.protocols import Prediction
 
 from .envelope import Envelope
-from .widths import Widths
+
+if TYPE_CHECKING:
+    from .residual import ResidualModel
 
 _ENVELOPE = [field.name for field in fields(Envelope) if field.name != "box"]
 _FOLD = record_type(["unit", "constant_below", "constant_above", *_ENVELOPE])
 _COORDINATE = record_type(["low", "high", "rate"])
 
 
-class Fold(Protocol):
-    @property
-    def unit(self) -> float: ...
-    @property
-    def widths(self) -> Widths: ...
-    @property
-    def envelope(self) -> Envelope: ...
-
-
 class WidthStack:
     """Folds with fewer coordinates, landmarks or squares than the others are padded with ones that weigh nothing."""
 
-    def __init__(self, folds: Sequence[Fold]) -> None:
+    def __init__(self, folds: Sequence[ResidualModel]) -> None:
         curved = {place: fold.widths.roots for place, fold in enumerate(folds) if fold.widths.roots is not None}
         shapes = [(roots.landmarks.shape[1], *roots.coefficients.shape) for roots in curved.values()]
         most, marks, squares = np.max([(0, 0, 0), *shapes], axis=0)

@@ -14,11 +14,8 @@ from .shrinkage import ShrunkFeatures
 
 LENGTHSCALE = 1.0  # on standardised coordinates
 FLOOR = 0.03
-_MIN_EVIDENCE = -0.5  # under it, f would be so nearly constant that it only costs time
-_CRITICAL_VALUE, _WEIGHT_PER_UNIT = (
-    13.0,
-    0.15,
-)  # a χ² that one of dozens of coordinates seldom has, and the weight past it
+_CRITICAL_VALUE = 13.0  # a χ² that one of dozens of coordinates seldom has by chance
+_WEIGHT_PER_UNIT = 0.15  # of χ² past that
 _MIN_WEIGHT = 0.01  # of the largest squared weight
 _CRITICAL_SKEW = 2.0  # standard errors
 _MIN_RUNS_A_SIDE = 8
@@ -60,15 +57,16 @@ class WidthSearch:
         columns = np.flatnonzero(weights)
         used = self.coordinates[:, columns]
         low, high, rates = used.min(axis=0), used.max(axis=0), weights[columns] / used.std(axis=0)
-        lengthscale, features = self._features(snapped((used - low) * rates), lengthscale)
+        lengthscale = (lengthscale or LENGTHSCALE) if len(columns) and self.residuals.any() else None
 
         sides = np.array([self.residuals < 0, self.residuals > 0])
         asymmetry = self._skew() if asymmetry is None else asymmetry
         asymmetry *= bool(sides.sum(axis=1).min() >= _MIN_RUNS_A_SIDE)
         uses = np.vstack([np.ones(len(used), bool), *(sides if asymmetry else ())])  # the shared f, then each side's
-        if features is None:
+        if lengthscale is None:
             offsets, roots, squares = np.empty(0), None, np.ones(uses.shape)
         else:
+            features = ShrunkFeatures.build(snapped((used - low) * rates) / lengthscale, self.residuals)
             factors = fit_squares(features.values, self.residuals, uses, self.b, self.outside)
             offsets, roots = features.roots(factors.reshape(-1, factors.shape[-1]).T)
             squares = ((factors @ features.values.T) ** 2).sum(axis=1) + floor
@@ -100,13 +98,6 @@ class WidthSearch:
         squares *= varies(self.coordinates)
         squares *= squares > _MIN_WEIGHT * squares.max()
         return np.sqrt(squares / (squares.sum() or 1.0))
-
-    def _features(self, z: Array, lengthscale: float | None) -> tuple[float | None, ShrunkFeatures | None]:
-        if not z.shape[1] or not self.residuals.any():
-            return None, None
-        features = ShrunkFeatures.build(z / (lengthscale or LENGTHSCALE), self.residuals)
-        is_supported = lengthscale or features.evidence > _MIN_EVIDENCE
-        return (lengthscale or LENGTHSCALE, features) if is_supported else (None, None)
 
     def _skew(self) -> float:
         """Return the share of the difference between the two tails that chance does not explain (James and Stein)."""

@@ -60,6 +60,6 @@ def formula[Function: Callable[..., Any]](function: Function) -> Function:
     return _jit(function, fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
 
 
-def record_type(fields: Any, kind: type = float) -> np.dtype:
+def record_type(fields: Any) -> np.dtype:
     """Return the type of an array whose items compiled code reads by these names."""
-    return np.dtype([(name, kind) for name in fields], align=True)
+    return np.dtype([(name, float) for name in fields], align=True)

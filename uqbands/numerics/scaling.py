@@ -35,12 +35,5 @@ class InputScaling:
         columns = np.flatnonzero(varies(x))
         return cls(columns, x[:, columns].mean(axis=0), x[:, columns].std(axis=0))
 
-    @classmethod
-    def box(cls, x: Array) -> Self:
-        """Map each input's range to [−1, 1]."""
-        columns = np.flatnonzero(varies(x))
-        half_range = np.ptp(x[:, columns], axis=0) / 2
-        return cls(columns, x[:, columns].min(axis=0) + half_range, half_range)
-
     def __call__(self, x: Array) -> Array:
         return clamp((x.take(self.columns, axis=1) - self.centre) / self.scale, -FAR, FAR)

@@ -29,7 +29,8 @@ from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.protocols import Method, Recipe
 
 from .adapters import means_of
-from .result import BandResult, CalibratedBand
+from .base.result import CalibratedBand
+from .result import BandResult
 from .samples import WITH_ADAPTIVE_RUNS
 from .service import ServiceRatio
 

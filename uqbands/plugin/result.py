@@ -1,247 +1,33 @@
-"""A fitted band: what every kind of response offers, and the OpenTURNS metamodel result of scalar outputs."""
+"""A fitted band on scalar outputs, as an OpenTURNS metamodel result."""
 
 import warnings
-from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import openturns as ot
 
 from uqbands.conformal import predictive
 from uqbands.conformal.band import Band
-from uqbands.conformal.cautions import DomainWatch, ExtrapolationWarning, suspect_rows
-from uqbands.conformal.guarantee import Guarantee, guarantee_of
+from uqbands.conformal.cautions import DomainWatch
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranking.promise import LOWER, UPPER, Promise
-from uqbands.data.options import check_count, check_probability
+from uqbands.data.options import check_probability
 from uqbands.data.outputs import failing_sign
-from uqbands.data.table import Table, chosen_output, position
-from uqbands.numerics.arrays import Array, Mask
+from uqbands.data.table import chosen_output
+from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
-from uqbands.protocols import Facts
 from uqbands.reporting import graphs
-from uqbands.reporting.summary import html_summary, plain_summary
-from uqbands.storage.guard import PathLike
 from uqbands.studies.extreme import Extreme
-from uqbands.studies.propagation import MAX_POINTS, Propagation, Study
+from uqbands.studies.propagation import Propagation
 from uqbands.studies.proposals import propose
-from uqbands.studies.rare.law import Law
 
-from .adapters.fitted import framed
+from .base.result import KEEP, CalibratedBand
 from .functions import BandFunction, SmoothBound, value_names
 from .pickling import mean_of
-from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, input_law, to_sample
-from .saving import band_bytes, band_from_bytes, write_band
-from .service import ServiceRatio
-from .studies.laws import UnusableCopula, law_of
+from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, to_sample
+from .saving import band_bytes, band_from_bytes
 from .studies.sensitivity import SobolIndices
-
-KEEP: Any = object()  # the default of an option for which None has a meaning
-
-
-class CalibratedBand:
-    """What a band offers whatever its response is. A subclass gives its values OpenTURNS' types."""
-
-    predictor: Predictor
-    _watch: DomainWatch
-
-    def __repr__(self) -> str:
-        return plain_summary(self.predictor)
-
-    def _repr_html_(self) -> str:
-        return html_summary(self.predictor)
-
-    def _output(self, output: int | str) -> int:
-        return position(output, self.predictor.design.output_names)
-
-    def _watched(self, X: Any) -> Table:
-        points = self.predictor.points(X)
-        self._watch.check(points)
-        self._watch.warn()
-        return points
-
-    def _bounds(self, points: Table, level: float | None, standard_errors: Any) -> Array:
-        predictor = self.predictor.at(level)
-        values = predictor.bounds(points.values, errors=predictor.errors(standard_errors, points))
-        if predictor.promise.service and (endless := np.isinf(values[predictor.sides[0]]).any(axis=1).sum()):
-            message = f"the band is infinite at {endless:,} of {len(points):,} points: too few runs are like them"
-            warnings.warn(message, ExtrapolationWarning, stacklevel=3)
-        return values
-
-    def _with_side(self, side: int, level: float | None) -> Predictor:
-        if side not in self.predictor.sides:
-            raise ValueError(
-                f"this band has only its {self.predictor.promise.side} bound: use recalibrate(side='both')"
-            )
-        return self.predictor.at(level)
-
-    def _recalibrated(self, given: dict[str, Any], confidence: Any, by: Any, drawn: Any, served: Any) -> Self:
-        """Keep the options that are None among those `given`, and `KEEP` among the others."""
-        design, kept = self.predictor.design, self.predictor.promise
-        changes = {name: value for name, value in given.items() if value is not None}
-        if confidence is not KEEP:
-            changes["confidence"] = confidence
-        if by is not KEEP:
-            changes["by"] = None if by is None else position(by, design.input_names, "input")
-        if drawn is not KEEP or served is not KEEP:
-            if isinstance(kept.service, ServiceRatio):  # keep the law that is not given, unless the other is None
-                served = kept.service.service_law if served is KEEP and drawn is not None else served
-                drawn = kept.service.design_law if drawn is KEEP and served is not None else drawn
-            changes["service"] = ServiceRatio.of(design, *(None if law is KEEP else law for law in (drawn, served)))
-        return type(self)(self.predictor.band, replace(kept, **changes))  # type: ignore[call-arg]
-
-    def _study(self, extreme: Extreme, distribution: Any, confidence: float, size: int, seed: int) -> Study:
-        check_count("size", size, 100, MAX_POINTS)
-        names = self.predictor.design.input_names
-        points = draw_inputs(self.predictor.design, distribution, size, seed)
-
-        def law() -> Law | None:
-            try:  # subset simulation would ask for too many whole fields
-                return None if extreme.is_field else law_of(input_law(distribution, names, "distribution"), names)
-            except UnusableCopula:  # plain Monte Carlo can still draw from it
-                return None
-
-        return Study(extreme, confidence, points, law, seed)
-
-    def getLevel(self) -> float:
-        """Return the level that other methods use when given none.
-
-        Returns
-        -------
-        float
-            The coverage that the band aims at.
-        """
-        return self.predictor.promise.level
-
-    def getGuarantee(self, level: float | None = None) -> Guarantee:
-        """Return what is promised, and under which assumptions.
-
-        Parameters
-        ----------
-        level : float, optional
-            The coverage. By default the band's.
-
-        Returns
-        -------
-        Guarantee
-            It prints as plain sentences.
-        """
-        return guarantee_of(self.predictor.at(level))
-
-    def getChoices(self, output: int | str = 0) -> Facts:
-        """Return what the fit chose, such as its kernels, lengthscales and width.
-
-        Parameters
-        ----------
-        output : int or str
-            An output's number or name. A field's components share one model.
-
-        Returns
-        -------
-        dict
-            Text, numbers or lists of numbers, by label.
-        """
-        block = self.predictor.design.response.block_of(self._output(output))
-        return dict(self.predictor.band.outputs[block].final.describe())
-
-    def isOutsideDomain(self, X: Any) -> Mask:
-        """Mark the points that lie beyond the runs, in a gap among them, off a sweep's axes, or where runs crash.
-
-        Parameters
-        ----------
-        X : ot.Sample, array or DataFrame of shape (m, d)
-            The points.
-
-        Returns
-        -------
-        ndarray of bool of shape (m,)
-            True where the band promises nothing.
-        """
-        return self.predictor.outside(self.predictor.points(X).values)
-
-    def computeCrashProbability(self, X: Any) -> ot.Sample:
-        """Return the probability that a run fails, as learned from the runs that did.
-
-        Parameters
-        ----------
-        X : ot.Sample, array or DataFrame of shape (m, d)
-            The points.
-
-        Returns
-        -------
-        ot.Sample of shape (m, 1)
-            An estimate, with no guarantee.
-        """
-        return to_sample(self.predictor.crash_chance(self.predictor.points(X).values)[:, None], ["crash_probability"])
-
-    def getSuspectRuns(self, output: int | str | None = None) -> ot.Indices:
-        """Return the runs that look like outliers. They still calibrate.
-
-        Parameters
-        ----------
-        output : int or str, optional
-            An output's number or name. By default all. A field is judged as a whole.
-
-        Returns
-        -------
-        ot.Indices
-            Their row numbers.
-        """
-        band = self.predictor.band
-        blocks = range(len(band.outputs)) if output is None else [band.design.response.block_of(self._output(output))]
-        return ot.Indices(sorted({int(row) for block in blocks for row in suspect_rows(band, block)}))
-
-    def getCategories(self) -> dict[str, dict[Any, float]]:
-        """Return the codes that stand for categories in Samples and Functions.
-
-        Returns
-        -------
-        dict of dict
-            The codes, by input and then by category.
-        """
-        return {column.name: column.codes for column in self.predictor.design.categories.values()}
-
-    def decode(self, X: Any) -> Any:
-        """Return points, such as proposed runs, with each category's text in place of its code.
-
-        Parameters
-        ----------
-        X : ot.Sample, array or DataFrame of shape (m, d)
-            The points.
-
-        Returns
-        -------
-        DataFrame of shape (m, d)
-            The same points.
-        """
-        inputs, names = self.predictor.design.inputs, self.predictor.design.input_names
-        return framed(self.predictor.points(X).values, names, [column.labels for column in inputs])
-
-    def drawCrashes(self) -> ot.Graph | ot.GridLayout:
-        """Draw the runs that crashed and those that succeeded, along the inputs that tell them apart.
-
-        Returns
-        -------
-        ot.Graph or ot.GridLayout
-            The probability of a crash along one input, and the runs in the plane of two.
-        """
-        return graphs.grid(graphs.crash_graphs(self.predictor))
-
-    def save(self, path: PathLike) -> None:
-        """Write the band to one file, without pickle. A failed write leaves any earlier file whole.
-
-        Parameters
-        ----------
-        path : str or path-like
-            The file, which `load` opens.
-
-        Raises
-        ------
-        ValueError
-            If the file exists and holds finished runs that this band lacks.
-        """
-        write_band(path, self.predictor.band, self.predictor.promise)
 
 
 class BandResult(CalibratedBand, ot.MetaModelResult):

@@ -107,9 +107,7 @@ def info(
     level: o.OtherLevel = None,
     laws: o.DesignLaws = None,
     service: o.Service = None,
-    report: Annotated[
-        Path | None, Option(help="Write an HTML report here: a study's, or a band's cross-validation.")
-    ] = None,
+    report: Annotated[Path | None, Option(help="Write a study's report, or a band's cross-validation, here.")] = None,
     study: o.Study = None,
     simulator: o.Simulator = None,
 ) -> None:

@@ -13,6 +13,7 @@ from uqbands.protocols import Facts, Prediction
 from .covariance import AXIS, Axes
 from .links import AnyStack, Link, stacked
 from .posterior import Posterior, Warp
+from .stack import Mixture
 from .structure import Structure
 
 _MAX_NAMED = 3
@@ -29,13 +30,9 @@ class Training(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Average:
-    """Its members, likeliest first, read the `columns` of the inputs. Their disagreement adds to the variance."""
+class Average(Mixture):
+    """The likeliest member comes first."""
 
-    columns: Indices
-    members: tuple[Posterior, ...]
-    weights: Array
-    variance_weights: Array
     noise_std: float  # the likeliest member's, at a typical output
     link: Link | None = None
     training: Training | None = None

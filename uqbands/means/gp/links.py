@@ -6,15 +6,17 @@ categorical inputs.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Prediction
 
-from .posterior import Posterior
 from .stack import Mixture, ProcessStack
+
+if TYPE_CHECKING:
+    from .average import Average
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,7 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class Link(Mixture):
     """Its members read the `columns` of a table: the `covariates`' means, then the `embeddings`, then the inputs.
 
     Its mean is theirs plus `slope` times the first covariate's, and it has this `share` of the mixture.
@@ -37,10 +39,6 @@ class Link:
 
     covariates: tuple[Mixture, ...]
     embeddings: tuple[Embedding, ...]
-    columns: Indices
-    members: tuple[Posterior, ...]
-    weights: Array
-    variance_weights: Array
     share: float
     slope: float
 
@@ -49,11 +47,6 @@ class Link:
         """Name what it reads. Only a coarse code has a slope."""
         processes = ["coarse code"] * bool(self.slope) + ["other outputs"] * (len(self.covariates) > bool(self.slope))
         return processes + ["category embedding"] * bool(self.embeddings)
-
-
-class Linkable(Mixture, Protocol):
-    @property
-    def link(self) -> Link | None: ...
 
 
 def mixed(direct: Prediction, linked: Prediction, share: Array | float) -> Prediction:
@@ -71,7 +64,7 @@ def _identity(mixture: Mixture) -> tuple[int, ...]:
 class LinkedStack:
     """`ProcessStack` for averages of which some have a link. All links read one table, which ends with the inputs."""
 
-    def __init__(self, averages: Sequence[Linkable]) -> None:
+    def __init__(self, averages: Sequence[Average]) -> None:
         links = {model: average.link for model, average in enumerate(averages) if average.link is not None}
         self._direct, self._models = ProcessStack(averages), list(links)
         self._shares, self._slopes = np.array([[[link.share], [link.slope]] for link in links.values()]).swapaxes(0, 1)
@@ -130,5 +123,5 @@ class LinkedStack:
 AnyStack = ProcessStack | LinkedStack
 
 
-def stacked(averages: Sequence[Linkable]) -> AnyStack:
+def stacked(averages: Sequence[Average]) -> AnyStack:
     return LinkedStack(averages) if any(average.link for average in averages) else ProcessStack(averages)

@@ -9,7 +9,7 @@ image would blow rare large errors up. An average's variance adds its members' d
 """
 
 from math import sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,24 +30,29 @@ MEMBER = np.dtype(
 _BLOCK, _LARGE_BLOCK, _LARGE = 64, 256, 1000
 
 
-@compiled
-def fill_predictions(
-    members: Any,
-    warps: Any,
-    columns: Indices,
-    axes: Any,
-    support: Array,
-    weights: Array,
-    triangles: Array,
-    constants: Array,
-    height: int,
-    x: Array,
-    moments: Array,
-) -> None:
-    """Fill `moments`, (2, models, points), with the means and, given `triangles`, the standard deviations.
+class Packed(NamedTuple):
+    """Each array has a row for each member."""
 
-    A triangle is stored as panels of `height` rows, each as wide as its last row.
-    """
+    members: Any
+    warps: Any
+    columns: Indices
+    axes: Any
+    support: Array
+    weights: Array
+
+
+class Factors(NamedTuple):
+    """Each array has a row for each member whose variance counts."""
+
+    triangles: Array  # stored as panels of `height` rows, each as wide as its last row
+    constants: Array  # K⁻¹1/√(1'K⁻¹1), then 1/√(1'K⁻¹1)
+    height: int
+
+
+@compiled
+def fill_predictions(packed: Packed, factors: Factors, x: Array, moments: Array) -> None:
+    """Fill `moments`, (2, models, points), with the means and, given any `factors`, the standard deviations."""
+    (members, warps, columns, axes, support, weights), (triangles, constants, height) = packed, factors
     size, last = weights.shape[1], axes.shape[1]
     block = _LARGE_BLOCK if size > _LARGE and len(triangles) else _BLOCK
     most = len(x) if len(x) < block else block
@@ -63,9 +68,8 @@ def fill_predictions(
                 points[last, p], means[p], unknowns[p], explained[p] = 0.0, member.constant, 0.0, 0.0
             for a in range(last):
                 for p in range(count):
-                    points[a, p] = warped_input(
-                        scaled_input(x[start + p, columns[place, a]], member_axes[a])[0], member_axes[a]
-                    )[0]
+                    u = scaled_input(x[start + p, columns[place, a]], member_axes[a])[0]
+                    points[a, p] = warped_input(u, member_axes[a])[0]
                     points[last, p] += member_axes[a].direction * points[a, p]
             # For one point either order fills the same cells, and the long side must be the inner loop.
             rows, along = (points, support[place]) if count == 1 else (support[place], points)
@@ -99,11 +103,8 @@ def fill_predictions(
                 squares[p] += member.weight * gap * gap
                 if varies:
                     unknown = constants[member.factor, size] - unknowns[p]
-                    left = (
-                        prior_variance(member.product, member.trend, member_axes, points, p)
-                        - explained[p]
-                        + unknown * unknown
-                    )
+                    prior = prior_variance(member.product, member.trend, member_axes, points, p)
+                    left = prior - explained[p] + unknown * unknown
                     variance = member.amplitude * ((left if left > 0 else 0.0) + member.noise)
                     squares[p] += member.variance_weight * variance * slope * slope
                 if ends:
@@ -112,21 +113,9 @@ def fill_predictions(
 
 
 @compiled
-def add_gradients(
-    members: Any,
-    warps: Any,
-    columns: Indices,
-    axes: Any,
-    support: Array,
-    weights: Array,
-    triangles: Array,
-    constants: Array,
-    height: int,
-    x: Array,
-    mean: float,
-    gradients: Array,
-) -> None:
+def add_gradients(packed: Packed, factors: Factors, x: Array, mean: float, gradients: Array) -> None:
     """Add the gradients of these members' `mean` and of their variance at the point `x` to the rows of `gradients`."""
+    (members, warps, columns, axes, support, weights), (triangles, constants, height) = packed, factors
     size, last = weights.shape[1], axes.shape[1]
     cross, spare, pulls, stretches = np.empty(size), np.empty(size), np.empty(size), np.empty(last)
     point, of_mean, of_variance = np.empty((last + 1, 1)), np.empty((1, last)), np.empty((1, last))

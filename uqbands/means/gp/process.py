@@ -98,6 +98,8 @@ class GaussianProcess(Mean):
     share: bool | None = None
     robust: bool | None = None
 
+    has_std = True
+
     def __post_init__(self) -> None:
         if not hasattr(self.kernel, "getScale"):
             check_choice("kernel", self.kernel, ["auto", *KERNELS])
@@ -112,10 +114,6 @@ class GaussianProcess(Mean):
             raise ValueError("fixed lengthscales are those of the inputs alone, so they cannot go with share=True")
         if self.lengthscales is not None and (self._form != "radial" or self.warp in ("inputs", True)):
             raise ValueError("fixed lengthscales need a named kernel, the radial form, and inputs that are not warped")
-
-    @property
-    def has_std(self) -> bool:
-        return True
 
     @property
     def _chooses_kernel(self) -> bool:

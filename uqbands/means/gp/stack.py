@@ -1,10 +1,10 @@
 """The members of several averages of processes, such as a band's folds, as plain arrays for one compiled pass."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from math import ceil
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,31 +15,23 @@ from uqbands.protocols import Prediction
 
 from .covariance import AXIS
 from .posterior import Posterior, warp_records
-from .prediction import MEMBER, add_gradients, fill_predictions
+from .prediction import MEMBER, Factors, Packed, add_gradients, fill_predictions
 
 
-class Mixture(Protocol):
-    """`weights` average the members' means, and `variance_weights` their variances."""
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Its members read the `columns` of the inputs. `weights` average their means, and `variance_weights` their
+    variances, to which their disagreement adds.
+    """
 
-    @property
-    def columns(self) -> Indices: ...
-    @property
-    def members(self) -> tuple[Posterior, ...]: ...
-    @property
-    def weights(self) -> Array: ...
-    @property
-    def variance_weights(self) -> Array: ...
-
-
-class _Factors(NamedTuple):
-    """For the members whose variance counts: `triangles`, each cut into panels of rows, and the constant's terms."""
-
-    triangles: Array  # (factors, cells)
-    constants: Array  # (factors, points + 1): K⁻¹1/√(1'K⁻¹1), then 1/√(1'K⁻¹1)
+    columns: Indices
+    members: tuple[Posterior, ...]
+    weights: Array
+    variance_weights: Array
 
 
 _HEIGHTS = (48, 8), (200, 16), (1000, 32), (np.inf, 128)  # of the quickest panels, by the number of points
-_NO_FACTORS = _Factors(np.empty((0, 0)), np.empty((0, 0)))
+_NO_FACTORS = Factors(np.empty((0, 0)), np.empty((0, 0)), 1)
 
 
 class ProcessStack:
@@ -72,26 +64,20 @@ class ProcessStack:
             columns[place, :inputs], axes[place, :inputs] = mixtures[model].columns, member.axes.records()
             support[place, :inputs, :used], support[place, -1, :used] = member.support[:-1], member.support[-1]
             weights[place, :used] = member.weights
-        self._members, self._size = members, size
+        self._size = size
         self._starts = [0, *accumulate(len(mixture.members) for mixture in mixtures)]
-        self._arrays = (
-            members,
-            warp_records([member.warp for member in self._posteriors]),
-            columns,
-            axes,
-            support,
-            weights,
-        )
+        warps = warp_records([member.warp for member in self._posteriors])
+        self._packed = Packed(members, warps, columns, axes, support, weights)
 
     @cached_property
     @one_blas_thread()  # or their rounding would depend on who asks first
-    def _factors(self) -> _Factors:
+    def _factors(self) -> Factors:
         """Built on first use, since a mean needs none."""
         size, height = self._size, self._height
-        kept = [self._posteriors[place] for place in np.flatnonzero(self._members["variance_weight"])]
+        kept = [self._posteriors[place] for place in np.flatnonzero(self._packed.members["variance_weight"])]
         in_panels = np.arange(size) < (np.arange(size)[:, None] // height + 1) * height
-        factors = _Factors(np.empty((len(kept), np.count_nonzero(in_panels))), np.zeros((len(kept), size + 1)))
-        for posterior, triangle, constants in zip(kept, *factors, strict=True):
+        factors = Factors(np.empty((len(kept), np.count_nonzero(in_panels))), np.zeros((len(kept), size + 1)), height)
+        for posterior, triangle, constants in zip(kept, *factors[:2], strict=True):
             count, padded = len(posterior.weights), np.zeros((size, size))
             padded[:count, :count] = whitening = posterior.whitening()
             triangle[:] = padded[in_panels]
@@ -101,9 +87,9 @@ class ProcessStack:
                 constants[:count] = constants[-1] * ones @ whitening
         return factors
 
-    def _moments(self, x: Array, factors: _Factors) -> Array:
+    def _moments(self, x: Array, factors: Factors) -> Array:
         moments = np.empty((2, self._count, len(x)))
-        fill_predictions(*self._arrays, *factors, self._height, np.array(x, float, order="C"), moments)
+        fill_predictions(self._packed, factors, np.array(x, float, order="C"), moments)
         return moments
 
     def predict(self, x: Array) -> Array:
@@ -115,18 +101,18 @@ class ProcessStack:
         moments = self._moments(x, self._factors)
         return Prediction(moments[0], moments[1])
 
-    def _of(self, model: int) -> list[np.ndarray]:
+    def _of(self, model: int) -> Packed:
         start, end = self._starts[model : model + 2]
-        return [array[start:end] for array in self._arrays]
+        return Packed._make(array[start:end] for array in self._packed)
 
     def mean_gradient(self, point: Array, model: int) -> Array:
         gradients = np.zeros((2, len(point)))
-        add_gradients(*self._of(model), *_NO_FACTORS, self._height, np.array(point, float), 0.0, gradients)
+        add_gradients(self._of(model), _NO_FACTORS, np.array(point, float), 0.0, gradients)
         return gradients[0]
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
         """Return one model's mean and standard deviation at a point, (2,), and their gradients, (2, d)."""
-        arrays, x = (*self._of(model), *self._factors, self._height), np.array([point], float)
+        arrays, x = (self._of(model), self._factors), np.array([point], float)
         moments, gradients = np.empty((2, self._count, 1)), np.zeros((2, len(point)))
         fill_predictions(*arrays, x, moments)
         add_gradients(*arrays, x[0], moments[0, model, 0], gradients)

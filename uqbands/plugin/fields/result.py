@@ -15,8 +15,8 @@ from uqbands.data.outputs import failing_sign
 from uqbands.data.table import chosen_output
 from uqbands.fields import derived
 from uqbands.numerics.arrays import Array
+from uqbands.plugin.base.result import KEEP, CalibratedBand
 from uqbands.plugin.functions import finite, value_names
-from uqbands.plugin.result import KEEP, CalibratedBand
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import band_bytes, band_from_bytes
 from uqbands.reporting.fields import band_graphs

@@ -45,6 +45,7 @@ PROCESS = {
     "tempering": {FITTING + module + ".temperature": lambda *_: 1.0 for module in ("averaging", "search")},
     "thinning": {FITTING + "averaging.thinned": heaviest_few},
     "leave-one-out veto": {FITTING + "search.VETO": np.inf},
+    "test for spurious poles": {FITTING + "poles.SAFE_CURVATURE": 1.0},
     "plateau": {FITTING + "logarithms._PLATEAU": np.inf},
     "saturation": {GP + "posterior._SATURATION": 1e30},
     "secant updates": {FITTING + "optimiser._SECANTS": 0},

@@ -52,7 +52,7 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
             found = _exact(process) if data.site_count <= EXACT_SITES else _sparse(process, seed)
             break
         except np.linalg.LinAlgError:  # more runs than the search saw can need a larger nugget
-            if not np.isnan(candidate.fixed[ROW.noise, 0]):
+            if not np.isnan(candidate.bounds[0, ROW.noise, 0]):
                 raise ValueError(
                     f"with noise={state['free_noise']:.3g} the covariance of these runs cannot be factorised: "
                     "give a larger one, or leave it to be estimated"

@@ -112,13 +112,14 @@ def occam_penalty(information: Array, scales: Array, runs: int) -> float:
     return float(spare * determined / 2 - (1 - spare) * np.log(root.diagonal()).sum())
 
 
-def maximise(likelihood: Likelihood, start: Array, fixed: Array, to_beat: float = np.inf) -> Candidate:
-    """Start from the table `start`, or the prior's centre where that is NaN. The table `fixed` overrides both.
+def maximise(likelihood: Likelihood, start: Array, bounds: Array, to_beat: float = np.inf) -> Candidate:
+    """Start from the table `start`, or the prior's centre where that is NaN. Likewise, `bounds` replace the prior's.
 
     It gives up as soon as the loss is unlikely to get under `to_beat`.
     """
     layout = likelihood.layout
-    priors, theta, given = layout.priors.copy(), start[layout.present], fixed[layout.present]
+    priors, theta = layout.priors.copy(), start[layout.present]
+    given = np.array([side[layout.present] for side in bounds])
     low, high = priors["low"], priors["high"] = np.where(np.isnan(given), [priors["low"], priors["high"]], given)
     priors["centre"] = clamp(priors["centre"], low, high)
     theta = clamp(np.where(np.isnan(theta), priors["centre"], theta), low, high)
@@ -160,4 +161,4 @@ def maximise(likelihood: Likelihood, start: Array, fixed: Array, to_beat: float 
             damping = _FACTOR * damping + 1
     if loss < np.inf:
         loss += occam_penalty(information, priors["scale"], len(likelihood.data.y))
-    return Candidate(likelihood.structure, layout.table(theta), fixed, loss)
+    return Candidate(likelihood.structure, layout.table(theta), bounds, loss)

@@ -92,5 +92,5 @@ def layout_of(structure: Structure, dimension: int) -> Layout:
 class Candidate:
     structure: Structure
     parameters: Array  # a table
-    fixed: Array  # a table of the values that the user set, and NaN elsewhere
+    bounds: Array  # two tables: the lowest and the highest values, where they are not the prior's
     loss: float  # minus the log evidence, up to a constant that all structures share

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -19,6 +20,7 @@ from .likelihood import Likelihood
 from .logarithms import TrainingData
 from .optimiser import maximise
 from .parameters import PROBES, ROW, Candidate
+from .poles import SAFE_CURVATURE, spurious_poles
 
 # A step's cost is cubic in the sites. Structures are compared on a subsample, and the winners refined on a larger one.
 SEARCH_SITES, REFINE_SITES = 300, 1200
@@ -33,7 +35,7 @@ class StructureSearch:
     """`constrain` turns a proposed structure into the nearest that the user allows. They set the table `fixed`."""
 
     def __init__(self, data: TrainingData, constrain: Callable[[Structure], Structure], fixed: Array) -> None:
-        self._data, self._constrain, self._fixed = data, constrain, fixed
+        self._data, self._constrain, self._bounds = data, constrain, np.array([fixed, fixed])
         self.sites, self._dimension = data.of(Structure(), SEARCH_SITES).site_count, fixed.shape[1]
         self._temperature = temperature(self.sites, data.plateau)
         self._found: dict[Structure, Candidate] = {}
@@ -85,7 +87,7 @@ class StructureSearch:
             start, structure = best.parameters.copy(), replace(structure, active=tuple(range(self._dimension)))
             start[[ROW.inverse_lengthscale, ROW.term_inverse_lengthscale]] = np.nan
             start[ROW.term_weight], start[ROW.noise] = 1.0, _FIRST_NOISE
-            self._found[structure] = self._maximise(structure, start, best.loss + self._temperature)
+            self._found[structure] = self._maximise(structure, start, best.bounds, best.loss + self._temperature)
 
     def conditioned(self, candidate: Candidate) -> tuple[Conditioned, Array]:
         """Also return its leave-one-out interval score and error, in the output's units."""
@@ -107,15 +109,32 @@ class StructureSearch:
     def _best(self) -> Candidate:
         return next(self.ranked())
 
-    def _maximise(self, structure: Structure, start: Array, to_beat: float = np.inf) -> Candidate:
+    def _maximise(self, structure: Structure, start: Array, bounds: Array, to_beat: float = np.inf) -> Candidate:
+        """If a candidate that may count has a spurious pole, fit it again with that warp restrained."""
         likelihood = Likelihood(structure, self._data.of(structure, SEARCH_SITES), self._matrices)
-        return maximise(likelihood, start, self._fixed, to_beat)
+        candidate = maximise(likelihood, start, bounds, to_beat)
+        if not (structure.warps_inputs and self._found and candidate.loss < to_beat + 2 * self._temperature):
+            return candidate
+        spurious = spurious_poles(self.conditioned(candidate)[0].posterior, self._plain_process, self._data.runs.x)
+        if not (spurious := spurious & np.isnan(bounds[0, ROW.input_curvature])).any():
+            return candidate
+        bounds = bounds.copy()
+        bounds[:, ROW.input_curvature, spurious] = np.arctanh([[-SAFE_CURVATURE], [SAFE_CURVATURE]])
+        restrained = self._maximise(structure, candidate.parameters, bounds)
+        # With half a unit of evidence a run, errors are two thirds larger without the pole: it is then a true one.
+        return restrained if restrained.loss < candidate.loss + self.sites / 2 else candidate
+
+    @cached_property
+    def _plain_process(self) -> Average:
+        return Average.alone(self.conditioned(self.plain)[0].posterior, self._data.of(Structure()).columns)
 
     def _root(self, structure: Structure) -> Candidate:
         if structure not in self._found:
-            start = np.full(self._fixed.shape, np.nan)
+            start = np.full(self._bounds[0].shape, np.nan)
             start[ROW.noise] = _FIRST_NOISE
-            radial = self._maximise(replace(structure, oblique=False, additive=False, product=False), start)
+            radial = self._maximise(
+                replace(structure, oblique=False, additive=False, product=False), start, self._bounds
+            )
             self._found[structure] = radial if radial.structure == structure else self._grow(radial, structure)
         return self._found[structure]
 
@@ -134,7 +153,7 @@ class StructureSearch:
             slopes = self.conditioned(parent)[0].posterior.slopes(PROBES)
             direction = np.linalg.svd(slopes - slopes.mean(axis=0), full_matrices=False)[2][0]
             start[ROW.direction] = direction * np.exp(start[ROW.inverse_lengthscale].max())
-        return self._maximise(replace(structure, active=active), start, to_beat)
+        return self._maximise(replace(structure, active=active), start, parent.bounds, to_beat)
 
 
 def search(data: TrainingData, constrain: Callable[[Structure], Structure], fixed: Array) -> Average:
@@ -152,7 +171,7 @@ def refine(training: Training, data: TrainingData) -> Average:
 
     def adjust(candidate: Candidate) -> Candidate:
         likelihood = Likelihood(candidate.structure, data.of(candidate.structure, REFINE_SITES))
-        return maximise(likelihood, candidate.parameters, candidate.fixed)
+        return maximise(likelihood, candidate.parameters, candidate.bounds)
 
     ranked = sorted(map_tasks(adjust, training.candidates, "Refining kernels"), key=_BY_LOSS)
     sites = data.of(Structure(), REFINE_SITES).site_count

@@ -62,7 +62,7 @@ WIDTH = {
     "rank test": {"ksos.widths._WEIGHT_PER_UNIT": 0.0},
     "asymmetry": {"ksos.widths.WidthSearch._skew": lambda _: 0.0},
     "reweighted refit": {"ksos.residual._MIN_NOISE_RATIO": np.inf},
-    "envelope": {"ksos.envelope.Envelope.of": lambda runs: replace(_envelope(runs), under=np.inf, over=np.inf)},
+    "envelope": {"ksos.envelope.Envelope.of": lambda *given: replace(_envelope(*given), under=np.inf, over=np.inf)},
     "longer outer side": {"ksos.envelope._OUTWARD": 0.0},
 }
 RULES = PROCESS | OUTLIERS | WIDTH

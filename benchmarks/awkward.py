@@ -132,7 +132,7 @@ def summary(label, rows):
 
 
 def main():
-    arguments = options(__doc__, first={"type": int, "default": 60_000, "help": "the first problem's seed"})
+    arguments = options(__doc__, first={"type": int, "default": 70_000, "help": "the first problem's seed"})
     cells = [(arguments.first + place,) for place in range(14 if arguments.quick else 350)]
     table = pd.DataFrame(run_cells(cell, cells, f"awkward-{LIBRARY}", arguments.jobs))
     rows = [summary("all", table), *(summary(kind, rows) for kind, rows in table.groupby("kind"))]

@@ -11,10 +11,9 @@ from uqbands.protocols import Runs
 
 # A margin is twice the length of the runs' outer fifth, so a plateau gets little, within these shares of their range.
 _TAIL_FACTOR, _TAIL, _MIN_MARGIN, _MAX_MARGIN = 2.0, 0.2, 0.02, 1.3
-# Of the range, for each unit of score. Less would give a run beyond a limit a score that widens the band everywhere,
-# and more would let large scores carry the limits away.
-_LEAK = 0.01
-_PLATEAU_LEAK = 0.001  # where a fifth of the runs tie, the typical error is tiny, and others score in the hundreds
+# For each unit of score, the envelope widens by so many typical half-widths, and this share of the range at most. Less
+# would give a run beyond it a score that widens the band everywhere, and more would let huge scores carry it away.
+_LEAK_WIDTHS, _MAX_LEAK = 10.0, 0.01
 _OUTWARD = 0.8  # it raises the coverage of the extreme outputs, at next to no cost in score
 
 
@@ -43,7 +42,8 @@ class Envelope:
     box: Array = field(default_factory=lambda: np.empty((3, 0)))
 
     @classmethod
-    def of(cls, runs: Runs) -> Self:
+    def of(cls, runs: Runs, half_width: float) -> Self:
+        """`half_width` is that of a typical interval, before calibration."""
         rising, inner = np.sort(runs.y[~far_runs(runs.y)]).tolist(), int(_TAIL * len(runs.y) + 0.5)
         lowest, highest = rising[0], rising[-1]
         if lowest == highest:
@@ -52,5 +52,5 @@ class Envelope:
         under, over = (min(_MIN_MARGIN * span + _TAIL_FACTOR * tail, _MAX_MARGIN * span) for tail in tails)
         least, lower, upper, most = (rising[round(share * (len(rising) - 1))] for share in (0.05, 0.25, 0.75, 0.95))
         low_rate, high_rate = (1 / (tail + _MIN_MARGIN * span) for tail in (lower - least, most - upper))
-        leak = span * (_LEAK if min(tails) else _PLATEAU_LEAK)
+        leak = min(_MAX_LEAK * span, _LEAK_WIDTHS * half_width)
         return cls(lowest, highest, under, over, leak, _OUTWARD, lower, low_rate, upper, high_rate)

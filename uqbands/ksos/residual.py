@@ -97,10 +97,6 @@ class ResidualKSoS(Method):
             check_probability("asymmetry, unless it is 0 or 1,", self.asymmetry)
 
     def fit(self, runs: Runs, base: MeanFit, level: float, seed: int) -> ResidualModel:
-        envelope = Envelope.of(runs)
-        if self.asymmetry == 0:
-            envelope = replace(envelope, outward=0.0)
-
         def around(fit: MeanFit) -> tuple[ResidualModel, Prediction]:
             fitted, held_out = fit.mean, fit.cross_validate()
             residuals, z = (runs.y - held_out.mean) / held_out.std, coordinates(runs.x, held_out)
@@ -110,6 +106,8 @@ class ResidualKSoS(Method):
             relevance = varies(runs.x).astype(float) if process is None else process.relevance(runs.x.shape[1])
             search = WidthSearch(z, residuals / unit, relevance, level, self.b, self.outside)
             widths = search.run(self.lengthscale, self.floor, self.asymmetry)
+            envelope = Envelope.of(runs, unit * float(np.median(held_out.std)))
+            envelope = replace(envelope, outward=0.0) if self.asymmetry == 0 else envelope
             return ResidualModel(fitted, unit, widths, envelope), held_out
 
         model, held_out = around(base)

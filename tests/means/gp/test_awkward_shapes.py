@@ -124,6 +124,22 @@ def test_a_run_beyond_the_envelope_does_not_widen_the_band_everywhere(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_huge_scores_past_a_kink_do_not_carry_an_exact_band_away(seed):
+    """The fit is nearly exact up to the kink, so the three runs past it have huge scores, and set the bound."""
+    x = np.append(np.random.default_rng(seed).uniform(-2, 1, 30), [1.3, 1.7, 2.6])[:, None]
+    y = np.maximum(np.sin(x[:, 0]), 5 * x[:, 0] - 5.2)
+    assert np.abs(bounds(fit(x, y), np.linspace(-2.5, 3, 200)[:, None])).max() < 5 * np.ptp(y)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_true_pole_beside_the_runs_is_kept(seed):
+    x, new = np.split(np.random.default_rng(seed).uniform(size=(550, 3)), [50])
+    y, truth = (np.log(points[:, 0] + 0.02) + points[:, 1] * points[:, 2] for points in (x, new))
+    errors = np.ravel(fit(x, y, calibration=uqbands.CVPlus(5)).getMetaModel()(new)) - truth
+    assert np.abs(errors).max() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_a_threshold_beyond_the_envelope_still_tells_points_apart(seed):
     x = np.random.default_rng(seed).normal(size=(150, 2))
     result = fit(x, late_rise(x), calibration=uqbands.Split(0.7))

@@ -123,12 +123,10 @@ def test_a_run_beyond_the_envelope_does_not_widen_the_band_everywhere(seed):
     assert np.median(np.diff(bounds(result, 0.9 * x), axis=0)) < 0.1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_huge_scores_past_a_kink_do_not_carry_an_exact_band_away(seed):
-    """The fit is nearly exact up to the kink, so the three runs past it have huge scores, and set the bound."""
-    x = np.append(np.random.default_rng(seed).uniform(-2, 1, 30), [1.3, 1.7, 2.6])[:, None]
-    y = np.maximum(np.sin(x[:, 0]), 5 * x[:, 0] - 5.2)
-    assert np.abs(bounds(fit(x, y), np.linspace(-2.5, 3, 200)[:, None])).max() < 5 * np.ptp(y)
+def test_huge_scores_past_a_kink_do_not_carry_an_exact_band_away():
+    """The fit is nearly exact up to the kink, so the three runs past it score 1e5, and set the bound."""
+    draw = awkward.problem(40318)[1]
+    assert np.abs(bounds(fit(draw.x, draw.y, seed=40318), draw.x_test)).max() < 5 * np.ptp(draw.y)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -111,8 +111,8 @@ def with_link(
     ceiling, flattery = (1.0, 1) if is_coarse else (_MAX_SHARE, 2)
     if not (share := ceiling * float(expit(gain / (flattery * temperature(len(runs.y)))))) > 1 - _MAX_SHARE:
         return direct
-    read_by_it = tuple(covariate.process for covariate in covariates), tuple(latent), second.columns
-    link = Link(*read_by_it, second.members, second.weights, second.variance_weights, share, slope)
+    read_by_it = tuple(covariate.process for covariate in covariates), tuple(latent)
+    link = Link(second.columns, second.members, second.weights, second.variance_weights, *read_by_it, share, slope)
     linked = second.training.left_out._replace(mean=second.training.left_out.mean + slope * read[0])
     training = direct.training._replace(left_out=mixed(direct.training.left_out, linked, share))
     return replace(direct, link=link, training=training)

@@ -6,10 +6,12 @@ from contextvars import ContextVar
 at_shell = ContextVar("at_shell", default=False)
 
 SHELL_SPELLINGS = {
+    "budget=": "--budget",
     "by=": "--by",
     "calibration=Split()": "--calibration split",
     "categorical=": "--categorical",
     "component=": "--output",
+    "computeLearningCurve": "`uqbands plan`",
     "confidence=": "--confidence",
     'design="random"': "--design random",
     "drop_failed=True": "--drop-failed",
@@ -24,6 +26,7 @@ SHELL_SPELLINGS = {
     "service_distribution=": "--service",
     "standard_errors=": "--standard-errors",
     "train_only": "--train-only",
+    "uqbands.Enrichment.resume": "`uqbands propose`",
     "uqbands.MultiFidelity": "--coarse",
     "uqbands.ReliabilityStudy": "`uqbands reliability`",
 }

@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from uqbands.plugin.fields.result import FieldBandResult
+from uqbands.data.design import Design
 from uqbands.plugin.loading import load
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.studies.enrichment import Enrichment
 from uqbands.plugin.studies.laws_file import Laws
+from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.plugin.studies.study import Study
 from uqbands.storage.guard import Guard, check_writable, locked
 
+from .runs import Source
 from .typed import refuse_unused
 
 read_laws = Laws.read
@@ -54,9 +56,9 @@ def taking_turns(path: Path) -> Iterator[Any]:
 
 
 def band(path: Path) -> Any:
-    if not isinstance(opened := load(path), BandResult | FieldBandResult):
+    if isinstance(opened := load(path), ReliabilityStudy):
         raise ValueError(f"{path} holds a reliability study, not a band: use `uqbands info`, `propose` or `add`")
-    return opened
+    return opened.getResult() if isinstance(opened, Enrichment) else opened
 
 
 def scalar_band(opened: Any, path: Path) -> BandResult:
@@ -65,18 +67,18 @@ def scalar_band(opened: Any, path: Path) -> BandResult:
     return opened
 
 
-def split_band(opened: Any, path: Path) -> BandResult:
-    if not scalar_band(opened, path).predictor.band.plan.calibration.holds_runs_out:
-        raise ValueError(
-            f"every run of {path} calibrates it, so runs chosen from it would void its guarantee: fit it again with "
-            "--calibration split"
-        )
-    return opened
-
-
-def study(opened: Any, path: Path, **options: Any) -> Study:
+def study(opened: Any, **options: Any) -> Study:
     """Return a saved study, or one that adds runs to a saved band."""
-    return opened if isinstance(opened, Study) else Enrichment.resume(split_band(opened, path), **options)
+    return opened if isinstance(opened, ReliabilityStudy) else Enrichment.resume(opened, **options)
+
+
+def population(path: Path, design: Design | None = None) -> tuple[Any, Any]:
+    """Read a file of laws, or else a table of candidates. Also return the labels of a law's categories."""
+    if path.suffix.lower() == ".toml":
+        laws = read_laws(path)
+        labels = {name: given.labels for name, given in laws.inputs.items() if given.categories}
+        return laws.distribution() if design is None else laws.distribution_for(design), labels
+    return Source(path).candidates(None if design is None else design.input_names), None
 
 
 def distribution(path: Path, result: Any) -> Any:

@@ -106,7 +106,8 @@ def _from_long(runs: ReadRuns, times: Table) -> ReadRuns:
     train_only = None if runs.train_only is None else runs.train_only[order].reshape(shape[:2]).max(axis=1)
     grid_table = Table(grid[:, None], times.names, "the times")
     x = replace(x.rows(first), groups=None)
-    return runs._replace(x=x, y=y, errors=errors, train_only=train_only, times=grid_table)
+    ids = None if runs.ids is None else runs.ids[first]
+    return runs._replace(x=x, y=y, errors=errors, train_only=train_only, times=grid_table, ids=ids)
 
 
 def laid_out(runs: ReadRuns, nodes: list[Names]) -> ReadRuns:

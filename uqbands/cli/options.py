@@ -19,9 +19,15 @@ def method_name(typed: str) -> str:
 
 
 Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.")]
-BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`.")]
-SavedFile = Annotated[Path, Argument(help="A band, or a study from `uqbands reliability`.")]
+BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`, or a study from `uqbands start`.")]
+SavedFile = Annotated[Path, Argument(help="A band, or a study from `uqbands start` or `uqbands reliability`.")]
 LawsFile = Annotated[Path, Argument(help="A TOML file of the inputs' laws.")]
+Population = Annotated[Path, Argument(help="A TOML file of the inputs' laws, or a table of candidates.")]
+Width = Annotated[
+    list[float] | None, Option(help="Stop choosing runs at this typical width; repeat to give each output its own.")
+]
+NoProof = Annotated[bool, Option("--no-proof", help="Choose every run, for a narrower band that has no proof.")]
+Threshold = Annotated[float | None, Option(help="Narrow the band where the output may cross this value.")]
 
 Outputs = Annotated[
     list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")
@@ -71,3 +77,7 @@ Jobs = Annotated[int, Option(help="Worker processes; -1 for all cores.")]
 Report = Annotated[Path | None, Option(help="Write an HTML report here.")]
 Study = Annotated[str | None, Option(help="The study's name, for the report.")]
 Simulator = Annotated[str | None, Option(help="The simulator and its version, for the report.")]
+Side = Annotated[str, Option(help="both, lower or upper.")]
+Confidence = Annotated[float | None, Option(help="As in 95/95: the chance that this band covers its level.")]
+Simultaneous = Annotated[bool, Option("--simultaneous", help="Cover all outputs at once.")]
+By = Annotated[str | None, Option(help="A categorical input: the level holds within each category.")]

@@ -15,7 +15,7 @@ from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed
 
 from .layouts import ReadRuns, laid_out, node_columns
-from .tables.columns import ID_COLUMN, choose_columns, match_columns, run_label, run_log_columns
+from .tables.columns import ID_COLUMN, choose_columns, data_columns, match_columns, run_label, run_log_columns
 from .tables.reader import TableFile, open_table
 
 MAX_TEST_RUNS, MAX_LONG_ROWS = 2_000_000, 20_000_000
@@ -124,6 +124,30 @@ class Source:
         lines += [f"Categories of {x_names[place]}: {listed(runs.x.texts[place].labels, 20)}" for place in text]
         typer.echo("\n".join(lines + notes))
         return laid_out(runs._replace(categorical=list(map(x_columns.index, named))), nodes)
+
+    def candidates(self, inputs: Names | None) -> Table:
+        """Read a table of inputs alone: these or, failing them, every column that holds data."""
+        with self.opened() as table:
+            columns = data_columns(table, []) if inputs is None else match_columns(table, inputs)[0]
+            text = [place for place, column in enumerate(columns) if table.holds_only_text(column)]
+            found = table.read(columns, MAX_SIZES["runs"], text)
+        if inputs is None:
+            remark(f"Read {len(found):,} candidates, with the inputs {listed(found.names_or('X'), 200)}.")
+        return found if inputs is None else replace(found, names=inputs)
+
+    def outputs_beside(self, inputs: Names) -> Names:
+        """Name the outputs of a study's first results: every other column that holds data."""
+        with self.opened() as table:
+            if self.fields:
+                return ()
+            taken = [*table.require(inputs), *chain(*self._reserved(table))]
+            names = tuple(
+                table.names[place] for place in data_columns(table, taken) if not table.holds_only_text(place)
+            )
+            if not names:
+                raise ValueError(f"it has no column of results beside {listed(inputs)}")
+        remark(f"Outputs: {listed(names, 12)}")
+        return names
 
     def matching(
         self, inputs: Names, outputs: Names, labels: Sequence[Names | None], times: Any = None, is_quiet: bool = False

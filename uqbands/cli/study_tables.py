@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from uqbands.data.table import with_text
-from uqbands.numerics.arrays import Indices
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.plugin.fields.meshes import mesh_of
+from uqbands.plugin.studies.enrichment import Enrichment
 from uqbands.plugin.studies.study import Study
 from uqbands.storage.guard import Guard
 
+from .layouts import ReadRuns
 from .runs import Source
 from .tables.columns import ID_COLUMN
 from .tables.reader import is_workbook
@@ -30,6 +33,23 @@ def guard(study: Study, names: Sequence[str]) -> Guard:
 def write_proposals(study: Study, ids: Indices, to: Path | None) -> None:
     names, rows = (*study.input_names, ID_COLUMN), np.column_stack([study.log.x[ids], ids])
     write_table(to, names, [rows], [*study.labels, None], guard(study, names))
+
+
+def write_points(study: Study, points: Array, to: Path) -> None:
+    write_table(to, study.input_names, [points], study.labels)
+
+
+def results_for(study: Enrichment, source: Source) -> ReadRuns:
+    """Read results. A study's first ones say what its outputs are."""
+    response, is_first = study.design.response, not study.knows_its_outputs
+    if (response.mesh is not None) != source.has_curves and not is_first:
+        kind = "curves: give --field or --time" if response.mesh else "no curves: leave --field and --time out"
+        raise ValueError(f"this study's outputs are {kind}")
+    names = source.outputs_beside(study.input_names) if is_first else response.names
+    read = source.matching(study.input_names, names, study.labels, response.mesh and response.mesh.vertices)
+    if source.has_curves:
+        study.expect(read.names, mesh_of(np.arange(read.y.shape[1]) if read.times is None else read.times))
+    return read
 
 
 def write_runs(study: Study, to: Path | None) -> None:

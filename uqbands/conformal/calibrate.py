@@ -40,7 +40,7 @@ class _Fit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Fits:
+class Fits:
     """What all the fits share. Each task is some blocks, and a fold or a grid's level to leave out."""
 
     design: Design
@@ -131,7 +131,7 @@ def _fitted_together(recipe: Recipe) -> list[list[int]]:
 
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     """Fit each block's model without each fold, and score that fold."""
-    fits, refits, batches = _Fits(design, recipe), _level_refits(design, recipe), _fitted_together(recipe)
+    fits, refits, batches = Fits(design, recipe), _level_refits(design, recipe), _fitted_together(recipe)
     for mean in recipe.means:
         mean.before_folds(recipe.seed)
     # The fit on all runs is the longest, so it starts first.
@@ -186,7 +186,7 @@ def announce_duration(design: Design, plan: Plan, recipe: Recipe) -> None:
     trained, models = np.flatnonzero(plan.folds != 0), _model_count(plan, recipe)
     if models * len(trained) < _TRIAL_FROM:
         return
-    few, fits = trained[evenly_spaced(len(trained), _TRIAL_RUNS)], _Fits(design, recipe)
+    few, fits = trained[evenly_spaced(len(trained), _TRIAL_RUNS)], Fits(design, recipe)
     fits.fit([0], few)  # the first call also loads libraries and compiles
     start = time.perf_counter()
     fits.fit([0], few)

@@ -20,6 +20,8 @@ from .strata import uncensored
 _PLACES = {"both": "inside the band", "lower": "above the lower bound", "upper": "under the upper bound"}
 FLAWS = {
     "adaptive": "Some runs were chosen adaptively, and the calibration runs were not set aside before that choice.",
+    "pending": "The study's last runs are drawn at random, and will carry it. Until then chosen runs set the width.",
+    "waived": "The proof was given up for a narrower band: the runs that set its width were chosen, and not random.",
     "grid": "The runs lie on a grid, which is no random sample.",
     "sweep": "The runs vary one input at a time, so they say nothing of inputs that vary together.",
     "history": "The runs crowd together, like an optimiser's: they are no random sample.",
@@ -91,7 +93,7 @@ class Guarantee:
 def why_unproven(predictor: Predictor) -> str | None:
     """Say why nothing is proven of this band, if that is so."""
     band, design, service = predictor.band, predictor.design, predictor.promise.service
-    if (design.table.roles == Role.ADAPTIVE).any() and not design.has_runs_set_aside:
+    if (design.table.roles == Role.ADAPTIVE).any() and not (design.has_runs_set_aside or design.is_pooled):
         return FLAWS["adaptive"]
     if design.pattern.flaw is not None or service is None:
         return describe_flaw(design.pattern.flaw)
@@ -121,6 +123,8 @@ def guarantee_of(predictor: Predictor) -> Guarantee:
     else:
         aim = percent(promise.level)
         statements = [f"The guarantee is lost: the band aims at {aim}, but nothing proves it.", reason]
+        if band.design.pattern.flaw == "pending":
+            statements[0] = f"The band aims at {aim}, but its proof awaits the last runs."
     statements += _remarks(predictor)
     if promise.service is not None:
         statements.append(f"Weighted for service, the calibration runs are worth {effective:.1f} runs made in service.")
@@ -267,4 +271,4 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
             "a fine run's group, with which they are then held out."
         )
     if (design.table.roles == Role.ADAPTIVE).any() and design.has_runs_set_aside:
-        yield "The calibration runs were set aside before any run was proposed, and no proposal used their outputs."
+        yield "No run was chosen by looking at the calibration runs. The study's own proposals never see them."

@@ -88,7 +88,8 @@ class Split:
         if plan is None:
             return self
         share = len(np.unique(design.groups[plan.calibrating])) / len(np.unique(design.groups[~design.adaptive]))
-        return Split(share) if share < 1 and share * groups > _wanted(design, promise) else Split()
+        wanted = calibration_runs_wanted(promise, design.x, design.group_count)
+        return Split(share) if share < 1 and share * groups > wanted else Split()
 
     def describe(self, plan: Plan) -> str:
         return f"split, {len(plan.calibrating):,} runs set aside"
@@ -135,7 +136,8 @@ class CVPlus:
         return CVPlus(max(min(self.folds or usual_folds(groups) // 2, groups), 2))
 
     def describe(self, plan: Plan) -> str:
-        return f"CV+, {plan.fold_count} folds"
+        among = "" if len(plan.calibrating) == len(plan.folds) else f" of {len(plan.calibrating):,} random runs"
+        return f"CV+, {plan.fold_count} folds{among}"
 
 
 Calibration = Split | CVPlus
@@ -194,19 +196,21 @@ class Plan:
 def make_plan(design: Design, calibration: Calibration | None, promise: Promise, recipe: Recipe) -> Plan:
     """Give whole groups their folds, by the seed alone, and check that each fit and the promise have enough runs."""
     folds = np.full(design.group_count, TRAINS_ONLY)
-    if design.has_runs_set_aside:
+    if design.has_runs_set_aside and not isinstance(calibration, CVPlus):
         calibration = Split()
         folds[design.groups[design.set_aside]] = 0
     else:
-        eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[~design.adaptive]))
+        runs = np.flatnonzero(design.set_aside if design.has_runs_set_aside else ~design.adaptive)
+        eligible = np.random.default_rng(recipe.seed).permutation(np.unique(design.groups[runs]))
         calibration = calibration or usual_calibration(len(eligible), promise, recipe)
         if promise.needs_split and not calibration.holds_runs_out:
             raise ValueError(
                 f"{promise.needs_split} is exact for a split only: use {option('calibration=Split()')}, not CVPlus"
             )
         promise.require(len(eligible), design.why_fewer())
-        promise.require_in_each(design, np.flatnonzero(~design.adaptive))
-        folds[eligible] = calibration.deal(len(eligible), _wanted(design, promise), recipe)
+        promise.require_in_each(design, runs)
+        wanted = calibration_runs_wanted(promise, design.x, design.group_count)
+        folds[eligible] = calibration.deal(len(eligible), wanted, recipe)
     promise.require(int(np.count_nonzero(folds != TRAINS_ONLY)), design.why_fewer())
 
     held = np.count_nonzero(folds == 0)  # no fold is larger
@@ -221,13 +225,13 @@ def make_plan(design: Design, calibration: Calibration | None, promise: Promise,
     return Plan(calibration, folds, _representatives(design.groups, folds, recipe.seed), _frequencies(design, folds))
 
 
-def _wanted(design: Design, promise: Promise) -> int:
-    """Return how many random runs the promise needs: with `by`, as many as hold enough of the rarest category."""
+def calibration_runs_wanted(promise: Promise, x: Array, groups: int) -> int:
+    """Return how many of these `groups` the promise needs: with `by`, enough for the rarest category in `x`."""
     needed = promise.fewest_runs()
     if promise.by is None:
         return needed
-    rarest = np.unique(design.x[:, promise.by], return_counts=True)[1].min() / len(design.x)
-    return max(min(int((needed + 2 * needed**0.5) / rarest), 3 * design.group_count // 4), needed)
+    rarest = np.unique(x[:, promise.by], return_counts=True)[1].min() / len(x)
+    return max(min(int((needed + 2 * needed**0.5) / rarest), 3 * groups // 4), needed)
 
 
 def _representatives(groups: Indices, folds: Indices, seed: int) -> Indices:

@@ -182,7 +182,13 @@ class Design:
 
     @property
     def adaptive(self) -> Mask:
-        return self.runs.roles == Role.ADAPTIVE
+        """Mark the runs that only train."""
+        return (self.runs.roles == Role.ADAPTIVE) & (not self.is_pooled)
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether chosen runs calibrate too, since a study's proof is still to come or was given up."""
+        return self.pattern.flaw in ("pending", "waived")
 
     @property
     def set_aside(self) -> Mask:
@@ -252,7 +258,9 @@ class Design:
         return replace(self, inputs=inputs, table=runs, pattern=replace(self.pattern, gridded=gridded))
 
     def _extended(self, more: RunTable, role: Role) -> Self:
-        added = replace(more, groups=more.groups + self.table.groups.max() + 1, roles=np.full(len(more), role))
+        added = replace(
+            more, groups=more.groups + self.table.groups.max(initial=-1) + 1, roles=np.full(len(more), role)
+        )
         table = self.table + added
         codes = self.crash_codes.with_those_in(table.x, table.y, self.limits)
         outcomes = np.where(codes.marking(table.y), Outcome.FAILED, table.outcomes)
@@ -275,6 +283,19 @@ class Design:
         reserved = replace(self, table=replace(self.table, roles=roles))
         return reserved.flawed("adaptive") if self.adaptive.any() else reserved
 
+    def pooled(self, flaw: str) -> Self:
+        """Let every run calibrate, and prove nothing. Only runs that were a random sample are still taken for one."""
+        was_random = (self.table.roles == Role.FREE) & (self.is_pooled or self.pattern.flaw is None)
+        table = replace(self.table, roles=np.where(was_random, Role.FREE, Role.ADAPTIVE))
+        return replace(self, table=table, pattern=replace(self.pattern, flaw=flaw))
+
+    def calibrating_at(self, x: Array) -> Self:
+        """Set aside the runs at these inputs, which were drawn at random. The guarantee now rests on them alone."""
+        drawn = {point.tobytes() for point in x}
+        is_drawn = np.isin(self.table.groups, self.table.groups[[point.tobytes() in drawn for point in self.table.x]])
+        table = replace(self.table, roles=np.where(is_drawn, Role.RESERVED, self.table.roles))
+        return replace(self, table=table, pattern=replace(self.pattern, flaw=None, gridded=(), base_point=None))
+
     def flawed(self, flaw: str) -> Self:
         """Record why the runs are no random sample, unless a reason is known already."""
         return replace(self, pattern=replace(self.pattern, flaw=self.pattern.flaw or flaw))
@@ -284,13 +305,17 @@ class Design:
         table = self.table
         kept = (table.outcomes != Outcome.FAILED) & (table.roles != Role.ADAPTIVE)
         gone = {run.tobytes() for run in _comparable(x, y)}
-        return replace(self, table=table[kept | [run.tobytes() not in gone for run in _comparable(table.x, table.y)]])
+        return replace(
+            self,
+            table=table[kept | np.array([run.tobytes() not in gone for run in _comparable(table.x, table.y)], bool)],
+        )
 
     def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""
         known, used = self.set_aside, added.having(Outcome.USED)
-        known[known] = reused_rows(np.repeat(used.x, used.counts, axis=0), self.x[known]) if len(used) else False
-        renumbered = replace(added, rows=self.table.rows.max() + 1 + np.arange(len(added)))
+        if len(used) and known.any():
+            known[known] = reused_rows(np.repeat(used.x, used.counts, axis=0), self.x[known])
+        renumbered = replace(added, rows=self.table.rows.max(initial=-1) + 1 + np.arange(len(added)))
         return self._leaving_out(known)._extended(renumbered, Role.ADAPTIVE)
 
     def around_fitted_mean(self, mean_inputs: Array) -> Self:

@@ -54,6 +54,14 @@ class Response:
         return np.tile(self.limits, self.nodes)
 
     @cached_property
+    def cell_names(self) -> Names:
+        return (
+            self.names
+            if self.mesh is None
+            else tuple(f"{name}[{node}]" for node in range(self.nodes) for name in self.names)
+        )
+
+    @cached_property
     def blocks(self) -> list[Cells]:
         """The cells that each model predicts: one for each scalar output, or the whole field."""
         return list(range(len(self.names))) if self.mesh is None else [slice(None)]

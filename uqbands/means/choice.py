@@ -10,6 +10,11 @@ from .errors import WithErrors
 from .gp.process import GaussianProcess
 
 
+def as_chosen(mean: Mean) -> Mean:
+    """Undo `resolved_mean`."""
+    return mean.mean if isinstance(mean, WithErrors) else getattr(mean, "coefficients", mean)
+
+
 def resolved_mean(method: Method, mean: Mean | None, design: Design) -> Mean:
     fixes_scales = getattr(mean, "lengthscales", None) is not None or np.ndim(getattr(method, "band_scale", 0))
     if design.encoding.indicators and fixes_scales:

@@ -93,6 +93,10 @@ class TwoFidelities(Mean):
 
     has_std = True
 
+    def subset(self, kept: Mask) -> TwoFidelities:
+        by_run = self.inputs, self.x, self.y, self.nested, self.partners
+        return TwoFidelities(self.process, *(values[kept] for values in by_run))
+
     def _runs(self, kept: Mask) -> Runs:
         return Runs(self.x[kept], self.y[kept], group_equal_rows(self.x[kept]))
 

@@ -1,32 +1,25 @@
 """The entry point: runs in, a calibrated band out."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import openturns as ot
 
-from uqbands.conformal.band import Band
-from uqbands.conformal.calibrate import announce_duration, calibrate, check_memory
-from uqbands.conformal.cautions import SuspectRunsWarning, suspect_lines
-from uqbands.conformal.plans import TRAINS_ONLY, Calibration, Plan, Split, make_plan
+from uqbands.conformal.calibrate import announce_duration, check_memory
+from uqbands.conformal.plans import Calibration, Split, make_plan
 from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
-from uqbands.data.outputs import LARGEST_VALUE
-from uqbands.data.runs import Outcome
 from uqbands.data.table import as_table, position, with_text
 from uqbands.ksos.residual import ResidualKSoS
-from uqbands.means.choice import resolved_mean
-from uqbands.means.crashes import CrashModel
-from uqbands.means.errors import WithErrors
+from uqbands.means.choice import as_chosen, resolved_mean
 from uqbands.means.fidelity import TwoFidelities
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.means.user import FixedMean
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.protocols import Method, Recipe
+from uqbands.studies.fitting import fitted_band
 
 from .adapters import means_of
 from .base.result import CalibratedBand
@@ -37,9 +30,20 @@ from .service import ServiceRatio
 
 def with_seen_inputs(design: Design, recipe: Recipe, x: Array) -> Design:
     """Ask the user's metamodel about further inputs: a Pipeline may recognise its own, yet be unable to list them."""
-    mean = recipe.means[0].mean if isinstance(recipe.means[0], WithErrors) else recipe.means[0]
+    mean = as_chosen(recipe.means[0])
     seen = mean.surrogate.model.trained_on(x) if isinstance(mean, FixedMean) else None
     return design if seen is None else design.knowing(x[seen])
+
+
+def checked_method(method: Method | None, mean: Any, calibration: Any) -> Method:
+    method = ResidualKSoS() if method is None else method
+    if not isinstance(method, Method):
+        raise ValueError(f"method= must be a method such as uqbands.ResidualKSoS(), with its brackets; got {method!r}")
+    if not isinstance(calibration, Calibration | None):
+        raise ValueError(f"calibration= must be uqbands.Split() or uqbands.CVPlus(); got {calibration!r}")
+    if isinstance(mean, GaussianProcess) and mean.share and not method.is_centred:
+        raise ValueError(f"{type(method).__name__} fits each output alone: leave share=True out")
+    return method
 
 
 class BandAlgorithm:
@@ -150,15 +154,7 @@ class BandAlgorithm:
         progress: bool | None = None,
     ) -> None:
         promise = Promise(level, side, confidence, simultaneous)
-        method = ResidualKSoS() if method is None else method
-        if not isinstance(method, Method):
-            raise ValueError(
-                f"method= must be a method such as uqbands.ResidualKSoS(), with its brackets; got {method!r}"
-            )
-        if not isinstance(calibration, Calibration | None):
-            raise ValueError(f"calibration= must be uqbands.Split() or uqbands.CVPlus(); got {calibration!r}")
-        if isinstance(mean, GaussianProcess) and mean.share and not method.is_centred:
-            raise ValueError(f"{type(method).__name__} fits each output alone: leave share=True out")
+        method = checked_method(method, mean, calibration)
         check_count("seed", seed, 0, 2**32 - 1)
         check_jobs(n_jobs)
 
@@ -210,21 +206,3 @@ class BandAlgorithm:
         if self._result is None:
             raise ValueError("there is no result yet: call run() first")
         return self._result
-
-
-def fitted_band(design: Design, plan: Plan, recipe: Recipe) -> Band:
-    band = replace(calibrate(design, plan, recipe), crashes=_crash_model(design, plan, recipe.seed))
-    for line in suspect_lines(band):
-        warnings.warn(line, SuspectRunsWarning, stacklevel=3)
-    return band
-
-
-def _crash_model(design: Design, plan: Plan, seed: int) -> CrashModel | None:
-    """It guides proposals, so it does not see the runs that a split holds out, unless there are no others."""
-    crashed = design.table.having(Outcome.FAILED)
-    if not len(crashed := crashed[np.abs(crashed.x).max(axis=1) <= LARGEST_VALUE]):
-        return None
-    succeeded = design.runs[plan.folds == TRAINS_ONLY] if plan.calibration.holds_runs_out else design.runs
-    seen = crashed + (succeeded if len(succeeded) else design.runs)
-    features, share_seen = design.encoding.for_fitting(seen.x), (len(seen) - len(crashed)) / len(design.x)
-    return CrashModel.earned(features, seen.outcomes == Outcome.FAILED, seen.groups, seed, share_seen)

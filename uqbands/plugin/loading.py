@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from uqbands.storage.guard import PathLike
+from uqbands.studies.planning.progress import Progress
 
-from .fields.result import FieldBandResult
-from .result import BandResult
 from .saving import UsersObjects, read_content
+from .studies.enrichment import Enrichment, result_of
 from .studies.reliability import ReliabilityStudy
 
 
@@ -19,7 +19,7 @@ def load(
     service_distribution: Any = None,
     distribution: Any = None,
 ) -> Any:
-    """Open a saved `BandResult`, `FieldBandResult` or `ReliabilityStudy`. No code in the file runs.
+    """Open a saved `BandResult`, `FieldBandResult` or study. No code in the file runs.
 
     Parameters
     ----------
@@ -34,8 +34,8 @@ def load(
 
     Returns
     -------
-    BandResult, FieldBandResult or ReliabilityStudy
-        What was saved.
+    BandResult, FieldBandResult, Enrichment or ReliabilityStudy
+        What was saved. An `Enrichment` with no budget is saved as its band.
 
     Raises
     ------
@@ -47,4 +47,6 @@ def load(
         content = read_content(stream, str(path), given)
     if "campaign" in content:
         return ReliabilityStudy.of(content["campaign"])
-    return (BandResult if content["band"].design.response.mesh is None else FieldBandResult)(**content)
+    if "schedule" in content:
+        return Enrichment.of(Progress(content["band"] or content["opening"], content["promise"], content["schedule"]))
+    return result_of(**content)

@@ -1,7 +1,5 @@
 """A fitted band on scalar outputs, as an OpenTURNS metamodel result."""
 
-import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +18,11 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.reporting import graphs
 from uqbands.studies.extreme import Extreme
 from uqbands.studies.propagation import Propagation
-from uqbands.studies.proposals import propose
 
 from .base.result import KEEP, CalibratedBand
 from .functions import BandFunction, SmoothBound, value_names
 from .pickling import mean_of
-from .samples import WITH_ADAPTIVE_RUNS, discrete_law, draw_inputs, to_sample
+from .samples import WITH_ADAPTIVE_RUNS, discrete_law, to_sample
 from .saving import band_bytes, band_from_bytes
 from .studies.sensitivity import SobolIndices
 
@@ -43,7 +40,7 @@ class BandResult(CalibratedBand, ot.MetaModelResult):
             return
         design = band.design
         runs = to_sample(design.x, design.input_names), to_sample(design.y, design.output_names)
-        if design.adaptive.any() or design.pattern.flaw == "adaptive":
+        if design.adaptive.any() or design.is_pooled or design.pattern.flaw == "adaptive":
             runs[0].setName(WITH_ADAPTIVE_RUNS)
         super().__init__(*runs, BandFunction(Predictor(band, promise)).wrapped())
 
@@ -366,45 +363,6 @@ class BandResult(CalibratedBand, ot.MetaModelResult):
             The indices and their intervals.
         """
         return SobolIndices(self.predictor, self._meant(output), distribution, confidence, size, seed)
-
-    def proposeRuns(
-        self,
-        count: int,
-        distribution: ot.Distribution | None = None,
-        *,
-        threshold: float | None = None,
-        output: int | str | None = None,
-        seed: int = 0,
-    ) -> ot.Sample:
-        """Return spread-out points to run next. `Enrichment` does so and keeps the guarantee for you.
-
-        Parameters
-        ----------
-        count : int
-            How many.
-        distribution : ot.Distribution, optional
-            Where the band matters. By default, uniform over the runs' ranges, whole numbers and categories.
-        threshold : float, optional
-            Narrow the band where the output may cross this value, not overall.
-        output : int or str, optional
-            By default all outputs. A threshold is that of one.
-        seed : int
-            Fixes the candidates.
-
-        Returns
-        -------
-        ot.Sample of shape (count, d)
-            The points.
-        """
-        if not self.predictor.band.plan.calibration.holds_runs_out:
-            warnings.warn(
-                "under CV+ every run calibrates, so runs proposed from this fit void the guarantee of the next one: "
-                "use uqbands.Enrichment",
-                stacklevel=2,
-            )
-        design, place = self.predictor.design, None if output is None and threshold is None else self._meant(output)
-        sampler = None if distribution is None else partial(draw_inputs, design, distribution)
-        return to_sample(propose(self.predictor, count, sampler, threshold, place, seed), design.input_names)
 
     def getSearch(self, output: int | str = 0) -> Any:
         """Return the settings that `KSoS` tried, if it made a search.

@@ -16,6 +16,7 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.guard import Guard, PathLike, study_guard
 from uqbands.storage.records import Record
+from uqbands.studies.planning.progress import Progress
 from uqbands.studies.rare.campaign import Campaign
 
 from .adapters.fitted import adapted
@@ -135,7 +136,7 @@ def _write(stream: IO[bytes], band: Band, promise: Promise) -> UsersObjects:
 
 
 def read_content(stream: IO[bytes], name: str, given: UsersObjects) -> dict[str, Any]:
-    """Return a band and its promise, or a campaign, by those names."""
+    """Return the fields of the file's root record, by their names."""
     supplier = _Supplier(name, given, iter(given.refitted))
     with one_blas_thread():
         content = archive.read(stream, name, supplier)
@@ -158,6 +159,18 @@ def write_band(path: PathLike, band: Band, promise: Promise) -> None:
 def write_campaign(path: PathLike, campaign: Campaign) -> None:
     with study_guard(campaign.log).writing(path) as stream:
         archive.write(stream, {"campaign": campaign}, UsersObjects().stand_in)
+
+
+def write_progress(path: PathLike, progress: Progress) -> None:
+    """A study with no budget is saved as its band."""
+    fit, schedule = progress.fit, progress.schedule
+    if isinstance(fit, Band) and schedule is None:
+        return write_band(path, fit, progress.promise)
+    content = {"band": None, "opening": None, "promise": progress.promise, "schedule": schedule}
+    with study_guard(progress.log).writing(path) as stream, one_blas_thread():
+        return archive.write(
+            stream, content | {"band" if isinstance(fit, Band) else "opening": fit}, UsersObjects().stand_in
+        )
 
 
 def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:

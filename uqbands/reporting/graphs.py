@@ -173,6 +173,20 @@ def search_graph(search: Search, criterion: str) -> ot.Graph:
     return graph("Search for the band", "log10 of the lengthscale of f", title, *drawables)
 
 
+def learning_graph(name: str, runs: Array, widths: Array, wanted: float, floor: float) -> ot.Graph:
+    low, likely, high = widths
+    drawables = [ribbon(runs, low, high, "likely range"), curve(runs, likely, legend="expected")]
+    drawables.append(curve(runs[[0, -1]], [wanted] * 2, RED, "wanted", "dashed"))
+    drawables.append(curve(runs[[0, -1]], [floor] * 2, GREY, "noise", "dotted") if floor else None)
+    return graph(
+        f"Typical width of the {name}",
+        "runs",
+        "width",
+        *drawables,
+        cloud(runs[:1], likely[:1], GREY, "today", "fcircle"),
+    )
+
+
 def _by_input(title: str, y_title: str, tops: Array, names: Sequence[str], *drawables: ot.Drawable | None) -> ot.Graph:
     labels = ot.Text(np.column_stack([np.arange(1, len(names) + 1), tops + 0.02]), list(names), "top")
     labels.setColor("black")

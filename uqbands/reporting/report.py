@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Sequence
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -18,6 +19,7 @@ from openturns.viewer import View
 from uqbands.conformal.guarantee import percent
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.columns import Column
+from uqbands.data.options import check_choice
 from uqbands.data.table import digits_for, listed
 from uqbands.storage.guard import Guard, PathLike
 from uqbands.studies.rare.assessment import Statement
@@ -42,8 +44,8 @@ _STYLE = {
 }
 
 
-def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
-    rows, svg = ceil(len(graphs) / columns), io.BytesIO()
+def _image(graphs: Sequence[ot.Graph], columns: int, height: float, kind: str = "svg") -> bytes:
+    rows, image = ceil(len(graphs) / columns), io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
         figure = Figure(figsize=(8, rows * height))
         # Fixed margins: a layout engine would draw everything twice.
@@ -63,8 +65,18 @@ def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
             axes.grid(color="#e8e8e8")
             axes.set_axisbelow(True)
         figure.suptitle("")
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+        figure.savefig(image, format=kind, dpi=150, metadata={"Date": None, "Creator": None} if kind == "svg" else None)
+    return image.getvalue()
+
+
+def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(_image(graphs, columns, height)).decode()
+
+
+def write_picture(path: Path, graph: ot.Graph) -> None:
+    check_choice("a plot's suffix", path.suffix.lower(), (".png", ".svg", ".pdf"))
+    with Guard(is_replaceable=lambda _: True).writing(path) as stream:
+        stream.write(_image([graph], 1, 4.5, path.suffix.lower()[1:]))
 
 
 def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputMetrics) -> dict[str, Any]:

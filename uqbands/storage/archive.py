@@ -19,7 +19,7 @@ FORMAT = "uqbands"
 VERSION = 4
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
-_ROOTS = ("file", "study-file")
+_ROOTS = {"schedule": "enrichment-file", "campaign": "study-file", "band": "file"}  # by the field that tells them apart
 _MIGRATIONS = {2: version2.migrated, 3: version3.migrated}  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes
@@ -57,7 +57,7 @@ def write(stream: IO[bytes], content: dict[str, Any], stand_in: Callable[[Any], 
     """Write the fields of the root record. The same band always gives the same bytes."""
     arrays: dict[str, np.ndarray] = {}
     try:
-        kind = _ROOTS[0] if "band" in content else _ROOTS[1]
+        kind = next(kind for field, kind in _ROOTS.items() if field in content)
         root = checked(Record(kind, {name: recorded(value, stand_in) for name, value in content.items()}), kind)
     except Mismatch as error:
         raise ValueError(f"a band file cannot hold this band: {error}") from error
@@ -129,7 +129,7 @@ def is_archive(head: bytes) -> bool:
 
 def read_root(stream: IO[bytes], name: str) -> Record:
     with _undamaged(name), zipfile.ZipFile(stream) as archive:
-        return checked(_root(archive, name), " | ".join(_ROOTS))
+        return checked(_root(archive, name), " | ".join(reversed(_ROOTS.values())))
 
 
 def read(stream: IO[bytes], name: str, supply: Callable[[Record, Record], Any]) -> dict[str, Any]:

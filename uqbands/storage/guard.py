@@ -80,7 +80,7 @@ def _keys(x: Array, y: Array, is_result: Mask | bool) -> set[bytes]:
 
 
 def _log_in(root: Record) -> Record | None:
-    study = root["campaign"] if "campaign" in root.fields else root["band"]["additions"]
+    study = root["campaign"] if "campaign" in root.fields else (root["band"] or root["opening"])["additions"]
     return None if study is None else study["log"]
 
 
@@ -99,7 +99,7 @@ def _only_copies(root: Record) -> set[bytes]:
     if (log := _log_in(root)) is not None:
         rows = np.isin(log["states"], (State.DONE, State.CRASHED))
         if "band" in root.fields:
-            rows &= np.isin(log["roles"], (Purpose.PROPOSED, Purpose.GIVEN))
+            rows &= ~np.isin(log["roles"], (Purpose.FIRST, Purpose.CALIBRATION))
         return _keys(log["x"][rows], log["y"][rows], log["states"][rows] == State.DONE)
     table = root["band"]["design"]["table"]
     rows = (table["roles"] == Role.ADAPTIVE) & np.isfinite(table["x"]).all(axis=1)

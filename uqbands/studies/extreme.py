@@ -70,12 +70,14 @@ class Extreme:
 
         return self._in_batches(of_batch, x)
 
-    def widths(self, x: Array) -> Array:
+    def widths(self, x: Array, within_limits: bool = False) -> Array:
         """Return those of the model that gives the mean, before calibration."""
 
         def of_batch(some: Array) -> Array:
             intervals = self.predictor.intervals(some, self.block)
-            return self._largest(np.abs(intervals.upper(1.0) - intervals.lower(1.0)))
+            ends = np.array([intervals.lower(1.0), intervals.upper(1.0)])
+            lower, upper = self.predictor.limited(ends, self.block) if within_limits else ends
+            return self._largest(np.abs(upper - lower))
 
         return self._in_batches(of_batch, x)
 

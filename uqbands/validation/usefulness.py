@@ -20,6 +20,18 @@ def pooled_q2(y: Array, mean: Array) -> float:
     return metrics.q2((y - centre).ravel(), (mean - centre).ravel())
 
 
+def held_out_q2(predictor: Predictor) -> list[float]:
+    """Return each output's, on the calibration runs. A large field is judged at a few of its nodes."""
+    band, count = predictor.band, len(predictor.design.output_names) // len(predictor.band.outputs)
+    pairs = [
+        (block.thinned().y[..., band.plan.calibrating], mean)
+        for block, (mean, _) in zip(band.blocks, band.held_out, strict=True)
+    ]
+    return [
+        pooled_q2(*(np.atleast_2d(table)[place::count].T for table in pair)) for pair in pairs for place in range(count)
+    ]
+
+
 def why_useless(name: str, y: Array, mean: Array, widths: Array, promise: Promise) -> str | None:
     """Judge one output on held-out runs, (runs, *nodes). A one-sided band's widths run from the mean to its bound."""
     miss, q2, reasons = 1 - promise.level, pooled_q2(y, mean), []

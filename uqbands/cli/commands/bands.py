@@ -34,14 +34,14 @@ def fit(
         str | None,
         Option(
             metavar="split[:SHARE]|cv+[:FOLDS]",
-            help="A split is exact, and lets you add proposed runs. [default: by size]",
+            help="A split is exact, and CV+ trains on every run. [default: by size]",
         ),
     ] = None,
-    side: Annotated[str, Option(help="both, lower or upper.")] = "both",
-    confidence: Annotated[float | None, Option(help="As in 95/95: the chance that this band covers its level.")] = None,
-    simultaneous: Annotated[bool, Option("--simultaneous", help="Cover all outputs at once.")] = False,
+    side: o.Side = "both",
+    confidence: o.Confidence = None,
+    simultaneous: o.Simultaneous = False,
     pointwise: Annotated[bool, Option("--pointwise", help="Cover each time of a curve on its own.")] = False,
-    by: Annotated[str | None, Option(help="A categorical input: the level holds within each category.")] = None,
+    by: o.By = None,
     coarse: Annotated[Path | None, Option(help="A table of a coarser code's runs, with the same columns.")] = None,
     calibration_runs: Annotated[Path | None, Option(help="A table of separate runs to calibrate on.")] = None,
     train_only: Annotated[str | None, Option(help="A column that is 1 for runs chosen adaptively, and else 0.")] = None,
@@ -119,6 +119,11 @@ def info(
         typer.echo(cli.texts.study_text(opened))
         subject: Any = report and opened.getResult()
     else:
+        if isinstance(opened, uqbands.Enrichment):
+            typer.echo(opened.status())
+            if not opened.has_band and (level, laws, service, report) == (None,) * 4:
+                return
+            opened = opened.getResult()
         band = cli.files.promised(opened, level, laws, service)
         typer.echo(cli.texts.band_text(band))
         subject = report and uqbands.BandValidation(band)

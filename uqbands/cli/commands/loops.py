@@ -3,7 +3,7 @@
 import secrets
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -14,20 +14,64 @@ from uqbands.cli import options as o
 
 
 def design(
-    laws: o.LawsFile,
+    laws: o.Population,
     count: Annotated[int, Option(help="How many runs.")],
     latin: Annotated[bool, Option("--latin", help="A Latin hypercube: the guarantee is then approximate.")] = False,
+    spread: Annotated[
+        bool, Option("--spread", help="The best design for one batch, under any law. The guarantee is approximate.")
+    ] = False,
     to: o.To = None,
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="[default: a new one, which is printed]")] = None,
 ) -> None:
-    """Draw inputs at random from their laws, for a first design or for test runs."""
+    """Draw inputs from their laws: at random, as test runs need, or spread out."""
     from uqbands.cli.tables.writer import write_table
+    from uqbands.plugin.studies.population import empty_design, first_design
 
     cli.files.check([laws], [to])
-    given = cli.files.read_laws(laws)
+    cli.typed.refuse_unused("with --spread", spread, latin=latin)
     if seed is None:  # with a fixed one, test runs would repeat the design
         typer.echo(f"Drawn with --seed {(seed := secrets.randbelow(10**6))}.", err=True)
-    write_table(to, given.names, [given.design(count, latin, seed)], given.labels)
+    if not spread:
+        given = cli.files.read_laws(laws)
+        return write_table(to, given.names, [given.design(count, latin, seed)], given.labels)
+    population, labels = cli.files.population(laws)
+    empty = empty_design(population, labels)
+    points = first_design(empty, population, count, seed)
+    return write_table(to, empty.input_names, [points], [column.labels for column in empty.inputs])
+
+
+def start(
+    laws: o.Population,
+    save: Annotated[Path, Option(help="Write the study here.", show_default=False)],
+    budget: Annotated[int, Option(help="The most runs to ask for.")] = 80,
+    outputs: Annotated[
+        list[str] | None, Option("--output", "-o", help="An output; repeat for more. [default: the first results']")
+    ] = None,
+    width: o.Width = None,
+    threshold: o.Threshold = None,
+    no_proof: o.NoProof = False,
+    categorical: o.Categorical = None,
+    limits: o.Limits = None,
+    level: o.Level = 0.9,
+    side: o.Side = "both",
+    confidence: o.Confidence = None,
+    simultaneous: o.Simultaneous = False,
+    by: o.By = None,
+    failed: o.Failed = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Start a study that chooses the runs for a narrow band. Go on with `propose` and `add`."""
+    cli.files.check([laws], [save])
+    population, labels = cli.files.population(laws)
+    named = dict.fromkeys(name for text in categorical or () for name in text.split(","))
+    ends = cli.typed.limits_in(limits, tuple(outputs or ["Y0"]))
+    options: dict[str, Any] = {"level": level, "side": side, "confidence": confidence, "by": by}
+    options |= {"simultaneous": simultaneous or None, "failed": cli.typed.codes_in(failed), "outputs": outputs or None}
+    options |= {"limits": ends["Y0"] if not outputs and list(ends) == ["Y0"] else ends or None}
+    options |= {"categorical": named | (labels or {}), "threshold": threshold, "width": width or None}
+    study = uqbands.Enrichment.start(population, budget, seed, proof=not no_proof, **options)
+    study.save(save)
+    typer.echo(f"{study}\nSaved it to {save}. Ask for its first runs with `uqbands propose`.")
 
 
 def reliability(
@@ -53,28 +97,35 @@ def reliability(
 
 def propose(
     saved: o.SavedFile,
-    count: Annotated[int | None, Option(help="How many runs. [default: 10, or a study's next stage]")] = None,
-    laws: Annotated[Path | None, Option(help="Where the band matters. [default: the runs' ranges]")] = None,
-    threshold: Annotated[float | None, Option(help="Narrow the band where the output may cross this value.")] = None,
+    count: Annotated[int | None, Option(help="How many runs. [default: 10, or a study's next batch]")] = None,
+    laws: Annotated[
+        Path | None, Option(help="Where the band matters: laws, or candidates. [default: the runs' ranges]")
+    ] = None,
+    threshold: o.Threshold = None,
     output: o.Output = None,
+    budget: Annotated[int | None, Option(help="From now on, the most runs in all.")] = None,
+    width: o.Width = None,
+    no_proof: o.NoProof = False,
     to: o.To = None,
 ) -> None:
     """Write the inputs to run next, and their ids. The file is rewritten, to record them."""
     cli.files.check([laws], [saved, to])
     with cli.files.taking_turns(saved) as opened:
-        if isinstance(study := opened, uqbands.ReliabilityStudy):
-            cli.typed.refuse_unused("for a study", True, laws=laws, threshold=threshold, output=output)
+        study = cli.files.study(opened)
+        aims: dict[str, Any] = {"threshold": threshold, "budget": budget, "width": width or None}
+        if isinstance(study, uqbands.Enrichment):
+            law = None if laws is None else cli.files.population(laws, study.design)[0]
+            meant = cli.typed.name_among(output, study.design.output_names)
+            study = uqbands.Enrichment.resume(study, law, output=meant, proof=not no_proof, **aims)
         else:
-            band, count = cli.files.split_band(opened, saved), 10 if count is None else count
-            law = None if laws is None else cli.files.distribution(laws, band)
-            meant = cli.typed.name_among(output, band.predictor.design.output_names)
-            study = uqbands.Enrichment.resume(band, law, threshold=threshold, output=meant)
+            cli.typed.refuse_unused(
+                "for a reliability study", True, laws=laws, output=output, no_proof=no_proof, **aims
+            )
         if to is not None:
             cli.study_tables.guard(study, study.input_names).check(to)
         ids = study.propose(count)
         study.save(saved)
-    if study is opened:
-        typer.echo(repr(study), err=True)
+    typer.echo(study.status(), err=True)
     cli.study_tables.write_proposals(study, ids, to)
 
 
@@ -83,6 +134,9 @@ def add(
     runs: o.Runs,
     group: o.Group = None,
     standard_errors: o.Errors = None,
+    field: o.Field = None,
+    time: o.Time = None,
+    coarse: Annotated[bool, Option("--coarse", help="The table holds all the runs of the coarse code.")] = False,
     drop_failed: o.DropFailed = False,
     force: Annotated[bool, Option("--force", help="Add them even if the simulator seems to have changed.")] = False,
     decimal: o.Decimal = None,
@@ -91,25 +145,65 @@ def add(
     hidden_rows: o.HiddenRows = None,
     jobs: o.Jobs = 1,
 ) -> None:
-    """Add runs, refit, and rewrite the file. A band keeps its guarantee, since they never calibrate it."""
+    """Add runs, refit, and rewrite the file. A band keeps its guarantee, since chosen runs never calibrate it."""
     cli.files.check([runs], [saved])
-    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
+    cli.typed.refuse_unused("with --coarse", coarse, standard_errors=standard_errors, force=force)
+    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time)
     with cli.files.taking_turns(saved) as opened:
-        study = cli.files.study(opened, saved, drop_failed=drop_failed, n_jobs=jobs)
-        read, before = source.matching(study.input_names, study.output_names, study.labels), study.log
+        study = cli.files.study(opened, drop_failed=drop_failed, n_jobs=jobs)
+        before = study.log
         if isinstance(study, uqbands.Enrichment):
+            read = cli.study_tables.results_for(study, source)
             with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary says it
-                study.addRuns(read.x, read.y, read.x.groups, read.errors, ids=read.ids, force=force)
+                if coarse:
+                    study.setCoarseRuns(read.x, read.y)
+                else:
+                    study.addRuns(read.x, read.y, read.x.groups, read.errors, ids=read.ids, force=force)
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
-            cli.typed.refuse_unused("for a study", True, **unused)
+            cli.typed.refuse_unused("for a reliability study", True, field=field, time=time, coarse=coarse, **unused)
+            read = source.matching(study.input_names, study.output_names, study.labels)
             opened.addRuns(read.x, read.y, read.ids)
         study.save(saved)
     if isinstance(study, uqbands.Enrichment):
         added = study.log.finished.sum() - before.finished.sum()
-        typer.echo(f"{study.getResult()}\nAdded {added:,} runs, and rewrote {saved}.")
+        done = f"Took {len(read.x):,} coarse runs" if coarse else f"Added {added:,} runs"
+        typer.echo(f"{study}\n{done}, and rewrote {saved}.")
     else:
         typer.echo(cli.texts.study_text(opened))  # this refits, so the other jobs are let in first
+
+
+def plan(
+    band: o.BandFile,
+    width: Annotated[float | None, Option(help="The typical width wanted. [default: half of today's]")] = None,
+    output: o.Output = None,
+    plot: Annotated[Path | None, Option(help="Draw the learning curve in this .png, .svg or .pdf file.")] = None,
+    costs: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="FINE COARSE", help="With a coarse code, the cost of one run of each: say which to run."),
+    ] = None,
+    count: Annotated[int, Option(help="How many coarse runs to propose, if that code is the one to run.")] = 10,
+    to: Annotated[Path | None, Option(help="Write those coarse runs here.")] = None,
+) -> None:
+    """Say about how many runs a narrower band needs, or which of two codes to run."""
+    cli.files.check([band], [plot, to])
+    cli.typed.refuse_unused("with --costs", costs is not None, width=width, plot=plot)
+    cli.typed.refuse_unused("without --costs", costs is None, to=to)
+    result = cli.files.band(band)
+    meant = cli.typed.name_among(output, result.predictor.design.output_names)
+    if costs is not None:
+        study = uqbands.Enrichment.resume(uqbands.load(band), output=meant)
+        typer.echo(choice := study.chooseCode(*costs, count))
+        if to is not None and choice.points is not None:
+            cli.study_tables.write_points(study, choice.points, to)
+        return
+    curve = result.computeLearningCurve(meant)
+    typer.echo(curve.describe(curve.width / 2 if width is None else width))
+    if plot is not None:
+        from uqbands.reporting.report import write_picture
+
+        write_picture(plot, curve.draw(width))
+        typer.echo(f"Drew the curve in {plot}.")
 
 
 def lost(
@@ -120,7 +214,7 @@ def lost(
     """Give up on runs whose jobs were lost. They are neither failures nor safe, and a late result is still taken."""
     cli.files.check([], [saved])
     with cli.files.taking_turns(saved) as opened:
-        (study := cli.files.study(opened, saved)).markLost(ids, force=force)
+        (study := cli.files.study(opened)).markLost(ids, force=force)
         study.save(saved)
     typer.echo(f"Marked {len(set(ids)):,} run(s) as lost, and rewrote {saved}.")
 
@@ -128,4 +222,4 @@ def lost(
 def runs(saved: o.SavedFile, to: o.To = None) -> None:
     """Write a study's table of runs, with each one's id, role and state."""
     cli.files.check([saved], [to])
-    cli.study_tables.write_runs(cli.files.study(uqbands.load(saved), saved), to)
+    cli.study_tables.write_runs(cli.files.study(uqbands.load(saved)), to)

@@ -74,6 +74,12 @@ def _why_not_data(table: TableFile, column: int, is_first: bool) -> str | None:
     return "a run number or a saved index" if counts_rows or is_named_so else None
 
 
+def data_columns(table: TableFile, taken: Sequence[int]) -> list[int]:
+    """Return the other columns, but for run numbers, labels and a study's record."""
+    others = [place for place in range(len(table.names)) if place not in taken and any(table.sample(place))]
+    return [place for place in others if not _why_not_data(table, place, place == 0)]
+
+
 def _why_no_input(table: TableFile, column: int, is_first: bool) -> str | None:
     if _DAKOTA_RESULT.fullmatch(table.names[column]):
         return "another result"

@@ -66,16 +66,19 @@ class Promise:
                 f"{runs}: add runs or lower the level{explanation}"
             )
 
+    def check_by(self, design: Design) -> None:
+        if self.by is not None and not design.inputs[self.by].is_category:
+            raise ValueError(
+                f"{option('by=')} takes a categorical input, and {design.input_names[self.by]!r} is none: name it in "
+                f"{option('categorical=')} too"
+            )
+
     def require_in_each(self, design: Design, calibrating: Indices) -> None:
         """Check that each category has enough of these runs, if the level must hold within each."""
         if self.by is None:
             return
+        self.check_by(design)
         column = design.inputs[self.by]
-        if not column.is_category:
-            raise ValueError(
-                f"{option('by=')} takes a categorical input, and {column.name!r} is none: name it in "
-                f"{option('categorical=')} too"
-            )
         numbers, groups = column.level_of(design.x[calibrating, self.by]), design.groups[calibrating]
         counts = {label: len(np.unique(groups[numbers == number])) for number, label in enumerate(column.codes)}
         if short := [f"{label!r} has {count}" for label, count in counts.items() if count < self.fewest_runs()]:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, fields, replace
 from math import expm1, log1p
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from uqbands.numerics.arrays import Array, evenly_spaced
-from uqbands.numerics.compiled import record_type
+from uqbands.numerics.compiled import compiled, record_type
 from uqbands.numerics.kernels import KERNELS
 from uqbands.numerics.linear import inverse_root
-from uqbands.numerics.warps import MARGIN
+from uqbands.numerics.warps import MARGIN, scaled_input, warped_input
 
 from .covariance import Axes, fill_covariances, fill_slopes
 from .structure import Structure
@@ -86,6 +86,18 @@ class Posterior:
         gram.flat[:: len(gram) + 1] += self.noise / self.sizes
         return inverse_root(gram)
 
+    def covariance(self, x: Array) -> Array:
+        """Return that of the noise-free warped values at these points, in units of the amplitude."""
+        axes, points = self.axes.records(), np.empty((x.shape[1] + 1, len(x)))
+        _fill_warped(axes, np.ascontiguousarray(x), points)
+        whitening = self.whitening()
+        whitened = whitening @ covariances(self.structure, self.trend, axes, self.support, points)
+        found = covariances(self.structure, self.trend, axes, points, points) - whitened.T @ whitened
+        if self.sizes is not None:  # the constant is unknown
+            unknown = (1 - (ones := whitening.sum(axis=1)) @ whitened) / np.linalg.norm(ones)
+            found += np.outer(unknown, unknown)
+        return found
+
     def slopes(self, count: int) -> Array:
         """Return the warped mean's gradient in the warped inputs, at up to `count` support points: (points, d)."""
         points = self.support[:, evenly_spaced(len(self.weights), count)].copy()
@@ -95,6 +107,15 @@ class Posterior:
         fill_covariances(*covariance, points, self.support, matrix, spare)
         fill_slopes(*covariance, points, self.support, spare, self.weights, slopes)
         return slopes
+
+
+@compiled
+def _fill_warped(axes: Any, x: Array, points: Array) -> None:
+    for p in range(len(x)):
+        points[len(axes), p] = 0.0
+        for a in range(len(axes)):
+            points[a, p] = warped_input(scaled_input(x[p, a], axes[a])[0], axes[a])[0]
+            points[len(axes), p] += axes[a].direction * points[a, p]
 
 
 def covariances(structure: Structure, trend: float, axes: np.ndarray, a: Array, b: Array) -> Array:

@@ -11,18 +11,21 @@ from uqbands.conformal.cautions import DomainWatch, ExtrapolationWarning, suspec
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.options import check_count
-from uqbands.data.table import Table, position
+from uqbands.data.table import Table, chosen_output, position
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.plugin.adapters.fitted import framed
 from uqbands.plugin.samples import draw_inputs, input_law, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.plugin.service import ServiceRatio
 from uqbands.plugin.studies.laws import UnusableCopula, law_of
+from uqbands.plugin.studies.learning_curve import LearningCurve
+from uqbands.plugin.studies.population import sampler_of
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
 from uqbands.reporting.summary import html_summary, plain_summary
 from uqbands.storage.guard import PathLike
 from uqbands.studies.extreme import Extreme
+from uqbands.studies.planning.proposals import Target, guide_of, propose
 from uqbands.studies.propagation import MAX_POINTS, Study
 from uqbands.studies.rare.law import Law
 
@@ -216,6 +219,62 @@ class CalibratedBand:
             The probability of a crash along one input, and the runs in the plane of two.
         """
         return graphs.grid(graphs.crash_graphs(self.predictor))
+
+    def proposeRuns(
+        self,
+        count: int,
+        distribution: Any = None,
+        *,
+        threshold: float | None = None,
+        output: int | str | None = None,
+        seed: int = 0,
+    ) -> ot.Sample:
+        """Return the batch that would most narrow the band. `Enrichment` does so and keeps the guarantee for you.
+
+        Parameters
+        ----------
+        count : int
+            How many.
+        distribution : ot.Distribution, or a table of shape (candidates, d), optional
+            Where the band matters. By default, uniform over the runs' ranges, whole numbers and categories.
+        threshold : float, optional
+            Narrow the band where the output may cross this value, not overall.
+        output : int or str, optional
+            By default all outputs. A threshold is that of one.
+        seed : int
+            Fixes the candidates.
+
+        Returns
+        -------
+        ot.Sample of shape (count, d)
+            The points.
+        """
+        design = self.predictor.design
+        if not (self.predictor.band.plan.calibration.holds_runs_out or design.has_runs_set_aside or design.is_pooled):
+            warnings.warn(
+                "under CV+ every run calibrates, so runs proposed from this fit void the guarantee of the next one: "
+                "use uqbands.Enrichment.resume",
+                stacklevel=2,
+            )
+        place = None if output is None and threshold is None else chosen_output(output, design.output_names)
+        sampler = None if distribution is None else sampler_of(design, distribution)
+        points = propose(guide_of(self.predictor, design), count, sampler, Target(threshold, place), seed, design.x[:0])
+        return to_sample(points, design.input_names)
+
+    def computeLearningCurve(self, output: int | str | None = None) -> LearningCurve:
+        """Predict how the band would narrow with more runs, drawn like those so far.
+
+        Parameters
+        ----------
+        output : int or str, optional
+            The output, or a field's component. It is needed if there are several.
+
+        Returns
+        -------
+        LearningCurve
+            It prints as plain sentences, and its `runs_for` says how many runs a width needs.
+        """
+        return LearningCurve(self.predictor, chosen_output(output, self.predictor.design.output_names))
 
     def save(self, path: PathLike) -> None:
         """Write the band to one file, without pickle. A failed write leaves any earlier file whole.

@@ -122,13 +122,18 @@ def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table) -> FieldCells:
     mesh = ot.RegularGrid(0.0, 1.0, values.shape[1]) if mesh is None else _as_mesh(mesh)
     if (nodes := mesh.getVerticesNumber()) != values.shape[1]:
         raise ValueError(f"the mesh has {nodes:,} nodes, but each curve has {values.shape[1]:,} values")
-    dimension, axes = mesh.getDimension(), tuple(mesh.getDescription())
+    cells = values.reshape(len(values), -1)
+    return FieldCells(cells, None, "Y", inputs.lines, mesh=mesh_of(mesh), components=names)
+
+
+def mesh_of(given: Any) -> Mesh:
+    mesh = _as_mesh(given)
+    dimension, axes, nodes = mesh.getDimension(), tuple(mesh.getDescription()), mesh.getVerticesNumber()
     if are_generated(axes):
         axes = ("t",) if dimension == 1 else tuple(f"x{axis}" for axis in range(dimension))
     simplices = np.array(mesh.getSimplices(), np.intp).reshape(-1, dimension + 1)
     weights = np.array(mesh.computeWeights()) if len(simplices) else np.zeros(nodes)
-    made = Mesh(np.array(mesh.getVertices()), simplices, weights, axes)
-    return FieldCells(values.reshape(len(values), -1), None, "Y", inputs.lines, mesh=made, components=names)
+    return Mesh(np.array(mesh.getVertices()), simplices, weights, axes)
 
 
 def further_fields(X: Any, Y: Any, mesh: Mesh, components: Names, purpose: str) -> Table:

@@ -1,4 +1,4 @@
-"""Adding well-chosen runs without losing the guarantee."""
+"""Choosing the runs well, without losing the guarantee."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -7,105 +7,250 @@ import numpy as np
 import openturns as ot
 
 from uqbands.conformal.band import Band
-from uqbands.conformal.plans import Split, make_plan
+from uqbands.conformal.plans import Calibration, Split
+from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.categories import inactive_cells
 from uqbands.data.design import Design
-from uqbands.data.options import check_count
+from uqbands.data.options import check_choice, check_count
+from uqbands.data.outputs import Mesh, Response
 from uqbands.data.repeats import spans
-from uqbands.data.run_log import Additions, Purpose, RunLog, State, how_to_withdraw
-from uqbands.data.runs import Outcome, Role, RunTable, label_numbers
-from uqbands.data.table import Table, as_table, chosen_output, listed, position, with_text
-from uqbands.front_end import option
+from uqbands.data.run_log import RunLog
+from uqbands.data.runs import label_numbers
+from uqbands.data.table import Names, Table, as_table, chosen_output, position, with_text
+from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
-from uqbands.plugin.algorithm import BandAlgorithm, fitted_band
+from uqbands.plugin.algorithm import BandAlgorithm, checked_method
+from uqbands.plugin.base.result import CalibratedBand
+from uqbands.plugin.fields.algorithm import FieldBandAlgorithm
+from uqbands.plugin.fields.meshes import further_fields, mesh_of, read_fields, to_mesh
+from uqbands.plugin.fields.result import FieldBandResult
 from uqbands.plugin.result import BandResult
-from uqbands.plugin.samples import LAW_POINTS, draw_inputs, to_sample
-from uqbands.plugin.saving import write_band
+from uqbands.plugin.samples import LAW_POINTS, to_sample
+from uqbands.plugin.saving import write_progress
+from uqbands.protocols import Method
+from uqbands.reporting.summary import study_line
 from uqbands.storage.guard import PathLike
 from uqbands.studies.counting import trials_of
-from uqbands.studies.drift import changed_output, covered_runs, is_one_function
 from uqbands.studies.extreme import Extreme
+from uqbands.studies.planning.fidelity import CodeChoice, choose_code, with_coarse_runs
+from uqbands.studies.planning.opening import Opening
+from uqbands.studies.planning.progress import Progress
+from uqbands.studies.planning.proposals import MAX_PROPOSALS, Sampler, Target
 
+from .budgeting import rescheduled, scheduled, unproven
+from .first_state import opening_of, recipe_of, response_of, unique_names
+from .population import empty_design, sampler_of
 from .study import Study, warn_of
 
 
+def result_of(band: Band, promise: Promise) -> Any:
+    return (BandResult if band.design.response.mesh is None else FieldBandResult)(band, promise)
+
+
 class Enrichment(Study):
-    """Propose runs, add them and refit, with calibration runs that are set aside first and never guide a proposal.
+    """Choose the runs that most narrow a band, and keep its proof on random runs that no choice has seen.
+
+    `start` begins with no run, and `resume` goes on from any band or saved study.
 
     Parameters
     ----------
     X : ot.Sample, array or DataFrame of shape (n, d)
-        The inputs of the first runs, drawn at random. To go on with a saved study, use `resume`.
-    Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs)
-        Their outputs.
-    distribution : ot.Distribution, optional
+        The inputs of the first runs, drawn at random.
+    Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs), or fields
+        Their outputs. Fields are an `ot.ProcessSample`, or come with ``mesh=``.
+    distribution : ot.Distribution, or a table of shape (candidates, d), optional
         Where the band matters. By default, uniform over the runs' ranges. Runs that plainly do not follow it give no
-        guarantee, unless they follow a `design_distribution` given beside it.
+        guarantee, unless they follow a `design_distribution` given beside it, or there is a `budget`.
     threshold : float, optional
-        Narrow the band where the output may cross this value, not overall.
+        Narrow the band where the output may cross this value, not overall. The default calibration is then a split,
+        which gives a failure probability its rigorous bound.
     output : int or str, optional
         The output whose band to narrow. It is needed with a threshold, if there are several.
+    budget : int, optional
+        The most runs in all, these included.
+    width : float or sequence of float, optional
+        With a budget, stop choosing at this typical width: one for all outputs, or one for each.
+    proof : bool
+        False lets every run guide the choice and calibrate. The band is narrower, and says that nothing is proven.
     **options
-        Those of `BandAlgorithm`. The calibration must be a `Split`.
+        Those of `BandAlgorithm` or `FieldBandAlgorithm`.
+
+    References
+    ----------
+    Sacks, Welch, Mitchell and Wynn (1989), Design and analysis of computer experiments, Statistical Science 4.
 
     Examples
     --------
-    >>> import numpy as np
+    >>> import openturns as ot
     >>> import uqbands
-    >>> X = np.random.default_rng(0).uniform(size=(30, 1))
-    >>> study = uqbands.Enrichment(X, np.sin(6 * X))
-    >>> points = study.proposeRuns(5)
-    >>> result = study.addRuns(points, np.sin(6 * np.array(points)))
-    >>> result.getInputSample().getSize()
-    35
+    >>> study = uqbands.Enrichment.start(ot.Uniform(0.0, 1.0), budget=24)
+    >>> result = study.run(ot.SymbolicFunction(["x"], ["sin(6 * x)"]))
+    >>> result.getInputSample().getSize(), result.getGuarantee().lost
+    (24, False)
     """
+
+    _progress: Progress
+    _sampler: Sampler | None = None
+    _target = Target()
+    _drop_failed = False
+    _workers: tuple[int | None, bool | None] = None, None
 
     def __init__(
         self,
         X: Any,
         Y: Any,
-        distribution: ot.Distribution | None = None,
+        distribution: Any = None,
         *,
         threshold: float | None = None,
         output: int | str | None = None,
+        budget: int | None = None,
+        width: Any = None,
+        proof: bool = True,
         **options: Any,
     ) -> None:
-        calibration = options.pop("calibration", None) or Split()
-        if not isinstance(calibration, Split) or "train_only" in options:
-            raise ValueError("Enrichment sets calibration runs aside itself: it takes a Split, and no train_only=")
-        # A weighted band checks its own design_distribution.
-        law = None if options.get("service_distribution") else options.pop("design_distribution", None) or distribution
-        algorithm = BandAlgorithm(X, Y, calibration=calibration, **options)
+        if "train_only" in options:
+            raise ValueError("Enrichment sets calibration runs aside itself: it takes no train_only=")
+        if threshold is not None and proof:
+            options["calibration"] = options.get("calibration") or Split()
+        law = None  # a weighted band checks its own design_distribution
+        if not options.get("service_distribution"):
+            drawn = options.pop("design_distribution", None)
+            law = distribution if drawn is None else drawn
+        is_field = isinstance(Y, ot.ProcessSample) or "mesh" in options
+        algorithm = (FieldBandAlgorithm if is_field else BandAlgorithm)(X, Y, **options)
         algorithm.run()
         result = algorithm.getResult() if law is None else _checked_against(algorithm.getResult(), law, output)
         kept = {name: options[name] for name in ("drop_failed", "n_jobs", "progress") if name in options}
-        self._start(result, {"distribution": distribution, "threshold": threshold, "output": output}, **kept)
+        aims = {"threshold": threshold, "output": output, "budget": budget, "width": width, "proof": proof}
+        vars(self).update(vars(self.resume(result, distribution, **aims, **kept)))
+
+    @classmethod
+    def of(cls, progress: Progress) -> Self:
+        study, schedule = cls.__new__(cls), progress.schedule
+        if schedule is not None:
+            study._target, study._drop_failed = Target(schedule.threshold, schedule.output), schedule.drop_failed
+        study._adopt(progress)
+        return study
+
+    @classmethod
+    def start(
+        cls,
+        distribution: Any,
+        budget: int = 80,
+        seed: int = 0,
+        *,
+        threshold: float | None = None,
+        output: int | str | None = None,
+        width: Any = None,
+        proof: bool = True,
+        outputs: Any = None,
+        mesh: Any = None,
+        categorical: Any = None,
+        level: float = 0.9,
+        side: str = "both",
+        confidence: float | None = None,
+        simultaneous: bool | None = None,
+        by: int | str | None = None,
+        method: Method | None = None,
+        mean: GaussianProcess | None = None,
+        calibration: Calibration | None = None,
+        limits: Any = None,
+        failed: Any = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Begin with no run: a space-filling design, then chosen batches, then random runs that carry the proof.
+
+        Parameters
+        ----------
+        distribution : ot.Distribution, or ot.Sample, array or DataFrame of shape (candidates, d)
+            The inputs' law, which may be dependent or discrete, or a list of candidates that is a sample of it.
+        budget : int
+            The most runs to make, up to 5,000. A crash counts, and a lost job does not.
+        seed : int
+            Fixes every random choice.
+        threshold : float, optional
+            Narrow the band where the output may cross this value, not overall.
+        output : int or str, optional
+            The one of `outputs` whose band to narrow. It is needed with a threshold, if there are several.
+        width : float or sequence of float, optional
+            Stop choosing at this typical width: one for all outputs, or one for each of `outputs`.
+        proof : bool
+            False chooses every run. The band is narrower, and says that nothing is proven.
+        outputs : sequence of str, optional
+            The names of the outputs, or of a field's components. By default, the first results give them.
+        mesh : ot.Mesh or array of shape (nodes,), optional
+            That of a field, unless the results bring their own.
+        categorical : sequence of str or int, or dict, optional
+            The inputs whose numbers are categories. A dict gives each the labels of its codes 0, 1 and so on.
+        level, side, confidence, simultaneous, by : optional
+            What the band promises, as in `BandAlgorithm`. A field's band is simultaneous by default.
+        method, mean, calibration : optional
+            How it is fitted, as in `BandAlgorithm`. The mean must be a `GaussianProcess`.
+        limits, failed : optional
+            The outputs' physical limits, and the values that mark a crash, as in `BandAlgorithm`. NaN always does.
+        n_jobs : int, optional
+            The number of workers for each fit, or -1 for all cores.
+        progress : bool, optional
+            Whether to show a progress bar. By default, on a terminal only.
+
+        Returns
+        -------
+        Enrichment
+            A study that has no run yet.
+        """
+        check_count("seed", seed, 0, 2**32 - 1)
+        check_choice("proof", proof, (False, True))
+        check_jobs(n_jobs)
+        if outputs is None and (output is not None or isinstance(limits, dict) or np.size(width) > 1):
+            raise ValueError("to say something of one output before any result, first name them all in outputs=")
+        design, response = empty_design(distribution, categorical), response_of(outputs, limits, mesh)
+        opening = opening_of(design, response, failed, recipe_of(method, mean, calibration, level, seed, mesh))
+        stratifying = None if by is None else position(by, design.input_names, "input")
+        is_joint = mesh is not None if simultaneous is None else simultaneous
+        first = Progress(opening, Promise(level, side, confidence, is_joint, by=stratifying))
+        first.promise.check_by(design)
+        target = Target(threshold, None if output is None else position(output, response.names))
+        study = cls.of(scheduled(first, distribution, budget, width, proof, target, calibration=calibration))
+        study._workers = n_jobs, progress
+        return study
 
     @classmethod
     def resume(
         cls,
-        result: BandResult,
-        distribution: ot.Distribution | None = None,
+        result: Any,
+        distribution: Any = None,
         *,
         threshold: float | None = None,
         output: int | str | None = None,
+        budget: int | None = None,
+        width: Any = None,
+        proof: bool = True,
         drop_failed: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """Go on from a split's result, such as a loaded one. Each run keeps its role, and the band its settings.
+        """Go on from any band, or from a study. Each run keeps its role, and the band its settings.
+
+        Under CV+, some of the random runs are hidden from every choice, and they carry the proof. Every run trains.
 
         Parameters
         ----------
-        result : BandResult
-            A band that was calibrated by a `Split`.
-        distribution : ot.Distribution, optional
+        result : BandResult, FieldBandResult or Enrichment
+            What to go on from, such as a loaded file. A study keeps whatever is not given again.
+        distribution : ot.Distribution, or a table of shape (candidates, d), optional
             Where the band matters. By default, uniform over the runs' ranges.
         threshold : float, optional
             Narrow the band where the output may cross this value, not overall.
         output : int or str, optional
             The output whose band to narrow.
+        budget : int, optional
+            The most runs in all. If the runs so far cannot carry the proof, as on a grid, the last are drawn at random.
+        width : float or sequence of float, optional
+            With a budget, stop choosing at this typical width: one for all outputs, or one for each.
+        proof : bool
+            False gives the proof up, for a narrower band.
         drop_failed : bool
             Take added runs whose output is NaN as crashes, and do not refuse them.
         n_jobs : int, optional
@@ -118,108 +263,178 @@ class Enrichment(Study):
         Enrichment
             The study, with the runs that it had awaited or lost.
         """
-        if not isinstance(result, BandResult) or not result.predictor.band.plan.calibration.holds_runs_out:
-            raise ValueError("Enrichment resumes from a BandResult that was calibrated by a Split")
-        study, target = cls.__new__(cls), {"distribution": distribution, "threshold": threshold, "output": output}
-        study._start(result, target, drop_failed=drop_failed, n_jobs=n_jobs, progress=progress)
+        check_jobs(n_jobs)
+        check_choice("proof", proof, (False, True))
+        if isinstance(result, CalibratedBand):
+            study = cls.of(Progress.of(result.predictor.band, result.predictor.promise))
+        elif isinstance(result, Enrichment):
+            vars(study := cls.__new__(cls)).update(vars(result))
+        else:
+            raise ValueError(
+                f"Enrichment resumes from a band or from another Enrichment; got a {type(result).__name__}"
+            )
+        state, names = study._progress, study._progress.design.output_names
+        threshold = study._target.threshold if threshold is None else threshold
+        output = study._target.output if output is None else output
+        is_one = output is not None or threshold is not None
+        study._target = Target(threshold, chosen_output(output, names) if is_one else None)
+        study._sampler = study._sampler if distribution is None else sampler_of(state.design, distribution)
+        study._drop_failed, study._workers = drop_failed or study._drop_failed, (n_jobs, progress)
+        with workers(n_jobs, progress):
+            if state.schedule is not None:
+                state = rescheduled(state, distribution, budget, width, proof, study._target, study._drop_failed)
+            elif budget is not None:
+                state = scheduled(state, distribution, budget, width, proof, study._target, drop_failed=drop_failed)
+            elif width is not None:
+                raise ValueError("a study that stops at a width also needs a budget, in case that is out of reach")
+            elif not proof and state.design.pattern.flaw != "waived":
+                state = unproven(state, "waived")
+        study._adopt(state)
         return study
 
-    def _start(self, result: BandResult, target: dict[str, Any], **fitting: Any) -> None:
-        """`target` holds the arguments of `BandResult.proposeRuns`, and `fitting` the options of each refit."""
-        self._target, self._drop_failed = target, fitting.get("drop_failed", False)
-        self._n_jobs, self._progress = fitting.get("n_jobs"), fitting.get("progress")
-        self._adopt(result, result.predictor.band.additions or Additions(_log_of(result.predictor.band)))
-        check_jobs(self._n_jobs)
-        if target["threshold"] is not None:
-            chosen_output(target["output"], self.output_names)
+    def _adopt(self, progress: Progress) -> None:
+        design, previous = progress.fit.design, getattr(self, "_progress", None)
+        if previous is None or previous.fit.design is not design or previous.log is not progress.log:
+            self._result = None
+        self._progress, self.log, self.input_names = progress, progress.log, design.input_names
+        self.output_names, self.labels = design.response.cell_names, [column.labels for column in design.inputs]
+        x = design.x if progress.schedule is None else progress.schedule.candidates
+        self._spread = np.maximum(2 * x.std(axis=0), 1e-6 * spans(x))
 
-    def _adopt(self, result: BandResult, additions: Additions) -> None:
-        design = result.predictor.design
-        self._result, self._design, self._additions, self.log = result, design, additions, additions.log
-        self.input_names, self.output_names = design.input_names, design.output_names
-        self.labels = [column.labels for column in design.inputs]
-        self._spread = np.maximum(2 * design.x.std(axis=0), 1e-6 * spans(design.x))
+    def __repr__(self) -> str:
+        return f"{self.status()}\n{self.getResult()}" if self.has_band else self.status()
 
-    def _design_without(self, rows: Indices) -> Design:
-        """Return the design to refit on: its calibration runs stay set aside, and these runs are left out."""
-        reserved = self._design.reserving(self._result.predictor.band.plan.calibrating)
-        return reserved.without(self.log.x[rows], self.log.y[rows])
+    def status(self) -> str:
+        return study_line(self._progress)
+
+    @property
+    def has_band(self) -> bool:
+        return isinstance(self._progress.fit, Band)
+
+    @property
+    def design(self) -> Design:
+        return self._progress.fit.design
 
     def _set_log(self, log: RunLog) -> None:
-        """A lost job no longer teaches the band where runs crash, and a withdrawn result no longer trains it."""
-        lost = np.flatnonzero(log.among(State.LOST)[: len(self.log)] & self.log.finished)
-        withdrawn = lost[self.log.states[lost] == State.DONE]
-        if len(first := withdrawn[np.isin(self.log.roles[withdrawn], (Purpose.FIRST, Purpose.CALIBRATION))]):
-            raise ValueError(
-                f"the run(s) {listed(first)} are of the first design, which the guarantee rests on: mend them in their "
-                "table, and start a study from that"
-            )
-        covered = None if len(withdrawn) else self._additions.covered
-        unfitted = np.setdiff1d(self._additions.unfitted, lost)
-        additions = replace(self._additions, log=log, unfitted=unfitted, covered=covered)
-        if len(fitted := np.setdiff1d(lost, self._additions.unfitted)):
-            self._refit(self._design_without(fitted), additions)
-        self._adopt(self._result, additions)
+        with workers(*self._workers):
+            self._adopt(self._progress.with_log(log))
 
     def _points(self, X: Any) -> Table:
-        points = self._design.matched(with_text(X, "the new inputs", len(self.input_names)))
-        return replace(points, values=self._design.canonical(points.values))
+        design = self._progress.fit.design
+        points = design.matched(with_text(X, "the new inputs", len(self.input_names)))
+        return replace(points, values=design.canonical(points.values))
 
     def _shown_log(self) -> RunLog:
-        return replace(self.log, x=np.where(inactive_cells(self._design.inactive, self.log.x), np.nan, self.log.x))
+        inactive = inactive_cells(self._progress.fit.design.inactive, self.log.x)
+        return replace(self.log, x=np.where(inactive, np.nan, self.log.x))
 
-    def getResult(self) -> BandResult:
+    @property
+    def response(self) -> Response:
+        return self._progress.fit.design.response
+
+    @property
+    def knows_its_outputs(self) -> bool:
+        return not (isinstance(self._progress.fit, Opening) and self._progress.fit.is_blank)
+
+    def expect(self, names: Names, mesh: Mesh | None) -> None:
+        """Let the first results say what the outputs are, unless they were named."""
+        if self.knows_its_outputs or not isinstance(opening := self._progress.fit, Opening):
+            return
+        response, promise = self.response, self._progress.promise
+        if response.mesh is None and mesh is not None:
+            if opening.recipe.method != checked_method(None, None, None):
+                raise ValueError("these results are fields, which have one method: start again without method=")
+            promise = replace(promise, simultaneous=True)
+        response = Response(names, np.tile(response.limits[:, :1], len(names)), response.mesh or mesh)
+        self._adopt(replace(self._progress, fit=opening.expecting(response), promise=promise))
+
+    def _outputs(self, Y: Any) -> Table:
+        """Return a table with a column for each cell."""
+        if self.response.mesh is None and not (isinstance(Y, ot.ProcessSample) and not self.knows_its_outputs):
+            table = as_table(Y, "the new outputs", len(self.output_names))
+            self.expect(table.names_or("Y"), None)
+            return table.matched(self.output_names, len(self.output_names))
+        rows = np.empty((Y.getSize() if isinstance(Y, ot.ProcessSample) else len(Y), 1))
+        if not self.knows_its_outputs:
+            mesh = (
+                None if isinstance(Y, ot.ProcessSample) or self.response.mesh is None else to_mesh(self.response.mesh)
+            )
+            cells = read_fields(Y, mesh, None, Table(rows, None, "X"))
+            self.expect(cells.components, cells.mesh)
+        assert self.response.mesh is not None
+        return further_fields(rows, Y, self.response.mesh, self.response.names, "new")
+
+    def _cells_of(self, answer: Any) -> Array:
+        values = np.ravel(answer.getValues() if isinstance(answer, ot.Field) else answer).astype(float)
+        count = max(len(values) // self.response.nodes, 1)
+        if count != len(self.response.names):
+            self.expect(tuple(f"Y{place}" for place in range(count)), None)
+        return values
+
+    def getResult(self) -> Any:
         """Return the band fitted on all the runs so far.
 
         Returns
         -------
-        BandResult
-            The current band.
+        BandResult or FieldBandResult
+            The current band. Its guarantee says if its proof awaits the last runs.
+
+        Raises
+        ------
+        ValueError
+            If the runs so far are too few for any band.
         """
+        if (predictor := self._progress.predictor) is None:
+            raise ValueError(f"there is no band yet. {study_line(self._progress)}")
+        if self._result is None:
+            self._result = result_of(predictor.band, predictor.promise)
         return self._result
 
     def isFinished(self) -> bool:
-        """Tell whether no run is awaited. The study has no budget, so it can always go on.
+        """Tell whether no run is awaited, and none is left to propose. A study with no budget can always go on.
 
         Returns
         -------
         bool
-            True if every proposed run was added or marked as lost.
+            True if the study has ended.
         """
-        return not (self.log.outstanding.any() or len(self._additions.unfitted))
+        return self._progress.is_finished
 
-    def propose(self, count: int) -> Indices:
-        seed = (self._result.predictor.band.recipe.seed + len(self.log)) % 2**32
-        points = np.array(self._result.proposeRuns(count, seed=seed, **self._target))
-        self._set_log(self.log.appending(points, Purpose.PROPOSED, State.AWAITED))
-        return np.arange(len(self.log) - len(points), len(self.log))
+    def propose(self, count: int | None) -> Indices:
+        if count is not None:
+            check_count("count", count, 1, MAX_PROPOSALS)
+        if self._target.threshold is not None:
+            chosen_output(self._target.output, self.response.names)
+        progress, ids = self._progress.proposing(count, self._sampler, self._target)
+        self._adopt(progress)
+        return ids if len(ids) else np.flatnonzero(self.log.outstanding)[:count]
 
-    def proposeRuns(self, count: int) -> ot.Sample:
-        """Return a batch of spread-out points to run next. They are awaited from then on.
+    def proposeRuns(self, count: int | None = None) -> ot.Sample:
+        """Return a batch of points to run next, which allows for the runs still awaited. They are awaited from then on.
 
         Parameters
         ----------
-        count : int
-            How many points to propose, up to 1,000.
+        count : int, optional
+            How many, up to 1,000. By default, the study's next batch, or 10 if it has no budget.
 
         Returns
         -------
-        ot.Sample of shape (count, d)
-            Their inputs.
+        ot.Sample of shape (points, d)
+            Their inputs. A batch ends with its stage. If no new run can be proposed, those awaited come again.
         """
         ids = self.propose(count)
         return to_sample(self.log.x[ids], self.input_names)
 
     def addRuns(
         self, X: Any, Y: Any, groups: Any = None, standard_errors: Any = None, *, ids: Any = None, force: bool = False
-    ) -> BandResult:
+    ) -> Any:
         """Train on these runs too, be they proposed ones or your own. If that fails, nothing changes.
 
         Parameters
         ----------
         X : ot.Sample, array or DataFrame of shape (n, d), or None
             The runs' inputs. With `ids`, they may be left out.
-        Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs)
+        Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs), or fields
             Their outputs. A result replaces a crash at the same inputs.
         groups : sequence of length n, optional
             Their groups, as in `BandAlgorithm`.
@@ -232,8 +447,8 @@ class Enrichment(Study):
 
         Returns
         -------
-        BandResult
-            The new band.
+        BandResult, FieldBandResult or None
+            The new band, or None while the runs are too few for one.
 
         Raises
         ------
@@ -241,63 +456,42 @@ class Enrichment(Study):
             If the simulator seems to have changed, or an id belongs to other inputs.
         """
         self._fit_finished(force)
-        count = len(self.output_names)
-        outputs = as_table(Y, "the new outputs", count).matched(self.output_names, count)
+        outputs = self._outputs(Y)
         inputs, intake = self._intake(X, outputs, ids)
-        self._design.check_errors_given(standard_errors, "new")
+        progress = self._progress
+        if isinstance(progress.fit, Opening) and not self.log.finished.any():
+            progress = replace(progress, fit=progress.fit.expecting(self.response, standard_errors is not None))
+        progress.design.check_errors_given(standard_errors, "new")
         if (taken := intake.taken).any():
             labels = label_numbers(groups, inputs)
-            errors = self._design.response.errors_of(standard_errors, inputs, ~outputs.failed())[taken]
+            errors = self.response.errors_of(standard_errors, inputs, ~outputs.failed())[taken]
+            errors = errors if self.response.mesh is None or not errors.size else self.response.shaped(errors)
             inputs = replace(inputs, values=intake.log.x[intake.ids])
             tables = (inputs, outputs) if taken.all() else (inputs.rows(taken), outputs.rows(taken))
             beside = None if labels is None else labels[taken], errors if errors.size else None
-            added = self._design.added_runs(*tables, self._drop_failed, *beside)
-            self._add(added, intake.log, intake.ids[taken], force)
+            added = progress.design.added_runs(*tables, self._drop_failed, *beside)
+            with workers(*self._workers):
+                self._adopt(progress.adding(added, intake.log, intake.ids[taken], force))
         warn_of(intake.remarks)
-        return self._result
+        return self._progress.predictor and self.getResult()
 
     def _fit_finished(self, force: bool, save: PathLike | None = None) -> None:
-        if len(rows := self._additions.unfitted):
-            added = self._design.added_runs(self.log.x[rows], self.log.y[rows], self._drop_failed, None, None)
-            self._add(added, self.log, rows, force)
+        if len(rows := self._progress.additions.unfitted):
+            added = self._progress.design.added_runs(self.log.x[rows], self.log.y[rows], self._drop_failed, None, None)
+            with workers(*self._workers):
+                self._adopt(self._progress.adding(added, self.log, rows, force))
             if save is not None:
                 self.save(save)
 
-    def _add(self, added: RunTable, log: RunLog, ids: Indices, force: bool) -> None:
-        batch, earlier = covered_runs(self._result.predictor, added), self._additions.covered
-        earlier = batch[:0] if earlier is None else earlier
-        additions = Additions(log, covered=np.vstack([earlier, batch]), forced=self._additions.forced)
-        proposed = bool((log.roles[ids] != Purpose.GIVEN).all())
-        change = changed_output(
-            earlier, batch, lambda output: proposed and is_one_function(self._design, added, output)
-        )
-        if change is not None:
-            if not force:
-                raise ValueError(self._refusal(*change))
-            additions = Additions(log, forced=additions.forced + max(change[2], len(added)))
-        replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
-        design = self._design_without(replaced).with_adaptive_runs(added)
-        self._refit(design, replace(additions, log=log.with_crashes(design.crash_codes.marking(log.y))))
-
-    def _refusal(self, output: int, inside: int, count: int) -> str:
-        kept = self._additions.unfitted
-        withdrawal = f". If the runs {listed(kept, len(kept))} are wrong, withdraw them {how_to_withdraw()}"
-        return (
-            f"of the last {count} runs that lie apart from each other, only {inside} have {self.output_names[output]} "
-            "inside the band, so the simulator seems to have changed, and the band was not refitted. If it has, fit a "
-            f"new band on its runs, with the old ones as a coarse code ({option('uqbands.MultiFidelity')}). If not, "
-            f"insist with {option('force=True')}{withdrawal if len(kept) else ''}"
-        )
-
-    def _refit(self, design: Design, additions: Additions) -> None:
-        recipe, promise = self._result.predictor.band.recipe, self._result.predictor.promise
-        with workers(self._n_jobs, self._progress):
-            band = fitted_band(design, make_plan(design, None, promise, recipe), recipe)
-        self._adopt(BandResult(replace(band, additions=additions), promise), additions)
-
     def run(
-        self, simulator: Any, count: int, batch: int = 10, save: PathLike | None = None, *, force: bool = False
-    ) -> BandResult:
+        self,
+        simulator: Any,
+        count: int | None = None,
+        batch: int | None = None,
+        save: PathLike | None = None,
+        *,
+        force: bool = False,
+    ) -> Any:
         """Propose, run and add runs, starting with any that are awaited.
 
         If the simulator raises or you interrupt, the runs that finished are kept, and the next call goes on from them.
@@ -306,10 +500,10 @@ class Enrichment(Study):
         ----------
         simulator : ot.Function, or a callable of one point
             It is called at one point at a time.
-        count : int
-            How many runs to make.
-        batch : int
-            How many to make between two fits.
+        count : int, optional
+            The most runs to make. By default, the rest of the budget.
+        batch : int, optional
+            How many to make between two fits. By default, as in `proposeRuns`.
         save : str or path, optional
             Write the study here after every run.
         force : bool
@@ -317,27 +511,34 @@ class Enrichment(Study):
 
         Returns
         -------
-        BandResult
-            The band fitted on all the runs.
+        BandResult, FieldBandResult or None
+            The band fitted on all the runs, or None while they are too few for one.
         """
-        check_count("count", count, 0)
-        check_count("batch", batch)
+        if count is None and self._progress.schedule is None:
+            raise ValueError("this study has no budget: say how many runs to make")
+        left = np.iinfo(int).max if count is None else count
+        check_count("count", left, 0)
+        check_count("batch", 1 if batch is None else batch, 1, MAX_PROPOSALS)
+        if hasattr(simulator, "getOutputDescription"):
+            names = unique_names(simulator.getOutputDescription(), "the simulator")
+            self.expect(names, mesh_of(simulator.getOutputMesh()) if hasattr(simulator, "getOutputMesh") else None)
         run_each = self._runner(simulator, save)
-        if self._design.has_errors:
+        if self._progress.design.has_errors:
             raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
         self._fit_finished(force, save)
-        while size := min(batch, count):
+        while left and not (self._progress.schedule and self.isFinished()):
+            size = min(batch or self._progress.stage()[2] or left, left, MAX_PROPOSALS)
             awaited = np.flatnonzero(self.log.outstanding)[:size]
             try:
                 run_each(ids := awaited if len(awaited) else self.propose(size))
             finally:
                 self._fit_finished(force, save)
-            count -= len(ids)
-        return self._result
+            left -= len(ids)
+        return self._progress.predictor and self.getResult()
 
     def _keep(self, row: int, outputs: Array) -> None:
         log = self._intake(None, Table(outputs, None, "Y"), [row])[1].log
-        self._adopt(self._result, replace(self._additions, log=log, unfitted=np.append(self._additions.unfitted, row)))
+        self._adopt(self._progress.noting(log=log, unfitted=np.append(self._progress.additions.unfitted, row)))
 
     def getUnfittedRuns(self) -> tuple[Array, Array] | None:
         """Return the runs that `run` finished but could not fit, if there are any. They are saved with the study.
@@ -347,32 +548,65 @@ class Enrichment(Study):
         tuple of two arrays of shapes (n, d) and (n, outputs), or None
             Their inputs and their outputs.
         """
-        rows = self._additions.unfitted
+        rows = self._progress.additions.unfitted
         return (self.log.x[rows], self.log.y[rows]) if len(rows) else None
 
+    def chooseCode(self, fine_cost: float, coarse_cost: float, count: int = 10) -> CodeChoice:
+        """Say whether the fine code or the coarse one narrows the band more, for the same cost.
+
+        Parameters
+        ----------
+        fine_cost, coarse_cost : float
+            The cost of one run of each, in the same unit.
+        count : int
+            How many coarse runs to propose, if that code is the one to run.
+
+        Returns
+        -------
+        CodeChoice
+            It prints as plain sentences.
+        """
+        check_count("count", count, 1, MAX_PROPOSALS)
+        self.getResult()
+        with workers(*self._workers):
+            return choose_code(self._progress, (fine_cost, coarse_cost), count, self._sampler, self._target)
+
+    def setCoarseRuns(self, X: Any, Y: Any) -> Any:
+        """Fit again, on a new table of the coarse code's runs.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (n, d)
+            The inputs of all its runs, the earlier ones included.
+        Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs), or fields
+            Their outputs.
+
+        Returns
+        -------
+        BandResult or FieldBandResult
+            The new band.
+        """
+        self.getResult()
+        if self.response.mesh is not None:
+            Y = further_fields(X, Y, self.response.mesh, self.response.names, "coarse")
+        with workers(*self._workers):
+            self._adopt(with_coarse_runs(self._progress, X, Y, self._drop_failed))
+        return self.getResult()
+
     def save(self, path: PathLike) -> None:
-        """Write the band and the table of runs to one file. `resume` goes on from it.
+        """Write the study to one file. `uqbands.load` gives it back or, if it has no budget, its band, for `resume`.
 
         Parameters
         ----------
         path : str or path
             A file that holds added runs which this study lacks is never replaced.
         """
-        predictor = self._result.predictor
-        write_band(path, replace(predictor.band, additions=self._additions), predictor.promise)
+        write_progress(path, self._progress)
 
 
-def _log_of(band: Band) -> RunLog:
-    """Start a study's table from a band's rows. One whose inputs are missing cannot be told from any other."""
-    table = band.design.table[np.isfinite(band.design.table.x.sum(axis=1))]
-    calibrates = np.isin(table.groups, band.design.runs.groups[band.plan.calibrating])
-    roles = np.select([table.roles == Role.ADAPTIVE, calibrates], [Purpose.GIVEN, Purpose.CALIBRATION], Purpose.FIRST)
-    return RunLog(table.x, table.y, roles, np.where(table.outcomes == Outcome.FAILED, State.CRASHED, State.DONE))
-
-
-def _checked_against(result: BandResult, law: ot.Distribution, output: int | str | None) -> BandResult:
+def _checked_against(result: Any, law: Any, output: int | str | None) -> Any:
     predictor, design = result.predictor, result.predictor.design
-    points = draw_inputs(design, law, LAW_POINTS, 0)
+    points = sampler_of(design, law)(LAW_POINTS, 0)
     if trials_of(Extreme(predictor, position(output or 0, design.output_names)), points).readings:
         return result
-    return BandResult(replace(predictor.band, design=design.flawed("law")), predictor.promise)
+    return result_of(replace(predictor.band, design=design.flawed("law")), predictor.promise)

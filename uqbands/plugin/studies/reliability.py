@@ -118,7 +118,7 @@ class ReliabilityStudy(Study):
         self.input_names, self.output_names = campaign.law.names, campaign.output_names
         self._spread = np.ptp(campaign.law.marginal_quantiles(-1, 1), axis=1)
 
-    def __repr__(self) -> str:
+    def status(self) -> str:
         stage = "finished" if self.isFinished() else "searching" if self.campaign.domain is None else "checking"
         return (
             f"ReliabilityStudy of P({event_of(self.campaign)}), {stage}: {self.log.finished.sum()} runs done and "

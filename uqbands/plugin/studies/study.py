@@ -51,6 +51,13 @@ class Study(ABC):
     @abstractmethod
     def save(self, path: PathLike) -> None: ...
 
+    @abstractmethod
+    def status(self) -> str:
+        """Say in one line how far the study has come."""
+
+    def __repr__(self) -> str:
+        return self.status()
+
     def getRuns(self) -> Any:
         """Return the table of all runs that were proposed or added.
 
@@ -141,25 +148,32 @@ class Study(ABC):
         check_same_order(inputs, outputs.index, outputs.label)
         return inputs, taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
 
+    def _cells_of(self, answer: Any) -> Array:
+        """Read what the simulator gave for one run."""
+        return np.ravel(answer).astype(float)
+
     def _runner(self, simulator: Any, save: PathLike | None) -> Callable[[Indices], None]:
         """Check all that could waste a run. Return a function that makes runs, by their ids, and saves after each."""
         if not callable(simulator):
             raise ValueError(f"the simulator must be an ot.Function, or a callable of one point; got {simulator!r:.80}")
-        sizes, described = (len(self.input_names), len(self.output_names)), ((), ())
+        inputs, described = len(self.input_names), ((), ())
+        is_scalar = hasattr(simulator, "getInputDimension") and not hasattr(simulator, "getOutputMesh")
         if hasattr(simulator, "getInputDimension"):
+            sizes = inputs, len(self.output_names) if is_scalar else simulator.getOutputDimension()
             if (found := (simulator.getInputDimension(), simulator.getOutputDimension())) != sizes:
                 wording = "the simulator has {} input(s) and {} output(s), but the study has {} and {}"
                 raise ValueError(wording.format(*found, *sizes))
             described = simulator.getInputDescription(), simulator.getOutputDescription()
         columns = order_of(described[0], self.input_names, "the simulator")
-        places = np.argsort(order_of(described[1], self.output_names, "the simulator"))
+        places = np.argsort(order_of(described[1], self.output_names, "the simulator")) if is_scalar else slice(None)
         if save is not None:
             study_guard(self.log).check(save)
 
         def run(ids: Indices) -> None:
             for row in ids:
-                if len(outputs := np.ravel(simulator(ot.Point(self.log.x[row, columns]))).astype(float)) != sizes[1]:
-                    raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {sizes[1]}")
+                outputs = self._cells_of(simulator(ot.Point(self.log.x[row, columns])))
+                if len(outputs) != (count := len(self.output_names)):
+                    raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {count}")
                 self._keep(row, outputs[None, places])
                 if save is not None:
                     self.save(save)

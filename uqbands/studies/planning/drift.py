@@ -8,14 +8,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import bdtr
 
 from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.repeats import group_equal_rows, rounding_steps
 from uqbands.data.runs import Outcome, RunTable
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
+from uqbands.numerics.scaling import InputScaling
 from uqbands.protocols import Runs
-
-from .proposals import spaced
 
 _FALSE_ALARM_RATE = 0.005
 _EARLIER_RUNS, _MAX_TESTED = 30, 1000
@@ -27,30 +27,35 @@ _MIN_COVERAGES = np.array([0.6, 0.8])
 
 def _stand_apart(design: Design, x: Array) -> Mask:
     """Runs that lie nearer to each other than to any old run share one error of the model, and so count once."""
-    old, new = np.split(spaced(design, np.vstack([design.x, x])), [len(design.x)])
+    features = design.encoding.for_fitting(np.vstack([design.x, x]))
+    old, new = np.split(InputScaling.standard(features)(features), [len(design.x)])
     to_earlier = np.where(np.tri(len(new), k=-1), cdist(new, new), np.inf).min(axis=1)
     return np.asarray(KDTree(old).query(new)[0] < to_earlier)
 
 
 def covered_runs(predictor: Predictor, added: RunTable) -> Mask:
-    """Return (runs that stand apart, outputs, 2): whether each is inside the 90% band, and whether it is near it."""
+    """Return (runs that stand apart, blocks, 2): whether each is inside the 90% band, and whether it is near it."""
     runs, design = added.having(Outcome.USED), predictor.design
     if not len(runs):
-        return np.empty((*runs.y.shape, 2), bool)
+        return np.empty((0, len(predictor.band.blocks), 2), bool)
     runs, rounding = runs[few := evenly_spaced(len(runs), _MAX_TESTED)], rounding_steps(runs.y)
     count = min(stratum.runs.group_count for stratum in predictor.strata)
-    plain = Predictor(predictor.band, type(predictor.promise)(min(_LEVEL, count / (count + 1.01))))
+    is_field = design.response.mesh is not None
+    plain = Predictor(predictor.band, Promise(min(_LEVEL, count / (count + 1.01)), simultaneous=is_field))
     lower, upper = plain.bounds(runs.x, errors=runs.errors)
     misses = np.maximum(lower - runs.y, runs.y - upper) - np.minimum(rounding[few], 1e-3 * np.abs(runs.y))
-    return np.stack([misses <= 0, misses <= np.ptp(design.y, axis=0)], axis=-1)[_stand_apart(design, runs.x)]
+    spans = np.hstack([block.ranges(block.y).ravel() for block in predictor.band.blocks])
+    covered = np.stack([misses <= 0, misses <= spans], axis=-1)[_stand_apart(design, runs.x)]
+    return covered.all(axis=1, keepdims=True) if is_field else covered
 
 
-def is_one_function(design: Design, added: RunTable, output: int) -> bool:
+def is_one_function(design: Design, added: RunTable, block: int) -> bool:
     """Tell whether a process gains under a unit of log evidence for each added run, by being told which those are."""
     runs = design.runs + added.having(Outcome.USED)
     x, is_added = design.encoding.for_fitting(runs.x), np.arange(len(runs)) >= len(design.x)
+    y = np.atleast_2d(runs.y.T[design.response.blocks[block]]).mean(axis=0)
     joint, apart = (
-        GaussianProcess().regress(Runs(inputs, runs.y[:, output], group_equal_rows(inputs)), 0).training
+        GaussianProcess().regress(Runs(inputs, y, group_equal_rows(inputs)), 0).training
         for inputs in (x, np.column_stack([x, is_added]))
     )
     return joint is not None and apart is not None and bool(joint.loss - apart.loss < is_added.sum())

@@ -1,0 +1,110 @@
+"""Where a study may run: an OpenTURNS distribution, or a finite list of candidates that stands for its law."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import openturns as ot
+
+from uqbands.data.design import Design
+from uqbands.data.options import check_count
+from uqbands.data.patterns.recognition import Pattern
+from uqbands.data.table import Table, TextColumn, position, with_text
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.plugin.samples import draw_inputs, draw_points, to_sample
+from uqbands.studies.planning.proposals import CANDIDATES, MAX_PROPOSALS, Sampler, is_new
+from uqbands.studies.planning.variance import space_filling
+
+from .laws import names_in
+
+
+def is_law(population: Any) -> bool:
+    return hasattr(population, "computePDF")
+
+
+def sampler_of(design: Design, population: Any) -> Sampler:
+    """A list gives its rows in a random order, and never more than it has."""
+    if is_law(population):
+        return lambda size, seed: draw_inputs(design, population, size, seed)
+    if np.ndim(population) == 0 and not isinstance(population, Table):
+        raise ValueError(f"distribution must be an ot.Distribution, or a table of candidates; got {population!r:.60}")
+    rows = design.canonical(design.matched(population, "the list of candidates").finite().values)
+    return lambda size, seed: np.random.default_rng(seed).permutation(rows)[:size]
+
+
+def empty_design(population: Any, categorical: Any) -> Design:
+    """Return a design with no run yet, whose inputs take their names and kinds from the population."""
+    if is_law(population):
+        table = Table(draw_points(population, CANDIDATES, 0), names_in(population), "the sample of the distribution")
+    else:
+        table = with_text(population, "the list of candidates")
+    if isinstance(categorical, Mapping):
+        table, categorical = _labelled(table, categorical), list(categorical)
+    design = Design.build(table, Table(np.zeros((len(table), 1)), None, "Y"), categorical)
+    return replace(design, table=design.table[np.empty(0, np.intp)], pattern=Pattern())
+
+
+def _labelled(table: Table, labels: Mapping[Any, Any]) -> Table:
+    """Give their text to categories that come as the codes 0, 1 and so on."""
+    texts = dict(table.texts)
+    for name, words in labels.items():
+        place = position(name, table.names_or("X"), "input")
+        if words is not None:
+            codes = table.values[:, place]
+            if not np.isin(codes, np.arange(len(words))).all():
+                raise ValueError(
+                    f"{name!r} has {len(words)} labels, so its values must be the codes 0 to {len(words) - 1}"
+                )
+            texts[place] = TextColumn(tuple(map(str, words)), codes.astype(np.intp), True)
+    return replace(table, texts=texts)
+
+
+def own_stream(seed: int, purpose: int) -> int:
+    """Return a seed for one purpose. The user may draw test runs with `seed` itself."""
+    return int(np.random.default_rng([seed, purpose]).integers(2**31))
+
+
+def generateDesign(distribution: Any, size: int, *, categorical: Any = None, seed: int = 0) -> ot.Sample:
+    """Return a space-filling design for any law, for a simulator that can be run in one batch only.
+
+    It minimises a smooth Gaussian process's standard deviation, integrated over the law. Like a Latin hypercube, it is
+    no random sample, so a band's guarantee is only approximate on it.
+
+    Parameters
+    ----------
+    distribution : ot.Distribution, or ot.Sample, array or DataFrame of shape (candidates, d)
+        The inputs' law, which may be dependent or discrete, or a list of candidates.
+    size : int
+        The number of runs, up to 1,000.
+    categorical : sequence of str or int, optional
+        The inputs whose numbers are categories. Text is detected.
+    seed : int
+        Fixes the design.
+
+    Returns
+    -------
+    ot.Sample of shape (size, d)
+        The inputs to run. A category that is text has its code: its place in sorted order.
+
+    Examples
+    --------
+    >>> import openturns as ot
+    >>> import uqbands
+    >>> uqbands.generateDesign(ot.Normal(3), 40).getSize()
+    40
+    """
+    design = empty_design(distribution, categorical)
+    return to_sample(first_design(design, distribution, size, seed), design.input_names)
+
+
+@one_blas_thread()
+def first_design(design: Design, population: Any, size: int, seed: int) -> Array:
+    check_count("the number of runs", size, 1, MAX_PROPOSALS)
+    check_count("seed", seed, 0, 2**32 - 1)
+    x = sampler_of(design, population)(CANDIDATES, own_stream(seed, 0))
+    if len(x := x[is_new(design, x, x[:0])]) < size:
+        raise ValueError(f"the distribution has only {len(x)} different points: ask for fewer")
+    features = design.encoding.for_fitting(x)
+    return x[space_filling(features, size, features[:0])]

@@ -141,7 +141,7 @@ def libkriging_gp(x, y):
     return predict
 
 
-def botorch_gp(x, y):
+def botorch_model(x, y):
     """`SingleTaskGP` with its own kernel and priors, which expect inputs on the unit cube."""
     import torch
     from botorch.fit import fit_gpytorch_mll
@@ -153,6 +153,13 @@ def botorch_gp(x, y):
     torch.manual_seed(0)
     model = SingleTaskGP(torch.tensor(x), torch.tensor(y)[:, None], input_transform=Normalize(x.shape[1]))
     fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+    return model
+
+
+def botorch_gp(x, y):
+    import torch
+
+    model = botorch_model(x, y)
 
     @torch.no_grad()
     def predict(points, std):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -94,8 +94,7 @@ class TwoFidelities(Mean):
     has_std = True
 
     def subset(self, kept: Mask) -> TwoFidelities:
-        by_run = self.inputs, self.x, self.y, self.nested, self.partners
-        return TwoFidelities(self.process, *(values[kept] for values in by_run))
+        return replace(self, **{name: getattr(self, name)[kept] for name in ("inputs", "x", "y", "nested", "partners")})
 
     def _runs(self, kept: Mask) -> Runs:
         return Runs(self.x[kept], self.y[kept], group_equal_rows(self.x[kept]))

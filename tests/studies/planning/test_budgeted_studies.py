@@ -85,8 +85,8 @@ def test_a_cv_plus_band_goes_on_with_some_runs_hidden_from_every_choice():
     assert interval_score(wave(NEW), *bounds(after, NEW), 0.9) < interval_score(wave(NEW), *bounds(before, NEW), 0.9)
 
     hidden = after.predictor.band.plan.calibrating
-    assert len(hidden) == 19 and hidden.max() < 60
-    x[hidden] = np.random.default_rng(1).uniform(size=(19, 2))
+    assert len(hidden) == 20 and hidden.max() < 60
+    x[hidden] = np.random.default_rng(1).uniform(size=(20, 2))
     y = wave(x) + np.isin(np.arange(60), hidden) * 0.3
     np.testing.assert_array_equal(uqbands.Enrichment.resume(fit(x, y, **QUICK), cube(2)).proposeRuns(20), points)
 
@@ -104,7 +104,8 @@ def test_the_proof_can_be_given_up_and_the_guarantee_says_so(tmp_path):
 
 def test_a_budget_gives_a_grid_its_proof():
     x = np.array(np.meshgrid(*[np.linspace(0, 1, 5)] * 2)).reshape(2, -1).T
-    assert (band := fit(x, wave(x), **QUICK)).getGuarantee().lost
+    band = fit(x, wave(x), **QUICK)
+    assert band.getGuarantee().lost
     study = uqbands.Enrichment.resume(band, cube(2), budget=50)
     result = study.run(wave)
     assert not result.getGuarantee().lost and (study.getRuns().role == "check").sum() == 19

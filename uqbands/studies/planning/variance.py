@@ -61,5 +61,5 @@ def space_filling(candidates: Array, count: int, taken: Array) -> Indices:
     taken = taken[-len(candidates) :]
     z = InputScaling.standard(candidates)(np.vstack([taken, candidates]))
     z /= _PRIOR_LENGTHSCALE * np.sqrt(max(z.shape[1], 1))
-    term = Term(matern52(z, z), _PRIOR_NOISE, 1.0 * (np.arange(len(z)) >= len(taken)))
+    term = Term(matern52(z, z), _PRIOR_NOISE, (np.arange(len(z)) >= len(taken)).astype(float))
     return most_informative([term], count, len(taken)) - len(taken)

@@ -170,7 +170,7 @@ def test_text_labels_group_the_rows_of_every_command(command):
 def test_the_command_leads_with_a_useless_band(command):
     pd.DataFrame(np.random.default_rng(0).normal(size=(14, 2)), columns=["load", "hum"]).to_csv("runs.csv", index=False)
     output = command("fit", "runs.csv", "--save", "b.uqb", "--method", "ConstantWidth")[1]
-    assert output.index("The band of hum is of little use") < output.index("BandResult")
+    assert output.index("The band of hum is of little use") < output.index("is typically")
     assert command("predict", "b.uqb", "runs.csv")[2].startswith("The band of hum is of little use")
 
 

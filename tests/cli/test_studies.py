@@ -67,7 +67,7 @@ def test_a_loop_of_proposals_keeps_the_guarantee_and_the_laws_open_the_rest(comm
     assert runs.metal.eq("steel").mean() == pytest.approx(0.5, abs=0.16)
     runs.to_csv("runs.csv", index=False)
     command("fit", "runs.csv", "--save", "cv.uqb", "--calibration", "cv+:2", "--method", "GPScaled")
-    assert "--calibration split" in command("propose", "cv.uqb")[2]
+    assert len(table_from(command, "propose", "cv.uqb")) == 10
     command("fit", "runs.csv", "--save", "b.uqb", "--calibration", "split:0.4")
     with_sag(table_from(command, "propose", "b.uqb", "--count", 6, "--laws", "laws.toml")).to_csv(
         "more.csv", index=False

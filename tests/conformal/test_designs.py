@@ -129,7 +129,7 @@ def test_labels_reach_the_regressor_enrichment_validation_and_the_file(tmp_path)
     study = uqbands.Enrichment(x, bumps(x), groups=labels, **LINEAR)
     study.addRuns(NEW[-6:], bumps(NEW[-6:]), groups=list("aaabbb")).save(tmp_path / "band.uqb")
     loaded = uqbands.load(tmp_path / "band.uqb", mean=LinearRegression())
-    assert (loaded.getGuarantee().runs, loaded.getGuarantee().design) == (9, "labels")
+    assert (loaded.getGuarantee().runs, loaded.getGuarantee().design) == (19, "labels")
     assert loaded.predictor.design.group_count == 32
 
 

@@ -107,7 +107,7 @@ def test_a_useless_band_says_so_first(tmp_path):
 def test_a_band_as_wide_as_the_output_says_so_though_its_mean_is_good():
     x = grid(3, 3, 3)
     wide = fit(x, np.sin(4 * x[:, 0]) + x[:, 1] * np.exp(x[:, 2]), **QUICK)
-    assert "Q²" not in str(wide)
+    assert "Q²" not in str(wide).splitlines()[0]
     assert "of little use" not in str(fit(*smooth(30), calibration=uqbands.CVPlus(4), **QUICK))
     assert "as wide as the output's own spread" in str(wide).splitlines()[0]
 

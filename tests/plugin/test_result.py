@@ -126,8 +126,9 @@ def test_levels_are_nested_and_need_no_refit():
 def test_it_prints_what_it_is_and_keeps_names_as_text():
     x, y = smooth(20)
     result = fit(named(x, "<script>", "b"), named(y, "out"), **QUICK)
-    for words in ("GPScaled", "CV+", "<script>, b", "matern52", "aims at 90%"):
+    for words in ("GPScaled", "CV+", "<script>, b", "aims at 90%", "Next: validate"):
         assert words in str(result)
+    assert str(result).startswith("out: the 90% band is typically") and "matern52" not in str(result)
     assert "<script>" not in result._repr_html_()
     assert "&lt;script&gt;" in result._repr_html_()
 

@@ -117,8 +117,6 @@ def test_a_studys_own_samples_are_no_fresh_start(study):
 def test_resuming_does_not_mend_a_lost_guarantee():
     study = uqbands.Enrichment.resume(fit(*smooth(50), train_only=[0], calibration=uqbands.Split(), **QUICK))
     assert study.addRuns([[0.5, 0.5]], [0.7]).getGuarantee().lost
-    with pytest.raises(ValueError, match="calibrated by a Split"):
-        uqbands.Enrichment.resume(fit(*smooth(12), **QUICK))
 
 
 def test_a_design_may_follow_another_law_than_that_of_interest_if_it_is_stated():

@@ -204,12 +204,12 @@ def test_sound_proposals_that_miss_together_are_added_and_a_changed_simulators_a
     for seed in range(6, 10):
         ot.RandomGenerator.SetSeed(1000 + seed)
         study = uqbands.Enrichment(first := law.getSample(80), model(first), law, threshold=threshold, seed=seed)
-        x = study.proposeRuns(20)
+        x = study.proposeRuns(30)
         y, (lower, upper) = np.ravel(model(x)), bounds(study.getResult(), x)
         coverages.append(np.mean((lower <= y) & (y <= upper)))
         with pytest.raises(ValueError, match="seems to have changed"):  # one run stays inside
             study.addRuns(x, np.append((lower + upper)[0] / 2, y[1:] + 3 * np.max(upper - lower)))
-        assert study.addRuns(x, y).getInputSample().getSize() == 100
+        assert study.addRuns(x, y).getInputSample().getSize() == 110
     assert min(coverages) < 0.4
 
 
@@ -291,7 +291,7 @@ def test_a_lone_failure_on_a_small_island_stays_in_the_enlarged_domain():
 
 
 def test_an_enrichment_keeps_awaited_lost_and_unfitted_runs_in_its_file(tmp_path):
-    study, path = uqbands.Enrichment(*smooth(30), **QUICK), tmp_path / "band.uqb"
+    study, path = uqbands.Enrichment(*smooth(30), calibration=uqbands.Split(), **QUICK), tmp_path / "band.uqb"
     first = study.getIds(study.proposeRuns(3))
     study.markLost(first[2])
     with pytest.raises(ValueError, match="drop_failed"):

@@ -136,7 +136,7 @@ def test_enrichment_keeps_the_calibration_runs_and_the_guarantee():
     np.testing.assert_array_equal(*held)
     assert last.getInputSample().getSize() == 52
     assert not last.getGuarantee().lost
-    assert "before any run was proposed" in str(last.getGuarantee())
+    assert "proposals never see them" in str(last.getGuarantee())
 
 
 @pytest.mark.parametrize("threshold", [None, 1.0])

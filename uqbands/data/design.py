@@ -312,8 +312,8 @@ class Design:
 
     def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""
-        known, used = self.set_aside, added.having(Outcome.USED)
-        if len(used) and known.any():
+        used = added.having(Outcome.USED)
+        if (known := self.set_aside & bool(len(used))).any():
             known[known] = reused_rows(np.repeat(used.x, used.counts, axis=0), self.x[known])
         renumbered = replace(added, rows=self.table.rows.max(initial=-1) + 1 + np.arange(len(added)))
         return self._leaving_out(known)._extended(renumbered, Role.ADAPTIVE)

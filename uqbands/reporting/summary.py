@@ -64,7 +64,7 @@ def _headlines(predictor: Predictor) -> list[str]:
     )
     lines = [
         f"{name}: the {percent(promise.level)} {'band' if promise.side == 'both' else 'bound'} is typically "
-        f"{width:.3g}{f' {unit}' * bool(unit)} {place}{nodes}. Q² is {_shown_q2(q2)} on runs left out."
+        f"{width:.3g}{f' {unit}' * bool(unit)} {place}{nodes}. Q² is {_shown_q2(q2)} on held-out runs."
         for name, unit, width, q2 in each
     ]
     more = [f"There are {len(lines) - _MAX_OUTPUTS:,} more outputs."] if len(lines) > _MAX_OUTPUTS else []

@@ -167,6 +167,7 @@ def test_a_dependent_law_with_a_category_promises_each_category():
     marginals = [ot.Normal(1e5, 1e3), ot.LogNormal(-9, 0.3), ot.FiniteDiscreteDistribution([[0.0], [1.0]])]
     copula = ot.BlockIndependentCopula([ot.ClaytonCopula(3.0), ot.IndependentCopula(1)])
     law = ot.JointDistribution(marginals, copula)
+    law.setDescription(["X0", "X1", "X2"])
     study = uqbands.Enrichment.start(law, 60, categorical={"X2": ["dry", "wet"]}, by="X2", **QUICK)
     result = study.run(lambda x: [np.sin(x[0] / 1e3) + 1e4 * x[1] * (1 + x[2])])
     assert "within each category of X2" in str(result.getGuarantee()) and set(study.getRuns().X2) == {"dry", "wet"}

@@ -41,10 +41,13 @@ class CodeChoice:
     _coarse_runs: float  # that one fine run pays for
 
     def __repr__(self) -> str:
+        fine, coarse = (
+            f"would remove about {100 * gain:.2g}% of the mean's error" if gain else "shows no gain on these runs"
+            for gain in (self.fine_gain, self.coarse_gain)
+        )
         return (
-            f"Run the {self.code} code next. A fine run would remove about {self.fine_gain:.2%} of the mean's error. "
-            f"It costs as much as {self._coarse_runs:.3g} coarse runs, each of which would remove about "
-            f"{self.coarse_gain:.2%}."
+            f"Run the {self.code} code next. A fine run {fine}. It costs as much as {self._coarse_runs:.3g} coarse "
+            f"runs, each of which {coarse}. These are rough estimates: ask again after the next batch."
         )
 
 

@@ -26,7 +26,7 @@ Population = Annotated[Path, Argument(help="A TOML file of the inputs' laws, or 
 Width = Annotated[
     list[float] | None, Option(help="Stop choosing runs at this typical width; repeat to give each output its own.")
 ]
-NoProof = Annotated[bool, Option("--no-proof", help="Choose every run, for a narrower band that has no proof.")]
+NoProof = Annotated[bool, Option("--no-proof", help="Choose every run, and give up the band's proof.")]
 Threshold = Annotated[float | None, Option(help="Narrow the band where the output may cross this value.")]
 
 Outputs = Annotated[

@@ -21,7 +21,7 @@ _PLACES = {"both": "inside the band", "lower": "above the lower bound", "upper":
 FLAWS = {
     "adaptive": "Some runs were chosen adaptively, and the calibration runs were not set aside before that choice.",
     "pending": "The study's last runs are drawn at random, and will carry it. Until then chosen runs set the width.",
-    "waived": "The proof was given up for a narrower band: the runs that set its width were chosen, and not random.",
+    "waived": "The proof was given up: the runs that set its width were chosen, and not random.",
     "grid": "The runs lie on a grid, which is no random sample.",
     "sweep": "The runs vary one input at a time, so they say nothing of inputs that vary together.",
     "history": "The runs crowd together, like an optimiser's: they are no random sample.",
@@ -244,8 +244,8 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
         if is_weighted:
             law = "the design's distribution, and the new run from that in service"
         yield (
-            f"The {units} are drawn at random, independently, from {law}. Latin hypercube and Sobol' designs are not "
-            "strictly so, and for them the guarantee is approximate."
+            f"The {units} are drawn at random, independently, from {law}. Space-filling designs, such as a Latin "
+            "hypercube, are not strictly so, and for them the guarantee is approximate."
         )
         if design.pattern.declared == "random":
             yield "The design is random, as was declared. That was not checked."

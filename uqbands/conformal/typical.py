@@ -1,6 +1,6 @@
 """A band's typical width: its median at new points."""
 
-from typing import Any
+from math import isqrt
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -13,20 +13,28 @@ from .predictor import Predictor
 from .ranking.promise import LOWER, OUTWARD, UPPER
 
 _POINTS, _MIN_POINTS, _VALUES = 400, 20, 2_000_000
-_MIN_DRAWN = 9  # runs that were not chosen, and so show the law
+_MIN_DRAWN = 30  # runs that were not chosen, to show the law alone
 
 
 def typical_points(design: Design, count: int = _POINTS) -> Array:
     """Return points like new runs, where their law is not known. The band is narrower at the runs themselves.
 
-    Each averages two runs' normal scores, which keeps every marginal and a Gaussian dependence.
+    Each averages two runs' normal scores, which keeps a Gaussian dependence. A marginal is interpolated through a few
+    quantiles only: through every run, narrow gaps would get as many points as wide ones.
     """
     is_drawn = design.runs.roles != Role.ADAPTIVE
     x = design.x[is_drawn] if is_drawn.sum() >= _MIN_DRAWN else design.x
     scores = ndtri(np.column_stack([centred_ranks(column) for column in x.T]) / len(x))
-    shares = ndtr(scores[np.random.default_rng(0).integers(len(x), size=(2, count))].sum(axis=0) / np.sqrt(2))
-    methods: Any = ["hazen" if column.levels is None else "inverted_cdf" for column in design.inputs]
-    points = np.column_stack([np.quantile(x[:, at], shares[:, at], method=method) for at, method in enumerate(methods)])
+    sums = scores[np.random.default_rng(0).integers(len(x), size=(2, count))].sum(axis=0)
+    shares, knots = ndtr((sums - sums.mean(axis=0)) / (sums.std(axis=0) + 1e-9)), np.linspace(0, 1, isqrt(len(x)) + 1)
+    points = np.column_stack(
+        [
+            np.interp(share, knots, np.quantile(values, knots))
+            if column.levels is None
+            else np.quantile(values, share, method="inverted_cdf")
+            for column, values, share in zip(design.inputs, x.T, shares.T, strict=True)
+        ]
+    )
     return points if (outside := design.outside(points)).all() else points[~outside]
 
 

@@ -81,7 +81,7 @@ def _shown_q2(q2: float) -> str:
 def _next_step(predictor: Predictor) -> str:
     design, resume = predictor.design, option("uqbands.Enrichment.resume")
     if design.pattern.flaw == "pending":
-        return "Next: finish the study. If its budget is spent, raise it."
+        return "Next: go on with the study, until enough of its last runs have succeeded."
     if why_unproven(predictor) is not None:
         return f"Next: validate it on random runs, or get a proof from {resume} with {option('budget=')}."
     return (
@@ -128,4 +128,10 @@ def study_line(progress: Progress) -> str:
         Purpose.CHECK: "at its last runs",
     }
     stage = "finished" if progress.is_finished else stages[progress.stage()[0]]
-    return f"Enrichment, {stage}: {counts}, of a budget of {schedule.budget:,}."
+    is_short = progress.is_finished and progress.design.pattern.flaw == "pending"
+    line = f"Enrichment, {'out of runs' if is_short else stage}: {counts}, of a budget of {schedule.budget:,}."
+    if is_short:
+        return f"{line} Too few of its last runs succeeded to carry the proof: raise the budget by a few runs."
+    if not progress.is_finished or schedule.width is None:
+        return line
+    return f"{line} The width that was asked for is {'reached' if progress.is_narrow_enough else 'not reached'}."

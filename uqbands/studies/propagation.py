@@ -214,7 +214,10 @@ class Study:
     def _on_the_runs(self, threshold: float, verb: str) -> str:
         failures, missed = self._counts.failures(threshold)
         by_the_mean = f" The metamodel alone would miss {missed:,} of them." if missed else ""
-        return f"Of the {len(self._counts.values):,} runs that gave a result, {failures:,} {verb}.{by_the_mean}"
+        chosen = np.count_nonzero(self.extreme.predictor.design.adaptive)
+        apart = f" The {chosen:,} runs that were chosen are no random sample, so no rigorous bound counts them."
+        counts = f"Of the {len(self._counts.values):,} runs that gave a result, {failures:,} {verb}."
+        return counts + by_the_mean + apart * bool(chosen)
 
     def _model_probability(self, threshold: float) -> Estimate:
         """Return the band's figures, for runs that succeed."""

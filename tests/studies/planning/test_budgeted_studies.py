@@ -119,6 +119,18 @@ def test_a_study_stops_at_a_width():
     assert np.median(np.diff(bounds(result, NEW), axis=0)) < 0.075
 
 
+def test_a_study_says_when_it_misses_its_width_or_its_proof():
+    study = start(24, width=1e-12)
+    study.run(wave, 23)
+    study.addRuns(study.proposeRuns(), [np.nan])
+    assert "Too few of its last runs succeeded" in study.status() and study.getResult().getGuarantee().lost
+    result = (study := uqbands.Enrichment.resume(study, budget=25)).run(wave)
+    assert not result.getGuarantee().lost
+    assert "The 15 runs that were chosen" in str(result.computeFailureProbability(2.0, cube(2), size=2000))
+    (study := start(24, width=1e-12)).run(wave)
+    assert "not reached" in study.status()
+
+
 def test_lost_jobs_cost_nothing_and_awaited_runs_are_allowed_for():
     study = start(40)
     step(study)

@@ -86,6 +86,14 @@ def test_noise_puts_a_width_out_of_reach(seed):
     assert curve.runs_for(0.3) == np.inf and "no number of runs gives" in str(curve)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_range_ends_at_a_width_that_noise_forbids(seed):
+    """The error still falls fast from 30 runs to 60, though it has nearly reached the noise."""
+    x = uniform(60, seed)
+    curve = fit(x, smooth(x) + 0.05 * np.random.default_rng(seed + 50).normal(size=60), **QUICK).computeLearningCurve()
+    assert curve.range_for(wanted := 0.4 * 2 * 1.645 * 0.05)[1] == np.inf and "noise" in curve.describe(wanted)
+
+
 def test_a_fixed_metamodel_gains_nothing_from_runs():
     x = uniform(30, 0)
     result = fit(x, smooth(x), mean=ot.SymbolicFunction(["X0", "X1", "X2"], ["X0"]))

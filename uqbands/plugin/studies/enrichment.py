@@ -72,7 +72,7 @@ class Enrichment(Study):
     width : float or sequence of float, optional
         With a budget, stop choosing at this typical width: one for all outputs, or one for each.
     proof : bool
-        False lets every run guide the choice and calibrate. The band is narrower, and says that nothing is proven.
+        False lets every run guide the choice and calibrate. The band then says that nothing is proven.
     **options
         Those of `BandAlgorithm` or `FieldBandAlgorithm`.
 
@@ -177,7 +177,7 @@ class Enrichment(Study):
         width : float or sequence of float, optional
             Stop choosing at this typical width: one for all outputs, or one for each of `outputs`.
         proof : bool
-            False chooses every run. The band is narrower, and says that nothing is proven.
+            False chooses every run. The band then says that nothing is proven, and it is not always narrower.
         outputs : sequence of str, optional
             The names of the outputs, or of a field's components. By default, the first results give them.
         mesh : ot.Mesh or array of shape (nodes,), optional
@@ -250,7 +250,7 @@ class Enrichment(Study):
         width : float or sequence of float, optional
             With a budget, stop choosing at this typical width: one for all outputs, or one for each.
         proof : bool
-            False gives the proof up, for a narrower band.
+            False gives the proof up, and lets every run guide the choice.
         drop_failed : bool
             Take added runs whose output is NaN as crashes, and do not refuse them.
         n_jobs : int, optional

@@ -26,6 +26,7 @@ _STALLED = 0.3  # a power under this, with most of the variance put down to nois
 class Convergence(NamedTuple):
     power: float
     floor: float  # as a share of today's width
+    highest_floor: float  # if the whole nugget is noise: without replicates, it may as well be a fine feature
 
 
 def _by_halving(predictor: Predictor, output: int) -> float:
@@ -80,11 +81,11 @@ def _shows_noise(predictor: Predictor, block: int) -> bool:
 def convergence_of(predictor: Predictor, output: int) -> Convergence:
     band, block = predictor.band, predictor.design.response.block_of(output)
     if not band.recipe.means[block].learns:
-        return Convergence(0.0, 1.0)
+        return Convergence(0.0, 1.0, 1.0)
     observed, (variances, noise, growth) = _by_halving(predictor, output), _by_the_variance(predictor, output)
-    share = noise / (variances[0] + noise)
+    share = 0.0 if predictor.design.has_errors else noise / (variances[0] + noise)  # that band leaves the noise out
     is_noisy = _shows_noise(predictor, block) or (share > 0.5 and observed < _STALLED)
-    if not is_noisy or predictor.design.has_errors:  # the band is then for the noise-free value
-        variances, share = variances + noise * (not predictor.design.has_errors), 0.0
-    expected = np.log(variances[0] / variances[1]) / (2 * np.log(growth))
-    return Convergence(float(max(expected, observed, 0.0)), float(np.sqrt(share)))
+    if not (is_noisy or predictor.design.has_errors):
+        variances = variances + noise
+    expected, floor = np.log(variances[0] / variances[1]) / (2 * np.log(growth)), float(np.sqrt(share))
+    return Convergence(float(max(expected, observed, 0.0)), floor * is_noisy, floor)

@@ -135,15 +135,18 @@ class Progress:
             return replace(self, fit=Opening(design, self.fit.recipe, additions))
         return replace(self, fit=replace(fitted_band(design, plan, self.fit.recipe), additions=additions)).stopping()
 
+    @cached_property
+    def is_narrow_enough(self) -> bool:
+        if (schedule := self.schedule) is None or schedule.width is None or self.predictor is None:
+            return False
+        return bool((typical_widths(self.predictor, schedule.candidates) <= schedule.width).all())
+
     def stopping(self) -> Self:
         """Once the band is as narrow as was asked, cut the budget to what the proof still needs."""
         schedule, log = self.schedule, self.log
-        if schedule is None or schedule.width is None or self.predictor is None or schedule.has_begun_to_draw(log):
+        if schedule is None or schedule.has_begun_to_draw(log):
             return self
-        if (
-            self.stage()[0] == Purpose.EXPLORING
-            or (typical_widths(self.predictor, schedule.candidates) > schedule.width).any()
-        ):
+        if not self.is_narrow_enough or self.stage()[0] == Purpose.EXPLORING:
             return self
         budget = schedule.budget - schedule.room(log) + schedule.to_draw(log, self._crash_chance)
         return replace(self, schedule=replace(schedule, budget=budget))

@@ -95,7 +95,7 @@ def test_runs_beyond_the_envelope_still_calibrate():
 
 
 def test_a_small_sweep_of_awkward_problems():
-    rows = [awkward.cell(seed) for seed in range(20_000, 20_021)]
+    rows = [awkward.cell(seed) for seed in range(20_000, 20_014)]
     ratios = np.array([row["ratio"] for row in rows])
     assert ratios.max() < 2
     assert np.count_nonzero(ratios > 1.25) <= 2

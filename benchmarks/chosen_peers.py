@@ -6,7 +6,7 @@ import pandas as pd
 from scipy import stats
 
 from . import peers
-from .chosen_runs import FORMULAS, LADDER, LEVEL, REAL, VERSION, is_set_aside, problem_of, study_cell
+from .chosen_runs import FORMULAS, LADDER, LEVEL, REAL, VERSION, groups_of, problem_of, runs_to_reach, study_cell
 from .harness import band_figures, geometric_mean, options, publish, run_cells
 from .problems import Draw
 
@@ -81,12 +81,8 @@ def peer_cell(name, seed, data):
 
 
 def runs_to_match(scores, ours):
-    """Interpolate in logarithms between the first size at which the peer does as well, and the one before."""
-    sizes = np.array([runs for runs in LADDER if runs >= RUNS])
-    gaps = np.log(scores[list(sizes)].to_numpy(float) / ours)
-    if not (place := np.argmax(gaps <= 0)):
-        return RUNS if gaps[0] <= 0 else np.inf
-    return np.exp(np.interp(0, gaps[[place, place - 1]], np.log(sizes[[place, place - 1]])))
+    sizes = [runs for runs in LADDER if runs >= RUNS]
+    return runs_to_reach(ours, sizes, scores[sizes])
 
 
 def main():
@@ -105,14 +101,13 @@ def main():
     def shown(runs):
         return f"over {LADDER[-1]}" if runs > LADDER[-1] else f"{runs:.0f}" + " or fewer" * (runs == RUNS)
 
-    groups = {"all": names, "real": REAL, "formulas": FORMULAS, "set aside": list(filter(is_set_aside, names))}
     summaries = [
         {"problems": f"{label} ({len(own)})"}
         | table.loc[own].agg(geometric_mean).to_dict()
         | {"runs to match, median": shown(matching[own].quantile(0.5, "lower"))}
         | {"our coverage": ours["coverage"][own].mean()}
         | {"theirs": ", ".join(f"{theirs['coverage'].xs(design, level=1)[own].mean():.2f}" for design in labels)}
-        for label, members in groups.items()
+        for label, members in groups_of(names).items()
         if (own := [name for name in names if name in members])
     ]
     table["runs to match"] = matching.map(shown)

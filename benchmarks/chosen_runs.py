@@ -66,6 +66,10 @@ def is_set_aside(name):
     return name in SET_ASIDE if name in FORMULAS else TABLES[name.split()[0]].set_aside
 
 
+def groups_of(names):
+    return {"all": names, "real": REAL, "formulas": FORMULAS, "set aside": list(filter(is_set_aside, names))}
+
+
 def random_cell(name, runs, seed, data):
     """The default on the first random runs, which are nested from one size to the next."""
     problem = problem_of(name, seed, data)
@@ -96,8 +100,7 @@ def score_tables(studies, random):
     baseline = random.groupby(["problem", "runs"])["score"].mean()
     means = studies.groupby(["problem", "runs", "proof"], sort=False)["score"].mean().reset_index()
     means["ratio"] = means["score"] / baseline[list(zip(means["problem"], means["runs"], strict=True))].to_numpy()
-    names = list(means["problem"].unique())
-    groups = {"all": names, "real": REAL, "formulas": FORMULAS, "set aside": list(filter(is_set_aside, names))}
+    groups = groups_of(list(means["problem"].unique()))
     rows = []
     for (runs, proof), own in means.groupby(["runs", "proof"], sort=False):
         for label, members in groups.items():
@@ -113,13 +116,17 @@ def score_tables(studies, random):
     return pd.DataFrame(rows), means.pivot_table("ratio", "problem", "study", sort=False).reset_index()
 
 
-def runs_to_halve(ladder):
-    """Interpolate in logarithms between the first size whose width is half that of the smallest, and the one before."""
-    shares = np.log(ladder["typical width"].to_numpy() / ladder["typical width"].iloc[0])
-    if not (place := np.argmax(shares <= np.log(0.5))):
-        return np.inf
+def runs_to_reach(aim, sizes, figures):
+    """Interpolate in logarithms between the first size whose figure is at most the aim, and the one before."""
+    gaps = np.log(np.asarray(figures, float) / aim)
+    if not (place := np.argmax(gaps <= 0)):
+        return sizes[0] if gaps[0] <= 0 else np.inf
     pair = [place, place - 1]
-    return np.exp(np.interp(np.log(0.5), shares[pair], np.log(ladder["runs"].to_numpy()[pair])))
+    return np.exp(np.interp(0, gaps[pair], np.log(sizes)[pair]))
+
+
+def runs_to_halve(ladder):
+    return runs_to_reach(ladder["typical width"].iloc[0] / 2, ladder["runs"].tolist(), ladder["typical width"])
 
 
 def curve_sentences(random):

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from uqbands.conformal.guarantee import describe_flaw
 from uqbands.data.design import Design
 from uqbands.data.run_log import Purpose, State
-from uqbands.data.runs import Outcome, Role
+from uqbands.data.runs import Outcome
 from uqbands.data.table import digits_for
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
@@ -31,7 +29,7 @@ def band_text(result: Any) -> str:
             text = ", ".join(map(column.label_of, column.codes.values()))
         cells.append([column.name, unit, text])
     failed = len(design.rows_of(Outcome.FAILED))
-    counts = f"{np.sum(design.runs.roles == Role.ADAPTIVE):,} run(s) were chosen adaptively, and {failed:,} failed."
+    counts = f"{design.chosen.sum():,} run(s) were chosen adaptively, and {failed:,} failed."
     if (additions := result.predictor.band.additions) is not None:
         counts += f" {additions.log.outstanding.sum():,} are awaited."
     assumptions = (f"- {text}" for text in result.getGuarantee().assumptions)

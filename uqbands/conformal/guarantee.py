@@ -9,7 +9,6 @@ from math import floor
 import numpy as np
 
 from uqbands.data.design import Design
-from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Outcome, Role
 from uqbands.data.table import listed
 from uqbands.front_end import option
@@ -103,9 +102,7 @@ def why_unproven(predictor: Predictor) -> str | None:
     # Crashes thin the runs, so the law is tested on all that were drawn.
     table = design.table
     drawn = table.roles == Role.GIVEN if (table.roles == Role.GIVEN).any() else table.roles != Role.ADAPTIVE
-    drawn = table[drawn & np.isfinite(table.x).all(axis=1)]
-    readings = drawn.x[one_of_each(drawn.groups, 0)], drawn.x
-    return None if any(map(service.could_have_drawn, readings)) else FLAWS["law"]
+    return None if any(map(service.could_have_drawn, table[drawn].input_readings())) else FLAWS["law"]
 
 
 def guarantee_of(predictor: Predictor) -> Guarantee:

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from uqbands.data.design import Design
-from uqbands.data.runs import Role
 from uqbands.numerics.arrays import Array, centred_ranks
 
 from .predictor import Predictor
@@ -22,7 +21,7 @@ def typical_points(design: Design, count: int = _POINTS) -> Array:
     Each averages two runs' normal scores, which keeps a Gaussian dependence. A marginal is interpolated through a few
     quantiles only: through every run, narrow gaps would get as many points as wide ones.
     """
-    is_drawn = design.runs.roles != Role.ADAPTIVE
+    is_drawn = ~design.chosen
     x = design.x[is_drawn] if is_drawn.sum() >= _MIN_DRAWN else design.x
     scores = ndtri(np.column_stack([centred_ranks(column) for column in x.T]) / len(x))
     sums = scores[np.random.default_rng(0).integers(len(x), size=(2, count))].sum(axis=0)

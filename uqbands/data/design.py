@@ -181,9 +181,14 @@ class Design:
         return tuple(column.name for column in self.inputs)
 
     @property
+    def chosen(self) -> Mask:
+        """Mark the runs that were not drawn at random."""
+        return self.runs.roles == Role.ADAPTIVE
+
+    @property
     def adaptive(self) -> Mask:
         """Mark the runs that only train."""
-        return (self.runs.roles == Role.ADAPTIVE) & (not self.is_pooled)
+        return self.chosen & (not self.is_pooled)
 
     @property
     def is_pooled(self) -> bool:

@@ -13,7 +13,7 @@ from .crash_codes import CrashCodes
 from .options import check_choice
 from .outputs import LARGEST_VALUE, Response
 from .patterns.recognition import DECLARABLE, recognise
-from .repeats import in_order_seen
+from .repeats import in_order_seen, one_of_each
 from .table import Table, TextColumn, check_same_order, index_of, listed
 
 MAX_SIZES = {"runs": 200_000, "inputs": 200, "outputs": 5000}
@@ -62,6 +62,11 @@ class RunTable:
     def __add__(self, other: Self) -> Self:
         names = [field.name for field in fields(self)]
         return type(self)(**{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+
+    def input_readings(self) -> tuple[Array, Array]:
+        """Return the inputs that may be a sample of a law: those of one run a group, or of every run."""
+        drawn = self[np.isfinite(self.x).all(axis=1)]
+        return drawn.x[one_of_each(drawn.groups, 0)], drawn.x
 
     def having(self, outcome: Outcome) -> Self:
         return self if (kept := self.outcomes == outcome).all() else self[kept]  # fields are too large to copy idly

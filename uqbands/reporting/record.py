@@ -13,7 +13,7 @@ from uqbands import __version__
 from uqbands.conformal.cautions import suspect_lines, suspect_rows
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
-from uqbands.data.runs import Outcome, Role
+from uqbands.data.runs import Outcome
 from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array
 from uqbands.validation.influence import ranked_inputs
@@ -117,7 +117,7 @@ def validation_record(
             **{key: overview(band)[key] for key in ("method", "calibration")},
             "runs": len(design.x),
             "distinct_runs": design.group_count,
-            "adaptive_runs": np.count_nonzero(design.runs.roles == Role.ADAPTIVE),
+            "adaptive_runs": np.count_nonzero(design.chosen),
             "failed_rows": design.rows_of(Outcome.FAILED),
             "repeated_rows": design.rows_of(Outcome.DUPLICATE),
             "known_rows": design.rows_of(Outcome.KNOWN),

@@ -16,7 +16,6 @@ from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.design import Design
 from uqbands.data.outputs import Response
-from uqbands.data.repeats import one_of_each
 from uqbands.data.runs import Batch, Outcome, Role, RunTable
 from uqbands.metrics import ECE_LEVELS
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
@@ -69,8 +68,7 @@ class HeldOut:
         table, found = batch.checked(design.response, codes, design.pattern.run_inputs)
         runs = table.having(Outcome.USED)
         known = design.is_known(runs.x, found.pattern.run_inputs)
-        service, drawn = predictor.promise.service, table[np.isfinite(table.x).all(axis=1)]
-        readings = drawn.x[one_of_each(drawn.groups, 0)], drawn.x
+        service, readings = predictor.promise.service, table.input_readings()
         is_in_service = service is None or any(service.could_have_drawn(x, in_service=True) for x in readings)
         return replace(
             cls.predicted(predictor, runs if known.all() else runs[~known]),

@@ -61,12 +61,13 @@ def scheduled(
 ) -> Progress:
     """Give a study its budget. A `width` needs new last runs: stopping on the old ones' scores would bias them."""
     design, promise, log = progress.design, progress.promise, progress.log
-    check_count("budget", budget, max(int(log.finished.sum() + log.outstanding.sum()), 1), MAX_BUDGET)
+    spent = int(log.finished.sum() + log.outstanding.sum())
+    check_count("budget", budget, max(spent, 1), MAX_BUDGET)
     if population is None:
         raise ValueError(
             "to plan its runs, a study with a budget needs the inputs' distribution, or a list of candidates"
         )
-    room = budget - int(log.finished.sum() + log.outstanding.sum())
+    room = budget - spent
     size = max(CANDIDATES if target.threshold is None else CANDIDATES_FOR_A_THRESHOLD, 4 * budget)
     sample = sampler_of(design, population)(CANDIDATES, own_stream(progress.fit.recipe.seed, 0))
     last_runs = 0
@@ -102,7 +103,7 @@ def rescheduled(
     if is_new_proof or is_new_law:
         kept = {"calibration": old.calibration, "drop_failed": drop_failed}
         return scheduled(progress, population, budget, width, proof and flaw != "waived", target, **kept)
-    check_count("budget", budget, old.budget - old.room(log), MAX_BUDGET)
+    check_count("budget", budget, old.spent(log), MAX_BUDGET)
     if len(old.candidates) + len(old.draws) < budget and budget > old.budget:
         raise ValueError(f"this study chooses among {len(old.candidates) + len(old.draws):,} points: lower the budget")
     widths = old.width if width is None and budget == old.budget else widths_in(width, progress.design, target)

@@ -148,7 +148,7 @@ class Progress:
             return self
         if not self.is_narrow_enough or self.stage()[0] == Purpose.EXPLORING:
             return self
-        budget = schedule.budget - schedule.room(log) + schedule.to_draw(log, self._crash_chance)
+        budget = schedule.spent(log) + schedule.to_draw(log, self._crash_chance)
         return replace(self, schedule=replace(schedule, budget=budget))
 
     def with_log(self, log: RunLog) -> Self:
@@ -230,7 +230,7 @@ class Progress:
                 return Purpose.CHECK, (to_draw := min(to_draw, len(self._new_draws))), to_draw
             room -= to_draw
         first = schedule.first_size(len(self.design.inputs), Promise(self.promise.level).fewest_runs())
-        if (missing := first - (schedule.budget - schedule.room(log))) > 0:
+        if (missing := first - schedule.spent(log)) > 0:
             return Purpose.EXPLORING, room, missing
         if self.predictor is None:
             return Purpose.EXPLORING, room, schedule.batch_size * is_idle

@@ -48,6 +48,9 @@ class Schedule:
         """A lost job costs nothing."""
         return max(self.budget - int(np.count_nonzero(~log.among(State.LOST))), 0)
 
+    def spent(self, log: RunLog) -> int:
+        return self.budget - self.room(log)
+
     def drawn(self, log: RunLog, *states: State) -> int:
         """Count the last runs that are in these states."""
         return int(np.count_nonzero((log.roles == Purpose.CHECK) & log.among(*states)))

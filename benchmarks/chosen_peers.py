@@ -36,7 +36,7 @@ def lola_voronoi_design(problem):
     """OpenTURNS' one `SequentialSamplingAlgorithm`, on the unit cube. In a table, each point takes the nearest row."""
     dimension, is_table = problem.random.shape[1], isinstance(problem.population, np.ndarray)
     cube, unused = ot.JointDistribution([ot.Uniform(0.0, 1.0)] * dimension), list(range(len(problem.random)))
-    shares = stats.rankdata(problem.random, axis=0) / (len(unused) + 1)
+    shares = stats.rankdata(problem.random, "ordinal", axis=0) / (len(unused) + 1)  # it fails where inputs are tied
 
     def placed(points):
         if not is_table:
@@ -46,7 +46,7 @@ def lola_voronoi_design(problem):
         rows = [unused.pop(np.linalg.norm(shares[unused] - point, axis=1).argmin()) for point in np.array(points)]
         return shares[rows], problem.random[rows]
 
-    ot.ResourceMap.SetAsString("LOLAVoronoi-DecompositionMethod", "SVD")  # its default fails where inputs are tied
+    ot.ResourceMap.SetAsString("LOLAVoronoi-DecompositionMethod", "SVD")
     points, x = placed(ot.LHSExperiment(cube, max(FIRST_RUNS, 2 * dimension + 4)).generate())
     algorithm = ot.LOLAVoronoi(points, problem.simulate(x)[:, None], cube)
     while len(x) < RUNS:

@@ -35,6 +35,7 @@ class Runs:
     limits: tuple[Any, Any] = (-np.inf, np.inf)  # of each cell: a run that lies on one is censored
     indicators: tuple[Indices, ...] = ()  # for each input of three categories or more, the columns that mark them
     ids: Indices | None = None  # each run's place among the design's
+    head_start: Sequence[Any] = ()  # see `Mean.head_start`
 
     @property
     def users_x(self) -> Array:
@@ -108,6 +109,10 @@ class Mean(ABC):
 
     def before_folds(self, seed: int) -> None:  # noqa: B027  most means have nothing of the kind
         """Learn, once, what depends on none of the runs."""
+
+    def head_start(self, runs: Runs, fits: int, seed: int) -> Sequence[Any]:
+        """Spend about so many `fits` on runs that never calibrate. Each fold's runs then bring the answer to `fit`."""
+        return ()
 
     @abstractmethod
     def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:

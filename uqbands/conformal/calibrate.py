@@ -4,7 +4,7 @@ import operator
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from math import ceil
@@ -24,7 +24,7 @@ from .band import Band, OutputBand, showing_an_error
 from .blocks import Block, worst_cell
 from .gaps import left_out_levels
 from .outliers import Outliers, are_noisy, beyond_the_fence
-from .plans import Plan
+from .plans import TRAINS_ONLY, Plan
 
 _DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least
 _MAX_TOGETHER = 24  # outputs in a task: enough to choose from, and few enough to share tasks out
@@ -45,6 +45,16 @@ class Fits:
 
     design: Design
     recipe: Recipe
+    head_starts: Sequence[Sequence[Any]] = ()  # each block's
+
+    def with_head_starts(self, plan: Plan) -> Fits:
+        """Where most runs train every fold, as a study's chosen runs do, the mean may learn from them beforehand."""
+        common, recipe = plan.folds == TRAINS_ONLY, self.recipe
+        if plan.calibration.holds_runs_out or 2 * common.sum() < len(common) or not recipe.method.uses_mean:
+            return self
+        means = enumerate(recipe.means)
+        starts = [mean.head_start(self._runs(block, common), plan.fold_count, recipe.seed) for block, mean in means]
+        return replace(self, head_starts=starts)
 
     def block(self, output: int) -> Block:
         return Block(self.design, self.recipe.method, self.design.response.blocks[output])
@@ -62,6 +72,7 @@ class Fits:
             limits=(low, high),
             indicators=design.encoding.indicators,
             ids=ids,
+            head_start=self.head_starts[output] if self.head_starts else (),
         ).subset(train)
         copies = exact_repeats(design.points[train], runs.y, SAME * spans(runs.y)) if len(runs.y) else np.zeros(0, bool)
         return runs.subset(~copies) if copies.any() else runs
@@ -135,8 +146,8 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     for mean in recipe.means:
         mean.before_folds(recipe.seed)
     # The fit on all runs is the longest, so it starts first.
-    folds = range(plan.calibration.fits(plan.fold_count))[::-1]
-    tasks: list[Callable[[], Any]] = [partial(fits.fold, batch, plan, fold) for batch in batches for fold in folds]
+    folds, fit_fold = range(plan.calibration.fits(plan.fold_count))[::-1], fits.with_head_starts(plan).fold
+    tasks: list[Callable[[], Any]] = [partial(fit_fold, batch, plan, fold) for batch in batches for fold in folds]
     tasks += [partial(fits.level, output, held) for output in range(len(recipe.means)) for _, held in refits]
     done = iter(map_tasks(operator.call, tasks, "Fitting"))
     by_output = [fitted for _ in batches for fitted in zip(*islice(done, len(folds)), strict=True)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +80,9 @@ class WithErrors(Mean):
 
     def before_folds(self, seed: int) -> None:
         self.mean.before_folds(seed)
+
+    def head_start(self, runs: Runs, fits: int, seed: int) -> Sequence[Any]:
+        return self.mean.head_start(runs, fits, seed)
 
     def fit(self, outputs: Sequence[Runs], seed: int) -> list[MeanFit]:
         return [self._with_errors(fit) for fit in self.mean.fit(outputs, seed)]

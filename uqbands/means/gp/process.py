@@ -19,7 +19,7 @@ from .average import Average
 from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
 from .fitting.linking import Covariate, embeddings, other_outputs, with_link
 from .fitting.logarithms import TrainingData
-from .fitting.parameters import ROW
+from .fitting.parameters import ROW, Candidate
 from .fitting.robust import robust_search
 from .fitting.search import refine, search
 from .structure import Structure
@@ -207,6 +207,26 @@ class GaussianProcess(Mean):
         kept, fitted, outliers[~outliers] = unwarped(imputed(runs, censored, uncensored).subset(~outliers))
         fits = RobustFit(kept, fitted, outliers), as_they_are
         return min(fits, key=lambda fit: limited_error(fit.runs, fit.average.leave_one_out(fit.runs.x).mean))
+
+    def head_start(self, runs: Runs, fits: int, seed: int) -> Sequence[Candidate]:
+        """A greedy search often misses the best structure, and then the unluckiest folds set the band.
+
+        So search many times, each without another tenth of the runs, and keep the likeliest candidates of all.
+        """
+        if not self._chooses_kernel:
+            return ()
+        runs, first, _ = self.robust_regress(runs, seed)
+        if first.training is None:
+            return ()
+        subsets = [runs.subset(runs.shuffled_groups(seed + fit) >= runs.group_count // 10) for fit in range(1, fits)]
+        candidates = [
+            candidate
+            for fit in (first, *map_tasks(partial(self.regress, seed=seed), subsets, "Searching kernels"))
+            if fit.training is not None and np.array_equal(fit.columns, first.columns)
+            for candidate in fit.training.candidates
+        ]
+        best = refine(first.training._replace(candidates=candidates), TrainingData(runs, seed)).training
+        return () if best is None else best.candidates
 
     def _linked(self, task: tuple[RobustFit, list[Covariate], list[Covariate]], seed: int) -> RobustFit:
         (runs, direct, outliers), coarse, outputs = task

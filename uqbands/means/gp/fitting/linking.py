@@ -104,7 +104,8 @@ def with_link(
         x[:, indicators] = 0.0
     slope = float(np.cov(read[0], runs.y)[0, 1] / read[0].var(ddof=1)) if is_coarse and varies(read[0]) else 0.0
     slope *= bool(np.ptp(runs.y - slope * read[0]))  # a process needs something to fit
-    second = regress(replace(runs, x=np.column_stack([*read, x]), y=runs.y - slope * read[0], indicators=()))
+    x, y = np.column_stack([*read, x]), runs.y - slope * read[0]
+    second = regress(replace(runs, x=x, y=y, indicators=(), head_start=()))
     if direct.training is None or second.training is None:
         return direct
     gain = direct.training.loss - second.training.loss

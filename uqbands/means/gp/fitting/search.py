@@ -52,6 +52,14 @@ class StructureSearch:
             self._try_interactions()
         best = self._best()
         self._branch(best, {"kernel": "matern12" if best.structure.kernel == "matern32" else "gaussian"})
+        for candidate in self._data.runs.head_start:
+            self._try_again(candidate.structure, candidate.parameters)
+
+    def _try_again(self, structure: Structure, start: Array) -> None:
+        """Go on from what another search found. These runs may vary along other inputs, or forbid a warp."""
+        if start.shape == self._bounds[0].shape and self._constrain(structure) == structure:
+            found = self._maximise(structure, start, self._bounds, self._best().loss + self._temperature)
+            self._found[structure] = min(self._found.get(structure, found), found, key=_BY_LOSS)
 
     def _try_logarithms(self) -> Candidate:
         inputs, output = self._data.spans_decades

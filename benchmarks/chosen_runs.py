@@ -1,12 +1,14 @@
 """Chosen runs against as many random ones, the cost of choosing them, and the learning curve's accuracy."""
 
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import openturns as ot
 import pandas as pd
 
 import uqbands
+from uqbands.conformal.calibrate import calibrate
 
 from .harness import (
     LIBRARY,
@@ -92,7 +94,19 @@ def study_cell(name, runs, proof, seed, data):
     while not study.isFinished():
         x = np.array(study.proposeRuns())
         study.addRuns(x, problem.simulate(x))
-    return {"problem": name, "runs": runs, "proof": proof, "seed": seed} | problem.figures(study.getResult())
+    result = study.getResult()
+    row = {"problem": name, "runs": runs, "proof": proof, "seed": seed} | problem.figures(result)
+    if (runs, proof) == STUDIES[0]:
+        row["curve"] = result.computeLearningCurve()
+    if (runs, proof) == STUDIES[1]:
+        row["no head start"] = problem.figures(without_head_start(result))["score"] / row["score"]
+    return row
+
+
+def without_head_start(result):
+    band = result.predictor.band
+    with patch.object(uqbands.GaussianProcess, "head_start", return_value=()):
+        return uqbands.BandResult(calibrate(band.design, band.plan, band.recipe), result.predictor.promise)
 
 
 def score_tables(studies, random):
@@ -132,6 +146,8 @@ def runs_to_halve(ladder):
 def curve_sentences(random):
     plans = random[random["runs"] == LADDER[0]].set_index(["problem", "seed"])
     truth = random.groupby(["problem", "seed"]).apply(runs_to_halve)[plans.index]
+    by_problem = np.log(pd.DataFrame({"planned": plans["planned"], "truth": truth})).groupby("problem").median()
+    gaps = (by_problem["planned"] - by_problem["truth"]).abs()
     near, far, truth = plans[truth < np.inf], plans[truth == np.inf], truth[truth < np.inf]
     factors = np.exp(np.abs(np.log(near["planned"] / truth)))
     return (
@@ -139,13 +155,32 @@ def curve_sentences(random):
         f"number is within a factor of 1.5 of the truth on {np.sum(factors <= 1.5)}, and of 2 on "
         f"{np.sum(factors <= 2)}; its range holds the truth on {np.sum(truth.between(near['fewest'], near['most']))}. "
         f"Of the other {len(far)}, the plan asks for more than {LADDER[-1]} runs on "
-        f"{np.sum(far['planned'] > LADDER[-1])}."
+        f"{np.sum(far['planned'] > LADDER[-1])}. Over a problem's designs, the median plan is within 1.5 of the median "
+        f"truth on {np.sum(gaps <= np.log(1.5))} of {len(gaps)} problems."
+    )
+
+
+def study_sentences(studies):
+    """Compare the two budgets: what the head start earns at the larger, and what the smaller's curve foresees."""
+    small, large = (
+        studies[studies["proof"] & (studies["runs"] == runs)].set_index(["problem", "seed"]) for runs, _ in STUDIES[:2]
+    )
+    planned = [curve.runs_for(width) for curve, width in zip(small["curve"], large["typical width"], strict=True)]
+    factors = np.exp(np.abs(np.log(np.divide(planned, STUDIES[1][0]))))
+    printed = [curve.width for curve in small["curve"]] / small["typical width"]
+    real, formulas = (geometric_mean(large["no head start"][list(names)]) for names in (REAL, FORMULAS))
+    return (
+        f"A finished study of {STUDIES[0][0]} runs prints a typical width of {printed.min():.2f} to "
+        f"{printed.max():.2f} times that at the test runs. Asked for the width that {STUDIES[1][0]} gave, it plans that "
+        f"number within a factor of 1.5 in {np.sum(factors <= 1.5)} of {len(factors)}, and of 2 in "
+        f"{np.sum(factors <= 2)}. Without the head start, the score at {STUDIES[1][0]} runs is {real:.2f} times as "
+        f"large on real outputs, and {formulas:.2f} times on formulas."
     )
 
 
 def main():
     arguments = options(__doc__)
-    names, seeds = (REAL[:1] + FORMULAS[:1], range(1)) if arguments.quick else (REAL + FORMULAS, range(2))
+    names, seeds = (REAL[:1] + FORMULAS[:1], range(1)) if arguments.quick else (REAL + FORMULAS, range(3))
 
     def measure(function, settings):
         cells = [(name, *setting, seed, arguments.data) for seed in seeds for name in names for setting in settings]
@@ -158,7 +193,8 @@ def main():
         f"From a band on {LADDER[1]} random runs, choosing ten more takes {random['fits'].median():.2f} times as long "
         f"as its fit in the median, and {random['fits'].max():.2f} at most."
     )
-    publish("chosen_runs", arguments, summaries, by_problem, cost, curve_sentences(random))
+    later = [] if arguments.quick else [study_sentences(studies)]
+    publish("chosen_runs", arguments, summaries, by_problem, cost, curve_sentences(random), *later)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from uqbands.data.design import Design
+from uqbands.data.repeats import seen_rows
 from uqbands.numerics.arrays import Array, centred_ranks
 
+from .band import Band
 from .predictor import Predictor
 from .ranking.promise import LOWER, OUTWARD, UPPER
 
@@ -15,11 +17,18 @@ _POINTS, _MIN_POINTS, _VALUES = 400, 20, 2_000_000
 _MIN_DRAWN = 30  # runs that were not chosen, to show the law alone
 
 
-def typical_points(design: Design, count: int = _POINTS) -> Array:
-    """Return points like new runs, where their law is not known. The band is narrower at the runs themselves.
+def typical_points(band: Band, count: int = _POINTS) -> Array:
+    """Return up to so many points like new runs. The band is narrower at the runs themselves."""
+    known = None if band.additions is None else band.additions.population
+    if known is None or (were_run := seen_rows(band.design.x, known)).all():
+        return _like_the_runs(band.design, count)
+    return known[~were_run][:count]
 
-    Each averages two runs' normal scores, which keeps a Gaussian dependence. A marginal is interpolated through a few
-    quantiles only: through every run, narrow gaps would get as many points as wide ones.
+
+def _like_the_runs(design: Design, count: int) -> Array:
+    """Each point averages two runs' normal scores, which keeps a Gaussian dependence.
+
+    A marginal is interpolated through a few quantiles only, or narrow gaps would get as many points as wide ones.
     """
     is_drawn = ~design.chosen
     x = design.x[is_drawn] if is_drawn.sum() >= _MIN_DRAWN else design.x
@@ -37,11 +46,10 @@ def typical_points(design: Design, count: int = _POINTS) -> Array:
     return points if (outside := design.outside(points)).all() else points[~outside]
 
 
-def typical_widths(predictor: Predictor, points: Array | None = None) -> Array:
+def typical_widths(predictor: Predictor) -> Array:
     """Return one for each output. A field's is averaged over its nodes, and a one-sided band's runs from the mean."""
     design = predictor.design
-    x = typical_points(design) if points is None else points
-    x = x[: min(_POINTS, max(_VALUES // design.y.shape[1], _MIN_POINTS))]
+    x = typical_points(predictor.band)[: max(_VALUES // design.y.shape[1], _MIN_POINTS)]
     x = x if (crashing := predictor.likely_to_crash(x)).all() else x[~crashing]
     if len(predictor.sides) == 2:
         widths = np.subtract(*predictor.bounds(x)[[UPPER, LOWER]])

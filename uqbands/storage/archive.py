@@ -12,15 +12,15 @@ import numpy as np
 
 from uqbands import __version__
 
-from . import version1, version2, version3
+from . import version1, version2, version3, version4
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 4
+VERSION = 5
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = {"schedule": "enrichment-file", "campaign": "study-file", "band": "file"}  # by the field that tells them apart
-_MIGRATIONS = {2: version2.migrated, 3: version3.migrated}  # each to the next version
+_MIGRATIONS = {2: version2.migrated, 3: version3.migrated, 4: version4.migrated}  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes
 

@@ -1,7 +1,4 @@
-"""Format version 3, read into version 4's records. Every constant here is that version's, and never changes.
-
-To migrate one more kind of record, add an entry to `_MIGRATIONS`.
-"""
+"""Format version 3, read into version 4's records. Every constant here is that version's, and never changes."""
 
 from collections.abc import Callable
 from typing import Any

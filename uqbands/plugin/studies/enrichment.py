@@ -16,14 +16,14 @@ from uqbands.data.outputs import Mesh, Response
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import RunLog
 from uqbands.data.runs import label_numbers
-from uqbands.data.table import Names, Table, as_table, chosen_output, position, with_text
+from uqbands.data.table import Names, Table, chosen_output, position, with_text
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
-from uqbands.plugin.algorithm import BandAlgorithm, checked_method
+from uqbands.plugin.algorithm import BandAlgorithm
 from uqbands.plugin.base.result import CalibratedBand
 from uqbands.plugin.fields.algorithm import FieldBandAlgorithm
-from uqbands.plugin.fields.meshes import further_fields, mesh_of, read_fields, to_mesh
+from uqbands.plugin.fields.meshes import further_fields, mesh_of
 from uqbands.plugin.fields.result import FieldBandResult
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, to_sample
@@ -40,7 +40,8 @@ from uqbands.studies.planning.proposals import MAX_PROPOSALS, Sampler, Target
 
 from .budgeting import rescheduled, scheduled, unproven
 from .first_state import opening_of, recipe_of, response_of, unique_names
-from .population import empty_design, sampler_of
+from .population import empty_design, knowing, sampler_of
+from .responses import cells_of, expecting, knows_its_outputs, outputs_shown_by
 from .study import Study, warn_of
 
 
@@ -212,6 +213,7 @@ class Enrichment(Study):
         first = Progress(opening, Promise(level, side, confidence, is_joint, by=stratifying))
         first.promise.check_by(design)
         target = Target(threshold, None if output is None else position(output, response.names))
+        first = knowing(first, distribution)
         study = cls.of(scheduled(first, distribution, budget, width, proof, target, calibration=calibration))
         study._workers = n_jobs, progress
         return study
@@ -273,7 +275,7 @@ class Enrichment(Study):
             raise ValueError(
                 f"Enrichment resumes from a band or from another Enrichment; got a {type(result).__name__}"
             )
-        state, names = study._progress, study._progress.design.output_names
+        state, names = knowing(study._progress, distribution), study._progress.design.output_names
         threshold = study._target.threshold if threshold is None else threshold
         output = study._target.output if output is None else output
         is_one = output is not None or threshold is not None
@@ -294,7 +296,7 @@ class Enrichment(Study):
 
     def _adopt(self, progress: Progress) -> None:
         design, previous = progress.fit.design, getattr(self, "_progress", None)
-        if previous is None or previous.fit.design is not design or previous.log is not progress.log:
+        if previous is None or previous.fit.design is not design or previous.additions is not progress.additions:
             self._result = None
         self._progress, self.log, self.input_names = progress, progress.log, design.input_names
         self.output_names, self.labels = design.response.cell_names, [column.labels for column in design.inputs]
@@ -334,35 +336,10 @@ class Enrichment(Study):
 
     @property
     def knows_its_outputs(self) -> bool:
-        return not (isinstance(self._progress.fit, Opening) and self._progress.fit.is_blank)
+        return knows_its_outputs(self._progress)
 
     def expect(self, names: Names, mesh: Mesh | None) -> None:
-        """Let the first results say what the outputs are, unless they were named."""
-        if self.knows_its_outputs or not isinstance(opening := self._progress.fit, Opening):
-            return
-        response, promise = self.response, self._progress.promise
-        if response.mesh is None and mesh is not None:
-            if opening.recipe.method != checked_method(None, None, None):
-                raise ValueError("these results are fields, which have one method: start again without method=")
-            promise = replace(promise, simultaneous=True)
-        response = Response(names, np.tile(response.limits[:, :1], len(names)), response.mesh or mesh)
-        self._adopt(replace(self._progress, fit=opening.expecting(response), promise=promise))
-
-    def _outputs(self, Y: Any) -> Table:
-        """Return a table with a column for each cell."""
-        if self.response.mesh is None and not (isinstance(Y, ot.ProcessSample) and not self.knows_its_outputs):
-            table = as_table(Y, "the new outputs", len(self.output_names))
-            self.expect(table.names_or("Y"), None)
-            return table.matched(self.output_names, len(self.output_names))
-        rows = np.empty((Y.getSize() if isinstance(Y, ot.ProcessSample) else len(Y), 1))
-        if not self.knows_its_outputs:
-            mesh = (
-                None if isinstance(Y, ot.ProcessSample) or self.response.mesh is None else to_mesh(self.response.mesh)
-            )
-            cells = read_fields(Y, mesh, None, Table(rows, None, "X"))
-            self.expect(cells.components, cells.mesh)
-        assert self.response.mesh is not None
-        return further_fields(rows, Y, self.response.mesh, self.response.names, "new")
+        self._adopt(expecting(self._progress, names, mesh))
 
     def _cells_of(self, answer: Any) -> Array:
         values = np.ravel(answer.getValues() if isinstance(answer, ot.Field) else answer).astype(float)
@@ -456,7 +433,9 @@ class Enrichment(Study):
             If the simulator seems to have changed, or an id belongs to other inputs.
         """
         self._fit_finished(force)
-        outputs = self._outputs(Y)
+        if not self.knows_its_outputs:
+            self.expect(*outputs_shown_by(Y, self.response))
+        outputs = cells_of(Y, self.response)
         inputs, intake = self._intake(X, outputs, ids)
         progress = self._progress
         if isinstance(progress.fit, Opening) and not self.log.finished.any():

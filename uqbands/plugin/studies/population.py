@@ -14,10 +14,13 @@ from uqbands.data.table import Table, TextColumn, position, with_text
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.plugin.samples import draw_inputs, draw_points, to_sample
+from uqbands.studies.planning.progress import Progress
 from uqbands.studies.planning.proposals import CANDIDATES, MAX_PROPOSALS, Sampler, is_new
 from uqbands.studies.planning.variance import space_filling
 
 from .laws import names_in
+
+_KEPT_POINTS = 1000
 
 
 def is_law(population: Any) -> bool:
@@ -32,6 +35,14 @@ def sampler_of(design: Design, population: Any) -> Sampler:
         raise ValueError(f"distribution must be an ot.Distribution, or a table of candidates; got {population!r:.60}")
     rows = design.canonical(design.matched(population, "the list of candidates").finite().values)
     return lambda size, seed: np.random.default_rng(seed).permutation(rows)[:size]
+
+
+def knowing(progress: Progress, population: Any) -> Progress:
+    """Keep a sample of the law with the band, whose typical width is taken there."""
+    if population is None:
+        return progress
+    sampler = sampler_of(progress.design, population)
+    return progress.noting(population=sampler(_KEPT_POINTS, own_stream(progress.fit.recipe.seed, 0)))
 
 
 def empty_design(population: Any, categorical: Any) -> Design:

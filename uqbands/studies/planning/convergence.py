@@ -54,7 +54,7 @@ def _by_halving(predictor: Predictor, output: int) -> float:
 def _by_the_variance(predictor: Predictor, output: int) -> tuple[Array, float, float]:
     """Return a process's median variance today and after more random runs, its noise, and the ratio of the runs."""
     design, runs = predictor.design, int(seen_by(predictor).sum())
-    features = design.features(typical_points(design, min(3 * runs, _MAX_ADDED) + _PROBES))
+    features = design.features(typical_points(predictor.band, min(3 * runs, _MAX_ADDED) + _PROBES))
     processes = [process for process, _ in processes_of(predictor, output, features) if not process.is_constant]
     if not processes or (added := len(features) - min(_PROBES, len(features) // 2)) < 2:
         return np.ones(2), 0.0, 2.0

@@ -139,7 +139,7 @@ class Progress:
     def is_narrow_enough(self) -> bool:
         if (schedule := self.schedule) is None or schedule.width is None or self.predictor is None:
             return False
-        return bool((typical_widths(self.predictor, schedule.candidates) <= schedule.width).all())
+        return bool((typical_widths(self.predictor) <= schedule.width).all())
 
     def stopping(self) -> Self:
         """Once the band is as narrow as was asked, cut the budget to what the proof still needs."""
@@ -181,19 +181,20 @@ class Progress:
 
     def _after_testing(self, added: RunTable, are_proposed: bool, force: bool) -> Additions:
         """Refuse runs that seem to come from another simulator, unless they are forced in."""
-        log, earlier, forced = self.log, self.additions.covered, self.additions.forced
+        earlier, forced = self.additions.covered, self.additions.forced
+        cleared = Additions(self.log, population=self.additions.population)
         if self.predictor is None:
-            return Additions(log)
+            return cleared
         batch = covered_runs(self.predictor, added)
         earlier = batch[:0] if earlier is None else earlier
         change = changed_output(
             earlier, batch, lambda block: are_proposed and is_one_function(self.design, added, block)
         )
         if change is None:
-            return Additions(log, covered=np.vstack([earlier, batch]), forced=forced)
+            return replace(cleared, covered=np.vstack([earlier, batch]), forced=forced)
         block, inside, count = change
         if force:
-            return Additions(log, forced=forced + max(count, len(added)))
+            return replace(cleared, forced=forced + max(count, len(added)))
         name = self.design.output_names[block] if self.design.response.mesh is None else "their field"
         kept = self.additions.unfitted
         withdrawal = f". If the runs {listed(kept, len(kept))} are wrong, withdraw them {how_to_withdraw()}"

@@ -171,8 +171,8 @@ def study_sentences(studies):
     real, formulas = (geometric_mean(large["no head start"][list(names)]) for names in (REAL, FORMULAS))
     return (
         f"A finished study of {STUDIES[0][0]} runs prints a typical width of {printed.min():.2f} to "
-        f"{printed.max():.2f} times that at the test runs. Asked for the width that {STUDIES[1][0]} gave, it plans that "
-        f"number within a factor of 1.5 in {np.sum(factors <= 1.5)} of {len(factors)}, and of 2 in "
+        f"{printed.max():.2f} times that at the test runs. Asked for the width that {STUDIES[1][0]} gave, it plans "
+        f"that number within a factor of 1.5 in {np.sum(factors <= 1.5)} of {len(factors)}, and of 2 in "
         f"{np.sum(factors <= 2)}. Without the head start, the score at {STUDIES[1][0]} runs is {real:.2f} times as "
         f"large on real outputs, and {formulas:.2f} times on formulas."
     )

@@ -1,8 +1,8 @@
 """The use cases, and the examples in the README and the manual."""
 
-import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +19,6 @@ from tests.helpers import bounds, coverage, coverage_floor
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console|toml|awk)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PATH = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 
@@ -138,14 +137,17 @@ def test_wing_weight(use_case):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_each_pages_examples_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_each_pages_examples_run_in_order(page, command):
     names = {"__name__": "__main__"}
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
         elif named := re.match(r"# (\w+\.\w+)\n", text):
             Path(named[1]).write_text(text)
-        for command in re.findall(r"^\$ (.*)", text, re.MULTILINE):
-            done = subprocess.run(command, shell=True, env=os.environ | PATH, capture_output=True, text=True)
-            assert done.returncode == 0, command + done.stdout + done.stderr
+        for line in re.findall(r"^\$ (.*)", text, re.MULTILINE):
+            for pipeline in line.split(" && "):
+                ours, _, filters = pipeline.partition(" | ")
+                program, *arguments = shlex.split(ours)
+                status, output, remarks = command(*arguments)  # in this process, which spares it a start each time
+                assert (program, status) == ("uqbands", 0), pipeline + output + remarks
+                subprocess.run(filters or "true", shell=True, input=output, text=True, check=True)

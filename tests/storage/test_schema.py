@@ -79,6 +79,7 @@ class Level:
 @dataclass(frozen=True)
 class Toy(Method):
     share: float = 0.5
+    uses_mean = False
 
     def fit(self, runs, mean, level, seed):
         return Level(np.quantile(runs.y, self.share))

@@ -1,5 +1,7 @@
 """Studies that choose their runs: what they promise, and that no calibration run reaches a choice."""
 
+from dataclasses import replace
+
 import numpy as np
 import openturns as ot
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 
 import uqbands
 from tests.helpers import QUICK, bounds, coverage, coverage_floor, cube, fit
+from uqbands.conformal.calibrate import Fits, calibrate
 from uqbands.metrics import interval_score
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbands.SuspectRunsWarning", "ignore::uqbands.ExtrapolationWarning")
@@ -65,15 +68,35 @@ def test_a_last_runs_output_cannot_reach_a_choice(options):
     """Two studies differ in their last runs' outputs alone. Then both go on, with those runs still hidden."""
     later = []
     for offset in (0.0, 0.02):
-        study = start(36, **options)
-        while (points := np.array(study.proposeRuns(3))).size:
+        study = start(24, **options)
+        while (points := np.array(study.proposeRuns(5))).size:
             is_last = study.getRuns().role.iloc[-1] == "check"
             study.addRuns(points, wave(points) + offset * is_last * np.cos(40 * points[:, 0]), force=True)
-        study = uqbands.Enrichment.resume(study, budget=44)
+        study = uqbands.Enrichment.resume(study, budget=32)
         later.append((step(study, count=4), step(study, count=4), study.getResult()))
     (*first, one), (*second, other) = later
     np.testing.assert_array_equal(first, second)
     assert not one.getGuarantee().lost and not np.allclose(bounds(one, NEW), bounds(other, NEW))
+
+
+def test_the_head_start_sees_no_calibration_run():
+    """So a fold's model cannot depend on the output of the run that it leaves out."""
+    band = start(24, method=None, mean=None).run(wave).predictor.band
+    design, plan, y = band.design, band.plan, band.design.table.y.copy()
+    assert Fits(design, band.recipe).with_head_starts(plan).head_starts[0]
+    y[plan.folds == 0] += 0.1
+    other = calibrate(replace(design, table=replace(design.table, y=y)), plan, band.recipe)
+    before, after = ([model.intervals(NEW).table() for model in each.models[0][:2]] for each in (band, other))
+    assert np.array_equal(before[0], after[0]) and not np.allclose(before[1], after[1])
+
+
+def test_the_printed_width_is_that_under_the_law_at_points_not_run(tmp_path):
+    rows = np.random.default_rng(0).exponential(0.3, (60, 2))
+    study = uqbands.Enrichment.start(rows, 40, **QUICK)
+    study.run(wave).save(tmp_path / "band.uqb")
+    result = uqbands.load(tmp_path / "band.uqb")
+    others = rows[~np.isin(rows[:, 0], study.getRuns().X0)]
+    assert len(others) == 20 and f"typically {np.median(np.diff(bounds(result, others), axis=0)):.3g} " in str(result)
 
 
 def test_a_cv_plus_band_goes_on_with_some_runs_hidden_from_every_choice():

@@ -1,5 +1,7 @@
 """The criterion, the first design, the learning curve, and the choice between two codes."""
 
+from dataclasses import replace
+
 import numpy as np
 import openturns as ot
 import pytest
@@ -48,6 +50,16 @@ def test_the_posterior_covariance_has_the_processs_own_variances():
     member = fitted.members[0]
     variances = member.amplitude * member.warp.scale**2 * (member.covariance(new).diagonal() + member.noise)
     np.testing.assert_allclose(np.sqrt(variances), fitted.alone(member, fitted.columns).predict_with_std(new).std, 1e-4)
+
+
+def test_a_head_start_never_loses_evidence_and_often_gains_much():
+    process, gains = GaussianProcess(), []
+    for seed in range(4):
+        x = np.pi * (2 * uniform(60, seed) - 1)
+        runs = Runs(x, np.sin(x[:, 0]) * (1 + 0.1 * x[:, 2] ** 4) + 7 * np.sin(x[:, 1]) ** 2, np.arange(60))
+        started = replace(runs, head_start=process.head_start(runs.subset(np.arange(54)), 8, seed))
+        gains.append(process.regress(runs, seed).training.loss - process.regress(started, seed).training.loss)
+    assert min(gains) >= 0 and max(gains) > 3, gains
 
 
 def test_a_first_design_fills_a_dependent_law_better_than_random_runs():

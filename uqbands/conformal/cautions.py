@@ -9,6 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from uqbands.data.repeats import spans
+from uqbands.data.run_log import State, how_to_withdraw
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Table, listed
 from uqbands.numerics.arrays import Indices, Mask
@@ -59,24 +60,37 @@ def suspect_rows(band: Band, output: int) -> Indices:
     return np.union1d(runs.rows, copies.rows[np.isin(copies.groups, runs.groups) & is_alike])
 
 
+def suspect_numbers(band: Band, output: int) -> Indices:
+    """Return the suspects as the user knows them: in a study by their ids, whatever the order in which they came."""
+    rows, table = suspect_rows(band, output), band.design.table
+    if band.additions is None:
+        return rows
+    log, runs = band.additions.log, table[np.isin(table.rows, rows)]
+    suspects = {run.tobytes() for run in np.hstack([runs.x, runs.y])}
+    return np.flatnonzero(log.among(State.DONE) & [run.tobytes() in suspects for run in np.hstack([log.x, log.y])])
+
+
 def suspect_lines(band: Band) -> list[str]:
-    design = band.design
+    design, word = band.design, "row" if band.additions is None else "run"
     names = design.output_names if design.response.mesh is None else ["the field"]
-    found = {name: rows for output, name in enumerate(names) if len(rows := suspect_rows(band, output))}
+    found = {name: rows for output, name in enumerate(names) if len(rows := suspect_numbers(band, output))}
     lines = list(design.crash_codes.remarks(design.y, design.output_names))
     if not found:
         return lines
-    each = (f"{name} in row{'s' * (len(rows) > 1)} {listed(rows)}" for name, rows in found.items())
-    places = listed(each, _MAX_NAMED)
+    places = listed(
+        (f"{name} in {word}{'s' * (len(rows) > 1)} {listed(rows)}" for name, rows in found.items()), _MAX_NAMED
+    )
+    if band.additions is None:
+        numbering, remedy = design.row_numbering(), "run them again, or make their outputs NaN and drop them"
+    else:
+        numbering, remedy = " Those are the study's ids.", f"withdraw them {how_to_withdraw()}, and add them again"
     treatment = (
         "This band was saved by an earlier release, and may not hold them: fit it again."
         if band.legacy
         else "The mean may discount them, but the band is widened around them, and they count in every probability. "
-        "Check them: add runs nearby if they are real, and else run them again, or make their outputs NaN and drop "
-        "them."
+        f"Check them: add runs nearby if they are real, and else {remedy}."
     )
-    found_where = f"Some runs look bad, being far from what the others predict: {places}.{design.row_numbering()}"
-    return [*lines, f"{found_where} {treatment}"]
+    return [*lines, f"Some runs look bad, being far from what the others predict: {places}.{numbering} {treatment}"]
 
 
 class ExtrapolationWarning(UserWarning):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbands import __version__
-from uqbands.conformal.cautions import suspect_lines, suspect_rows
+from uqbands.conformal.cautions import suspect_lines, suspect_numbers
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.runs import Outcome
@@ -71,7 +71,7 @@ def _output_record(predictor: Predictor, metrics: OutputMetrics, verdict: Verdic
         "range": [y.min(), y.max()],
         "limits": design.limits[:, place],
         "runs_on_limits": np.count_nonzero(np.isin(y, design.limits[:, place]).any(axis=1)),
-        "suspect_rows": suspect_rows(band, block),
+        "suspect_rows": suspect_numbers(band, block),
         "verdict": asdict(verdict),
         "model": band.outputs[block].final.describe(),
         "coverage": metrics.coverage(),

@@ -11,7 +11,7 @@ from uqbands.conformal.cautions import suspect_lines
 from uqbands.conformal.guarantee import guarantee_of, percent, why_unproven
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.typical import typical_widths
-from uqbands.data.run_log import Purpose
+from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome
 from uqbands.data.table import listed
 from uqbands.front_end import option
@@ -55,6 +55,8 @@ def _headlines(predictor: Predictor) -> list[str]:
     design, promise = predictor.design, predictor.promise
     place = {"both": "wide", "lower": "under the mean", "upper": "above the mean"}[promise.side]
     nodes = "" if design.response.mesh is None else ", on average over the nodes"
+    additions = predictor.band.additions
+    where = " at points like the runs" if additions is None or additions.population is None else ""
     each = zip(
         design.output_names,
         design.units[len(design.inputs) :],
@@ -64,7 +66,7 @@ def _headlines(predictor: Predictor) -> list[str]:
     )
     lines = [
         f"{name}: the {percent(promise.level)} {'band' if promise.side == 'both' else 'bound'} is typically "
-        f"{width:.3g}{f' {unit}' * bool(unit)} {place}{nodes}. Q² is {_shown_q2(q2)} on held-out runs."
+        f"{width:.3g}{f' {unit}' * bool(unit)} {place}{where}{nodes}. Q² is {_shown_q2(q2)} on held-out runs."
         for name, unit, width, q2 in each
     ]
     more = [f"There are {len(lines) - _MAX_OUTPUTS:,} more outputs."] if len(lines) > _MAX_OUTPUTS else []
@@ -119,7 +121,8 @@ def html_summary(predictor: Predictor) -> str:
 
 def study_line(progress: Progress) -> str:
     log, schedule = progress.log, progress.schedule
-    counts = f"{log.finished.sum():,} runs done and {log.outstanding.sum():,} awaited"
+    crashed = f" ({count:,} crashed)" if (count := log.among(State.CRASHED).sum()) else ""
+    counts = f"{log.finished.sum():,} runs done{crashed} and {log.outstanding.sum():,} awaited"
     if schedule is None:
         return f"Enrichment with no budget: {counts}."
     stages = {
@@ -130,8 +133,10 @@ def study_line(progress: Progress) -> str:
     stage = "finished" if progress.is_finished else stages[progress.stage()[0]]
     is_short = progress.is_finished and progress.design.pattern.flaw == "pending"
     line = f"Enrichment, {'out of runs' if is_short else stage}: {counts}, of a budget of {schedule.budget:,}."
-    if is_short:
-        return f"{line} Too few of its last runs succeeded to carry the proof: raise the budget by a few runs."
-    if not progress.is_finished or schedule.width is None:
+    if not progress.is_finished:
         return line
-    return f"{line} The width that was asked for is {'reached' if progress.is_narrow_enough else 'not reached'}."
+    if is_short:
+        line += " Too few of its last runs succeeded to carry the proof."
+    elif schedule.width is not None:
+        line += f" The width that was asked for is {'reached' if progress.is_narrow_enough else 'not reached'}."
+    return f"{line} To go on, give {option('uqbands.Enrichment.resume')} a larger {option('budget=')}."

@@ -11,6 +11,7 @@ from uqbands.conformal.cautions import SuspectRunsWarning, suspect_lines
 from uqbands.conformal.plans import TRAINS_ONLY, Plan
 from uqbands.data.design import Design
 from uqbands.data.outputs import LARGEST_VALUE
+from uqbands.data.run_log import Additions
 from uqbands.data.runs import Outcome
 from uqbands.means.crashes import CrashModel
 from uqbands.protocols import Recipe
@@ -20,8 +21,8 @@ def band_with_crashes(design: Design, plan: Plan, recipe: Recipe) -> Band:
     return replace(calibrate(design, plan, recipe), crashes=_crash_model(design, plan, recipe.seed))
 
 
-def fitted_band(design: Design, plan: Plan, recipe: Recipe) -> Band:
-    band = band_with_crashes(design, plan, recipe)
+def fitted_band(design: Design, plan: Plan, recipe: Recipe, additions: Additions | None = None) -> Band:
+    band = replace(band_with_crashes(design, plan, recipe), additions=additions)
     for line in suspect_lines(band):
         warnings.warn(line, SuspectRunsWarning, stacklevel=3)
     return band

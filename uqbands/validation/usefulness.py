@@ -42,7 +42,7 @@ def why_useless(name: str, y: Array, mean: Array, widths: Array, promise: Promis
         reasons.append(f"the metamodel predicts held-out runs poorly (Q² = {q2:.2f})")
     # Near level 0.5 a one-sided spread vanishes, and an output that is mostly one value has none.
     if width >= max(spread, 0.5 * y.std(axis=0).mean()) and np.ptp(y, axis=0).any():
-        reasons.append(f"it is as wide as the output's own spread ({width:.3g} against {spread:.3g})")
+        reasons.append(f"at held-out runs it is as wide as the output's own spread ({width:.3g} against {spread:.3g})")
     return f"The band of {name} is of little use: {', and '.join(reasons)}." if reasons else None
 
 

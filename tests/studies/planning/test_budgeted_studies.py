@@ -176,6 +176,41 @@ def test_a_wrong_last_run_can_be_withdrawn_and_added_again():
     np.testing.assert_allclose(bounds(study.addRuns(point, wave(point)), NEW), before)
 
 
+def test_a_suspect_is_named_by_its_id_and_the_advice_mends_it():
+    study = start(30)
+    y = wave(points := np.array(study.proposeRuns()))
+    study.addRuns(points, np.where(np.arange(len(y)) == 1, np.nan, y))
+    y = wave(points := np.array(study.proposeRuns(6))) + np.array([100, 0, 0, 0, 0, 0])
+    study.addRuns(points[::-1], y[::-1])
+    (bad,) = study.getIds(points[:1])
+    assert list(study.getResult().getSuspectRuns()) == [bad] and f"Y0 in run {bad}. " in str(study)
+    assert "markLost and force=True" in str(study)
+    study.markLost(bad, force=True)
+    assert not study.addRuns(points[:1], wave(points[:1])).getSuspectRuns()
+
+
+def test_inputs_in_other_units_are_refused_and_nothing_changes():
+    study = start(30)
+    y = wave(points := np.array(study.proposeRuns()))
+    with pytest.raises(ValueError, match=r"has X1 = .* order and the units"):
+        study.addRuns(points * [1, 1000], y)
+    assert set(study.getRuns().state) == {"awaited"}
+    study.addRuns(points * [1, 1000], y, force=True)
+    assert (study.getRuns().role == "given").sum() == len(y)
+
+
+def test_a_simulator_that_never_succeeds_does_not_spend_the_budget():
+    with pytest.raises(ValueError, match="all 10 runs so far"):
+        (study := start(40)).run(lambda point: None)
+    assert "10 runs done (10 crashed)" in study.status()
+    assert study.run(wave).getInputSample().getSize() == 30
+
+
+def test_a_candidate_with_an_empty_input_is_named():
+    with pytest.raises(ValueError, match=r"candidates has missing.* row 3 \(counted from 0\)$"):
+        uqbands.Enrichment.start(np.where(np.arange(60)[:, None] == 3, np.nan, NEW[:60]), 30)
+
+
 def test_chosen_runs_keep_out_of_a_crash_region_and_enough_last_runs_succeed():
     def crashing(x):
         return np.where(np.asarray(x)[..., 0] > 0.8, np.nan, wave(x))

@@ -81,7 +81,9 @@ def test_the_printed_width_and_the_planned_runs_are_near_the_truth(seed):
     x, new = uniform(400, seed), uniform(2000, 9)
     result = fit(x[:40], smooth(x[:40]), **QUICK)
     curve, width = result.computeLearningCurve(), np.median(np.diff(bounds(result, new), axis=0))
-    assert curve.width == pytest.approx(width, rel=0.25) and f"typically {curve.width:.3g} wide" in str(result)
+    assert curve.width == pytest.approx(width, rel=0.25) and f"typically {curve.width:.3g} wide at points like" in str(
+        result
+    )
     runs, (fewest, most) = curve.runs_for(width / 3), curve.range_for(width / 3)
     assert 40 < fewest < runs < most and f"about {runs} runs" in curve.describe(width / 3)
     reached = np.median(np.diff(bounds(fit(x[:runs], smooth(x[:runs]), **QUICK), new), axis=0))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import openturns as ot
 
-from uqbands.conformal.cautions import DomainWatch, ExtrapolationWarning, suspect_rows
+from uqbands.conformal.cautions import DomainWatch, ExtrapolationWarning, suspect_numbers
 from uqbands.conformal.guarantee import Guarantee, guarantee_of
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.options import check_count
@@ -178,11 +178,11 @@ class CalibratedBand:
         Returns
         -------
         ot.Indices
-            Their row numbers.
+            Their row numbers or, for a study's band, their ids.
         """
         band = self.predictor.band
         blocks = range(len(band.outputs)) if output is None else [band.design.response.block_of(self._output(output))]
-        return ot.Indices(sorted({int(row) for block in blocks for row in suspect_rows(band, block)}))
+        return ot.Indices(sorted({int(row) for block in blocks for row in suspect_numbers(band, block)}))
 
     def getCategories(self) -> dict[str, dict[Any, float]]:
         """Return the codes that stand for categories in Samples and Functions.

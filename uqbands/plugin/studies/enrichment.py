@@ -14,7 +14,7 @@ from uqbands.data.design import Design
 from uqbands.data.options import check_choice, check_count
 from uqbands.data.outputs import Mesh, Response
 from uqbands.data.repeats import spans
-from uqbands.data.run_log import RunLog
+from uqbands.data.run_log import RunLog, State
 from uqbands.data.runs import label_numbers
 from uqbands.data.table import Names, Table, chosen_output, position, with_text
 from uqbands.means.gp.process import GaussianProcess
@@ -37,6 +37,7 @@ from uqbands.studies.planning.fidelity import CodeChoice, choose_code, with_coar
 from uqbands.studies.planning.opening import Opening
 from uqbands.studies.planning.progress import Progress
 from uqbands.studies.planning.proposals import MAX_PROPOSALS, Sampler, Target
+from uqbands.studies.planning.schedule import MIN_GUIDING_RUNS
 
 from .budgeting import rescheduled, scheduled, unproven
 from .first_state import opening_of, recipe_of, response_of, unique_names
@@ -420,7 +421,7 @@ class Enrichment(Study):
         ids : sequence of int, optional
             Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
         force : bool
-            Add them even if so few lie inside the band that the simulator seems to have changed.
+            Add them even if the simulator seems to have changed, or their inputs lie ten ranges from the study's.
 
         Returns
         -------
@@ -430,7 +431,7 @@ class Enrichment(Study):
         Raises
         ------
         ValueError
-            If the simulator seems to have changed, or an id belongs to other inputs.
+            If the simulator seems to have changed, an input is that far, or an id belongs to other inputs.
         """
         self._fit_finished(force)
         if not self.knows_its_outputs:
@@ -513,6 +514,11 @@ class Enrichment(Study):
             finally:
                 self._fit_finished(force, save)
             left -= len(ids)
+            if left and self.log.finished.sum() >= MIN_GUIDING_RUNS and not self.log.among(State.DONE).any():
+                raise ValueError(
+                    f"all {self.log.finished.sum()} runs so far gave NaN, None or a crash's code: check the simulator. "
+                    "They are kept, and another call goes on"
+                )
         return self._progress.predictor and self.getResult()
 
     def _keep(self, row: int, outputs: Array) -> None:

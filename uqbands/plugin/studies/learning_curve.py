@@ -110,8 +110,8 @@ class LearningCurve:
         noise = f"The runs look noisy, and noise alone would keep it about {self.floor:.3g} wide."
         if width <= self.floor:
             return (
-                f"{today} {noise} So no number of runs gives {width:.3g}: make each run more precise. If the simulator "
-                "is deterministic, it has a feature that these runs are too few to show, and more may yet do."
+                f"{today} {noise} If they are, no number of runs gives {width:.3g}: make each run more precise. A "
+                "deterministic simulator looks so only if it has a feature that these runs are too few to show."
             )
         fewest, most = (f"{count:,}" if count < inf else "over a million" for count in self.range_for(width))
         needed = f"about {runs:,} runs in all" if runs < inf else "over a million runs"

@@ -53,7 +53,8 @@ def empty_design(population: Any, categorical: Any) -> Design:
         table = with_text(population, "the list of candidates")
     if isinstance(categorical, Mapping):
         table, categorical = _labelled(table, categorical), list(categorical)
-    design = Design.build(table, Table(np.zeros((len(table), 1)), None, "Y"), categorical)
+    design = Design.build(table, Table(np.zeros((len(table), 1)), None, "Y"), categorical, drop_failed=True)
+    design.matched(table).finite()  # an input may be empty only for the categories that it does not apply to
     return replace(design, table=design.table[np.empty(0, np.intp)], pattern=Pattern())
 
 

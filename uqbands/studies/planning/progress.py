@@ -24,7 +24,7 @@ from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.studies.fitting import fitted_band
 
-from .drift import changed_output, covered_runs, is_one_function
+from .drift import changed_output, check_inputs, covered_runs, is_one_function
 from .opening import Opening
 from .proposals import MAX_PROPOSALS, Sampler, Target, guide_of, is_new, propose
 from .schedule import MIN_GUIDING_RUNS, Schedule, calibration_size
@@ -133,7 +133,7 @@ class Progress:
             if schedule is None or not design.is_pooled:
                 raise
             return replace(self, fit=Opening(design, self.fit.recipe, additions))
-        return replace(self, fit=replace(fitted_band(design, plan, self.fit.recipe), additions=additions)).stopping()
+        return replace(self, fit=fitted_band(design, plan, self.fit.recipe, additions)).stopping()
 
     @cached_property
     def is_narrow_enough(self) -> bool:
@@ -174,6 +174,8 @@ class Progress:
 
     def adding(self, added: RunTable, log: RunLog, ids: Indices, force: bool) -> Self:
         """`log` already has the runs `ids`."""
+        if not force:
+            check_inputs(self.additions, added.x, self.design.input_names)
         additions = replace(self._after_testing(added, (log.roles[ids] != Purpose.GIVEN).all(), force), log=log)
         replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
         design = self._without(replaced).with_adaptive_runs(added)

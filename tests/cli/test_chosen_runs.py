@@ -1,5 +1,7 @@
 """Studies that choose their runs, by the command."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import uqbands
 from tests.cli.test_studies import BEAM, table_from, with_sag
+from tests.helpers import QUICK, bounds, cube
 
 SQUARE = '[inputs]\na = { law = "uniform", low = 0, high = 1 }\nb = { law = "uniform", low = 0, high = 1 }\n'
 SMALL = "--budget", 13, "--level", 0.75, "--save", "study.uqb"
@@ -82,3 +85,16 @@ def test_a_cheap_and_close_coarse_code_is_advised_and_its_runs_are_taken(command
     coarse(pd.concat([x[14:], pd.read_csv("next.csv")])).to_csv("coarse.csv", index=False)
     said(command, "add", "band.uqb", "coarse.csv", "--coarse")
     assert uqbands.load("band.uqb").computeLearningCurve().width < before / 2
+
+
+def test_predict_reads_a_study_under_way_without_openturns(command):
+    study = uqbands.Enrichment.start(cube(2), 60, confidence=0.9, **QUICK)
+    study.run(lambda point: np.sin(4 * point[0]) + point[1] ** 2, 15, save="study.uqb")
+    Path("points.csv").write_text("X0,X1\n0.3,0.6\n")
+    program = "import atexit, sys; atexit.register(lambda: print('openturns' in sys.modules)); import uqbands.__main__"
+    arguments = "predict", "study.uqb", "points.csv", "--level", "0.8"
+    _, row, has_loaded = subprocess.check_output([sys.executable, "-c", program, *arguments], text=True).split()
+    assert has_loaded == "False"
+    np.testing.assert_allclose(
+        np.array(row.split(",")[1:], float), bounds(study.getResult(), [[0.3, 0.6]], 0.8).ravel()
+    )

@@ -54,19 +54,34 @@ def test_warps_increase_on_the_whole_line_with_the_slopes_that_they_state(seed, 
         np.testing.assert_allclose(here[:, 1], (after - before)[:, 0] / 2e-6, rtol=1e-3)
 
 
-@pytest.mark.parametrize("has_home", [True, False])
-def test_nothing_is_written_beside_the_source(has_home, tmp_path):
+@pytest.mark.parametrize("writable", ["home", "runtime", None])
+def test_nothing_is_written_beside_the_source(writable, tmp_path):
     """Row 86. A file where a folder should be stops any user from writing there."""
     package = shutil.copytree(
         Path(uqbands.__file__).parent, tmp_path / "uqbands", ignore=shutil.ignore_patterns("__py*")
     )
     installed = set(package.rglob("*"))
-    home = tmp_path / "home"
-    home.mkdir() if has_home else home.touch()
+    home, runtime = tmp_path / "home", tmp_path / "runtime"
+    home.mkdir() if writable == "home" else home.touch()
+    runtime.mkdir(0o700)
+    if writable is None:
+        (runtime / "uqbands").touch()
     program = (
         "import numpy as np; from uqbands.numerics.kernels import matern52; print(matern52(*np.ones((2, 1, 1)))[0, 0])"
     )
     settings = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    settings |= {"HOME": str(home), "XDG_CACHE_HOME": str(home), "PYTHONPATH": str(tmp_path)}
+    settings |= {"HOME": str(home), "XDG_CACHE_HOME": str(home), "XDG_RUNTIME_DIR": str(runtime)}
+    settings["PYTHONPATH"] = str(tmp_path)
     assert float(subprocess.check_output([sys.executable, "-Bc", program], cwd=tmp_path, env=settings)) == 1
-    assert has_home == bool(list(tmp_path.rglob("*.nbc"))) and set(package.rglob("*")) == installed
+    assert {file.relative_to(tmp_path).parts[0] for file in tmp_path.rglob("*.nbc")} == {writable} - {None}
+    assert set(package.rglob("*")) == installed
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs a pseudo-terminal")
+def test_a_terminal_is_told_of_the_compiling_and_only_then(tmp_path):
+    program = "import numpy as np; from uqbands.numerics.kernels import matern52; matern52(*np.ones((2, 1, 1)))"
+    reader, terminal = os.openpty()
+    for _ in range(2):
+        settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", program], env=settings, stderr=terminal, check=True)
+    assert os.read(reader, 1000).count(b"is compiling") == 1

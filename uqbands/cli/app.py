@@ -1,5 +1,7 @@
 """The commands, and the one place where an error becomes a line."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -55,6 +57,10 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a redirected console may lack a name's letters
+    # Loading the libraries makes many objects that stay, and looking for garbage among them is slow.
+    previous_thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         with at_shell.set(True):
@@ -73,3 +79,4 @@ def main() -> None:
         _fail(error)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
+        gc.set_threshold(*previous_thresholds)

@@ -5,21 +5,29 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+import uqbands
+from uqbands.conformal.predictor import Predictor
 from uqbands.data.design import Design
-from uqbands.plugin.loading import load
-from uqbands.plugin.result import BandResult
-from uqbands.plugin.studies.enrichment import Enrichment
-from uqbands.plugin.studies.laws_file import Laws
-from uqbands.plugin.studies.reliability import ReliabilityStudy
-from uqbands.plugin.studies.study import Study
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.storage import archive
 from uqbands.storage.guard import Guard, check_writable, locked
+from uqbands.storage.records import Record
+from uqbands.studies.planning.progress import Progress
 
 from .runs import Source
 from .typed import refuse_unused
 
-read_laws = Laws.read
+if TYPE_CHECKING:  # the plugin loads OpenTURNS, which `predictor` does without
+    from uqbands.plugin.studies.laws_file import Laws
+    from uqbands.plugin.studies.study import Study
+
+
+def read_laws(path: Path) -> Laws:
+    from uqbands.plugin.studies.laws_file import Laws
+
+    return Laws.read(path)
 
 
 def _is_same(source: Path, destination: Path) -> bool:
@@ -52,24 +60,39 @@ def check_report(path: Path | None, study: str | None, simulator: str | None) ->
 def taking_turns(path: Path) -> Iterator[Any]:
     """Open a file that is to be rewritten, and keep other writers from it meanwhile."""
     with locked(path.resolve(strict=True)):
-        yield load(path)
+        yield uqbands.load(path)
 
 
 def band(path: Path) -> Any:
-    if isinstance(opened := load(path), ReliabilityStudy):
+    if isinstance(opened := uqbands.load(path), uqbands.ReliabilityStudy):
         raise ValueError(f"{path} holds a reliability study, not a band: use `uqbands info`, `propose` or `add`")
-    return opened.getResult() if isinstance(opened, Enrichment) else opened
+    return opened.getResult() if isinstance(opened, uqbands.Enrichment) else opened
 
 
-def scalar_band(opened: Any, path: Path) -> BandResult:
-    if not isinstance(opened, BandResult):
+def predictor(path: Path) -> Predictor:
+    """Open a band without OpenTURNS, which takes a quarter of a small job's time to load."""
+
+    def refuse(*_: Record) -> NoReturn:
+        raise archive.CannotOpen(f"{path} needs some of your own objects: open it in Python, with uqbands.load")
+
+    with path.open("rb") as stream, one_blas_thread():
+        content = archive.read(stream, str(path), refuse)
+    if content.get("band") is None:
+        return band(path).predictor  # it says what the file holds instead
+    found = Progress(content["band"], content["promise"]).predictor
+    assert found is not None
+    return found
+
+
+def scalar_band(opened: Any, path: Path) -> uqbands.BandResult:
+    if not isinstance(opened, uqbands.BandResult):
         raise ValueError(f"{path} holds a band on a field, which this command does not take")
     return opened
 
 
 def study(opened: Any, **options: Any) -> Study:
     """Return a saved study, or one that adds runs to a saved band."""
-    return opened if isinstance(opened, ReliabilityStudy) else Enrichment.resume(opened, **options)
+    return opened if isinstance(opened, uqbands.ReliabilityStudy) else uqbands.Enrichment.resume(opened, **options)
 
 
 def population(path: Path, design: Design | None = None) -> tuple[Any, Any]:

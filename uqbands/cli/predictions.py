@@ -62,8 +62,8 @@ def _rows(predictor: Predictor, chunks: Iterator[tuple[Array, Array]]) -> Iterat
         yield np.column_stack(columns)
 
 
-def write_predictions(result: Any, source: Source, to: Path | None) -> None:
-    predictor, watch, response = result.predictor, DomainWatch(result.predictor), result.predictor.design.response
+def write_predictions(predictor: Predictor, source: Source, to: Path | None) -> None:
+    watch, response = DomainWatch(predictor), predictor.design.response
     header = [] if response.mesh is None else ["point", *response.mesh.axes]
     header += [name + ending for name in response.names for ending in ENDINGS]
     header += [] if predictor.band.crashes is None else [CRASH_COLUMN]

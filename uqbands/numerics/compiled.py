@@ -3,8 +3,11 @@
 They are plain loops over preallocated arrays, since array expressions and slice assignments take seconds to compile.
 """
 
+import sys
+import warnings
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,7 +15,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from platformdirs import user_cache_path
+from numba.core import event
+from platformdirs import RuntimeDirWarning, user_cache_path, user_runtime_path
 
 _ANY_ORDER = {"contract", "reassoc", "nsz"}  # sums may be vectorised; infinities and NaN keep their meaning
 _CALLED_FROM_OTHER_FILES = ("numerics/kernels.py", "numerics/warps.py", "means/gp/covariance.py")
@@ -28,16 +32,40 @@ def _jit(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(function, **options)
 
 
+def _runtime_path() -> Path:
+    """Loading compiled code runs it, so a shared temporary folder will not do. This one is checked to be private."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeDirWarning):
+        return user_runtime_path("uqbands", ensure_exists=True)
+
+
 @cache
 def _cache_folder() -> str:
-    """Return "" if it cannot be written."""
-    folder = Path(numba.config.CACHE_DIR or user_cache_path("uqbands"))  # type: ignore[attr-defined]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except OSError:
-        return ""
-    return str(folder)
+    """Return "" if none can be written."""
+    named = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    for find in (lambda: Path(named or user_cache_path("uqbands", ensure_exists=True)), _runtime_path):
+        with suppress(OSError, RuntimeError):  # the latter if the user has no home
+            (folder := find()).mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+            return str(folder)
+    return ""
+
+
+class _Announcer(event.Listener):
+    """Tells a terminal, once, why nothing seems to happen."""
+
+    has_spoken = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.has_spoken and started.data["dispatcher"].py_func.__module__.startswith("uqbands."):
+            self.has_spoken = True
+            if sys.stderr and sys.stderr.isatty():
+                print("uqbands is compiling its loops for this machine, which takes up to 15 s.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -147,9 +147,12 @@ def predict(
 ) -> None:
     """Write each output's mean and bounds at new points. A curve takes a row for each point and time."""
     cli.files.check([band, points, laws, service], [to])
-    result = cli.files.promised(cli.files.band(band), level, laws, service)
+    if laws is None and service is None:
+        predictor = cli.files.predictor(band).at(level)
+    else:
+        predictor = cli.files.promised(cli.files.band(band), level, laws, service).predictor
     source = cli.runs.Source(points, decimal, sheet, header, hidden_rows, None, standard_errors)
-    cli.predictions.write_predictions(result, source, to)
+    cli.predictions.write_predictions(predictor, source, to)
 
 
 def validate(

@@ -99,7 +99,7 @@ def main():
     matching = pd.Series({name: runs_to_match(theirs["score"][name], ours["score"][name]) for name in names})
 
     def shown(runs):
-        return f"over {LADDER[-1]}" if runs > LADDER[-1] else f"{runs:.0f}" + " or fewer" * (runs == RUNS)
+        return f"over {LADDER[-1]}" if runs > LADDER[-1] else f"{runs:.0f}" + " or fewer" * bool(runs == RUNS)
 
     summaries = [
         {"problems": f"{label} ({len(own)})"}

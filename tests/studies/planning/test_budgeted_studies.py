@@ -11,6 +11,7 @@ import uqbands
 from tests.helpers import QUICK, bounds, coverage, coverage_floor, cube, fit
 from uqbands.conformal.calibrate import Fits, calibrate
 from uqbands.metrics import interval_score
+from uqbands.numerics.parallel import one_blas_thread
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbands.SuspectRunsWarning", "ignore::uqbands.ExtrapolationWarning")
 NEW = np.random.default_rng(99).uniform(size=(1000, 2))
@@ -85,7 +86,8 @@ def test_the_head_start_sees_no_calibration_run():
     design, plan, y = band.design, band.plan, band.design.table.y.copy()
     assert Fits(design, band.recipe).with_head_starts(plan).head_starts[0]
     y[plan.folds == 0] += 0.1
-    other = calibrate(replace(design, table=replace(design.table, y=y)), plan, band.recipe)
+    with one_blas_thread():  # as in a study, or the rounding would differ
+        other = calibrate(replace(design, table=replace(design.table, y=y)), plan, band.recipe)
     before, after = ([model.intervals(NEW).table() for model in each.models[0][:2]] for each in (band, other))
     assert np.array_equal(before[0], after[0]) and not np.allclose(before[1], after[1])
 

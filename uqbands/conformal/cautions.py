@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from uqbands.data.repeats import spans
+from uqbands.data.repeats import identical_rows, spans
 from uqbands.data.run_log import State, how_to_withdraw
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Table, listed
@@ -66,8 +66,8 @@ def suspect_numbers(band: Band, output: int) -> Indices:
     if band.additions is None:
         return rows
     log, runs = band.additions.log, table[np.isin(table.rows, rows)]
-    suspects = {run.tobytes() for run in np.hstack([runs.x, runs.y])}
-    return np.flatnonzero(log.among(State.DONE) & [run.tobytes() in suspects for run in np.hstack([log.x, log.y])])
+    is_suspect = identical_rows(np.hstack([runs.x, runs.y]), np.hstack([log.x, log.y]))
+    return np.flatnonzero(is_suspect & log.among(State.DONE))
 
 
 def suspect_lines(band: Band) -> list[str]:

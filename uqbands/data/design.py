@@ -21,6 +21,7 @@ from .repeats import (
     exact_repeats,
     first_rows,
     group_equal_rows,
+    identical_rows,
     in_order_seen,
     reused_rows,
     seen_rows,
@@ -296,8 +297,7 @@ class Design:
 
     def calibrating_at(self, x: Array) -> Self:
         """Set aside the runs at these inputs, which were drawn at random. The guarantee now rests on them alone."""
-        drawn = {point.tobytes() for point in x}
-        is_drawn = np.isin(self.table.groups, self.table.groups[[point.tobytes() in drawn for point in self.table.x]])
+        is_drawn = np.isin(self.table.groups, self.table.groups[identical_rows(x, self.table.x)])
         table = replace(self.table, roles=np.where(is_drawn, Role.RESERVED, self.table.roles))
         return replace(self, table=table, pattern=replace(self.pattern, flaw=None, gridded=(), base_point=None))
 
@@ -309,11 +309,8 @@ class Design:
         """Forget these runs: crashes whose results have come after all, or added results that were withdrawn."""
         table = self.table
         kept = (table.outcomes != Outcome.FAILED) & (table.roles != Role.ADAPTIVE)
-        gone = {run.tobytes() for run in _comparable(x, y)}
-        return replace(
-            self,
-            table=table[kept | np.array([run.tobytes() not in gone for run in _comparable(table.x, table.y)], bool)],
-        )
+        gone = identical_rows(_comparable(x, y), _comparable(table.x, table.y))
+        return replace(self, table=table[kept | ~gone])
 
     def with_adaptive_runs(self, added: RunTable) -> Self:
         """Append runs that only train. A calibration run at one of their inputs can no longer calibrate."""

@@ -126,6 +126,12 @@ def _within_last_digit(known: Array, rows: Array, nearest: Indices) -> Mask:
     return within & (pdtrc(count - 1, expected) < _FALSE_ALARM_RATE)
 
 
+def identical_rows(known: Array, rows: Array) -> Mask:
+    """Mark the `rows` that are among the `known` ones to the last bit."""
+    keys = {row.tobytes() for row in known}
+    return np.array([row.tobytes() in keys for row in rows], bool)
+
+
 def seen_places(known: Array, rows: Array) -> Indices:
     """Return the row of `known` that each of the `rows` is, or was before many were rounded; −1 if there is none."""
     origin, scale, distinct = known.min(axis=0), spans(known), first_rows(group_equal_rows(known))

@@ -13,7 +13,7 @@ _GAP = 3.0  # between the smallest size that stands out and the next. Real simul
 _IMPLAUSIBLE = 50.0
 _NEIGHBOURS, _AGREEMENT = 8, 0.7  # one of so many neighbours, this share of the way to a run's output, bears it out
 _SLIGHT = 0.05  # of the outputs' range: neighbours differ by that much on any slope, so they bear nothing out
-_MANY_RANGES, _MAX_AT_AN_END = 10, 3
+MANY_RANGES, _MAX_AT_AN_END = 10, 3
 
 
 def far_values(y: Array) -> Array:
@@ -24,7 +24,7 @@ def far_values(y: Array) -> Array:
         end = len(rising) - high
         if end - low >= MIN_RESULTS and low + high > len(far):
             gaps = np.append(scaled[low] - scaled[:low], scaled[end:] - scaled[end - 1])
-            if gaps.min() > _MANY_RANGES * (scaled[end - 1] - scaled[low]):
+            if gaps.min() > MANY_RANGES * (scaled[end - 1] - scaled[low]):
                 far = np.append(rising[:low], rising[end:])
     return far
 
@@ -34,7 +34,7 @@ def far_runs(y: Array) -> Mask:
     far = np.isin(y, far_values(y))
     low, middle, high = np.quantile(y[~far], [0, 0.5, 1])
     _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
-    return far & (counts[places] == 1) & (_MANY_RANGES * min(middle - low, high - middle) > high - low)
+    return far & (counts[places] == 1) & (MANY_RANGES * min(middle - low, high - middle) > high - low)
 
 
 def max_outliers(runs: int) -> int:

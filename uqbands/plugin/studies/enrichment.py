@@ -42,7 +42,7 @@ from uqbands.studies.planning.schedule import MIN_GUIDING_RUNS
 from .budgeting import rescheduled, scheduled, unproven
 from .first_state import opening_of, recipe_of, response_of, unique_names
 from .population import empty_design, knowing, sampler_of
-from .responses import cells_of, expecting, knows_its_outputs, outputs_shown_by
+from .responses import cells_of, expecting, outputs_shown_by
 from .study import Study, warn_of
 
 
@@ -337,7 +337,7 @@ class Enrichment(Study):
 
     @property
     def knows_its_outputs(self) -> bool:
-        return knows_its_outputs(self._progress)
+        return not (isinstance(self._progress.fit, Opening) and self._progress.fit.is_blank)
 
     def expect(self, names: Names, mesh: Mesh | None) -> None:
         self._adopt(expecting(self._progress, names, mesh))

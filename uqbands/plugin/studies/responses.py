@@ -15,10 +15,6 @@ from uqbands.studies.planning.opening import Opening
 from uqbands.studies.planning.progress import Progress
 
 
-def knows_its_outputs(progress: Progress) -> bool:
-    return not (isinstance(progress.fit, Opening) and progress.fit.is_blank)
-
-
 def expecting(progress: Progress, names: Names, mesh: Mesh | None) -> Progress:
     if not (isinstance(opening := progress.fit, Opening) and opening.is_blank):
         return progress

@@ -17,13 +17,13 @@ from uqbands.data.table import Names
 from uqbands.front_end import option
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
+from uqbands.numerics.outliers import MANY_RANGES
 from uqbands.numerics.scaling import InputScaling
 from uqbands.protocols import Runs
 
 _FALSE_ALARM_RATE = 0.005
 _EARLIER_RUNS, _MAX_TESTED = 30, 1000
 _LEVEL = 0.9
-_FAR_RANGES = 10  # as for an output that marks a crash
 # The null hypothesis: the shares of runs that lie inside the band, and within the outputs' whole range of it. They are
 # low, since runs are proposed where the model is weakest.
 _MIN_COVERAGES = np.array([0.6, 0.8])
@@ -33,7 +33,7 @@ def check_inputs(additions: Additions, x: Array, names: Names) -> None:
     """Refuse runs so far from all that the study knows that they would set its scales alone."""
     known = additions.log.x if additions.population is None else np.vstack([additions.log.x, additions.population])
     low, high = known.min(axis=0), known.max(axis=0)
-    far = (np.maximum(low - x, x - high) > _FAR_RANGES * (high - low)) & (high > low)
+    far = (np.maximum(low - x, x - high) > MANY_RANGES * (high - low)) & (high > low)
     if far.any():
         run, place = np.argwhere(far)[0]
         raise ValueError(

@@ -36,7 +36,7 @@ def lola_voronoi_design(problem):
     """OpenTURNS' one `SequentialSamplingAlgorithm`, on the unit cube. In a table, each point takes the nearest row."""
     dimension, is_table = problem.random.shape[1], isinstance(problem.population, np.ndarray)
     cube, unused = ot.JointDistribution([ot.Uniform(0.0, 1.0)] * dimension), list(range(len(problem.random)))
-    shares = stats.rankdata(problem.random, "ordinal", axis=0) / (len(unused) + 1)  # it fails where inputs are tied
+    shares = stats.rankdata(problem.random, "ordinal", axis=0) / (len(unused) + 1)  # LOLA-Voronoi fails on ties
 
     def placed(points):
         if not is_table:

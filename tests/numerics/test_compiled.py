@@ -81,6 +81,7 @@ def test_nothing_is_written_beside_the_source(writable, tmp_path):
 def test_a_terminal_is_told_of_the_compiling_and_only_then(tmp_path):
     program = "import numpy as np; from uqbands.numerics.kernels import matern52; matern52(*np.ones((2, 1, 1)))"
     reader, terminal = os.openpty()
+    os.set_blocking(reader, False)  # silence must fail, and not hang
     for _ in range(2):
         settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
         subprocess.run([sys.executable, "-c", program], env=settings, stderr=terminal, check=True)

@@ -59,7 +59,7 @@ class _Announcer(event.Listener):
         if not self.has_spoken and started.data["dispatcher"].py_func.__module__.startswith("uqbands."):
             self.has_spoken = True
             if sys.stderr and sys.stderr.isatty():
-                print("uqbands is compiling its loops for this machine, which takes up to 15 s.", file=sys.stderr)
+                print("uqbands is compiling its loops for this machine, which takes about 15 s.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass

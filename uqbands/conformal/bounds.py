@@ -162,8 +162,8 @@ class Selection:
             return self(flat, side).reshape(3, *intervals.low.shape[1:])
         low, high, below, above, floor, ceiling, leak = intervals
         outward = (-1.0, low, below, floor) if side == LOWER else (1.0, high, above, ceiling)
-        found = np.empty((3, low.shape[1]))
-        _merge(self.scores, self.weights, self.spare, *outward, leak, found)
+        found, scratch = np.empty((3, low.shape[1])), (np.empty(len(self.scores), np.intp), np.empty(len(self.scores)))
+        _merge(self.scores, self.weights, self.spare, *outward, leak, found, *scratch)
         return found
 
 
@@ -178,9 +178,10 @@ def _merge(
     cutoff: Array,
     leak: Array,
     found: Array,
+    places: Indices,
+    edges: Array,
 ) -> None:
     """An edge grows with its score, so take the outermost of the folds' next edges until the spare weight is spent."""
-    places, edges = np.empty(len(scores), np.intp), np.empty(len(scores))
     for p in range(base.shape[1]):
         beyond, first, last = 0.0, 0, len(scores)
         for fold in range(len(scores)):

@@ -11,6 +11,7 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, record_type
 from uqbands.numerics.kernels import MATERN52, kernel
+from uqbands.numerics.lanes import WIDTH, load, padded_size, store, total
 from uqbands.numerics.scaling import FAR
 from uqbands.numerics.warps import clamped
 from uqbands.protocols import Prediction
@@ -32,7 +33,7 @@ class WidthStack:
         curved = {place: fold.widths.roots for place, fold in enumerate(folds) if fold.widths.roots is not None}
         shapes = [(roots.landmarks.shape[1], *roots.coefficients.shape) for roots in curved.values()]
         most, marks, squares = np.max([(0, 0, 0), *shapes], axis=0)
-        marks += -marks % 8  # whole vectors
+        marks = padded_size(marks)
         rows = [(fold.unit, *fold.widths.constants, *attrgetter(*_ENVELOPE)(fold.envelope)) for fold in folds]
         counts, columns = np.zeros((len(folds), 2), np.intp), np.zeros((len(folds), most), np.intp)
         axes, landmarks = np.zeros(columns.shape, _COORDINATE), np.zeros((len(folds), most, marks))
@@ -46,19 +47,21 @@ class WidthStack:
             mixtures[place, :, :fold_squares] = *widths.mixture, widths.offsets
         boxes = np.array([fold.envelope.box for fold in folds])
         self._arrays = np.array(rows, _FOLD), boxes, counts, columns, axes, landmarks, coefficients, mixtures
+        self._scratch = 5, max(most, marks, squares)
 
     def intervals(self, x: Array, prediction: Prediction) -> Array:
         """From a prediction of shape (folds, points), return the fields of `Intervals`: (7, folds, points)."""
         table = np.empty((7, *prediction.mean.shape))
         table[0], table[2] = prediction
-        _fill_intervals(*self._arrays, np.array(x, float, order="C"), table, _NO_SLOPES)
+        _fill_intervals(*self._arrays, np.array(x, float, order="C"), table, _NO_SLOPES, np.empty(self._scratch))
         return table
 
     def gradients(self, point: Array, fold: int, values: Array, gradients: Array) -> Array:
         """Return the members' gradients, (7, d), from the mean and the standard deviation at a point, and theirs."""
         mean, std = values
         table, slopes = np.array([mean, 0, std, 0, 0, 0, 0]).reshape(7, 1, 1), np.zeros((7, len(point) + 2))
-        _fill_intervals(*[array[fold : fold + 1] for array in self._arrays], np.array([point], float), table, slopes)
+        arrays = [array[fold : fold + 1] for array in self._arrays]
+        _fill_intervals(*arrays, np.array([point], float), table, slopes, np.empty(self._scratch))
         return slopes[:, :-2] + slopes[:, -2:] / (1, std) @ gradients
 
 
@@ -78,6 +81,7 @@ def _fill_intervals(
     x: Array,
     table: Array,
     slopes: Array,
+    scratch: Array,
 ) -> None:
     """Fill `table`, whose rows 0 and 2 come with the mean μ and the standard deviation σ. `Widths` has the formula.
 
@@ -85,28 +89,31 @@ def _fill_intervals(
     For one fold and one point, `slopes` may be zeros of shape (7, d + 2), to get the derivatives in (x, μ, log σ).
     """
     inputs, marks = x.shape[1], landmarks.shape[2]
-    z, moving = np.empty(columns.shape[1]), np.empty(columns.shape[1])
-    values, falls, roots = np.empty(marks), np.empty(marks), np.empty(coefficients.shape[1])
+    z, moving, values, falls, roots = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
     for place in range(len(folds)):
         fold, used, squares = folds[place], counts[place, 0], counts[place, 1]
         for p in range(len(x)):
             mean, std = table[0, place, p], table[2, place, p]
             below, above = fold.constant_below, fold.constant_above
-            for j in range(marks if used else 0):
-                values[j] = 0.0
             for c in range(used):
                 column, axis = columns[place, c], axes[place, c]
                 given = x[p, column] if column < inputs else mean if column == inputs else log(std)
-                here = z[c] = (clamped(given, axis.low, axis.high) - axis.low) * axis.rate
+                z[c] = (clamped(given, axis.low, axis.high) - axis.low) * axis.rate
                 moving[c] = axis.rate if axis.low < given < axis.high else 0.0
-                for j in range(marks):
-                    values[j] += (here - landmarks[place, c, j]) * (here - landmarks[place, c, j])
-            for j in range(marks if used else 0):
-                values[j], falls[j] = kernel(MATERN52, values[j])
+            for j in range(0, marks if used else 0, WIDTH):
+                gap = z[0] - load(landmarks, (place, 0, j))
+                distances = gap * gap
+                for c in range(1, used):
+                    gap = z[c] - load(landmarks, (place, c, j))
+                    distances += gap * gap
+                value, fall = kernel(MATERN52, distances)
+                store(values, j, value)
+                store(falls, j, fall)
             for square in range(squares):
-                root = mixtures[place, 2, square]
-                for j in range(marks):
-                    root += coefficients[place, square, j] * values[j]
+                sums = 0.0
+                for j in range(0, marks, WIDTH):
+                    sums += load(coefficients, (place, square, j)) * load(values, j)
+                root = mixtures[place, 2, square] + total(sums)
                 roots[square] = root
                 below += mixtures[place, 0, square] * root * root
                 above += mixtures[place, 1, square] * root * root

@@ -1,6 +1,6 @@
 """Numba's compiler, set up once for all the hot loops.
 
-They are plain loops over preallocated arrays, since array expressions and slice assignments take seconds to compile.
+They are plain loops over their callers' arrays, since allocations and array expressions take seconds to compile.
 """
 
 import sys
@@ -18,8 +18,10 @@ import numpy as np
 from numba.core import event
 from platformdirs import RuntimeDirWarning, user_cache_path, user_runtime_path
 
-_ANY_ORDER = {"contract", "reassoc", "nsz"}  # sums may be vectorised; infinities and NaN keep their meaning
-_CALLED_FROM_OTHER_FILES = ("numerics/kernels.py", "numerics/warps.py", "means/gp/covariance.py")
+_CALLED_FROM_OTHER_FILES = (
+    *(f"numerics/{name}.py" for name in ("blas", "compiled", "elementary", "kernels", "lanes", "linear", "warps")),
+    *(f"means/gp/{name}.py" for name in ("covariance", "fitting/derivatives", "fitting/likelihood", "fitting/parameters")),
+)
 
 
 @cache
@@ -28,7 +30,7 @@ def _callees_checksum() -> int:
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
-    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    options |= {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(function, **options)
 
 
@@ -78,14 +80,14 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     folder, previous = _cache_folder(), settings.CACHE_DIR
     settings.CACHE_DIR = folder  # it is read once, as the function is wrapped
     try:
-        return _jit(function, fastmath=_ANY_ORDER, nogil=True, cache=bool(folder))
+        return _jit(function, nogil=True, cache=bool(folder))
     finally:
         settings.CACHE_DIR = previous
 
 
 def formula[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a small function into its callers' loops, with its operations in the order written."""
-    return _jit(function, fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+    """Compile a function into its callers, which are compiled too."""
+    return _jit(function, forceinline=True, no_cpython_wrapper=True)
 
 
 def record_type(fields: Any) -> np.dtype:

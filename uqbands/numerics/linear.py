@@ -1,41 +1,37 @@
 """Factors of covariance matrices."""
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from .arrays import Array
+from .blas import AS_IS, LEFT, LOWER, NON_UNIT, RIGHT, potrf, trmm, trtri
+from .compiled import compiled
 
-_BLOCK = 100  # past this size OpenBLAS inverts a triangle more slowly than it multiplies its halves
+_BLOCK = 20  # past this size OpenBLAS inverts a triangle more slowly than it multiplies its halves
 
 
-def inverse_root(matrix: Array, scratch: Array | None = None) -> Array:
-    """Return `L⁻¹` with `LL' = matrix`, in Fortran order and in the memory of the symmetric, C-ordered `matrix`.
+@compiled
+def invert_root(matrix: Array, size: int) -> bool:
+    """Overwrite the upper triangle of `matrix[:size, :size]` with L⁻ᵀ, where LL' was that block. Tell if it could.
 
-    `scratch` has as many cells. A loop should pass one: Dask's workers map each large temporary afresh.
+    The inverse of `[[A, 0], [B, C]]` is `[[A⁻¹, 0], [−C⁻¹BA⁻¹, C⁻¹]]`, so blocks are joined two by two.
     """
-    root, failed = lapack.dpotrf(matrix.T, 1, 1, 1)  # lower, cleaned, in place: keywords cost a tenth of a small one
-    if failed:
+    if potrf(LOWER, size, matrix):
+        return False
+    for start in range(0, size, _BLOCK):
+        trtri(LOWER, NON_UNIT, size - start if size - start < _BLOCK else _BLOCK, matrix[start:, start:])
+    half = _BLOCK
+    while half < size:
+        for middle in range(half, size, 2 * half):
+            start, rest = middle - half, size - middle if size - middle < half else half
+            corner = matrix[start:, middle:]
+            trmm(RIGHT, LOWER, AS_IS, NON_UNIT, rest, half, -1.0, matrix[start:, start:], corner)
+            trmm(LEFT, LOWER, AS_IS, NON_UNIT, rest, half, 1.0, matrix[middle:, middle:], corner)
+        half *= 2
+    return True
+
+
+def inverse_root(matrix: Array) -> Array:
+    """Return `L⁻¹`, where `LL'` is the leading square of the C-ordered `matrix`, which is overwritten."""
+    if not invert_root(matrix, size := len(matrix)):
         raise np.linalg.LinAlgError("the covariance matrix is not positive definite")
-    return _inverted(root, np.empty(root.size) if scratch is None else scratch)
-
-
-def copied_into(cells: Array, block: Array) -> Array:
-    """Copy a matrix to the start of `cells`, in Fortran order."""
-    copy = cells[: block.size].reshape(block.shape, order="F")
-    copy[...] = block
-    return copy
-
-
-def _inverted(root: Array, scratch: Array) -> Array:
-    """The inverse of `[[A, 0], [B, C]]` is `[[A⁻¹, 0], [−C⁻¹BA⁻¹, C⁻¹]]`."""
-    if len(root) <= _BLOCK:
-        return lapack.dtrtri(root, 1, 0, 1)[0]
-    half = len(root) // 2
-    first = copied_into(scratch, root[:half, :half])
-    last = copied_into(scratch[first.size :], root[half:, half:])
-    scratch = scratch[first.size + last.size :]
-    first, last = _inverted(first, scratch), _inverted(last, scratch)
-    root[:half, :half], root[half:, half:] = first, last
-    right = blas.dtrmm(-1.0, first, copied_into(scratch, root[half:, :half]), side=1, lower=1, overwrite_b=1)
-    root[half:, :half] = blas.dtrmm(1.0, last, right, lower=1, overwrite_b=1)
-    return root
+    return np.triu(matrix[:, :size]).T

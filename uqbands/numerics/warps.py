@@ -1,12 +1,13 @@
 """Increasing bijections of the whole line, for inputs and outputs. Each turns linear past a margin around the runs."""
 
-from math import asinh, cosh, expm1, hypot, log1p, sinh, tanh
 from typing import Any
 
 import numpy as np
 
 from .arrays import Array
 from .compiled import formula
+from .elementary import asinh, expm1, log1p
+from .lanes import at_least, at_most
 from .scaling import FAR
 
 MARGIN = 4.0  # a warp turns linear where 1 + κu is this factor beyond its range over [−1, 1]
@@ -25,14 +26,14 @@ def nonzero(value: float) -> float:
 
 @formula
 def clamped(value: float, low: float, high: float) -> float:
-    return low if value < low else high if value > high else value
+    return at_most(at_least(value, low), high)
 
 
 @formula
-def scaled_input(x: float, axis: Any) -> tuple[float, float]:
-    """Map an input's range in the runs to [−1, 1], through `asinh_transform`. Also return the slope of that."""
-    value, run = (asinh(x / axis.asinh_scale), hypot(x, axis.asinh_scale)) if axis.asinh_scale else (x, 1.0)
-    return clamped((value - axis.centre) / axis.scale, -FAR, FAR), 1 / (run * axis.scale)
+def scaled_input(x: float, axis: Any) -> float:
+    """Map an input's range in the runs to [−1, 1], through `asinh_transform`."""
+    value = asinh(x / axis.asinh_scale) if axis.asinh_scale else x
+    return clamped((value - axis.centre) / axis.scale, -FAR, FAR)
 
 
 @formula
@@ -58,20 +59,20 @@ def unwarped(z: float, warp: Any) -> tuple[float, float, float]:
         curved = expm1(log1p(warp.power * inside) / warp.power)
         slope = (1 + curved) / (1 + warp.power * inside)
         y = (curved + (step - inside) * slope) / warp.curvature
-        growth = warp.curvature * (1 - warp.power) / (1 + warp.power * inside) if step == inside else 0.0
+        growth = (step == inside) * warp.curvature * (1 - warp.power) / (1 + warp.power * inside)
     y, slope = warp.centre + warp.scale * y, warp.scale * slope
     if warp.asinh_scale:
         inside = clamped(y, -warp.largest_log, warp.largest_log)
-        growth = growth + slope * tanh(y) if y == inside else 0.0
-        y, slope = warp.asinh_scale * sinh(inside), warp.asinh_scale * cosh(inside) * slope
+        up, down = expm1(inside), expm1(-inside)
+        sinh, cosh = (up - down) / 2, (up + down) / 2 + 1
+        growth = (y == inside) * (growth + slope * sinh / cosh)
+        y, slope = warp.asinh_scale * sinh, warp.asinh_scale * cosh * slope
     return y, slope, growth
 
 
 @formula
 def saturated(y: float, warp: Any) -> tuple[float, float]:
     """Return `y`, levelled off within `room` past the floor and the ceiling, and the slope of that."""
-    excess = y - clamped(y, warp.floor, warp.ceiling)
-    if not excess:
-        return y, 1.0
-    kept = warp.room / (warp.room + abs(excess))
-    return clamped(y, warp.floor, warp.ceiling) + excess * kept, kept * kept
+    inside, room = clamped(y, warp.floor, warp.ceiling), warp.room + 1e-300
+    kept = room / (room + abs(y - inside))
+    return inside + (y - inside) * kept, kept * kept

@@ -4,7 +4,7 @@
     product:  Π (1 − wᵢ + wᵢ k((ψᵢ δᵢ)²))                        +  trend v·v'
 
 where θ are the inverse lengthscales, a is the oblique direction, and each one-input term has a weight wᵢ and an inverse
-lengthscale ψᵢ. A set of points is an array (d + 1, points), whose last row is the projection Σ aᵢ vᵢ.
+lengthscale ψᵢ. A set of points is a padded array (d + 1, points), whose last row is the projection Σ aᵢ vᵢ.
 """
 
 from dataclasses import dataclass, fields
@@ -13,8 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array
+from uqbands.numerics.blas import AS_IS, TRANSPOSED, gemm
 from uqbands.numerics.compiled import compiled, formula, record_type
+from uqbands.numerics.elementary import decay
 from uqbands.numerics.kernels import GAUSSIAN, kernel
+from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_tile, store, total
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,103 +46,102 @@ class Axes:
 
 AXIS_FIELDS = [field.name for field in fields(Axes)]
 AXIS = record_type(AXIS_FIELDS)
+NO_SPARE = np.empty((0, 0))
 
 
 @compiled
 def fill_covariances(
-    kind: int, product: bool, trend: float, axes: Any, a: Array, b: Array, matrix: Array, spare: Array
+    kind: int, product: bool, axes: Any, a: Array, rows: int, b: Array, is_upper: bool, matrix: Array, spare: Array, scratch: Array
 ) -> None:
-    """Fill `matrix`, flat for (points of a, points of b). It is quickest if b has many points.
+    """Fill `matrix` with those of the first `rows` points of a and all of b, without the trend.
 
-    `spare` is left with what derivatives need: the radial kernel's slopes, or else the product.
+    If it `is_upper`, cells under the diagonal are skipped. `spare`, unless it is empty, is left with what derivatives
+    need: the radial kernel's slopes, or else the product. `scratch` has d + 3 rows, as long as those of a and of b.
     """
-    rows, columns, last = a.shape[1], b.shape[1], len(axes)
-    left, norms, table = np.empty((rows, last + 1)), np.zeros(columns), spare[: rows * columns].reshape(rows, columns)
-    if trend:
-        for i in range(rows):
-            for axis in range(last + 1):
-                left[i, axis] = trend * a[axis, i] if axis < last else 0.0
-        np.dot(left, b, matrix[: rows * columns].reshape(rows, columns))
-    for cell in range(0 if trend else rows * columns):
-        matrix[cell] = 0.0
+    last, columns, skipped = len(axes), b.shape[1], WIDTH if is_upper else 0
+    of_a, of_b = last + 1, last + 2
+    if not product:  # q = |a|² − 2a·b + |b|², in the metric of the lengthscales
+        for i in range(0, rows, WIDTH):
+            point = load(a, (last, i))
+            norm = point * point
+            store(scratch, (last, i), point)
+            for axis in range(last):
+                point = load(a, (axis, i))
+                weighted = axes[axis].inverse_lengthscale * axes[axis].inverse_lengthscale * point
+                norm += weighted * point
+                store(scratch, (axis, i), weighted)
+            store(scratch, (of_a, i), norm)
+        for j in range(0, columns, WIDTH):
+            point = load(b, (last, j))
+            norm = point * point
+            for axis in range(last):
+                point = load(b, (axis, j))
+                norm += axes[axis].inverse_lengthscale * axes[axis].inverse_lengthscale * point * point
+            store(scratch, (of_b, j), norm)
+        gemm(AS_IS, TRANSPOSED, columns, rows + -rows % HEIGHT, last + 1, -2.0, b, scratch, 0.0, matrix)
 
-    if product:
-        for cell in range(rows * columns):
-            spare[cell] = 1.0
-    else:  # q = |a|² − 2a·b + |b|², in the metric of the lengthscales
-        for axis in range(last + 1):
-            weight = axes[axis].inverse_lengthscale ** 2 if axis < last else 1.0
-            for i in range(rows):
-                left[i, axis] = -2 * weight * a[axis, i]
-            for j in range(columns):
-                norms[j] += weight * b[axis, j] * b[axis, j]
-        np.dot(left, b, table)
-        for i in range(rows):
-            norm = 0.0
-            for axis in range(last + 1):
-                norm -= left[i, axis] * a[axis, i] / 2
-            for j in range(columns):
-                table[i, j] = abs(table[i, j] + norm + norms[j])
-        for cell in range(rows * columns):
-            k, spare[cell] = kernel(kind, spare[cell])
-            matrix[cell] += k
-
-    for axis in range(last):
-        psi, weight = axes[axis].term_inverse_lengthscale, axes[axis].term_weight
-        for i in range(rows if weight else 0):
-            here, sums = psi * a[axis, i], matrix[i * columns : (i + 1) * columns]
-            if not product:
-                for j in range(columns):
-                    z = here - psi * b[axis, j]
-                    sums[j] += weight * kernel(GAUSSIAN, z * z)[0]
-            elif kind == GAUSSIAN:  # known here, it needs no square root
-                for j in range(columns):
-                    z = here - psi * b[axis, j]
-                    table[i, j] *= 1 - weight + weight * kernel(GAUSSIAN, z * z)[0]
-            else:
-                for j in range(columns):
-                    z = here - psi * b[axis, j]
-                    table[i, j] *= 1 - weight + weight * kernel(kind, z * z)[0]
-    for cell in range(rows * columns if product else 0):
-        matrix[cell] += spare[cell]
+    for i in range(0, rows, HEIGHT):
+        first = i // WIDTH * skipped
+        for j in range(first, columns, WIDTH):
+            if product:
+                for row in range(i, i + HEIGHT):
+                    store(matrix, (row, j), 1.0)
+                continue
+            q = load_tile(matrix, (i, j)) + load_column(scratch, (of_a, i)) + load(scratch, (of_b, j))
+            k, slope = kernel(kind, abs(q))
+            store(matrix, (i, j), k)
+            if len(spare):
+                store(spare, (i, j), slope)
+        for axis in range(last):
+            psi, weight = axes[axis].term_inverse_lengthscale, axes[axis].term_weight
+            for j in range(first, columns if weight else 0, WIDTH):
+                z = load_column(a, (axis, i)) - load(b, (axis, j))
+                if product:
+                    k = kernel(kind, psi * psi * z * z)[0]
+                    store(matrix, (i, j), load_tile(matrix, (i, j)) * (1 - weight + weight * k))
+                else:
+                    store(matrix, (i, j), load_tile(matrix, (i, j)) + weight * decay(z * z, psi * psi / 2))
+        for j in range(first, columns if product and len(spare) else 0, WIDTH):
+            store(spare, (i, j), load_tile(matrix, (i, j)))
 
 
 @formula
-def prior_variance(product: bool, trend: float, axes: Any, points: Array, point: int) -> float:
+def add_trend(trend: float, a: Array, rows: int, b: Array, matrix: Array) -> None:
+    if trend:
+        gemm(AS_IS, TRANSPOSED, b.shape[1], rows, len(a) - 1, trend, b, a, 1.0, matrix)
+
+
+@formula
+def prior_variance(product: bool, trend: float, axes: Any, points: Array, start: int) -> Any:
+    """Return that of the lanes of points from `start`."""
     variance = 1.0
     for axis in range(len(axes)):
-        variance += (0.0 if product else axes[axis].term_weight) + trend * points[axis, point] * points[axis, point]
+        point = load(points, (axis, start))
+        variance += (0.0 if product else axes[axis].term_weight) + trend * point * point
     return variance
 
 
 @compiled
 def fill_slopes(
-    kind: int,
-    product: bool,
-    trend: float,
-    axes: Any,
-    v: Array,
-    support: Array,
-    spare: Array,
-    weights: Array,
-    slopes: Array,
+    kind: int, product: bool, trend: float, axes: Any, v: Array, support: Array, spare: Array, weights: Array, slopes: Array
 ) -> None:
-    """Fill `slopes`, (points, d), with the gradient of `Σⱼ weightⱼ k(v, supportⱼ)` at each point of v.
+    """Fill `slopes`, (points, d), with the gradient of `Σⱼ weightⱼ k(v, supportⱼ)` at the first points of v.
 
     `spare` is as `fill_covariances` left it for these two sets of points.
     """
-    last, count, term_kind = len(axes), support.shape[1], kind if product else GAUSSIAN
-    for i in range(v.shape[1]):
-        left = spare[i * count : (i + 1) * count]
+    last, term_kind = len(axes), kind if product else GAUSSIAN
+    for i in range(len(slopes)):
         for a in range(last):
-            axis, here, projected, total = axes[a], v[a, i], v[last, i], 0.0
+            axis, sums = axes[a], 0.0
             theta, psi = axis.inverse_lengthscale, axis.term_inverse_lengthscale
-            for j in range(count):
-                radial = theta**2 * (here - support[a, j]) + axis.direction * (projected - support[last, j])
-                total += weights[j] * (trend * support[a, j] - left[j] * radial)
-            for j in range(count if axis.term_weight else 0):
-                z = psi * (here - support[a, j])
-                k, slope = kernel(term_kind, z * z)
-                others = left[j] / (1 + axis.term_weight * (k - 1)) if product else 1.0
-                total -= weights[j] * others * axis.term_weight * slope * psi * z
-            slopes[i, a] = total
+            for j in range(0, support.shape[1], WIDTH):
+                point, left = load(support, (a, j)), load(spare, (i, j))
+                radial = theta * theta * (v[a, i] - point) + axis.direction * (v[last, i] - load(support, (last, j)))
+                change = trend * point - left * radial
+                if axis.term_weight:
+                    z = psi * (v[a, i] - point)
+                    k, slope = kernel(term_kind, z * z)
+                    others = left / (1 + axis.term_weight * (k - 1)) if product else 1.0
+                    change -= others * axis.term_weight * slope * psi * z
+                sums += load(weights, j) * change
+            slopes[i, a] = total(sums)

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array, evenly_spaced
+from uqbands.numerics.arrays import Array, Indices, evenly_spaced
 from uqbands.numerics.compiled import compiled, record_type
 from uqbands.numerics.kernels import KERNELS
+from uqbands.numerics.lanes import WIDTH, load, padded, padded_size, store
 from uqbands.numerics.linear import inverse_root
 from uqbands.numerics.warps import MARGIN, scaled_input, warped_input
 
-from .covariance import Axes, fill_covariances, fill_slopes
+from .covariance import NO_SPARE, Axes, fill_covariances, fill_slopes
 from .structure import Structure
 
 _SPARE_LOG = 25.0  # eleven decades past the runs, an exponential stops, so that it stays finite
@@ -83,14 +84,14 @@ class Posterior:
         if self.sizes is None:
             return np.asarray(self.sparse_whitening)
         gram = covariances(self.structure, self.trend, self.axes.records(), self.support, self.support)
-        gram.flat[:: len(gram) + 1] += self.noise / self.sizes
+        gram[np.diag_indices(len(gram))] += self.noise / self.sizes
         return inverse_root(gram)
 
     def covariance(self, x: Array) -> Array:
         """Return that of the noise-free warped values at these points, in units of the amplitude."""
-        axes, points = self.axes.records(), np.empty((x.shape[1] + 1, len(x)))
-        _fill_warped(axes, np.ascontiguousarray(x), points)
-        whitening = self.whitening()
+        axes, points = self.axes.records(), np.empty((x.shape[1] + 1, padded_size(len(x))))
+        fill_warped(axes, np.arange(len(axes)), padded(x.T), 0, len(x), points)
+        points, whitening = points[:, : len(x)], self.whitening()
         whitened = whitening @ covariances(self.structure, self.trend, axes, self.support, points)
         found = covariances(self.structure, self.trend, axes, points, points) - whitened.T @ whitened
         if self.sizes is not None:  # the constant is unknown
@@ -100,26 +101,32 @@ class Posterior:
 
     def slopes(self, count: int) -> Array:
         """Return the warped mean's gradient in the warped inputs, at up to `count` support points: (points, d)."""
-        points = self.support[:, evenly_spaced(len(self.weights), count)].copy()
-        covariance = KERNELS.index(self.structure.kernel), self.structure.product, self.trend, self.axes.records()
-        matrix, spare = np.empty((2, points.shape[1] * len(self.weights)))
-        slopes = np.empty((points.shape[1], len(points) - 1))
-        fill_covariances(*covariance, points, self.support, matrix, spare)
-        fill_slopes(*covariance, points, self.support, spare, self.weights, slopes)
+        places, support, axes = evenly_spaced(len(self.weights), count), padded(self.support), self.axes.records()
+        points, form = padded(support[:, places]), (KERNELS.index(self.structure.kernel), self.structure.product)
+        matrix, spare = np.empty((2, points.shape[1], support.shape[1]))
+        scratch, slopes = np.empty((len(axes) + 3, support.shape[1])), np.empty((len(places), len(axes)))
+        fill_covariances(*form, axes, points, len(places), support, False, matrix, spare, scratch)
+        fill_slopes(*form, self.trend, axes, points, support, spare, padded(self.weights), slopes)
         return slopes
 
 
 @compiled
-def _fill_warped(axes: Any, x: Array, points: Array) -> None:
-    for p in range(len(x)):
-        points[len(axes), p] = 0.0
+def fill_warped(axes: Any, columns: Indices, x: Array, start: int, count: int, points: Array) -> None:
+    """Fill `points` from `count` of those in `x`, (inputs, points), of which a process reads some `columns`."""
+    for p in range(0, count, WIDTH):
+        projection = 0.0
         for a in range(len(axes)):
-            points[a, p] = warped_input(scaled_input(x[p, a], axes[a])[0], axes[a])[0]
-            points[len(axes), p] += axes[a].direction * points[a, p]
+            point = warped_input(scaled_input(load(x, (columns[a], start + p)), axes[a]), axes[a])[0]
+            store(points, (a, p), point)
+            projection += axes[a].direction * point
+        store(points, (len(axes), p), projection)
 
 
 def covariances(structure: Structure, trend: float, axes: np.ndarray, a: Array, b: Array) -> Array:
-    matrix, spare = np.empty((a.shape[1], b.shape[1])), np.empty(a.shape[1] * b.shape[1])
-    a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
-    fill_covariances(KERNELS.index(structure.kernel), structure.product, trend, axes, a, b, matrix.reshape(-1), spare)
-    return matrix
+    """The points are not padded."""
+    left, right, form = padded(a), padded(b), (KERNELS.index(structure.kernel), structure.product)
+    matrix = np.empty((left.shape[1], right.shape[1]))
+    scratch = np.empty((len(axes) + 3, max(matrix.shape)))
+    fill_covariances(*form, axes, left, a.shape[1], right, False, matrix, NO_SPARE, scratch)
+    matrix = matrix[: a.shape[1], : b.shape[1]]
+    return matrix + trend * a[:-1].T @ b[:-1] if trend else np.ascontiguousarray(matrix)

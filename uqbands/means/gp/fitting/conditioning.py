@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import blas, solve_triangular
 
-from uqbands.means.gp.covariance import Axes
+from uqbands.means.gp.covariance import NO_SPARE, Axes
 from uqbands.means.gp.posterior import Posterior, Warp, covariances, warp_records
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
@@ -14,9 +14,9 @@ from uqbands.numerics.kernels import pivoted_cholesky
 from uqbands.numerics.linear import inverse_root
 from uqbands.numerics.warps import unwarped
 
-from .likelihood import Likelihood
+from .likelihood import Process, evaluate
 from .observations import Observations
-from .parameters import ROW, Candidate
+from .parameters import ROW, Candidate, layout_of
 
 EXACT_SITES = 3000  # a factor of this size takes a second and 72 MB
 INDUCING_POINTS = EXACT_SITES // 2
@@ -44,12 +44,13 @@ class Conditioned(NamedTuple):
 
 
 def condition(candidate: Candidate, data: Observations, seed: int) -> Conditioned:
-    process, parameters = Likelihood(candidate.structure, data), candidate.parameters.copy()
+    structure, parameters = candidate.structure, candidate.parameters.copy()
+    process = Process.of(structure, data.packed)
     while True:
-        process.place(parameters[process.layout.present])
-        state = process.states[0]
+        theta, state = parameters[layout_of(structure, data.dimension).present], process.states[0]
         try:
-            found = _exact(process) if data.site_count <= EXACT_SITES else _sparse(process, seed)
+            is_exact = data.site_count <= EXACT_SITES
+            found = _exact(process, data, theta) if is_exact else _sparse(process, data, theta, structure, seed)
             break
         except np.linalg.LinAlgError:  # more runs than the search saw can need a larger nugget
             if not np.isnan(candidate.bounds[0, ROW.noise, 0]):
@@ -108,16 +109,18 @@ def _leave_group_out(found: _Solution, groups: Indices) -> tuple[Array, Array]:
     return residuals, variances
 
 
-def _exact(process: Likelihood) -> _Solution:
-    process.regress()
-    whitening, state = process.whitening, process.states[0]
-    alpha, by_constant = process.solved[1].copy(), process.solved[2]
+def _exact(process: Process, data: Observations, theta: Array) -> _Solution:
+    root, count = np.empty(2 * [process.points.shape[1]]), data.site_count
+    if not evaluate(process, data.packed, theta, root, NO_SPARE) < np.inf:
+        raise np.linalg.LinAlgError
+    whitening, state = np.triu(root[:count, :count]).T, process.states[0]
+    alpha, by_constant = process.solved[1, :count].copy(), process.solved[2, :count]
 
     def block(sites: Indices) -> Array:
         return whitening[:, sites].T @ whitening[:, sites] - np.outer(by_constant[sites], by_constant[sites])
 
     return _Solution(
-        support=process.points,
+        support=process.points[:, :count].copy(),
         weights=alpha,
         constant=float(state["constant"]),
         amplitude=float(state["amplitude"]),
@@ -128,12 +131,13 @@ def _exact(process: Likelihood) -> _Solution:
     )
 
 
-def _sparse(process: Likelihood, seed: int) -> _Solution:
+def _sparse(process: Process, data: Observations, theta: Array, structure: Structure, seed: int) -> _Solution:
     """The fully independent training conditional (Snelson and Ghahramani, 2006), in blocks of rows.
 
     With features Φ and a diagonal D of noise and unexplained variance, K = ΦΦ' + D.
     """
-    data, points, structure = process.data, process.points, process.structure
+    evaluate(process, data.packed, theta, NO_SPARE, NO_SPARE)
+    points = process.points[:, : data.site_count]
     trend, noise = float(process.states[0]["trend"]), float(process.states[0]["noise"])
     pool = points[:, np.random.default_rng(seed).permutation(data.site_count)[:EXACT_SITES]]
     factor, order = pivoted_cholesky(

@@ -4,187 +4,241 @@
 """
 
 from math import log1p, sqrt
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array, Indices
-from uqbands.numerics.compiled import compiled
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.blas import AS_IS, LEFT, LOWER, NON_UNIT, TRANSPOSED, gemm, lauum, syr, syrk, trmm
+from uqbands.numerics.compiled import formula
 from uqbands.numerics.kernels import GAUSSIAN, kernel
+from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_tile, store, total
 
+from .likelihood import Process
+from .observations import Sites
 from .parameters import ABSENT, NUGGET_FLOOR, ROW
 
 
-@compiled
-def differentiate_covariance(
-    slots: Indices,
-    kind: int,
-    product: bool,
-    axes: Any,
-    states: Any,
-    u: Array,
-    v: Array,
-    spare: Array,
-    w: Array,
-    solved: Array,
-    gradient: Array,
-    rows: Array,
-) -> None:
-    """Add `½ tr(W ∂K)` to the gradient and `∂K α` to the rows, for the kernel's parameters. `w` turns from K⁻¹ to W."""
-    count, last, trend = u.shape[1], len(axes), states[0].trend
-    alpha, by_constant = solved[1], solved[2]
+class Derivatives(NamedTuple):
+    """The first two are the result, and the others the steps toward it. Rows over the sites are padded."""
+
+    gradient: Array
+    information: Array  # above its diagonal
+    rows: Array  # ∂K α, for each parameter
+    within: Array  # one more column of the whitened rows, for the scatter of replicates around their site's average
+    w: Array
+    moves: Array  # ∂v/∂atanh κ
+    panel: Array
+    strips: Array
+    by_run: Array
+
+    @classmethod
+    def of(cls, sites: Sites, parameters: int) -> Self:
+        (inputs, size), (gradient, within) = sites.u.shape, np.empty((2, parameters))
+        shapes = (size, size), (inputs, size), (max(2 * HEIGHT, inputs), size), (2, size, WIDTH), len(sites.y)
+        information, rows = np.empty((parameters, parameters)), np.empty((parameters, size))
+        return cls(gradient, information, rows, within, *map(np.empty, shapes))
+
+
+@formula
+def _fill_w(process: Process, count: int, root: Array, spare: Array, w: Array) -> None:
+    """Fill all of W, with zeros for its padding, and mirror the radial kernel's slopes."""
+    solved, amplitude = process.solved, process.states[0].amplitude
     for i in range(count):
-        first, second = by_constant[i], alpha[i] / states[0].amplitude
+        for j in range(i - i % WIDTH, count, WIDTH):
+            store(w, (i, j), load(root, (i, j)))
+    lauum(LOWER, count, w)
+    for i in range(count):
+        for j in range(i - i % WIDTH, count, WIDTH):
+            change = solved[2, i] * load(solved, (2, j)) + solved[1, i] / amplitude * load(solved, (1, j))
+            store(w, (i, j), load(w, (i, j)) - change)
         for j in range(i):
-            w[i, j] = w[j, i]
-        row, rest_constant, rest_alpha = w[i, i:], by_constant[i:], alpha[i:]
-        for j in range(count - i):
-            row[j] -= first * rest_constant[j] + second * rest_alpha[j]
+            w[i, j], spare[i, j] = w[j, i], spare[j, i]
+        for j in range(count, len(w)):
+            w[i, j] = 0.0
 
-    # A parameter of the radial kernel has ∂Kᵢⱼ = −slopeᵢⱼ (fᵢ − fⱼ)(gᵢ − gⱼ), for some vectors f and g.
-    f, g, moves = np.empty(rows.shape), np.empty(rows.shape), np.empty(u.shape)
-    for a in range(last):
-        theta, kappa, direction = axes[a].inverse_lengthscale, axes[a].curvature, axes[a].direction
-        of_theta, of_direction, of_kappa = (
-            slots[ROW.inverse_lengthscale, a],
-            slots[ROW.direction, a],
-            slots[ROW.input_curvature, a],
-        )
+
+@formula
+def _of_radial(process: Process, count: int, slopes: Array, found: Derivatives) -> None:
+    """Each of its parameters has ∂Kᵢⱼ = −slopeᵢⱼ (fᵢ − fⱼ)(gᵢ − gⱼ), for some vectors f and g."""
+    slots, v, strips, pair, last = process.slots, process.points, found.strips, found.panel, len(process.axes)
+    for j in range(0, count, WIDTH):
         for i in range(count):
-            moves[a, i] = 0.0
-            if of_theta != ABSENT:
-                f[of_theta, i] = g[of_theta, i] = theta * v[a, i]
-            if of_direction != ABSENT:
-                f[of_direction, i], g[of_direction, i] = v[last, i], v[a, i]
-            if of_kappa != ABSENT:  # ∂v/∂atanh κ
-                moves[a, i] = (u[a, i] / (1 + kappa * u[a, i]) - v[a, i]) * (1 / kappa - kappa)
-                f[of_kappa, i], g[of_kappa, i] = theta * theta * v[a, i] + direction * v[last, i], moves[a, i]
-    to_alpha, to_w = solved[3], solved[4]
-    for i in range(0 if product else count):
-        slopes = spare[i * count : (i + 1) * count]
-        for j in range(count):
-            to_alpha[j], to_w[j] = slopes[j] * alpha[j], slopes[j] * w[i, j]
-        for block in (ROW.inverse_lengthscale, ROW.direction, ROW.input_curvature):
-            for a in range(last if slots[block, 0] != ABSENT else 0):
-                slot = slots[block, a]
-                f_here, g_here, on_alpha, on_w = f[slot, i], g[slot, i], 0.0, 0.0
-                for j in range(count):
-                    change = (f_here - f[slot, j]) * (g_here - g[slot, j])
-                    on_alpha += change * to_alpha[j]
-                    on_w += change * to_w[j]
-                rows[slot, i] -= on_alpha
-                gradient[slot] -= on_w / 2
-
-    # A one-input term enters K times its weight and, in a product, times the other factors.
-    term_kind = kind if product else GAUSSIAN
-    for a in range(last):
-        psi, weight, of_kappa = axes[a].term_inverse_lengthscale, axes[a].term_weight, slots[ROW.input_curvature, a]
-        for i in range(count if weight else 0):
-            whole, here, moved = spare[i * count : (i + 1) * count], v[a, i], moves[a, i]
-            weight_alpha = weight_w = psi_alpha = psi_w = kappa_alpha = kappa_w = 0.0
-            for j in range(count):
-                z = psi * (here - v[a, j])
-                k, slope = kernel(term_kind, z * z)
-                others = whole[j] / (1 - weight + weight * k) if product else 1.0
-                by_weight, by_z = others * ((1 - weight) * (k - 1) if product else k), -others * slope * z
-                by_psi, by_kappa = by_z * z, by_z * psi * (moved - moves[a, j])
-                weight_alpha += by_weight * alpha[j]
-                weight_w += by_weight * w[i, j]
-                psi_alpha += by_psi * alpha[j]
-                psi_w += by_psi * w[i, j]
-                kappa_alpha += by_kappa * alpha[j]
-                kappa_w += by_kappa * w[i, j]
-            rows[slots[ROW.term_weight, a], i] += weight * weight_alpha
-            gradient[slots[ROW.term_weight, a]] += weight * weight_w / 2
-            rows[slots[ROW.term_inverse_lengthscale, a], i] += weight * psi_alpha
-            gradient[slots[ROW.term_inverse_lengthscale, a]] += weight * psi_w / 2
-            if of_kappa != ABSENT:
-                rows[of_kappa, i] += weight * kappa_alpha
-                gradient[of_kappa] += weight * kappa_w / 2
-
-    # The trend is trend·vv' for each input, and its warp changes that by trend·(∂v v' + v ∂v').
-    for a in range(last if trend else 0):
-        v_alpha, moves_alpha, of_kappa = 0.0, 0.0, slots[ROW.input_curvature, a]
-        for j in range(count):
-            v_alpha += trend * v[a, j] * alpha[j]
-            moves_alpha += trend * moves[a, j] * alpha[j]
-        for i in range(count):
-            w_v = 0.0
-            for j in range(count):
-                w_v += w[i, j] * v[a, j]
-            rows[slots[ROW.trend, 0], i] += v[a, i] * v_alpha
-            gradient[slots[ROW.trend, 0]] += trend * v[a, i] * w_v / 2
-            if of_kappa != ABSENT:
-                rows[of_kappa, i] += moves[a, i] * v_alpha + v[a, i] * moves_alpha
-                gradient[of_kappa] += trend * moves[a, i] * w_v
+            slope = load(slopes, (i, j))
+            store(strips, (0, i, 0), slope * process.solved[1, i])
+            store(strips, (1, i, 0), slope * load(found.w, (i, j)))
+        for a in range(last):
+            theta, direction = process.axes[a].inverse_lengthscale, process.axes[a].direction
+            for block in (ROW.inverse_lengthscale, ROW.direction, ROW.input_curvature):
+                if slots[block, a] == ABSENT:
+                    continue
+                f, g = pair[0], found.moves[a] if block == ROW.input_curvature else v[a]
+                own = 0.0 if block == ROW.direction else theta * theta
+                shared = 1.0 if block == ROW.direction else direction if block == ROW.input_curvature else 0.0
+                for i in range(0, count, WIDTH):
+                    store(f, i, own * load(v, (a, i)) + shared * load(v, (last, i)))
+                f_here, g_here, on_alpha, on_w = load(f, j), load(g, j), 0.0, 0.0
+                for i in range(count):
+                    change = (f_here - f[i]) * (g_here - g[i])
+                    on_alpha += change * load(strips, (0, i, 0))
+                    on_w += change * load(strips, (1, i, 0))
+                store(found.rows, (slots[block, a], j), -on_alpha)
+                found.gradient[slots[block, a]] -= total(on_w) / 2
 
 
-@compiled
-def differentiate_output(
-    slots: Indices,
-    product: bool,
-    axes: Any,
-    states: Any,
-    y: Array,
-    z: Array,
-    sites: Indices,
-    precisions: Array,
-    sizes: Array,
-    below: Indices,
-    above: Indices,
-    w: Array,
-    solved: Array,
-    gradient: Array,
-    rows: Array,
-    within: Array,
-) -> None:
-    """Add the noise's and the warp's parts, and finish the rows: once whitened, their products are the information.
+@formula
+def _of_term(process: Process, a: int, count: int, whole: Array, found: Derivatives) -> None:
+    """A one-input term enters K times its weight and, in a product, times the other factors.
 
-    `within` gets one more column of the whitened rows, for the scatter of replicates around their site's average.
+    A cell above the diagonal's blocks also stands for its mirror image, and one in them for half of both.
     """
-    state, count, runs = states[0], len(sizes), len(y)
-    averages, alpha, by_constant = solved[0], solved[1], solved[2]
-    by_noise = (runs - count + state.slack - state.scatter / state.amplitude) / state.noise / 2
-    for i in range(count):
-        by_noise += w[i, i] / sizes[i] / 2
-        rows[slots[ROW.noise, 0], i] = state.free_noise * alpha[i] / sizes[i]
+    v, alpha, rows, panel, product = process.points[a], process.solved[1], found.rows, found.panel, process.product
+    psi, weight, moves = process.axes[a].term_inverse_lengthscale, process.axes[a].term_weight, found.moves[a]
+    of_weight, of_psi = process.slots[ROW.term_weight, a], process.slots[ROW.term_inverse_lengthscale, a]
+    of_kappa, weight_w, psi_w, kappa_w = process.slots[ROW.input_curvature, a], 0.0, 0.0, 0.0
+    for top in range(0, count, HEIGHT):
+        first = top - top % WIDTH
+        for j in range(first, count, WIDTH):
+            gap = load_column(v, top) - load(v, j)
+            k, slope = kernel(process.kind if product else GAUSSIAN, psi * psi * gap * gap)
+            others = weight / 2 if j == first else weight
+            if product:
+                others = others * load_tile(whole, (top, j)) / (1 - weight + weight * k)
+                k = (1 - weight) * (k - 1)
+            store(panel, (0, j), others * k)
+            store(panel, (HEIGHT, j), -psi * psi * others * slope * gap)
+        for row in range(HEIGHT if top + HEIGHT < count else count - top):
+            i, weight_alpha, psi_alpha, kappa_alpha = top + row, 0.0, 0.0, 0.0
+            for j in range(first, count, WIDTH):
+                by_weight, by_v, alphas, w = load(panel, (row, j)), load(panel, (HEIGHT + row, j)), load(alpha, j), load(found.w, (i, j))
+                by_psi = by_v * (v[i] - load(v, j))
+                weight_alpha += by_weight * alphas
+                weight_w += by_weight * w
+                store(rows, (of_weight, j), load(rows, (of_weight, j)) + by_weight * alpha[i])
+                psi_alpha += by_psi * alphas
+                psi_w += by_psi * w
+                store(rows, (of_psi, j), load(rows, (of_psi, j)) + by_psi * alpha[i])
+                if of_kappa != ABSENT:
+                    by_kappa = by_v * (moves[i] - load(moves, j))
+                    kappa_alpha += by_kappa * alphas
+                    kappa_w += by_kappa * w
+                    store(rows, (of_kappa, j), load(rows, (of_kappa, j)) + by_kappa * alpha[i])
+            panel[row, 0], panel[row, 1], panel[row, 2] = total(weight_alpha), total(psi_alpha), total(kappa_alpha)
+        for row in range(HEIGHT if top + HEIGHT < count else count - top):
+            rows[of_weight, top + row] += panel[row, 0]
+            rows[of_psi, top + row] += panel[row, 1]
+            if of_kappa != ABSENT:
+                rows[of_kappa, top + row] += panel[row, 2]
+    found.gradient[of_weight], found.gradient[of_psi] = total(weight_w), total(psi_w)
+    if of_kappa != ABSENT:
+        found.gradient[of_kappa] += total(kappa_w)
+
+
+@formula
+def _dot(a: Array, b: Array) -> float:
+    """Their padding must be finite, and zero in one of them."""
+    sums = 0.0
+    for i in range(0, len(a), WIDTH):
+        sums += load(a, i) * load(b, i)
+    return total(sums)
+
+
+@formula
+def _of_trend(process: Process, count: int, found: Derivatives) -> None:
+    """The trend is trend·vv' for each input, and its warp changes that by trend·(∂v v' + v ∂v')."""
+    trend, alpha, rows, of_trend = process.states[0].trend, process.solved[1], found.rows, process.slots[ROW.trend, 0]
+    gemm(AS_IS, AS_IS, len(alpha), len(process.axes), count, trend, found.w, process.points, 0.0, found.panel)
+    for a in range(len(process.axes)):
+        v, moves, w_v, of_kappa = process.points[a], found.moves[a], found.panel[a], process.slots[ROW.input_curvature, a]
+        v_alpha, moves_alpha = trend * _dot(v, alpha), trend * _dot(moves, alpha)
+        found.gradient[of_trend] += _dot(v, w_v) / 2
+        for i in range(0, count, WIDTH):
+            store(rows, (of_trend, i), load(rows, (of_trend, i)) + v_alpha * load(v, i))
+        if of_kappa != ABSENT:
+            found.gradient[of_kappa] += _dot(moves, w_v)
+            for i in range(0, count, WIDTH):
+                change = v_alpha * load(moves, i) + moves_alpha * load(v, i)
+                store(rows, (of_kappa, i), load(rows, (of_kappa, i)) + change)
+
+
+@formula
+def _of_noise(process: Process, sites: Sites, found: Derivatives) -> None:
+    state, slots, gradient, sizes = process.states[0], process.slots, found.gradient, sites.sizes
+    by_noise = (len(sites.y) - len(sizes) + state.slack - state.scatter / state.amplitude) / state.noise / 2
+    for i in range(len(sizes)):
+        by_noise += found.w[i, i] / sizes[i] / 2
+        found.rows[slots[ROW.noise, 0], i] = state.free_noise * process.solved[1, i] / sizes[i]
     gradient[slots[ROW.noise, 0]] = state.free_noise * by_noise
-    within[slots[ROW.noise, 0]] = state.free_noise / state.noise
+    found.within[slots[ROW.noise, 0]] = state.free_noise / state.noise
     if state.trend:  # the noise's floor follows the prior variance
         gradient[slots[ROW.trend, 0]] += state.trend_floor * by_noise
-    for a in range(0 if product else len(axes)):
-        if axes[a].term_weight:
-            gradient[slots[ROW.term_weight, a]] += NUGGET_FLOOR * axes[a].term_weight * by_noise
+    for a in range(0 if process.product else len(process.axes)):
+        if process.axes[a].term_weight:
+            gradient[slots[ROW.term_weight, a]] += NUGGET_FLOOR * process.axes[a].term_weight * by_noise
 
-    kappa, power, change = state.curvature, state.power, np.empty(runs)
-    for block in range(ROW.curvature, ROW.power + 1 if kappa else 0):
-        slot = slots[block, 0]
-        for run in range(runs):
-            logs, site = log1p(kappa * y[run]), sites[run]
-            raised = 1 + kappa * power * z[run]
-            if block == ROW.curvature:
-                change[run] = (raised * y[run] / (1 + kappa * y[run]) - z[run]) * (1 / kappa - kappa)
-            else:
-                change[run] = (logs * raised / kappa - z[run]) / power
-            pull = alpha[site] / sizes[site] + (z[run] - averages[site]) / state.noise
-            gradient[slot] += precisions[run] * change[run] * pull / state.amplitude
-            rows[slot, site] -= sqrt(2) * precisions[run] * change[run] / sizes[site]
-        for step in range(len(below) if len(below) > 1 else 0):
-            low, high = below[step], above[step]
-            gradient[slot] -= (runs - 1) / len(below) * (change[high] - change[low]) / (z[high] - z[low])
 
-    # Profiling out the amplitude and the constant takes from each row its parts along z̄ − constant and along 1.
-    total, length = 0.0, 1 / sqrt(2 * state.amplitude)
+@formula
+def _of_output_warp(process: Process, sites: Sites, block: int, found: Derivatives) -> None:
+    state, y, z, change, slot = process.states[0], sites.y, process.z, found.by_run, process.slots[block, 0]
+    kappa, power, slope = state.curvature, state.power, 0.0
+    for run in range(len(y)):
+        site, raised = sites.of_runs[run], 1 + kappa * power * z[run]
+        if block == ROW.curvature:
+            change[run] = (raised * y[run] / (1 + kappa * y[run]) - z[run]) * (1 / kappa - kappa)
+        else:
+            change[run] = (log1p(kappa * y[run]) * raised / kappa - z[run]) / power
+        pull = process.solved[1, site] / sites.sizes[site] + (z[run] - process.solved[0, site]) / state.noise
+        slope += sites.precisions[run] * change[run] * pull / state.amplitude
+        found.rows[slot, site] -= sqrt(2.0) * sites.precisions[run] * change[run] / sites.sizes[site]
+    for step in range(len(sites.below) if len(sites.below) > 1 else 0):
+        low, high = sites.below[step], sites.above[step]
+        slope -= (len(y) - 1) / len(sites.below) * (change[high] - change[low]) / (z[high] - z[low])
+    found.gradient[slot] = slope
+
+
+@formula
+def _profile(state: Any, solved: Array, count: int, runs: int, rows: Array, within: Array) -> None:
+    """Profiling out the amplitude and the constant takes from each row its parts along z̄ − constant and along 1."""
+    ones, length = 0.0, 1 / sqrt(2 * state.amplitude)
     for i in range(count):
-        total += by_constant[i]
+        ones += solved[2, i]
     for slot in range(len(rows)):
-        along_z, along_one = within[slot] * state.scatter, 0.0
-        for i in range(count):
-            along_z += rows[slot, i] * alpha[i]
-            along_one += rows[slot, i] * by_constant[i]
-        along_z /= (runs - 1) * state.amplitude
+        along_z = (within[slot] * state.scatter + _dot(rows[slot], solved[1])) / ((runs - 1) * state.amplitude)
         if state.slack:  # the amplitude is not free, but follows the noise
             along_z = within[slot]
-        for i in range(count):
-            rows[slot, i] = length * (rows[slot, i] - along_z * (averages[i] - state.constant) - along_one / total)
+        along_one = _dot(rows[slot], solved[2]) / ones
+        for i in range(0, count, WIDTH):
+            rest = load(rows, (slot, i)) - along_z * (load(solved, (0, i)) - state.constant) - along_one
+            store(rows, (slot, i), length * rest)
         within[slot] = length * (within[slot] - along_z) * sqrt(state.scatter)
+
+
+@formula
+def differentiate(process: Process, sites: Sites, root: Array, spare: Array, found: Derivatives) -> None:
+    """Fill the gradient and the average information at the last evaluation, which left `root` and `spare`."""
+    count, size, rows = len(sites.sizes), len(found.gradient), found.rows
+    for slot in range(size):
+        found.gradient[slot], found.within[slot] = 0.0, 0.0
+        for i in range(0, count, WIDTH):
+            store(rows, (slot, i), 0.0)
+    for a in range(len(process.axes)):
+        kappa = process.axes[a].curvature
+        for i in range(0, count, WIDTH):
+            u = load(sites.u, (a, i))
+            move = (u / (1 + kappa * u) - load(process.points, (a, i))) * (1 / kappa - kappa if kappa else 0.0)
+            store(found.moves, (a, i), move)
+    _fill_w(process, count, root, spare, found.w)
+    if not process.product:
+        _of_radial(process, count, spare, found)
+    for a in range(len(process.axes)):
+        if process.axes[a].term_weight:
+            _of_term(process, a, count, spare, found)
+    if process.states[0].trend:
+        _of_trend(process, count, found)
+    _of_noise(process, sites, found)
+    for block in range(ROW.curvature, ROW.power + 1 if process.states[0].curvature else 0):
+        _of_output_warp(process, sites, block, found)
+    _profile(process.states[0], process.solved, count, len(sites.y), rows, found.within)
+    trmm(LEFT, LOWER, AS_IS, NON_UNIT, count, size, 1.0, root, rows)
+    syrk(LOWER, TRANSPOSED, size, count, 1.0, rows, 0.0, found.information)
+    syr(LOWER, size, 1.0, found.within, found.information)

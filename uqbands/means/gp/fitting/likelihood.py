@@ -7,27 +7,48 @@ the average information U P U'/σ², with rows ∂K α/√2 − ∂z (Gilmour, T
 """
 
 from math import exp, expm1, log, log1p, sqrt, tanh
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
-from uqbands.means.gp.covariance import AXIS, fill_covariances
+from uqbands.means.gp.covariance import AXIS, add_trend, fill_covariances
 from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.blas import AS_IS, LOWER, NON_UNIT, TRANSPOSED, trmv
 from uqbands.numerics.compiled import compiled, formula, record_type
 from uqbands.numerics.kernels import KERNELS
-from uqbands.numerics.linear import copied_into, inverse_root
+from uqbands.numerics.lanes import WIDTH, load, store, total
+from uqbands.numerics.linear import invert_root
 from uqbands.numerics.warps import MARGIN, nonzero, warped_input
 
-from .derivatives import differentiate_covariance, differentiate_output
-from .observations import Observations
+from .observations import Sites
 from .parameters import ABSENT, NUGGET_FLOOR, ROW, layout_of
 
 # The scalars of one evaluation. `noise` adds the floor to `free_noise`, and `scatter` is that of replicates, over it.
 # Known errors hold `amplitude · noise` at `min_noise` or more. `slack` is z'α/σ² − (n − 1): 0 unless that binds.
 _PARAMETERS = ["trend", "curvature", "power", "free_noise", "noise", "trend_floor"]
-STATE = record_type([*_PARAMETERS, "min_noise", "constant", "amplitude", "scatter", "slack"])
+STATE = record_type([*_PARAMETERS, "constant", "amplitude", "scatter", "slack"])
+
+
+class Process(NamedTuple):
+    """One structure on one set of sites. Its arrays hold the last evaluation, and are overwritten by the next."""
+
+    kind: int
+    product: bool
+    slots: Indices
+    axes: Any
+    states: Any
+    points: Array
+    z: Array  # the warped outputs
+    solved: Array  # the sites' averages z̄, α, and K⁻¹1/√(1'K⁻¹1)
+    scratch: Array
+
+    @classmethod
+    def of(cls, structure: Structure, sites: Sites) -> Self:
+        inputs, size = sites.u.shape
+        form = KERNELS.index(structure.kernel), structure.product, layout_of(structure, inputs).slots
+        records, points = (np.zeros(inputs, AXIS), np.zeros(1, STATE)), np.empty((inputs + 1, size))
+        return cls(*form, *records, points, np.empty(len(sites.y)), np.zeros((3, size)), np.empty((inputs + 3, size)))
 
 
 @formula
@@ -35,147 +56,107 @@ def _parameter(theta: Array, slot: int, absent: float) -> float:
     return absent if slot == ABSENT else theta[slot]
 
 
-@compiled
-def _unpack(theta: Array, slots: Indices, product: bool, u: Array, axes: Any, states: Any, points: Array) -> None:
-    """Turn the optimiser's vector into the `axes`, the state's parameters, and the warped `points`."""
-    state, last = states[0], len(axes)
+@formula
+def _curvature(theta: Array, slot: int) -> float:
+    return 0.0 if slot == ABSENT else nonzero(tanh(theta[slot]))
+
+
+@formula
+def _unpack(process: Process, u: Array, count: int, theta: Array) -> None:
+    """Turn the optimiser's vector into the axes, the state's parameters, and the warped points."""
+    slots, points, state, last = process.slots, process.points, process.states[0], len(process.axes)
     state.trend = exp(_parameter(theta, slots[ROW.trend, 0], -np.inf))
-    state.curvature = nonzero(tanh(theta[slots[ROW.curvature, 0]])) if slots[ROW.curvature, 0] != ABSENT else 0.0
+    state.curvature = _curvature(theta, slots[ROW.curvature, 0])
     state.power = nonzero(_parameter(theta, slots[ROW.power, 0], 1.0))
     variance, squares = 1.0, 0.0
-    for i in range(u.shape[1]):
-        points[last, i] = 0.0
     for a in range(last):
-        axis = axes[a]
+        axis = process.axes[a]
         axis.inverse_lengthscale = exp(_parameter(theta, slots[ROW.inverse_lengthscale, a], -np.inf))
         axis.direction = _parameter(theta, slots[ROW.direction, a], 0.0)
         axis.term_inverse_lengthscale = exp(_parameter(theta, slots[ROW.term_inverse_lengthscale, a], -np.inf))
         weight = exp(_parameter(theta, slots[ROW.term_weight, a], -np.inf))
-        axis.term_weight = weight / (1 + weight) if product else weight
-        variance += 0.0 if product else weight
-        axis.curvature = (
-            nonzero(tanh(theta[slots[ROW.input_curvature, a]])) if slots[ROW.input_curvature, a] != ABSENT else 0.0
-        )
-        axis.tangent_below, axis.tangent_above = (
-            (1 - abs(axis.curvature)) / MARGIN - 1,
-            (1 + abs(axis.curvature)) * MARGIN - 1,
-        )
-        for i in range(u.shape[1]):
-            points[a, i] = warped_input(u[a, i], axis)[0]
-            points[last, i] += axis.direction * points[a, i]
-            squares += u[a, i] * u[a, i]
-    state.trend_floor = NUGGET_FLOOR * state.trend * squares / u.shape[1]
+        axis.term_weight = weight / (1 + weight) if process.product else weight
+        variance += 0.0 if process.product else weight
+        axis.curvature = _curvature(theta, slots[ROW.input_curvature, a])
+        axis.tangent_below = (1 - abs(axis.curvature)) / MARGIN - 1
+        axis.tangent_above = (1 + abs(axis.curvature)) * MARGIN - 1
+        for i in range(0, count, WIDTH):
+            scaled = load(u, (a, i))
+            point = warped_input(scaled, axis)[0]
+            store(points, (a, i), point)
+            store(points, (last, i), axis.direction * point + (load(points, (last, i)) if a else 0.0))
+            squares += scaled * scaled
+    state.trend_floor = NUGGET_FLOOR * state.trend * total(squares) / count
     state.free_noise = exp(theta[slots[ROW.noise, 0]])
     state.noise = state.free_noise + NUGGET_FLOOR * variance + state.trend_floor
 
 
-@compiled
-def _warp(states: Any, y: Array, below: Indices, above: Indices, z: Array) -> float:
+@formula
+def _warp(curvature: float, power: float, y: Array, below: Indices, above: Indices, z: Array) -> float:
     """Fill `z = ((1 + κy)^λ − 1)/(κλ)`, and return the mean logarithm of its slope.
 
     The slope is taken between neighbouring distinct outputs, and ties count once. A tangent at each run would reward
     a warp, without limit, for stretching a plateau that holds no spread.
     """
-    curvature, power, total = states[0].curvature, states[0].power, 0.0
+    logarithms = 0.0
     for run in range(len(y)):
         z[run] = expm1(power * log1p(curvature * y[run])) / (power * curvature) if curvature else y[run]
     for step in range(len(below) if curvature and len(below) > 1 else 0):
-        total += log((z[above[step]] - z[below[step]]) / (y[above[step]] - y[below[step]]))
-    return total / len(below)
+        logarithms += log((z[above[step]] - z[below[step]]) / (y[above[step]] - y[below[step]]))
+    return logarithms / len(below)
 
 
-@compiled
-def _regress(
-    states: Any, upper: Array, z: Array, sites: Indices, precisions: Array, sizes: Array, solved: Array
-) -> float:
-    """Fit the constant and the amplitude by generalised least squares, and return the loss without the warp's part.
-
-    `upper` is L⁻ᵀ, with LL' = K. The rows of `solved` become the sites' averages z̄, α, and K⁻¹1/√(1'K⁻¹1).
-    Its last two are scratch.
-    """
-    state, count = states[0], len(sizes)
-    averages, alpha, by_constant, ones, target = solved[0], solved[1], solved[2], solved[3], solved[4]
+@formula
+def _regress(process: Process, sites: Sites, root: Array) -> float:
+    """Fit the constant and the amplitude by generalised least squares, and return the loss without the warp's part."""
+    state, z, count = process.states[0], process.z, len(sites.sizes)
+    averages, alpha, ones = process.solved[0], process.solved[1], process.solved[2]
     for i in range(count):
-        averages[i], ones[i], target[i] = 0.0, 0.0, 0.0
+        averages[i] = 0.0
     for run in range(len(z)):
-        averages[sites[run]] += precisions[run] * z[run] / sizes[sites[run]]
+        averages[sites.of_runs[run]] += sites.precisions[run] * z[run] / sites.sizes[sites.of_runs[run]]
     scatter, precision, moment, squares, log_determinant = 0.0, 0.0, 0.0, 0.0, 0.0
     for run in range(len(z) if len(z) > count else 0):
-        scatter += precisions[run] * (z[run] - averages[sites[run]]) * (z[run] - averages[sites[run]])
-    for i in range(count):  # L⁻¹1 and L⁻¹z̄
-        average = averages[i]
-        for j in range(count):
-            ones[j] += upper[i, j]
-            target[j] += upper[i, j] * average
+        gap = z[run] - averages[sites.of_runs[run]]
+        scatter += sites.precisions[run] * gap * gap
+    for i in range(count):
+        alpha[i], ones[i] = averages[i], 1.0
+    trmv(LOWER, AS_IS, NON_UNIT, count, root, alpha)
+    trmv(LOWER, AS_IS, NON_UNIT, count, root, ones)
     for i in range(count):
         precision += ones[i] * ones[i]
-        moment += ones[i] * target[i]
-        log_determinant -= 2 * log(upper[i, i])
+        moment += ones[i] * alpha[i]
+        log_determinant -= 2 * log(root[i, i])
     for i in range(count):
-        target[i] -= moment / precision * ones[i]
-        squares += target[i] * target[i]
-    for i in range(count):
-        first, second = 0.0, 0.0
-        for j in range(count):
-            first += upper[i, j] * target[j]
-            second += upper[i, j] * ones[j]
-        alpha[i], by_constant[i] = first, second / sqrt(precision)
+        alpha[i] -= moment / precision * ones[i]
+        squares += alpha[i] * alpha[i]
+        ones[i] /= sqrt(precision)
+    trmv(LOWER, TRANSPOSED, NON_UNIT, count, root, alpha)
+    trmv(LOWER, TRANSPOSED, NON_UNIT, count, root, ones)
     state.constant, state.scatter = moment / precision, scatter / state.noise
     state.amplitude = (squares + state.scatter + 1e-100) / (len(z) - 1)
     state.slack = 0.0
-    if state.amplitude * state.noise < state.min_noise:
-        state.amplitude = state.min_noise / state.noise
+    if state.amplitude * state.noise < sites.min_noise:
+        state.amplitude = sites.min_noise / state.noise
         state.slack = (squares + state.scatter) / state.amplitude - (len(z) - 1)
     replicates = (len(z) - count) * log(state.noise)
     return ((len(z) - 1) * log(state.amplitude) + state.slack + log_determinant + log(precision) + replicates) / 2
 
 
-class Likelihood:
-    """One structure on one set of runs. Its arrays hold the last evaluation, and are overwritten by the next."""
+@compiled
+def evaluate(process: Process, sites: Sites, theta: Array, root: Array, spare: Array) -> float:
+    """Return minus the log-likelihood, which is infinite if K is not definite. L⁻ᵀ, with LL' = K, is left in `root`.
 
-    def __init__(self, structure: Structure, data: Observations, matrices: Array | None = None) -> None:
-        """`matrices`, (3, sites²), may be shared by likelihoods that are used in turn."""
-        self.structure, self.data, self.layout = structure, data, layout_of(structure, data.dimension)
-        self.kind, count = KERNELS.index(structure.kernel), data.site_count
-        self.axes, self.states = np.zeros(data.dimension, AXIS), np.zeros(1, STATE)
-        self.points = np.empty((data.dimension + 1, count))
-        self.z = np.empty(len(data.y))
-        self.solved = np.empty((5, count))
-        self.states["min_noise"], self._matrices = data.min_noise, matrices
-
-    def place(self, theta: Array) -> float:
-        """Set the parameters, warp the runs, and return the warp's part of the loss."""
-        data = self.data
-        _unpack(theta, self.layout.slots, self.structure.product, data.u, self.axes, self.states, self.points)
-        log_slope = data.log_slope + _warp(self.states, data.y, *data.steps, self.z)
-        return (1 - len(data.y)) * log_slope + data.replicates_loss
-
-    def regress(self) -> float:
-        """Factorise K, and return the rest of the loss. It raises LinAlgError if K is not definite."""
-        data, count, state = self.data, self.data.site_count, self.states[0]
-        if self._matrices is None:
-            self._matrices = np.empty((3, count * count))
-        gram, self._spare, self._scratch = self._matrices
-        product, trend = self.structure.product, state["trend"]
-        fill_covariances(self.kind, product, trend, self.axes, self.points, self.points, gram, self._spare)
-        gram[:: count + 1] += state["noise"] / data.sizes
-        self.whitening = inverse_root(gram.reshape(count, count), self._scratch)
-        return _regress(self.states, self.whitening.T, self.z, data.sites, data.precisions, data.sizes, self.solved)
-
-    def __call__(self, theta: Array) -> float:
-        return self.place(theta) + self.regress()
-
-    def derivatives(self) -> tuple[Array, Array]:
-        """Return the gradient and the average information at the last evaluation, which it uses up."""
-        data, slots, size = self.data, self.layout.slots, len(self.layout.priors)
-        gradient, rows, within = np.zeros(size), np.zeros((size, data.site_count)), np.zeros(size)
-        inverse = lapack.dlauum(copied_into(self._scratch, self.whitening), 1, 1)[0].T  # K⁻¹, above the diagonal
-        covariance = self.kind, self.structure.product, self.axes, self.states, data.u, self.points, self._spare
-        differentiate_covariance(slots, *covariance, inverse, self.solved, gradient, rows)
-        runs = data.y, self.z, data.sites, data.precisions, data.sizes, *data.steps
-        differentiate_output(
-            slots, self.structure.product, self.axes, self.states, *runs, inverse, self.solved, gradient, rows, within
-        )
-        whitened = blas.dtrmm(1.0, self.whitening, rows.T, lower=1, overwrite_b=1)
-        information = whitened.T @ whitened
-        return gradient, information + np.outer(within, within) if len(data.y) > data.site_count else information
+    `spare` is that of `fill_covariances`. If `root` is empty, the parameters are set and the runs warped, and no more.
+    """
+    state, points, count = process.states[0], process.points, len(sites.sizes)
+    _unpack(process, sites.u, count, theta)
+    log_slope = _warp(state.curvature, state.power, sites.y, sites.below, sites.above, process.z)
+    if len(root):
+        fill_covariances(process.kind, process.product, process.axes, points, count, points, True, root, spare, process.scratch)
+        add_trend(state.trend, points, count, points, root)
+        for i in range(count):
+            root[i, i] += state.noise / sites.sizes[i]
+        if invert_root(root, count):
+            return _regress(process, sites, root) + (1 - len(sites.y)) * log_slope + sites.fixed_loss
+    return np.inf

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.lanes import padded
 from uqbands.numerics.scaling import snapped, varies
 from uqbands.numerics.warps import asinh_transform
 from uqbands.protocols import Runs
@@ -28,11 +29,18 @@ class Scaling(NamedTuple):
         return cls(asinh_scale, low + scale, scale), snapped((values - (low + scale)) / scale)
 
 
-class Steps(NamedTuple):
-    """For each distinct output: runs with the next lower and the next higher one. Ties count once."""
+class Sites(NamedTuple):
+    """What compiled code reads of `Observations`."""
 
-    below: Indices
+    u: Array  # padded
+    y: Array
+    of_runs: Indices
+    precisions: Array
+    sizes: Array
+    below: Indices  # for each distinct output, a run with the next lower one
     above: Indices
+    min_noise: float
+    fixed_loss: float  # the part that no parameter changes, and which makes likelihoods comparable
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,22 +104,17 @@ class Observations:
         return np.asarray(np.bincount(self.sites, self.precisions), float)
 
     @cached_property
-    def steps(self) -> Steps:
-        rising = np.unique(self.y, return_index=True)[1]
-        return Steps(np.concatenate([rising[:1], rising[:-1]]), np.concatenate([rising[1:], rising[-1:]]))
-
-    @cached_property
-    def log_slope(self) -> float:
-        """The mean logarithm of the slope of `y` in the user's output, which makes likelihoods comparable."""
+    def packed(self) -> Sites:
+        distinct, rising = np.unique(self.y, return_index=True)
+        steps = np.concatenate([rising[:1], rising[:-1]]), np.concatenate([rising[1:], rising[-1:]])
         asinh_scale, centre, scale = (float(field[0]) for field in self.output)
-        if not asinh_scale:
-            return -np.log(scale)
-        return -np.log(scale * asinh_scale) - float(np.log(np.cosh(centre + scale * np.unique(self.y))).mean())
-
-    @cached_property
-    def replicates_loss(self) -> float:
-        """The part of the loss that depends on the replicates' precisions alone, which a logarithm changes."""
-        return float(np.log(self.sizes).sum() - np.log(self.precisions).sum()) / 2 if self.min_noise else 0.0
+        log_stretch = np.log(scale)  # from `y` to the user's output
+        if asinh_scale:
+            log_stretch = np.log(scale * asinh_scale) + np.log(np.cosh(centre + scale * distinct)).mean()
+        # A logarithm changes the replicates' precisions.
+        replicates = (np.log(self.sizes).sum() - np.log(self.precisions).sum()) / 2 if self.min_noise else 0.0
+        loss = float((len(self.y) - 1) * log_stretch + replicates)
+        return Sites(padded(self.u), self.y, self.sites, self.precisions, self.sizes, *steps, self.min_noise, loss)
 
     def averages(self, values: Array) -> Array:
         return np.bincount(self.sites, self.precisions * values) / self.sizes

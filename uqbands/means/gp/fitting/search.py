@@ -16,7 +16,6 @@ from uqbands.numerics.scoring import scaled_interval_scores
 
 from .averaging import averaged, temperature
 from .conditioning import Conditioned, condition
-from .likelihood import Likelihood
 from .logarithms import TrainingData
 from .optimiser import maximise
 from .parameters import PROBES, ROW, Candidate
@@ -40,7 +39,6 @@ class StructureSearch:
         self._temperature = temperature(self.sites, data.plateau)
         self._found: dict[Structure, Candidate] = {}
         self._fits: dict[Candidate, tuple[Conditioned, Array]] = {}
-        self._matrices = np.empty((3, self.sites**2))
         self.plain = self._root(constrain(Structure()))
 
     def explore(self) -> None:
@@ -119,8 +117,7 @@ class StructureSearch:
 
     def _maximise(self, structure: Structure, start: Array, bounds: Array, to_beat: float = np.inf) -> Candidate:
         """If a candidate that may count has a spurious pole, fit it again with that warp restrained."""
-        likelihood = Likelihood(structure, self._data.of(structure, SEARCH_SITES), self._matrices)
-        candidate = maximise(likelihood, start, bounds, to_beat)
+        candidate = maximise(structure, self._data.of(structure, SEARCH_SITES).packed, start, bounds, to_beat)
         if not (structure.warps_inputs and self._found and candidate.loss < to_beat + 2 * self._temperature):
             return candidate
         spurious = spurious_poles(self.conditioned(candidate)[0].posterior, self._plain_process, self._data.runs.x)
@@ -178,8 +175,8 @@ def refine(training: Training, data: TrainingData) -> Average:
     """Adjust the parameters and the weights of candidates that were chosen on other, fewer or unweighted runs."""
 
     def adjust(candidate: Candidate) -> Candidate:
-        likelihood = Likelihood(candidate.structure, data.of(candidate.structure, REFINE_SITES))
-        return maximise(likelihood, candidate.parameters, candidate.bounds)
+        sites = data.of(candidate.structure, REFINE_SITES).packed
+        return maximise(candidate.structure, sites, candidate.parameters, candidate.bounds)
 
     ranked = sorted(map_tasks(adjust, training.candidates, "Refining kernels"), key=_BY_LOSS)
     sites = data.of(Structure(), REFINE_SITES).site_count

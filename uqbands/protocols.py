@@ -107,6 +107,11 @@ class Mean(ABC):
         """Whether it gains from fitting several outputs together."""
         return False
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """A user's code may not be."""
+        return False
+
     def before_folds(self, seed: int) -> None:  # noqa: B027  most means have nothing of the kind
         """Learn, once, what depends on none of the runs."""
 
@@ -207,6 +212,7 @@ class Method(ABC):
     cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
     takes_errors: ClassVar[bool] = False  # its widths follow each new run's standard error
     scores_have_units: ClassVar[bool] = False  # the output's, so that two outputs' scores cannot be compared
+    is_thread_safe: ClassVar[bool] = False
 
     @property
     def uses_mean(self) -> bool:

@@ -76,7 +76,7 @@ class _Stack:
 
 
 class _Classic(Method):
-    is_centred = True
+    is_centred = is_thread_safe = True
 
     def stack(self, models: Sequence[Any]) -> Stack:
         processes = stack_of_processes(models)

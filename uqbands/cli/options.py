@@ -72,7 +72,7 @@ DesignLaws = Annotated[Path | None, Option("--laws", help="With --service: the l
 Service = Annotated[Path | None, Option(help="The inputs' laws in service, under which a split's band must hold.")]
 To = Annotated[Path | None, Option(help="Write the table here: .csv, .csv.gz or .xlsx. [default: standard output]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
-Jobs = Annotated[int, Option(help="Worker processes; -1 for all cores.")]
+Jobs = Annotated[int | None, Option(help="Worker processes; -1 for all cores. By default, threads share the work.")]
 
 Report = Annotated[Path | None, Option(help="Write an HTML report here.")]
 Study = Annotated[str | None, Option(help="The study's name, for the report.")]

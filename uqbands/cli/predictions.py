@@ -67,7 +67,7 @@ def write_predictions(predictor: Predictor, source: Source, to: Path | None) -> 
     header = [] if response.mesh is None else ["point", *response.mesh.axes]
     header += [name + ending for name in response.names for ending in ENDINGS]
     header += [] if predictor.band.crashes is None else [CRASH_COLUMN]
-    with source.opened() as table, workers(1, False if to is None and sys.stdout.isatty() else None):
+    with source.opened() as table, workers(None, False if to is None and sys.stdout.isatty() else None):
         remark(*leading_lines(calibration_warnings(predictor)))
         write_table(to, header, _rows(predictor, _points(predictor, table, source, watch)))
     watch.warn()

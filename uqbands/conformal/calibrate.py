@@ -17,7 +17,7 @@ from uqbands.data.design import Design
 from uqbands.data.repeats import exact_repeats, first_rows, spans
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
-from uqbands.numerics.parallel import map_tasks
+from uqbands.numerics.parallel import map_tasks, threads_up_to
 from uqbands.protocols import Model, Recipe, Runs
 
 from .band import Band, OutputBand, showing_an_error
@@ -28,6 +28,8 @@ from .plans import TRAINS_ONLY, Plan
 
 _DENSE_RUNS = 1500  # a kernel model holds a triangular factor of its runs, or of this many inducing points at least
 _MAX_TOGETHER = 24  # outputs in a task: enough to choose from, and few enough to share tasks out
+_RUNS_A_THREAD = 40  # a smaller fit is mostly Python, of which one thread runs at a time
+_COPIED_BYTES = 2**30  # each thread copies the responses
 _TRIAL_RUNS = 300
 _TRIAL_FROM = 500_000  # runs fitted in all; a smaller job takes minutes at most
 _LONG_JOB = 600  # seconds
@@ -140,16 +142,23 @@ def _fitted_together(recipe: Recipe) -> list[list[int]]:
     return [outputs.tolist() for outputs in np.array_split(np.arange(count), ceil(count / most))]
 
 
+def _useful_threads(design: Design, recipe: Recipe) -> int:
+    if not (recipe.method.is_thread_safe and all(mean.is_thread_safe for mean in recipe.means)):
+        return 1
+    return max(min(1 + len(design.x) // _RUNS_A_THREAD, _COPIED_BYTES // design.y.nbytes), 1)
+
+
 def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
     """Fit each block's model without each fold, and score that fold."""
     fits, refits, batches = Fits(design, recipe), _level_refits(design, recipe), _fitted_together(recipe)
-    for mean in recipe.means:
-        mean.before_folds(recipe.seed)
-    # The fit on all runs is the longest, so it starts first.
-    folds, fit_fold = range(plan.calibration.fits(plan.fold_count))[::-1], fits.with_head_starts(plan).fold
-    tasks: list[Callable[[], Any]] = [partial(fit_fold, batch, plan, fold) for batch in batches for fold in folds]
-    tasks += [partial(fits.level, output, held) for output in range(len(recipe.means)) for _, held in refits]
-    done = iter(map_tasks(operator.call, tasks, "Fitting"))
+    with threads_up_to(_useful_threads(design, recipe)):
+        for mean in recipe.means:
+            mean.before_folds(recipe.seed)
+        # The fit on all runs is the longest, so it starts first.
+        folds, fit_fold = range(plan.calibration.fits(plan.fold_count))[::-1], fits.with_head_starts(plan).fold
+        tasks: list[Callable[[], Any]] = [partial(fit_fold, batch, plan, fold) for batch in batches for fold in folds]
+        tasks += [partial(fits.level, output, held) for output in range(len(recipe.means)) for _, held in refits]
+        done = iter(map_tasks(operator.call, tasks, "Fitting"))
     by_output = [fitted for _ in batches for fitted in zip(*islice(done, len(folds)), strict=True)]
 
     outputs = []

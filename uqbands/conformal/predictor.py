@@ -13,7 +13,7 @@ from uqbands.data.table import Table
 from uqbands.front_end import option
 from uqbands.numerics import derivatives
 from uqbands.numerics.arrays import Array, Mask, in_blocks
-from uqbands.numerics.parallel import one_blas_thread
+from uqbands.numerics.parallel import map_threads, one_blas_thread
 from uqbands.protocols import Intervals, OneByOne
 
 from .band import Band
@@ -27,6 +27,7 @@ Curve = Callable[[Array], Array]
 Formula = Callable[[Curve, Array, Array], Array]  # of a derivative, from a curve, a point and the inputs' ranges
 
 ATOMS_AT_ONCE = 2**20
+_POINTS_A_TASK = 1024
 
 
 class Predictor:
@@ -90,7 +91,9 @@ class Predictor:
         if len(x) == 1 and self._is_compiled:
             return function(x)
         with one_blas_thread():
-            return in_blocks(function, x, rows)
+            if not self._is_compiled or self.promise.service is not None:  # the user's code may not be thread-safe
+                return in_blocks(function, x, rows)
+            return in_blocks(function, x, min(rows, _POINTS_A_TASK), map_threads)
 
     def points(self, data: Any) -> Table:
         """Return the user's points, checked and with the design's columns."""

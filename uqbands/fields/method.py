@@ -26,6 +26,7 @@ class Modes(Method):
     components: int
 
     takes_errors: ClassVar[bool] = True
+    is_thread_safe: ClassVar[bool] = True
     cross_validates_up_to: ClassVar[int] = 400
 
     def resolve_mean(self, mean: Mean | None, default: Mean) -> Mean:

@@ -34,7 +34,7 @@ class ModalMean(Mean):
     coefficients: GaussianProcess | TwoFidelities
     components: int
 
-    has_std = True
+    has_std = is_thread_safe = True
 
     @property
     def _process(self) -> GaussianProcess:

@@ -23,12 +23,12 @@ def fit_squares(features: Array, residuals: Array, uses: Mask, b: float, outside
     factors[:, 0] = b * phi.mean(axis=0) / (spectrum + 3)
     for square in range(1, min(RANK, len(spectrum))):
         factors[:, square, -1 - square] = 0.3 * np.sqrt(b / (spectrum[-1 - square] + 30))
-    move = np.zeros(factors.shape)
+    move, scaled_fourths, by_run = np.zeros(factors.shape), costs * fourths / outside, phi.T.copy()
     for _ in range(_STEPS):
-        roots = factors @ phi.T  # (fits, RANK, n)
-        f = (roots * roots).sum(axis=1)
-        pulls = costs * (fourths / (fourths + f * f) / outside - 1)
-        ridge = 1 + 2 * (factors * factors).sum(axis=(1, 2), keepdims=True)
+        roots = factors @ by_run  # (fits, RANK, n)
+        f, flat = np.vecdot(roots, roots, axis=1), factors.reshape(len(factors), 1, -1)
+        pulls = scaled_fourths / (fourths + f * f) - costs
+        ridge = 1 + 2 * flat @ flat.mT
         move = _MOMENTUM * move + _STEP * ((roots * pulls[:, None]) @ phi - ridge * factors) / (spectrum + ridge)
         factors += move
     return factors @ rotation.T

@@ -86,7 +86,7 @@ class ResidualKSoS(Method):
     b: float = 300.0
     outside: float = 0.2
 
-    is_centred = takes_errors = True
+    is_centred = takes_errors = is_thread_safe = True
 
     def __post_init__(self) -> None:
         for name in ("lengthscale", "floor", "b"):

@@ -78,6 +78,10 @@ class WithErrors(Mean):
     def shares(self) -> bool:
         return self.mean.shares
 
+    @property
+    def is_thread_safe(self) -> bool:
+        return self.mean.is_thread_safe
+
     def before_folds(self, seed: int) -> None:
         self.mean.before_folds(seed)
 

@@ -91,7 +91,7 @@ class TwoFidelities(Mean):
     partners: Array  # the features of a fine run of that group
     _common: list[tuple[Runs, Average]] = field(default_factory=list, init=False)  # the fit on the others
 
-    has_std = True
+    has_std = is_thread_safe = True
 
     def subset(self, kept: Mask) -> TwoFidelities:
         return replace(self, **{name: getattr(self, name)[kept] for name in ("inputs", "x", "y", "nested", "partners")})

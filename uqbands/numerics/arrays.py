@@ -1,6 +1,7 @@
 """Array types, evaluation in blocks of bounded size, and small operations on arrays."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +13,21 @@ Mask = NDArray[np.bool_]
 CACHE_CELLS = 2**15  # a block of this many floats, and a few temporaries, stay in a core's cache
 
 
-def in_blocks(function: Callable[[Array], Array], x: Array, rows: int) -> Array:
-    """Apply `function` to `rows` rows of `x` at a time, and join the results along their last axis."""
+def in_blocks(function: Callable[[Array], Array], x: Array, rows: int, mapping: Callable[..., Any] = map) -> Array:
+    """Apply `function` to `rows` rows of `x` at a time, and join the results along their last axis.
+
+    The first block is done alone, and so builds whatever `function` keeps. The others go through `mapping`.
+    """
     if len(x) <= rows:
         return function(x)
     first = function(x[:rows])
     joined = np.empty((*first.shape[:-1], len(x)), first.dtype)
     joined[..., :rows] = first
-    for start in range(rows, len(x), rows):
+
+    def fill(start: int) -> None:
         joined[..., start : start + rows] = function(x[start : start + rows])
+
+    list(mapping(fill, range(rows, len(x), rows)))
     return joined
 
 
@@ -36,7 +43,7 @@ def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
 
 def evenly_spaced(count: int, most: int) -> Indices:
     """Return the places of all `count` rows or, if they are more, of `most` spread over them."""
-    return np.linspace(0, count - 1, min(count, most)).astype(int)
+    return np.arange(count) if count <= most else np.linspace(0, count - 1, most).astype(int)
 
 
 def weighted_draw(weights: Array, count: int, generator: np.random.Generator) -> Indices:

@@ -43,4 +43,4 @@ def _routine(library: str, name: str) -> Any:
 gemm, gemv, symv, syr, syrk, trmm, trmv = (
     _routine("blas", f"d{name}") for name in ("gemm", "gemv", "symv", "syr", "syrk", "trmm", "trmv")
 )
-lauum, posv, potrf, trtri = (_routine("lapack", f"d{name}") for name in ("lauum", "posv", "potrf", "trtri"))
+laset, lauum, posv, potrf, trtri = (_routine("lapack", f"d{name}") for name in ("laset", "lauum", "posv", "potrf", "trtri"))

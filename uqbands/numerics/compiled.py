@@ -6,8 +6,8 @@ They are plain loops over their callers' arrays, since allocations and array exp
 import sys
 import warnings
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,7 +15,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core.compiler import Compiler
 from platformdirs import RuntimeDirWarning, user_cache_path, user_runtime_path
 
 _CALLED_FROM_OTHER_FILES = (
@@ -29,9 +29,34 @@ def _callees_checksum() -> int:
     return zlib.crc32(b"".join((Path(__file__).parents[1] / name).read_bytes() for name in _CALLED_FROM_OTHER_FILES))
 
 
+@contextmanager
+def _configured(**settings: Any) -> Iterator[None]:
+    previous = {name: getattr(numba.config, name) for name in settings}
+    vars(numba.config).update(settings)
+    try:
+        yield
+    finally:
+        vars(numba.config).update(previous)
+
+
+@cache
+def _announce() -> None:
+    """Tell a terminal, once, why nothing seems to happen."""
+    if sys.stderr and sys.stderr.isatty():
+        print("uqbands is compiling its loops for this machine, which takes about 10 s.", file=sys.stderr)
+
+
+class _Compiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        """Lanes are vectorised already, and further passes would only take time. Numba holds its lock meanwhile."""
+        _announce()
+        with _configured(OPT=1, LOOP_VECTORIZE=False):
+            return super().compile_extra(function)
+
+
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
-    options |= {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(function, **options)
+    options |= {"error_model": "numpy", "fastmath": {"contract"}, "pipeline_class": _Compiler}
+    return numba.njit(function, no_cfunc_wrapper=True, no_rewrites=True, _nrt=False, **options)
 
 
 def _runtime_path() -> Path:
@@ -52,42 +77,24 @@ def _cache_folder() -> str:
     return ""
 
 
-class _Announcer(event.Listener):
-    """Tells a terminal, once, why nothing seems to happen."""
-
-    has_spoken = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.has_spoken and started.data["dispatcher"].py_func.__module__.startswith("uqbands."):
-            self.has_spoken = True
-            if sys.stderr and sys.stderr.isatty():
-                print("uqbands is compiling its loops for this machine, which takes about 15 s.", file=sys.stderr)
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
-
-
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on the first call, and keep the machine code in the user's cache folder.
 
     Numba would keep it beside the source, where it outlives the package and shadows the next install.
     """
     function.__qualname__ += f"_{_callees_checksum():x}"  # it names the cache, and Numba watches one file alone
-    settings: Any = numba.config
-    folder, previous = _cache_folder(), settings.CACHE_DIR
-    settings.CACHE_DIR = folder  # it is read once, as the function is wrapped
-    try:
+    with _configured(CACHE_DIR=(folder := _cache_folder())):  # it is read once, as the function is wrapped
         return _jit(function, nogil=True, cache=bool(folder))
-    finally:
-        settings.CACHE_DIR = previous
 
 
 def formula[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function into its callers, which are compiled too."""
     return _jit(function, forceinline=True, no_cpython_wrapper=True)
+
+
+def outline[Function: Callable[..., Any]](function: Function) -> Function:
+    """Paste a function that strings formulas together into its caller, or they would all be compiled once more."""
+    return _jit(function, inline="always")
 
 
 def record_type(fields: Any) -> np.dtype:

@@ -26,7 +26,22 @@ def kernel(kind: int, q: float) -> tuple[float, float]:
     if kind == GAUSSIAN:
         fall = decay(q, 0.5)
         return fall, fall
-    r = sqrt(q * (7.0 - 2 * kind) + (_TIP * _TIP if kind == MATERN12 else 0.0))  # the factor is 2ν
+    return _matern(kind, sqrt(q * (7.0 - 2 * kind) + (_TIP * _TIP if kind == MATERN12 else 0.0)))
+
+
+@formula
+def one_input_kernel(kind: int, psi: float, gap: float) -> tuple[float, float]:
+    """Return `kernel(kind, (psi·gap)²)`, with no square root where none is needed."""
+    if kind == GAUSSIAN:
+        fall = decay(gap * gap, psi * psi / 2)
+        return fall, fall
+    r = abs(gap) * (psi * sqrt(7.0 - 2 * kind))
+    return _matern(kind, sqrt(r * r + _TIP * _TIP) if kind == MATERN12 else r)
+
+
+@formula
+def _matern(kind: int, r: float) -> tuple[float, float]:
+    """`r` holds the factor √(2ν), where 2ν is 7 − 2·kind."""
     fall = decay(r - (_TIP if kind == MATERN12 else 0.0), 1.0)
     if kind == MATERN52:
         return (1 + r * (1 + r * (1 / 3))) * fall, (5 / 3 + r * (5 / 3)) * fall

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .arrays import Array
-from .blas import AS_IS, LEFT, LOWER, NON_UNIT, RIGHT, potrf, trmm, trtri
+from .blas import AS_IS, LEFT, LOWER, NON_UNIT, RIGHT, UPPER, laset, potrf, trmm, trtri
 from .compiled import compiled
 
 _BLOCK = 20  # past this size OpenBLAS inverts a triangle more slowly than it multiplies its halves
@@ -11,12 +11,13 @@ _BLOCK = 20  # past this size OpenBLAS inverts a triangle more slowly than it mu
 
 @compiled
 def invert_root(matrix: Array, size: int) -> bool:
-    """Overwrite the upper triangle of `matrix[:size, :size]` with L⁻ᵀ, where LL' was that block. Tell if it could.
+    """Overwrite `matrix[:size, :size]` with L⁻ᵀ, where LL' is read from its upper triangle. Tell if it is definite.
 
     The inverse of `[[A, 0], [B, C]]` is `[[A⁻¹, 0], [−C⁻¹BA⁻¹, C⁻¹]]`, so blocks are joined two by two.
     """
     if potrf(LOWER, size, matrix):
         return False
+    laset(UPPER, size - 1, size - 1, 0.0, 0.0, matrix[1:])
     for start in range(0, size, _BLOCK):
         trtri(LOWER, NON_UNIT, size - start if size - start < _BLOCK else _BLOCK, matrix[start:, start:])
     half = _BLOCK
@@ -31,7 +32,7 @@ def invert_root(matrix: Array, size: int) -> bool:
 
 
 def inverse_root(matrix: Array) -> Array:
-    """Return `L⁻¹`, where `LL'` is the leading square of the C-ordered `matrix`, which is overwritten."""
-    if not invert_root(matrix, size := len(matrix)):
+    """Return `L⁻¹`, where `LL'` is the C-ordered `matrix`, in its memory."""
+    if not invert_root(matrix, len(matrix)):
         raise np.linalg.LinAlgError("the covariance matrix is not positive definite")
-    return np.triu(matrix[:, :size]).T
+    return matrix.T

@@ -20,6 +20,9 @@ def far_values(y: Array) -> Array:
     """Return the few extreme values that lie many ranges from all the others. No unit or origin matters."""
     rising = np.unique(y[np.isfinite(y)])
     far, scaled = rising[:0], rising / 100  # differences of the largest floats must not overflow
+    inner = scaled[-1 - _MAX_AT_AN_END] - scaled[_MAX_AT_AN_END] if len(rising) > 2 * _MAX_AT_AN_END else 0.0
+    if inner and scaled[-1] - scaled[0] <= MANY_RANGES * inner:
+        return far
     for low, high in product(range(_MAX_AT_AN_END + 1), repeat=2):
         end = len(rising) - high
         if end - low >= MIN_RESULTS and low + high > len(far):
@@ -31,7 +34,9 @@ def far_values(y: Array) -> Array:
 
 def far_runs(y: Array) -> Mask:
     """Mark each such value that only one run has, unless the others thin out toward it, as decades do."""
-    far = np.isin(y, far_values(y))
+    if not len(values := far_values(y)):
+        return np.zeros(len(y), bool)
+    far = np.isin(y, values)
     low, middle, high = np.quantile(y[~far], [0, 0.5, 1])
     _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
     return far & (counts[places] == 1) & (MANY_RANGES * min(middle - low, high - middle) > high - low)

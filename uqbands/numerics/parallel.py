@@ -1,9 +1,13 @@
-"""Independent tasks on joblib's workers, with a progress bar and one BLAS thread each."""
+"""Independent tasks on threads or on joblib's workers, with a progress bar and one BLAS thread each."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
+from math import inf
 from numbers import Integral
 from threading import Lock
 from typing import Any, NamedTuple
@@ -20,6 +24,8 @@ class _Settings(NamedTuple):
 
 _SERIAL = _Settings(n_jobs=1, progress=False)
 _settings = ContextVar("settings", default=_SERIAL)
+_threads_allowed = ContextVar("threads_allowed", default=1)  # by the caller
+_threads_useful = ContextVar("threads_useful", default=1)  # to the tasks at hand
 _limiting = Lock()
 
 
@@ -32,16 +38,17 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep NumPy's and SciPy's BLAS from fighting for cores, and rounding the same under any `n_jobs`.
+    """Keep BLAS from fighting for cores, and its rounding the same under any `n_jobs`. Its threads become ours to use.
 
     The limit belongs to the process, so one call at a time sets and lifts it. A second would take it for the user's
     own setting, and restore that.
     """
-    if all(library.num_threads == 1 for library in _blas().lib_controllers) or not _limiting.acquire(blocking=False):
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    if set(counts) == {1} or not _limiting.acquire(blocking=False):
         yield
         return
     try:
-        with _blas().limit(limits=1):
+        with _blas().limit(limits=1), _threads_allowed.set(min(counts, default=os.process_cpu_count() or 1)):
             yield
     finally:
         _limiting.release()
@@ -55,12 +62,9 @@ def check_jobs(n_jobs: Any) -> None:
 @contextmanager
 def workers(n_jobs: int | None, progress: bool | None) -> Iterator[None]:
     """Give workers and a progress bar to the outermost `map_tasks` that has several tasks."""
-    token = _settings.set(_Settings(n_jobs, progress))
-    try:
-        with one_blas_thread():
+    with _settings.set(_Settings(n_jobs, progress)), one_blas_thread():
+        with _threads_allowed.set(_threads_allowed.get() if n_jobs is None else 1):
             yield
-    finally:
-        _settings.reset(token)
 
 
 def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
@@ -75,6 +79,32 @@ def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> 
     return tqdm(items, label, total, leave=False, disable=None, delay=1)
 
 
+def threads_up_to(count: int) -> AbstractContextManager[Any]:
+    """Declare that tasks are thread-safe, and how many threads they can keep busy. It counts if `n_jobs` is None."""
+    return _threads_useful.set(count)
+
+
+def map_threads[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], most: float = inf) -> Generator[Result]:
+    """Yield `function` of each item, in order, from no more threads than the caller lets BLAS have."""
+    if (count := int(min(most, len(items), _threads_allowed.get()))) <= 1:
+        yield from map(function, items)
+        return
+    import joblib  # it knows a container's quota
+
+    def alone(item: Item) -> Result:
+        with _threads_allowed.set(1):
+            return function(item)
+
+    # Some builds of BLAS keep their limit by thread.
+    pool = ThreadPoolExecutor(min(count, joblib.cpu_count()), "uqbands", partial(_blas().limit, limits=1))
+    try:
+        waiting = deque(pool.submit(copy_context().run, alone, item) for item in items)
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
     """Return `function` of each item, in order."""
     settings = _settings.get()
@@ -82,8 +112,11 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[
         return [function(item) for item in items]
     import joblib
 
+    backend, configured = joblib.parallel.get_active_backend()
+    if settings.n_jobs is None and configured is None and isinstance(backend, joblib.parallel.LokyBackend):
+        with closing(map_threads(partial(_run_quietly, function), items, _threads_useful.get())) as results:
+            return list(track(results, label, len(items)))
     # The multiprocessing backend can neither pickle a closure nor yield results as they come.
-    backend = joblib.parallel.get_active_backend()[0]
     replacement = "loky" if isinstance(backend, joblib.parallel.MultiprocessingBackend) else None
     # Large arrays would arrive as read-only memory maps, for which Numba compiles every loop again.
     pool = joblib.Parallel(settings.n_jobs, replacement, return_as="generator", batch_size=1, max_nbytes=None)
@@ -93,4 +126,9 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Sequence[
 
 def _run_alone[Item, Result](function: Callable[[Item], Result], is_at_shell: bool, item: Item) -> Result:
     with workers(n_jobs=1, progress=False), at_shell.set(is_at_shell):
+        return function(item)
+
+
+def _run_quietly[Item, Result](function: Callable[[Item], Result], item: Item) -> Result:
+    with _settings.set(_Settings(n_jobs=None, progress=False)):
         return function(item)

@@ -56,7 +56,7 @@ def fit(
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
     seed: o.Seed = 0,
-    jobs: o.Jobs = 1,
+    jobs: o.Jobs = None,
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
     from uqbands.storage.guard import Guard
@@ -225,7 +225,7 @@ def compare(
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
     seed: o.Seed = 0,
-    jobs: o.Jobs = 1,
+    jobs: o.Jobs = None,
 ) -> None:
     """Show the methods side by side, by cross-validation on the same folds."""
     from uqbands.data.design import Design

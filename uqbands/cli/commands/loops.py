@@ -143,7 +143,7 @@ def add(
     sheet: o.Sheet = None,
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
-    jobs: o.Jobs = 1,
+    jobs: o.Jobs = None,
 ) -> None:
     """Add runs, refit, and rewrite the file. A band keeps its guarantee, since chosen runs never calibrate it."""
     cli.files.check([runs], [saved])

@@ -8,6 +8,7 @@ lengthscale ψᵢ. A set of points is a padded array (d + 1, points), whose last
 """
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +16,7 @@ import numpy as np
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.blas import AS_IS, TRANSPOSED, gemm
 from uqbands.numerics.compiled import compiled, formula, record_type
-from uqbands.numerics.elementary import decay
-from uqbands.numerics.kernels import GAUSSIAN, kernel
+from uqbands.numerics.kernels import GAUSSIAN, kernel, one_input_kernel
 from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_tile, store, total
 
 
@@ -37,10 +37,11 @@ class Axes:
 
     @classmethod
     def of(cls, records: np.ndarray) -> Self:
-        return cls(**{name: records[name].copy() for name in AXIS_FIELDS})
+        return cls(*records.view(float).reshape(-1, len(AXIS_FIELDS)).T.copy())
 
+    @cached_property
     def records(self) -> np.ndarray:
-        """Return them as compiled code takes them."""
+        """As compiled code takes them."""
         return np.array([getattr(self, name) for name in AXIS_FIELDS]).T.copy().view(AXIS)[:, 0]
 
 
@@ -51,15 +52,15 @@ NO_SPARE = np.empty((0, 0))
 
 @compiled
 def fill_covariances(
-    kind: int, product: bool, axes: Any, a: Array, rows: int, b: Array, is_upper: bool, matrix: Array, spare: Array, scratch: Array
+    kind: int, product: bool, axes: Any, a: Array, rows: int, b: Array, matrix: Array, spare: Array, scratch: Array
 ) -> None:
     """Fill `matrix` with those of the first `rows` points of a and all of b, without the trend.
 
-    If it `is_upper`, cells under the diagonal are skipped. `spare`, unless it is empty, is left with what derivatives
+    If b is a, cells under the diagonal are skipped. `spare`, unless it is empty, is left with what derivatives
     need: the radial kernel's slopes, or else the product. `scratch` has d + 3 rows, as long as those of a and of b.
     """
-    last, columns, skipped = len(axes), b.shape[1], WIDTH if is_upper else 0
-    of_a, of_b = last + 1, last + 2
+    last, columns, skipped = len(axes), b.shape[1], WIDTH if a is b else 0
+    of_a, of_b, term_kind = last + 1, last + 2, kind if product else GAUSSIAN
     if not product:  # q = |a|² − 2a·b + |b|², in the metric of the lengthscales
         for i in range(0, rows, WIDTH):
             point = load(a, (last, i))
@@ -95,12 +96,11 @@ def fill_covariances(
         for axis in range(last):
             psi, weight = axes[axis].term_inverse_lengthscale, axes[axis].term_weight
             for j in range(first, columns if weight else 0, WIDTH):
-                z = load_column(a, (axis, i)) - load(b, (axis, j))
+                k = one_input_kernel(term_kind, psi, load_column(a, (axis, i)) - load(b, (axis, j)))[0]
                 if product:
-                    k = kernel(kind, psi * psi * z * z)[0]
                     store(matrix, (i, j), load_tile(matrix, (i, j)) * (1 - weight + weight * k))
                 else:
-                    store(matrix, (i, j), load_tile(matrix, (i, j)) + weight * decay(z * z, psi * psi / 2))
+                    store(matrix, (i, j), load_tile(matrix, (i, j)) + weight * k)
         for j in range(first, columns if product and len(spare) else 0, WIDTH):
             store(spare, (i, j), load_tile(matrix, (i, j)))
 
@@ -139,9 +139,8 @@ def fill_slopes(
                 radial = theta * theta * (v[a, i] - point) + axis.direction * (v[last, i] - load(support, (last, j)))
                 change = trend * point - left * radial
                 if axis.term_weight:
-                    z = psi * (v[a, i] - point)
-                    k, slope = kernel(term_kind, z * z)
+                    k, slope = one_input_kernel(term_kind, psi, v[a, i] - point)
                     others = left / (1 + axis.term_weight * (k - 1)) if product else 1.0
-                    change -= others * axis.term_weight * slope * psi * z
+                    change -= others * axis.term_weight * slope * psi * psi * (v[a, i] - point)
                 sums += load(weights, j) * change
             slopes[i, a] = total(sums)

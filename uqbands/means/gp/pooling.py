@@ -13,9 +13,10 @@ from uqbands.numerics.arrays import Array, clamp
 
 from .average import Average
 from .stack import ProcessStack
-from .thinning import BUDGET, thinned
+from .thinning import thinned
 
 _PROBES = 400
+_BUDGET = 20.0  # of `thinned`: a bound costs far more, since it asks every fold
 
 
 def _probes(x: Array) -> Array:
@@ -36,6 +37,6 @@ def pooled(final: Average, folds: Sequence[Average], x: Array) -> Average:
     gaps = each - np.median([average.weights @ part for average, part in zip(alike, parts, strict=True)], axis=0)
     spread = np.median(np.abs(gaps), axis=0)
     costs = np.array([member.structure.cost for member in members])
-    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), costs, 2 * BUDGET)
+    kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), costs, _BUDGET)
     members = [members[place] for place in kept]
     return replace(final, members=tuple(members), weights=weights, variance_weights=np.eye(len(kept))[0], training=None)

@@ -45,11 +45,11 @@ class Warp:
             centre, scale, curvature, power, low, high, asinh_scale, largest_log=abs(centre) + scale + _SPARE_LOG
         )
 
-    def saturating(self, y: Array, worst_error: float) -> Self:
-        """Level off far past the runs' outputs `y`, since undoing a warp can turn a small error into decades."""
-        span = float(np.ptp(y))
+    def saturating(self, lowest: float, highest: float, worst_error: float) -> Self:
+        """Level off far past the runs' outputs, since undoing a warp can turn a small error into decades."""
+        span = highest - lowest
         distance = _SATURATION * span * max(_EXACT * span / (worst_error + 1e-100), 1)
-        return replace(self, floor=float(y.min()) - distance, ceiling=float(y.max()) + distance, room=span / 2)
+        return replace(self, floor=lowest - distance, ceiling=highest + distance, room=span / 2)
 
 
 _WARP = record_type([field.name for field in fields(Warp)])
@@ -83,13 +83,13 @@ class Posterior:
         """Return the lower triangle T such that the runs explain `|Tk|²` of the prior variance."""
         if self.sizes is None:
             return np.asarray(self.sparse_whitening)
-        gram = covariances(self.structure, self.trend, self.axes.records(), self.support, self.support)
+        gram = covariances(self.structure, self.trend, self.axes.records, self.support, self.support)
         gram[np.diag_indices(len(gram))] += self.noise / self.sizes
         return inverse_root(gram)
 
     def covariance(self, x: Array) -> Array:
         """Return that of the noise-free warped values at these points, in units of the amplitude."""
-        axes, points = self.axes.records(), np.empty((x.shape[1] + 1, padded_size(len(x))))
+        axes, points = self.axes.records, np.empty((x.shape[1] + 1, padded_size(len(x))))
         fill_warped(axes, np.arange(len(axes)), padded(x.T), 0, len(x), points)
         points, whitening = points[:, : len(x)], self.whitening()
         whitened = whitening @ covariances(self.structure, self.trend, axes, self.support, points)
@@ -101,11 +101,11 @@ class Posterior:
 
     def slopes(self, count: int) -> Array:
         """Return the warped mean's gradient in the warped inputs, at up to `count` support points: (points, d)."""
-        places, support, axes = evenly_spaced(len(self.weights), count), padded(self.support), self.axes.records()
+        places, support, axes = evenly_spaced(len(self.weights), count), padded(self.support), self.axes.records
         points, form = padded(support[:, places]), (KERNELS.index(self.structure.kernel), self.structure.product)
         matrix, spare = np.empty((2, points.shape[1], support.shape[1]))
         scratch, slopes = np.empty((len(axes) + 3, support.shape[1])), np.empty((len(places), len(axes)))
-        fill_covariances(*form, axes, points, len(places), support, False, matrix, spare, scratch)
+        fill_covariances(*form, axes, points, len(places), support, matrix, spare, scratch)
         fill_slopes(*form, self.trend, axes, points, support, spare, padded(self.weights), slopes)
         return slopes
 
@@ -127,6 +127,6 @@ def covariances(structure: Structure, trend: float, axes: np.ndarray, a: Array, 
     left, right, form = padded(a), padded(b), (KERNELS.index(structure.kernel), structure.product)
     matrix = np.empty((left.shape[1], right.shape[1]))
     scratch = np.empty((len(axes) + 3, max(matrix.shape)))
-    fill_covariances(*form, axes, left, a.shape[1], right, False, matrix, NO_SPARE, scratch)
+    fill_covariances(*form, axes, left, a.shape[1], right, matrix, NO_SPARE, scratch)
     matrix = matrix[: a.shape[1], : b.shape[1]]
     return matrix + trend * a[:-1].T @ b[:-1] if trend else np.ascontiguousarray(matrix)

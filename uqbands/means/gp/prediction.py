@@ -93,7 +93,7 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
             member, member_axes, member_support = members[place], axes[place], support[place]
             size, varies = member.size, len(squares) > 0 and member.variance_weight > 0
             fill_warped(member_axes, columns[place], x, start, rows, points)
-            fill_covariances(member.kind, member.product, member_axes, points, rows, member_support, False, cross, spare, scratch)
+            fill_covariances(member.kind, member.product, member_axes, points, rows, member_support, cross, spare, scratch)
             for p in range(0, rows, WIDTH):
                 mean = member.constant
                 for a in range(len(member_axes) if member.trend else 0):
@@ -150,12 +150,13 @@ def add_gradients(
     (members, warps, columns, axes, support, weights, _), (squares, constants) = packed, factors
     point, cross, spare, scratch, _ = room
     pulls, of_mean, of_variance = cross[0], slopes[0], slopes[1]
+    first, one = np.intp(0), np.intp(1)  # for a literal, Numba would compile each callee again
     for place in range(len(members)):
         member, member_axes, member_support = members[place], axes[place], support[place]
         kind, product, trend, size = member.kind, member.product, member.trend, member.size
-        fill_warped(member_axes, columns[place], x, 0, 1, point)
-        fill_covariances(kind, product, member_axes, point, 1, member_support, False, cross, spare, scratch)
-        add_trend(trend, point, 1, member_support, cross)
+        fill_warped(member_axes, columns[place], x, first, one, point)
+        fill_covariances(kind, product, member_axes, point, one, member_support, cross, spare, scratch)
+        add_trend(trend, point, one, member_support, cross)
         fill_slopes(kind, product, trend, member_axes, point, member_support, spare, weights[place], of_mean)
         z = member.constant
         for i in range(size):

@@ -98,7 +98,7 @@ class GaussianProcess(Mean):
     share: bool | None = None
     robust: bool | None = None
 
-    has_std = True
+    has_std = is_thread_safe = True
 
     def __post_init__(self) -> None:
         if not hasattr(self.kernel, "getScale"):

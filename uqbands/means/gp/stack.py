@@ -60,7 +60,7 @@ class ProcessStack:
         axes["scale"] = np.inf
         for place, (member, model) in enumerate(zip(self._posteriors, members["model"], strict=True)):
             inputs, used = len(member.support) - 1, len(member.weights)
-            columns[place, :inputs], axes[place, :inputs] = mixtures[model].columns, member.axes.records()
+            columns[place, :inputs], axes[place, :inputs] = mixtures[model].columns, member.axes.records
             support[place, :inputs, :used], support[place, -1, :used] = member.support[:-1], member.support[-1]
             weights[place, :used] = member.weights
         self._starts = [0, *accumulate(len(mixture.members) for mixture in mixtures)]

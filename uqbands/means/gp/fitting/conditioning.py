@@ -70,12 +70,12 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
     moments[:, :-1] = data.averages(process.z) - residuals, np.sqrt(found.amplitude * of_new_run)
     moments[:, -1] = np.sort(process.z)[len(process.z) // 2], np.sqrt(found.amplitude * noise)
     _unwarp(warp_records([warp]), moments)
-    errors = data.averages(data.unscaled) - moments[0, :-1]
+    errors = data.unscaled_averages - moments[0, :-1]
     posterior = Posterior(
         structure=candidate.structure,
         axes=Axes.of(process.axes),
         trend=float(state["trend"]),
-        warp=warp.saturating(data.unscaled, float(np.abs(errors).max())) if candidate.structure.is_warped else warp,
+        warp=warp.saturating(*data.extremes, float(np.abs(errors).max())) if candidate.structure.is_warped else warp,
         support=found.support,
         weights=found.weights,
         constant=found.constant,
@@ -113,7 +113,7 @@ def _exact(process: Process, data: Observations, theta: Array) -> _Solution:
     root, count = np.empty(2 * [process.points.shape[1]]), data.site_count
     if not evaluate(process, data.packed, theta, root, NO_SPARE) < np.inf:
         raise np.linalg.LinAlgError
-    whitening, state = np.triu(root[:count, :count]).T, process.states[0]
+    whitening, state = root[:count, :count].T, process.states[0]
     alpha, by_constant = process.solved[1, :count].copy(), process.solved[2, :count]
 
     def block(sites: Indices) -> Array:

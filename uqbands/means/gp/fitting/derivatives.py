@@ -10,8 +10,8 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.blas import AS_IS, LEFT, LOWER, NON_UNIT, TRANSPOSED, gemm, lauum, syr, syrk, trmm
-from uqbands.numerics.compiled import formula
-from uqbands.numerics.kernels import GAUSSIAN, kernel
+from uqbands.numerics.compiled import formula, outline
+from uqbands.numerics.kernels import GAUSSIAN, one_input_kernel
 from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_tile, store, total
 
 from .likelihood import Process
@@ -100,7 +100,7 @@ def _of_term(process: Process, a: int, count: int, whole: Array, found: Derivati
         first = top - top % WIDTH
         for j in range(first, count, WIDTH):
             gap = load_column(v, top) - load(v, j)
-            k, slope = kernel(process.kind if product else GAUSSIAN, psi * psi * gap * gap)
+            k, slope = one_input_kernel(process.kind if product else GAUSSIAN, psi, gap)
             others = weight / 2 if j == first else weight
             if product:
                 others = others * load_tile(whole, (top, j)) / (1 - weight + weight * k)
@@ -213,7 +213,7 @@ def _profile(state: Any, solved: Array, count: int, runs: int, rows: Array, with
         within[slot] = length * (within[slot] - along_z) * sqrt(state.scatter)
 
 
-@formula
+@outline
 def differentiate(process: Process, sites: Sites, root: Array, spare: Array, found: Derivatives) -> None:
     """Fill the gradient and the average information at the last evaluation, which left `root` and `spare`."""
     count, size, rows = len(sites.sizes), len(found.gradient), found.rows

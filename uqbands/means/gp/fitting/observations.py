@@ -116,6 +116,14 @@ class Observations:
         loss = float((len(self.y) - 1) * log_stretch + replicates)
         return Sites(padded(self.u), self.y, self.sites, self.precisions, self.sizes, *steps, self.min_noise, loss)
 
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        return float(self.unscaled.min()), float(self.unscaled.max())
+
+    @cached_property
+    def unscaled_averages(self) -> Array:
+        return self.averages(self.unscaled)
+
     def averages(self, values: Array) -> Array:
         return np.bincount(self.sites, self.precisions * values) / self.sizes
 

@@ -44,7 +44,8 @@ def _suspects(pilot: Average, runs: Runs, refit: Refit) -> Mask:
             break
         pilot, clipped = refit(pilot, runs.subset(~largest)), largest
         mean, std = _held_out(pilot, runs, clipped)
-    suspects = implausible(clipped, runs.y, mean, std)
+    if not (suspects := implausible(clipped, runs.y, mean, std)).any():
+        return suspects
     return suspects & is_isolated(suspects, _relevant_inputs(pilot, runs.x), runs.y, mean, runs.groups).any()
 
 

@@ -39,6 +39,7 @@ class StructureSearch:
         self._temperature = temperature(self.sites, data.plateau)
         self._found: dict[Structure, Candidate] = {}
         self._fits: dict[Candidate, tuple[Conditioned, Array]] = {}
+        self._slopes: dict[Candidate, Array] = {}
         self.plain = self._root(constrain(Structure()))
 
     def explore(self) -> None:
@@ -100,7 +101,7 @@ class StructureSearch:
         if candidate not in self._fits:
             observed = self._data.of(candidate.structure, SEARCH_SITES)
             fit = condition(candidate, observed, self._data.seed)
-            residuals, stds = observed.averages(observed.unscaled) - fit.left_out[0], fit.left_out[1]
+            residuals, stds = observed.unscaled_averages - fit.left_out[0], fit.left_out[1]
             errors = scaled_interval_scores(residuals, stds, stds, 0.9), np.linalg.norm(residuals)
             self._fits[candidate] = fit, np.array(errors)
         return self._fits[candidate]
@@ -149,13 +150,18 @@ class StructureSearch:
             if structure.exists and structure not in self._found:
                 self._found[structure] = self._grow(parent, structure, self._best().loss + self._temperature)
 
+    def _slopes_of(self, candidate: Candidate) -> Array:
+        if candidate not in self._slopes:
+            self._slopes[candidate] = self.conditioned(candidate)[0].posterior.slopes(PROBES)
+        return self._slopes[candidate]
+
     def _grow(self, parent: Candidate, structure: Structure, to_beat: float = np.inf) -> Candidate:
         start, active = parent.parameters.copy(), parent.structure.active
         if (structure.product or structure.additive) and not active:
-            influences = np.linalg.norm(self.conditioned(parent)[0].posterior.slopes(PROBES), axis=0)
+            influences = np.linalg.norm(self._slopes_of(parent), axis=0)
             active = tuple(sorted(np.argsort(-influences)[:MAX_TERMS].tolist()))
         if structure.oblique and not parent.structure.oblique:  # start along the direction in which slopes vary most
-            slopes = self.conditioned(parent)[0].posterior.slopes(PROBES)
+            slopes = self._slopes_of(parent)
             direction = np.linalg.svd(slopes - slopes.mean(axis=0), full_matrices=False)[2][0]
             start[ROW.direction] = direction * np.exp(start[ROW.inverse_lengthscale].max())
         return self._maximise(replace(structure, active=active), start, parent.bounds, to_beat)

@@ -26,7 +26,7 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Facts
 
 TERMS = 7
-_CELLS_AT_ONCE = 2048
+_CELLS_AT_ONCE = 2000  # rows a power of two apart would compete for the same lines of the cache
 _NEAR, _WIDE = 2, 8  # a kernel's bandwidth is the distance to the neighbour of this rank
 _WHERE_CONSTANT = 1e-6  # of the terms that ignore the node, at one where no run differs
 
@@ -37,10 +37,12 @@ def cell_blocks(cells: int) -> Iterator[slice]:
 
 def centred(y: Array, rows: Indices, scales: Array, cells: slice | Indices) -> tuple[Array, Array, Array]:
     """Return some fields less their mean and in each component's unit, then that mean and those units."""
-    values = y[:, cells][rows]
-    units = scales[np.arange(y.shape[1])[cells] % len(scales)]
-    centre = values[0] + (values - values[0]).mean(axis=0)  # exact at a constant node
-    return (values - centre) / units, centre, units
+    values, places = y[:, cells][rows], np.arange(*cells.indices(y.shape[1])) if isinstance(cells, slice) else cells
+    units, first = scales[places % len(scales)], values[0].copy()
+    values -= first  # so that the mean is exact at a constant node
+    values -= (shift := np.full(len(rows), 1 / len(rows)) @ values)
+    values *= 1 / units
+    return values, first + shift, units
 
 
 def _denoised(squares: Array, noise: Array) -> Array:
@@ -58,6 +60,7 @@ class Tables(NamedTuple):
     units: Array
     modes: Array
     snapshots: Array
+    squared_snapshots: Array
     squared_errors: Array
     floor: Array
     noise: Array | None  # the snapshots' variances
@@ -92,12 +95,14 @@ class FieldModel:
 
     def tables(self, y: Array, errors: Array | None, cells: slice | Indices) -> Tables:
         values, centre, units = centred(y, self.snapshots, self.scales, cells)
-        modes, floor = self.projection @ values, np.where(values.any(axis=0), 1.0, _WHERE_CONSTANT)
-        squares = (values - self.left_out @ modes) ** 2
+        modes, powers = self.projection @ values, values * values
+        squares, floor = self.left_out @ modes, np.where(np.ones(len(values)) @ powers, 1.0, _WHERE_CONSTANT)
+        squares -= values
+        squares *= squares
         if errors is None:
-            return Tables(centre, units, modes, values, squares, floor, None)
+            return Tables(centre, units, modes, values, powers, squares, floor, None)
         noise = (errors[:, cells][self.snapshots] / units) ** 2
-        return Tables(centre, units, modes, values, _denoised(squares, noise), floor, noise)
+        return Tables(centre, units, modes, values, powers, _denoised(squares, noise), floor, noise)
 
     def situation(self, means: Array, stds: Array, unknown: Mask | None = None) -> Situation:
         """`unknown`, (points, snapshots), marks the snapshots that a point may not use."""
@@ -113,7 +118,7 @@ class FieldModel:
         """Return the centred mean and the squared width under these `weights`, in the components' units."""
         mean, spread = at.means @ tables.modes, at.variances.sum(axis=1, keepdims=True)
         on_errors = weights[1] * at.even + weights[2] * spread * at.near / self.spreads + weights[3] * at.wide
-        gaps = np.maximum(at.wide @ tables.snapshots**2 + mean * (mean - 2 * at.wide @ tables.snapshots), 0)
+        gaps = np.maximum(at.wide @ tables.squared_snapshots + mean * (mean - 2 * at.wide @ tables.snapshots), 0)
         anywhere = weights[5] * spread + weights[6] * at.wide @ self.run_errors[:, None] + 1e-24
         squares = weights[0] * at.variances @ tables.modes**2 + on_errors @ tables.squared_errors + weights[4] * gaps
         return mean, squares + anywhere * tables.floor

@@ -1,6 +1,6 @@
 """Several folds' models of a field, evaluated a tile of cells and points at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -44,14 +44,15 @@ class FieldStack:
         self._models, self._y, self._errors = [fold.model for fold in attached], attached[0].y, attached[0].errors
         self._processes = stacked([process for model in self._models for process in model.processes])
         self._ends = np.cumsum([len(model.processes) for model in self._models])[:-1]
-        self._keeps = 3 * sum(len(model.snapshots) for model in self._models) * self._y.shape[1] <= _KEPT_VALUES
+        self._keeps = 4 * sum(len(model.snapshots) for model in self._models) * self._y.shape[1] <= _KEPT_VALUES
         self._kept: dict[int, list[Tables]] = {}
 
-    def _tables(self, cells: slice) -> list[Tables]:
-        tables = self._kept.get(cells.start) or [model.tables(self._y, self._errors, cells) for model in self._models]
-        if self._keeps:
-            self._kept[cells.start] = tables
-        return tables
+    def _tables(self, cells: slice) -> Iterable[Tables]:
+        """Those that are not kept come one at a time, so that each can be used while it is in the cache."""
+        tables = (model.tables(self._y, self._errors, cells) for model in self._models)
+        if self._keeps and cells.start not in self._kept:
+            self._kept[cells.start] = list(tables)
+        return self._kept.get(cells.start, tables)
 
     def tiles(self, x: Array, errors: Array | None) -> Iterator[tuple[tuple[slice, slice], Intervals]]:
         """Yield some cells and some points, and the intervals there: (models, cells, points)."""
@@ -60,8 +61,8 @@ class FieldStack:
             means, stds = (np.split(part.T, self._ends, axis=1) for part in self._processes.predict_with_std(batch))
             situations = list(map(FieldModel.situation, self._models, means, stds, strict=True))
             for cells in cell_blocks(self._y.shape[1]):
-                tables = self._tables(cells)
-                count = max(_VALUES_AT_ONCE // (len(tables) * len(tables[0].centre)), 1)
+                count = max(_VALUES_AT_ONCE // (len(self._models) * self._y[0, cells].size), 1)
+                tables = self._tables(cells) if len(batch) <= count else list(self._tables(cells))
                 for start in range(0, len(batch), count):
                     some = slice(start, end := min(start + count, len(batch)))
                     each = zip(self._models, situations, tables, strict=True)
@@ -75,7 +76,7 @@ class FieldStack:
         coefficients = self._processes.predict(x)[: len(self._models[0].processes)].T
         means = np.empty((len(x), self._y.shape[1]))
         for cells in cell_blocks(self._y.shape[1]):
-            tables = self._tables(cells)[0]
+            tables = next(iter(self._tables(cells)))
             means[:, cells] = tables.centre + tables.units * (coefficients @ tables.modes)
         return means.T
 

@@ -12,17 +12,18 @@ import numpy as np
 
 from uqbands import __version__
 
-from . import version1, version2, version3, version4
+from . import version1, version2, version3, version4, version5
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 5
+VERSION = 6
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = {"schedule": "enrichment-file", "campaign": "study-file", "band": "file"}  # by the field that tells them apart
-_MIGRATIONS = {2: version2.migrated, 3: version3.migrated, 4: version4.migrated}  # each to the next version
+_MIGRATIONS = {2: version2.migrated, 3: version3.migrated, 4: version4.migrated, 5: version5.migrated}  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes
+_DEFLATED = 2**20  # bytes: a larger array is the runs' own, which take long to compress and gain little
 
 
 class CannotOpen(ValueError):
@@ -67,7 +68,9 @@ def write(stream: IO[bytes], content: dict[str, Any], stand_in: Callable[[Any], 
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_TREE), tree, zipfile.ZIP_DEFLATED)
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=array.nbytes > 2**30) as member:
+            header = zipfile.ZipInfo(name)
+            header.compress_type = zipfile.ZIP_DEFLATED if array.nbytes < _DEFLATED else zipfile.ZIP_STORED
+            with archive.open(header, "w", force_zip64=array.nbytes > 2**30) as member:
                 np.save(member, array, allow_pickle=False)
 
 

@@ -58,7 +58,7 @@ def mixed(direct: Prediction, linked: Prediction, share: Array | float) -> Predi
 
 def _identity(mixture: Mixture) -> tuple[int, ...]:
     """A band file shares equal arrays, and not the objects that hold them."""
-    return tuple(id(array) for member in mixture.members for array in (member.weights, member.support))
+    return tuple(id(array) for member in mixture.members for array in (member.weights, member.sites))
 
 
 class LinkedStack:

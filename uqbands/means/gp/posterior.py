@@ -1,6 +1,7 @@
 """One Gaussian process conditioned on the runs: all that its predictions need."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from math import expm1, log1p
 from typing import Any, Self
 
@@ -71,13 +72,22 @@ class Posterior:
     axes: Axes
     trend: float
     warp: Warp
-    support: Array  # (d + 1, points): the warped runs, or the inducing points
+    sites: Array  # (d, points): the scaled runs, which a fit's processes share, or the inducing points
+    sites_are_warped: bool
     weights: Array
     constant: float
     amplitude: float
     noise: float
     sizes: Array | None
     sparse_whitening: Array | None
+
+    @cached_property
+    def support(self) -> Array:
+        """The sites as the covariance reads them, without padding: (d + 1, points)."""
+        axes = self.axes.records.copy()
+        axes["asinh_scale"], axes["centre"], axes["scale"] = 0.0, 0.0, 1.0
+        axes["curvature"] *= not self.sites_are_warped
+        return warped(axes, self.sites)
 
     def whitening(self) -> Array:
         """Return the lower triangle T such that the runs explain `|Tk|²` of the prior variance."""
@@ -89,9 +99,8 @@ class Posterior:
 
     def covariance(self, x: Array) -> Array:
         """Return that of the noise-free warped values at these points, in units of the amplitude."""
-        axes, points = self.axes.records, np.empty((x.shape[1] + 1, padded_size(len(x))))
-        fill_warped(axes, np.arange(len(axes)), padded(x.T), 0, len(x), points)
-        points, whitening = points[:, : len(x)], self.whitening()
+        axes, whitening = self.axes.records, self.whitening()
+        points = warped(axes, x.T)
         whitened = whitening @ covariances(self.structure, self.trend, axes, self.support, points)
         found = covariances(self.structure, self.trend, axes, points, points) - whitened.T @ whitened
         if self.sizes is not None:  # the constant is unknown
@@ -120,6 +129,13 @@ def fill_warped(axes: Any, columns: Indices, x: Array, start: int, count: int, p
             store(points, (a, p), point)
             projection += axes[a].direction * point
         store(points, (len(axes), p), projection)
+
+
+def warped(axes: np.ndarray, x: Array) -> Array:
+    """Turn inputs, (d, points), into points."""
+    points = np.empty((len(x) + 1, padded_size(count := x.shape[1])))
+    fill_warped(axes, np.arange(len(x)), padded(x), 0, count, points)
+    return points[:, :count]
 
 
 def covariances(structure: Structure, trend: float, axes: np.ndarray, a: Array, b: Array) -> Array:

@@ -27,7 +27,7 @@ _MIN_UNSTATED = 1e-3  # of the noise, so that a standard deviation is never zero
 class _Solution(NamedTuple):
     """`block` gives the entries of P, the inverse covariance without the constant's part, between some sites."""
 
-    support: Array
+    sites: Array
     weights: Array
     constant: float
     amplitude: float
@@ -76,7 +76,8 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
         axes=Axes.of(process.axes),
         trend=float(state["trend"]),
         warp=warp.saturating(*data.extremes, float(np.abs(errors).max())) if candidate.structure.is_warped else warp,
-        support=found.support,
+        sites=found.sites,
+        sites_are_warped=False,
         weights=found.weights,
         constant=found.constant,
         amplitude=found.amplitude,
@@ -120,7 +121,7 @@ def _exact(process: Process, data: Observations, theta: Array) -> _Solution:
         return whitening[:, sites].T @ whitening[:, sites] - np.outer(by_constant[sites], by_constant[sites])
 
     return _Solution(
-        support=process.points[:, :count].copy(),
+        sites=data.u,
         weights=alpha,
         constant=float(state["constant"]),
         amplitude=float(state["amplitude"]),
@@ -139,7 +140,7 @@ def _sparse(process: Process, data: Observations, theta: Array, structure: Struc
     evaluate(process, data.packed, theta, NO_SPARE, NO_SPARE)
     points = process.points[:, : data.site_count]
     trend, noise = float(process.states[0]["trend"]), float(process.states[0]["noise"])
-    pool = points[:, np.random.default_rng(seed).permutation(data.site_count)[:EXACT_SITES]]
+    pool = points[:, drawn := np.random.default_rng(seed).permutation(data.site_count)[:EXACT_SITES]]
     factor, order = pivoted_cholesky(
         covariances(structure, trend, process.axes, pool, pool), noise / 100, INDUCING_POINTS
     )
@@ -179,7 +180,7 @@ def _sparse(process: Process, data: Observations, theta: Array, structure: Struc
     # I − root'root = T'T for a lower triangular T: Cholesky's factor of the matrix read backwards.
     explained = (1 + 1e-12) * np.eye(rank) - root.T @ root
     return _Solution(
-        support=support,
+        sites=data.u[:, drawn[order[:rank]]].copy(),
         weights=weights @ to_posterior,
         constant=constant,
         amplitude=float(squares) / len(data.y),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.blas import AS_IS, LEFT, LOWER, NON_UNIT, TRANSPOSED, gemm, lauum, syr, syrk, trmm
 from uqbands.numerics.compiled import formula, outline
 from uqbands.numerics.kernels import GAUSSIAN, one_input_kernel
@@ -59,9 +59,13 @@ def _fill_w(process: Process, count: int, root: Array, spare: Array, w: Array) -
 
 
 @formula
-def _of_radial(process: Process, count: int, slopes: Array, found: Derivatives) -> None:
-    """Each of its parameters has ∂Kᵢⱼ = −slopeᵢⱼ (fᵢ − fⱼ)(gᵢ − gⱼ), for some vectors f and g."""
-    slots, v, strips, pair, last = process.slots, process.points, found.strips, found.panel, len(process.axes)
+def _of_radial(process: Process, falling: Indices, raised: Indices, slopes: Array, found: Derivatives) -> None:
+    """Each of its parameters has ∂Kᵢⱼ = −slopeᵢⱼ (fᵢ − fⱼ)(gᵢ − gⱼ), for some vectors f and g.
+
+    That is 0 between two sites at an input's lowest value, as nearly all are for a category's indicator.
+    """
+    count = falling.shape[1]
+    slots, v, strips, last = process.slots, process.points, found.strips, len(process.axes)
     for j in range(0, count, WIDTH):
         for i in range(count):
             slope = load(slopes, (i, j))
@@ -69,17 +73,18 @@ def _of_radial(process: Process, count: int, slopes: Array, found: Derivatives) 
             store(strips, (1, i, 0), slope * load(found.w, (i, j)))
         for a in range(last):
             theta, direction = process.axes[a].inverse_lengthscale, process.axes[a].direction
+            are_lowest = total(load(v, (a, j)) == v[a, falling[a, count - 1]]) == WIDTH
             for block in (ROW.inverse_lengthscale, ROW.direction, ROW.input_curvature):
                 if slots[block, a] == ABSENT:
                     continue
-                f, g = pair[0], found.moves[a] if block == ROW.input_curvature else v[a]
+                g = found.moves[a] if block == ROW.input_curvature else v[a]
                 own = 0.0 if block == ROW.direction else theta * theta
                 shared = 1.0 if block == ROW.direction else direction if block == ROW.input_curvature else 0.0
-                for i in range(0, count, WIDTH):
-                    store(f, i, own * load(v, (a, i)) + shared * load(v, (last, i)))
-                f_here, g_here, on_alpha, on_w = load(f, j), load(g, j), 0.0, 0.0
-                for i in range(count):
-                    change = (f_here - f[i]) * (g_here - g[i])
+                f_here, g_here = own * load(v, (a, j)) + shared * load(v, (last, j)), load(g, j)
+                on_alpha, on_w = 0.0, 0.0
+                for place in range(raised[a] if are_lowest else count):
+                    i = np.uintp(falling[a, place])  # an unsigned index needs no test for wrapping around
+                    change = (f_here - (own * v[a, i] + shared * v[last, i])) * (g_here - g[i])
                     on_alpha += change * load(strips, (0, i, 0))
                     on_w += change * load(strips, (1, i, 0))
                 store(found.rows, (slots[block, a], j), -on_alpha)
@@ -229,7 +234,7 @@ def differentiate(process: Process, sites: Sites, root: Array, spare: Array, fou
             store(found.moves, (a, i), move)
     _fill_w(process, count, root, spare, found.w)
     if not process.product:
-        _of_radial(process, count, spare, found)
+        _of_radial(process, sites.falling, sites.raised, spare, found)
     for a in range(len(process.axes)):
         if process.axes[a].term_weight:
             _of_term(process, a, count, spare, found)

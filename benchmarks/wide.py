@@ -44,14 +44,17 @@ def nodes(data, share):
     algorithm = uqbands.FieldBandAlgorithm(x[:30], fields, mesh=times, progress=False)
     seconds, result = timed(algorithm.run)[0], algorithm.getResult()
     result.computeBounds(x[30:31])
-    return {"a million nodes in 30 runs: the fit, s": seconds, "its bounds at one point, s": timed(partial(result.computeBounds, x[31:]))[0]}
+    return {
+        "a million nodes in 30 runs: the fit, s": seconds,
+        "its bounds at one point, s": timed(partial(result.computeBounds, x[31:]))[0],
+    }
 
 
 def copula(data, share):
-    law = ot.JointDistribution([ot.Normal(), ot.Gumbel(), ot.LogNormal(0, 0.3), ot.Uniform()], ot.BlockIndependentCopula([ot.ClaytonCopula(2.0), ot.GumbelCopula(1.5)]))
-    simulator = ot.SymbolicFunction(list("abcd"), ["a + b / 2 + c^2 + a * d / 2"])
-    study = uqbands.ReliabilityStudy(law, 9.0, budget=int(20 + 40 * share))
-    return {"a reliability study under Clayton's and Gumbel's copulas, s": timed(partial(study.run, simulator))[0]}
+    law = ot.JointDistribution([ot.Normal(), ot.Gumbel()], ot.Mixture([ot.ClaytonCopula(2.0), ot.GumbelCopula(1.5)]))
+    study = uqbands.ReliabilityStudy(law, 12.0, budget=int(30 + 30 * share))
+    seconds = timed(partial(study.run, ot.SymbolicFunction(["a", "b"], ["a + b + a * b / 4"])))[0]
+    return {"a reliability study under a mixture of copulas, s": seconds}
 
 
 def one_band(data, share):
@@ -76,7 +79,9 @@ def cell(case, is_baseline, share, data):
 
 def main():
     arguments = options(__doc__)
-    cells = [(case.__name__, old, 0.06 if arguments.quick else 1, arguments.data) for case in CASES for old in (False, True)]
+    cells = [
+        (case.__name__, old, 0.06 if arguments.quick else 1, arguments.data) for case in CASES for old in (False, True)
+    ]
     found = run_cells(cell, cells, f"wide-{SOURCE}", 1)
     now, before = (pd.concat(map(pd.Series, found[first::2])) for first in (0, 1))
     table = pd.DataFrame({"now": now, f"at {BASELINE}": before, "times less": before / now})

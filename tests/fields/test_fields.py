@@ -9,7 +9,7 @@ import pytest
 
 import uqbands
 from tests.helpers import coverage_floor, fit, noisy
-from uqbands.fields import model as field_model
+from uqbands.fields import snapshots
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqbands.ExtrapolationWarning")
 TIMES = np.linspace(0, 2, 40)
@@ -78,7 +78,7 @@ def test_the_bounds_are_cv_plus_by_its_definition_in_blocks_of_any_size(pointwis
         here, there = (band.models[0][fold].intervals(points) for points in (X[[run]], new))
         scores = np.abs(Y[run] - here.low.T) / here.below.T
         ends.append(there.low.T + (scores if pointwise else scores.max()) * there.below.T)
-    monkeypatch.setattr(field_model, "_CELLS_AT_ONCE", 7)
+    monkeypatch.setattr(snapshots, "_CELLS_AT_ONCE", 7)
     fresh = pickle.loads(pickle.dumps(result)).recalibrate(pointwise=pointwise)
     np.testing.assert_allclose(bounds(fresh, new)[1], np.sort(ends, axis=0)[54], atol=1e-7)
 

@@ -14,7 +14,6 @@ variance. Since noise can hide that part, the sum is at least Σₖ σₖ² φ�
 the mean is added to it.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,24 +24,11 @@ from uqbands.means.gp.average import Average
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.protocols import Facts
 
+from .snapshots import centred, projected
+
 TERMS = 7
-_CELLS_AT_ONCE = 2000  # rows a power of two apart would compete for the same lines of the cache
 _NEAR, _WIDE = 2, 8  # a kernel's bandwidth is the distance to the neighbour of this rank
 _WHERE_CONSTANT = 1e-6  # of the terms that ignore the node, at one where no run differs
-
-
-def cell_blocks(cells: int) -> Iterator[slice]:
-    return (slice(start, start + _CELLS_AT_ONCE) for start in range(0, cells, _CELLS_AT_ONCE))
-
-
-def centred(y: Array, rows: Indices, scales: Array, cells: slice | Indices) -> tuple[Array, Array, Array]:
-    """Return some fields less their mean and in each component's unit, then that mean and those units."""
-    values, places = y[:, cells][rows], np.arange(*cells.indices(y.shape[1])) if isinstance(cells, slice) else cells
-    units, first = scales[places % len(scales)], values[0].copy()
-    values -= first  # so that the mean is exact at a constant node
-    values -= (shift := np.full(len(rows), 1 / len(rows)) @ values)
-    values *= 1 / units
-    return values, first + shift, units
 
 
 def _denoised(squares: Array, noise: Array) -> Array:
@@ -95,10 +81,8 @@ class FieldModel:
 
     def tables(self, y: Array, errors: Array | None, cells: slice | Indices) -> Tables:
         values, centre, units = centred(y, self.snapshots, self.scales, cells)
-        modes, powers = self.projection @ values, values * values
-        squares, floor = self.left_out @ modes, np.where(np.ones(len(values)) @ powers, 1.0, _WHERE_CONSTANT)
-        squares -= values
-        squares *= squares
+        modes, squares = projected(values, self.projection, self.left_out)
+        floor = np.where(np.ones(len(values)) @ (powers := values * values), 1.0, _WHERE_CONSTANT)
         if errors is None:
             return Tables(centre, units, modes, values, powers, squares, floor, None)
         noise = (errors[:, cells][self.snapshots] / units) ** 2

@@ -18,7 +18,8 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.outliers import far_runs, standing_out
 from uqbands.protocols import Mean, MeanFit, Prediction, Runs
 
-from .model import TERMS, FieldModel, cell_blocks, centred
+from .model import TERMS, FieldModel
+from .snapshots import cell_blocks, centred
 
 MAX_MODES = 30
 _SEARCHED = 2  # modes that get a full search. Each later one starts from the one before, and errs no more for it

@@ -10,7 +10,8 @@ from uqbands.means.gp.links import stacked
 from uqbands.numerics.arrays import Array
 from uqbands.protocols import Facts, Intervals
 
-from .model import FieldModel, Tables, cell_blocks
+from .model import FieldModel, Tables
+from .snapshots import cell_blocks
 
 _KEPT_VALUES = 10_000_000  # tables up to this size are kept between calls
 _VALUES_AT_ONCE = 2**19

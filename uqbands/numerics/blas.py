@@ -43,4 +43,6 @@ def _routine(library: str, name: str) -> Any:
 gemm, gemv, symv, syr, syrk, trmm, trmv = (
     _routine("blas", f"d{name}") for name in ("gemm", "gemv", "symv", "syr", "syrk", "trmm", "trmv")
 )
-laset, lauum, posv, potrf, trtri = (_routine("lapack", f"d{name}") for name in ("laset", "lauum", "posv", "potrf", "trtri"))
+laset, lauum, posv, potrf, trtri = (
+    _routine("lapack", f"d{name}") for name in ("laset", "lauum", "posv", "potrf", "trtri")
+)

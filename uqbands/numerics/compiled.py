@@ -20,7 +20,10 @@ from platformdirs import RuntimeDirWarning, user_cache_path, user_runtime_path
 
 _CALLED_FROM_OTHER_FILES = (
     *(f"numerics/{name}.py" for name in ("blas", "compiled", "elementary", "kernels", "lanes", "linear", "warps")),
-    *(f"means/gp/{name}.py" for name in ("covariance", "fitting/derivatives", "fitting/likelihood", "fitting/parameters")),
+    *(
+        f"means/gp/{name}.py"
+        for name in ("covariance", "fitting/derivatives", "fitting/likelihood", "fitting/parameters")
+    ),
 )
 
 

@@ -58,7 +58,9 @@ def _picked(builder: Any, places: Iterable[int], vector: Any, second: Any = None
 def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
     if source == _ROW:
         return _picked(builder, [*range(WIDTH)] * HEIGHT, value)
-    first = builder.insert_element(_ROW.vector(None), context.cast(builder, value, source, types.float64), cgutils.int32_t(0))
+    first = builder.insert_element(
+        _ROW.vector(None), context.cast(builder, value, source, types.float64), cgutils.int32_t(0)
+    )
     return _picked(builder, [0] * target.count, first)
 
 
@@ -81,7 +83,9 @@ def _extend(function: Any, arity: int, emit: Callable[..., Any]) -> None:
 def _instruction(name: str) -> Callable[..., Any]:
     def emit(builder: Any, *values: Any) -> Any:
         kind = ir.FunctionType(vector := values[0].type, [vector] * len(values))
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{len(vector)}f64"), values)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{len(vector)}f64"), values
+        )
 
     return emit
 
@@ -107,7 +111,9 @@ def _rows(context: Any, builder: Any, signature: Any, values: Any, lanes: _Lanes
     for row in range(lanes.count // WIDTH):
         if row:
             places[-2] = builder.add(places[-2], cgutils.intp_t(1))
-        rows.append(builder.bitcast(cgutils.get_item_pointer(context, builder, array, cells, places), _ROW.vector.as_pointer()))
+        rows.append(
+            builder.bitcast(cgutils.get_item_pointer(context, builder, array, cells, places), _ROW.vector.as_pointer())
+        )
     return rows
 
 
@@ -115,7 +121,9 @@ def _loader(lanes: _Lanes) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         parts = [builder.load(row, align=8) for row in _rows(context, builder, signature, values, lanes)]
         while len(parts) > 1:
-            parts = [_picked(builder, range(2 * len(a.type)), a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            parts = [
+                _picked(builder, range(2 * len(a.type)), a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
         return parts[0]
 
     return intrinsic(lambda typing, array, index: (lanes(array, _index(array)), emit))

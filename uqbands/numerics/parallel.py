@@ -84,7 +84,9 @@ def threads_up_to(count: int) -> AbstractContextManager[Any]:
     return _threads_useful.set(count)
 
 
-def map_threads[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], most: float = inf) -> Generator[Result]:
+def map_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], most: float = inf
+) -> Generator[Result]:
     """Yield `function` of each item, in order, from no more threads than the caller lets BLAS have."""
     if (count := int(min(most, len(items), _threads_allowed.get()))) <= 1:
         yield from map(function, items)

@@ -20,7 +20,12 @@ VERSION = 6
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = {"schedule": "enrichment-file", "campaign": "study-file", "band": "file"}  # by the field that tells them apart
-_MIGRATIONS = {2: version2.migrated, 3: version3.migrated, 4: version4.migrated, 5: version5.migrated}  # each to the next version
+_MIGRATIONS = {
+    2: version2.migrated,
+    3: version3.migrated,
+    4: version4.migrated,
+    5: version5.migrated,
+}  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes
 _DEFLATED = 2**20  # bytes: a larger array is the runs' own, which take long to compress and gain little

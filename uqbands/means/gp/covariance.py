@@ -123,7 +123,15 @@ def prior_variance(product: bool, trend: float, axes: Any, points: Array, start:
 
 @compiled
 def fill_slopes(
-    kind: int, product: bool, trend: float, axes: Any, v: Array, support: Array, spare: Array, weights: Array, slopes: Array
+    kind: int,
+    product: bool,
+    trend: float,
+    axes: Any,
+    v: Array,
+    support: Array,
+    spare: Array,
+    weights: Array,
+    slopes: Array,
 ) -> None:
     """Fill `slopes`, (points, d), with the gradient of `Σⱼ weightⱼ k(v, supportⱼ)` at the first points of v.
 

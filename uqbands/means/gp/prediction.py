@@ -93,7 +93,9 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
             member, member_axes, member_support = members[place], axes[place], support[place]
             size, varies = member.size, len(squares) > 0 and member.variance_weight > 0
             fill_warped(member_axes, columns[place], x, start, rows, points)
-            fill_covariances(member.kind, member.product, member_axes, points, rows, member_support, cross, spare, scratch)
+            fill_covariances(
+                member.kind, member.product, member_axes, points, rows, member_support, cross, spare, scratch
+            )
             for p in range(0, rows, WIDTH):
                 mean = member.constant
                 for a in range(len(member_axes) if member.trend else 0):

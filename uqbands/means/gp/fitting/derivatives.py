@@ -115,7 +115,12 @@ def _of_term(process: Process, a: int, count: int, whole: Array, found: Derivati
         for row in range(HEIGHT if top + HEIGHT < count else count - top):
             i, weight_alpha, psi_alpha, kappa_alpha = top + row, 0.0, 0.0, 0.0
             for j in range(first, count, WIDTH):
-                by_weight, by_v, alphas, w = load(panel, (row, j)), load(panel, (HEIGHT + row, j)), load(alpha, j), load(found.w, (i, j))
+                by_weight, by_v, alphas, w = (
+                    load(panel, (row, j)),
+                    load(panel, (HEIGHT + row, j)),
+                    load(alpha, j),
+                    load(found.w, (i, j)),
+                )
                 by_psi = by_v * (v[i] - load(v, j))
                 weight_alpha += by_weight * alphas
                 weight_w += by_weight * w
@@ -154,7 +159,12 @@ def _of_trend(process: Process, count: int, found: Derivatives) -> None:
     trend, alpha, rows, of_trend = process.states[0].trend, process.solved[1], found.rows, process.slots[ROW.trend, 0]
     gemm(AS_IS, AS_IS, len(alpha), len(process.axes), count, trend, found.w, process.points, 0.0, found.panel)
     for a in range(len(process.axes)):
-        v, moves, w_v, of_kappa = process.points[a], found.moves[a], found.panel[a], process.slots[ROW.input_curvature, a]
+        v, moves, w_v, of_kappa = (
+            process.points[a],
+            found.moves[a],
+            found.panel[a],
+            process.slots[ROW.input_curvature, a],
+        )
         v_alpha, moves_alpha = trend * _dot(v, alpha), trend * _dot(moves, alpha)
         found.gradient[of_trend] += _dot(v, w_v) / 2
         for i in range(0, count, WIDTH):

@@ -153,7 +153,9 @@ def evaluate(process: Process, sites: Sites, theta: Array, root: Array, spare: A
     _unpack(process, sites.u, count, theta)
     log_slope = _warp(state.curvature, state.power, sites.y, sites.below, sites.above, process.z)
     if len(root):
-        fill_covariances(process.kind, process.product, process.axes, points, count, points, root, spare, process.scratch)
+        fill_covariances(
+            process.kind, process.product, process.axes, points, count, points, root, spare, process.scratch
+        )
         add_trend(state.trend, points, count, points, root)
         for i in range(count):
             root[i, i] += state.noise / sites.sizes[i]

@@ -116,8 +116,13 @@ class Observations:
         # A logarithm changes the replicates' precisions.
         replicates = (np.log(self.sizes).sum() - np.log(self.precisions).sum()) / 2 if self.min_noise else 0.0
         loss = float((len(self.y) - 1) * log_stretch + replicates)
-        order = np.ascontiguousarray(np.argsort(-self.u, kind="stable")), (self.u > self.u.min(axis=1, keepdims=True)).sum(axis=1)
-        return Sites(padded(self.u), *order, self.y, self.sites, self.precisions, self.sizes, *steps, self.min_noise, loss)
+        order = (
+            np.ascontiguousarray(np.argsort(-self.u, kind="stable")),
+            (self.u > self.u.min(axis=1, keepdims=True)).sum(axis=1),
+        )
+        return Sites(
+            padded(self.u), *order, self.y, self.sites, self.precisions, self.sizes, *steps, self.min_noise, loss
+        )
 
     @cached_property
     def extremes(self) -> tuple[float, float]:

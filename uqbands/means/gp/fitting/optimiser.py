@@ -76,7 +76,9 @@ def _quadratic_model(
     size, curvature, path = len(theta), room.curvature, room.path
     for j in range(size):
         offset = theta[j] - priors[j].centre
-        precision = (DEGREES + 1) / (DEGREES * priors[j].scale * priors[j].scale + offset * offset)  # of the parabola above the prior
+        precision = (DEGREES + 1) / (
+            DEGREES * priors[j].scale * priors[j].scale + offset * offset
+        )  # of the parabola above the prior
         gradient[j] += precision * offset
         for k in range(j, size):
             curvature[j, k] = information[j, k]
@@ -109,7 +111,9 @@ def _propose(priors: Any, theta: Array, gradient: Array, damping: float, room: _
             system[j, k] = curvature[j, k]
         prior, trial[j] = priors[j], gradient[j]
         pinned = theta[j] <= prior.low if gradient[j] > 0 else theta[j] >= prior.high
-        system[j, j] += 1e30 if pinned else damping * (4 / (prior.scale * prior.scale) + _RELATIVE_DAMPING * curvature[j, j])
+        system[j, j] += (
+            1e30 if pinned else damping * (4 / (prior.scale * prior.scale) + _RELATIVE_DAMPING * curvature[j, j])
+        )
     if posv(LOWER, size, 1, system, room.trial):
         return np.nan, np.nan
     longest, whole, gain, move, turn = 1.0, 0.0, 0.0, room.vectors[0], room.vectors[1]

@@ -1,0 +1,68 @@
+"""Passes over a block of the runs' fields. A large field makes them again for each fold, at each prediction."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.compiled import compiled, formula
+from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, padded, store
+
+_CELLS_AT_ONCE = 2000  # rows a power of two apart would compete for the same lines of the cache
+
+
+def cell_blocks(cells: int) -> Iterator[slice]:
+    return (slice(start, start + _CELLS_AT_ONCE) for start in range(0, cells, _CELLS_AT_ONCE))
+
+
+def _whole(values: Array) -> Array:
+    return padded(values) if values.shape[-1] % WIDTH else np.ascontiguousarray(values, float)
+
+
+def centred(y: Array, rows: Indices, scales: Array, cells: slice | Indices) -> tuple[Array, Array, Array]:
+    """Return some fields less their mean and in each component's unit, then that mean and those units."""
+    places = np.arange(*cells.indices(y.shape[1])) if isinstance(cells, slice) else cells
+    values, units = _whole(y[:, cells][rows]), scales[places % len(scales)]
+    _centre(values, _whole(1 / units), centre := np.empty(values.shape[1]))
+    return values[:, : len(units)], centre[: len(units)], units
+
+
+@compiled
+def _centre(values: Array, factors: Array, centre: Array) -> None:
+    for j in range(0, len(centre), WIDTH):
+        first, sums = load(values, (0, j)), 0.0
+        for i in range(1, len(values)):
+            sums += load(values, (i, j)) - first
+        mean = first + sums / len(values)  # exact at a constant node
+        store(centre, j, mean)
+        for i in range(len(values)):
+            store(values, (i, j), (load(values, (i, j)) - mean) * load(factors, j))
+
+
+def projected(values: Array, projection: Array, coefficients: Array) -> tuple[Array, Array]:
+    """Return the modes `projection @ values`, and the squares of `values − coefficients @ modes`."""
+    to_modes, from_modes, whole = padded(projection.T), padded(coefficients.T), _whole(values)
+    modes, squares = (np.empty((matrix.shape[1], whole.shape[1])) for matrix in (to_modes, from_modes))
+    _project(whole, to_modes, from_modes, modes, squares)
+    return modes[: len(projection), : values.shape[1]], squares[: len(values), : values.shape[1]]
+
+
+@compiled
+def _project(values: Array, to_modes: Array, from_modes: Array, modes: Array, squares: Array) -> None:
+    """BLAS would spend more on copying such thin matrices than on multiplying them."""
+    for j in range(0, values.shape[1], WIDTH):
+        _multiply(to_modes, values, len(from_modes), j, modes)
+        _multiply(from_modes, modes, len(values), j, squares)
+        for i in range(len(values)):
+            residual = load(values, (i, j)) - load(squares, (i, j))
+            store(squares, (i, j), residual * residual)
+
+
+@formula
+def _multiply(left: Array, right: Array, rows: int, j: int, product: Array) -> None:
+    """Fill some `rows` of `left' right`, in the lanes from column j."""
+    for i in range(0, rows, HEIGHT):
+        sums = 0.0
+        for k in range(len(left)):
+            sums += load_column(left, (k, i)) * load(right, (k, j))
+        store(product, (i, j), sums)

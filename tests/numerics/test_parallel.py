@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 from concurrent.futures import BrokenExecutor
 
 import joblib
@@ -11,7 +12,9 @@ from sklearn.linear_model import LinearRegression
 
 import uqbands
 from tests.helpers import bounds, fit, noisy
-from uqbands.numerics.parallel import map_tasks, workers
+from uqbands.conformal.calibrate import Fits
+from uqbands.conformal.predictor import Predictor
+from uqbands.numerics.parallel import map_tasks, map_threads, one_blas_thread, threads_up_to, workers
 
 X, Y = noisy(40)
 
@@ -56,6 +59,65 @@ def test_the_band_and_the_callers_threads_do_not_depend_on_n_jobs():
     shared = fit(X, Y, calibration=uqbands.CVPlus(3), n_jobs=2)
     np.testing.assert_array_equal(bounds(shared, X + 0.01), bounds(alone, X + 0.01))
     assert threads() == before
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    with one_blas_thread():  # it loads every BLAS
+        pass
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        yield
+
+
+@pytest.fixture
+def threads_seen(monkeypatch):
+    """Record the threads that fit a fold, and those that evaluate a block of points."""
+    seen = {Fits.fold: set(), Predictor._edges: set()}
+    for owner, (method, threads) in zip((Fits, Predictor), seen.items(), strict=True):
+
+        def spy(*arguments, method=method, threads=threads):
+            threads.add(threading.current_thread())
+            return method(*arguments)
+
+        monkeypatch.setattr(owner, method.__name__, spy)
+    return seen.values()
+
+
+def test_by_default_threads_share_folds_and_points_and_change_no_bit(two_cores, threads_seen):
+    points, before = noisy(5000, seed=1)[0], threadpoolctl.threadpool_info()
+    with threadpoolctl.threadpool_limits(1):
+        alone = bounds(fit(X, Y, calibration=uqbands.CVPlus(4)), points)
+    assert all(threads == {threading.current_thread()} for threads in threads_seen)
+    np.testing.assert_array_equal(bounds(fit(X, Y, calibration=uqbands.CVPlus(4)), points), alone)
+    assert all(len(threads) == 3 and sum(thread.is_alive() for thread in threads) == 1 for threads in threads_seen)
+    assert threadpoolctl.threadpool_info() == before
+
+
+@pytest.mark.parametrize(
+    "choices", [{"n_jobs": 1}, {"mean": LinearRegression()}, {}], ids=["n_jobs", "learner", "joblib"]
+)
+def test_a_users_limit_or_code_keeps_the_fit_on_their_thread(two_cores, threads_seen, choices):
+    with joblib.parallel_config(**{} if choices else {"n_jobs": 1}):
+        fit(X, Y, calibration=uqbands.CVPlus(3), **choices)
+    assert next(iter(threads_seen)) == {threading.current_thread()}
+
+
+def test_threads_do_not_nest_and_a_failure_cancels_the_rest(two_cores):
+    def inner_threads(_):
+        return len({threading.current_thread(), *map_threads(lambda _: threading.current_thread(), range(9))})
+
+    def fail(item):
+        started.append(item)
+        time.sleep(0.01)
+        return 1 / item
+
+    with workers(None, False), threads_up_to(2):
+        started = []
+        assert map_tasks(inner_threads, range(4), "") == [1] * 4
+        with pytest.raises(ZeroDivisionError):
+            map_tasks(fail, range(1000), "")
+    assert len(started) < 500
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from tests.helpers import (
     method_name,
     quick_mean,
 )
-from uqbands.means.gp.fitting.likelihood import Likelihood
+from tests.means.gp.likelihood import Likelihood
 from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.process import PLAIN
 from uqbands.means.gp.structure import Structure
@@ -62,7 +62,7 @@ def test_the_likelihoods_gradient_with_known_errors(noise):
     slopes = [(likelihood(theta + step) - likelihood(theta - step)) / 2e-5 for step in 1e-5 * np.eye(len(theta))]
     likelihood(theta)
     assert (likelihood.states["slack"][0] < 0) == (noise < -5)
-    np.testing.assert_allclose(likelihood.derivatives()[0], slopes, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(likelihood.derivatives(theta)[0], slopes, rtol=1e-4, atol=1e-5)
 
 
 WITH_ERRORS = {  # the options, and the least ratio of a noisy run's width to a precise run's

@@ -57,7 +57,7 @@ def validation_text(check: Any) -> str:
     return f"{check.getVerdict()}\n\n{table}"
 
 
-def comparison_text(design: Design, methods: Mapping[str, Method], level: float, seed: int, jobs: int) -> str:
+def comparison_text(design: Design, methods: Mapping[str, Method], level: float, seed: int, jobs: int | None) -> str:
     outcomes = dict(compare_methods(design, methods, level, seed, jobs))
     done = {name: metrics for name, metrics in outcomes.items() if isinstance(metrics, list)}
     skipped = [f"{name} was not run: {reason}" for name, reason in outcomes.items() if name not in done]

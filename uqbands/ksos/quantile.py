@@ -26,7 +26,7 @@ def fit_squares(features: Array, residuals: Array, uses: Mask, b: float, outside
     move, scaled_fourths, by_run = np.zeros(factors.shape), costs * fourths / outside, phi.T.copy()
     for _ in range(_STEPS):
         roots = factors @ by_run  # (fits, RANK, n)
-        f, flat = np.vecdot(roots, roots, axis=1), factors.reshape(len(factors), 1, -1)
+        f, flat = np.vecdot(roots.mT, roots.mT), factors.reshape(len(factors), 1, -1)
         pulls = scaled_fourths / (fourths + f * f) - costs
         ridge = 1 + 2 * flat @ flat.mT
         move = _MOMENTUM * move + _STEP * ((roots * pulls[:, None]) @ phi - ridge * factors) / (spectrum + ridge)

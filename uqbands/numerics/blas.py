@@ -9,7 +9,9 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
+
+from .lanes import intrinsic
 
 AS_IS, TRANSPOSED, LOWER, UPPER, LEFT, RIGHT, NON_UNIT = b"NTLULRN"
 

@@ -18,18 +18,18 @@ import numpy as np
 from numba.core.compiler import Compiler
 from platformdirs import RuntimeDirWarning, user_cache_path, user_runtime_path
 
-_CALLED_FROM_OTHER_FILES = (
+CALLED_FROM_OTHER_FILES = (
     *(f"numerics/{name}.py" for name in ("blas", "compiled", "elementary", "kernels", "lanes", "linear", "warps")),
     *(
         f"means/gp/{name}.py"
-        for name in ("covariance", "fitting/derivatives", "fitting/likelihood", "fitting/parameters")
+        for name in ("covariance", "posterior", "fitting/derivatives", "fitting/likelihood", "fitting/parameters")
     ),
 )
 
 
 @cache
 def _callees_checksum() -> int:
-    return zlib.crc32(b"".join((Path(__file__).parents[1] / name).read_bytes() for name in _CALLED_FROM_OTHER_FILES))
+    return zlib.crc32(b"".join((Path(__file__).parents[1] / name).read_bytes() for name in CALLED_FROM_OTHER_FILES))
 
 
 @contextmanager
@@ -59,7 +59,8 @@ class _Compiler(Compiler):
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
     options |= {"error_model": "numpy", "fastmath": {"contract"}, "pipeline_class": _Compiler}
-    return numba.njit(function, no_cfunc_wrapper=True, no_rewrites=True, _nrt=False, **options)
+    options |= {"no_cfunc_wrapper": True, "no_rewrites": True, "_nrt": False}  # so they can allocate nothing
+    return numba.njit(function, **options)
 
 
 def _runtime_path() -> Path:

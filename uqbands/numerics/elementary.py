@@ -1,4 +1,4 @@
-"""Exponentials and logarithms of floats or of lanes, right to the last bits. The C library's take one float at a time."""
+"""Exponentials and logarithms of floats or of lanes, right to the last bits. The C library's take no lanes."""
 
 from math import copysign, log, sqrt
 

@@ -13,15 +13,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from .arrays import Array
 
 WIDTH, HEIGHT = 8, 4
 ROUNDER = 1.5 * 2**52  # adding it rounds to a whole number, which lands in the float's last bits
+
+intrinsic: Callable[..., Any] = extending.intrinsic  # its stub takes the typing context for an argument
 
 
 def padded_size(count: int) -> int:

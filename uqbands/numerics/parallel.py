@@ -62,9 +62,12 @@ def check_jobs(n_jobs: Any) -> None:
 @contextmanager
 def workers(n_jobs: int | None, progress: bool | None) -> Iterator[None]:
     """Give workers and a progress bar to the outermost `map_tasks` that has several tasks."""
-    with _settings.set(_Settings(n_jobs, progress)), one_blas_thread():
-        with _threads_allowed.set(_threads_allowed.get() if n_jobs is None else 1):
-            yield
+    with (
+        _settings.set(_Settings(n_jobs, progress)),
+        one_blas_thread(),
+        _threads_allowed.set(_threads_allowed.get() if n_jobs is None else 1),
+    ):
+        yield
 
 
 def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:

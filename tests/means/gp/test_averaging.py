@@ -7,7 +7,9 @@ from scipy import stats
 import uqbands
 from tests.helpers import fit, runs_of
 from uqbands.means.gp.fitting.optimiser import occam_penalty
+from uqbands.means.gp.fitting.parameters import PRIOR
 from uqbands.means.gp.thinning import thinned
+from uqbands.numerics.compiled import compiled
 
 
 def test_the_penalty_of_a_linear_model_is_its_exact_occam_factor_if_saturated_and_less_with_runs_to_spare():
@@ -15,8 +17,10 @@ def test_the_penalty_of_a_linear_model_is_its_exact_occam_factor_if_saturated_an
     # At y = 0 the mode is 0, so the evidence over the mode's likelihood is the whole of Occam's factor.
     evidence = stats.multivariate_normal(cov=np.eye(6) + (design * spreads**2) @ design.T).logpdf(np.zeros(6))
     expected = stats.norm.logpdf(np.zeros(6)).sum() - evidence
-    assert occam_penalty(design.T @ design, spreads, 6) == pytest.approx(expected, rel=0.01)
-    assert occam_penalty(design.T @ design, spreads, 10**6) == pytest.approx((expected + 6 / 2) / 2, rel=0.01)
+    priors, information = np.zeros(9, PRIOR), design.T @ design
+    priors["scale"], penalty = spreads, compiled(lambda a, b, c, d: occam_penalty(a, b, c, d))
+    assert penalty(information, priors, 6, np.empty((9, 9))) == pytest.approx(expected, rel=0.01)
+    assert penalty(information, priors, 10**6, np.empty((9, 9))) == pytest.approx((expected + 6 / 2) / 2, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -7,8 +7,8 @@ from scipy.optimize import approx_fprime
 
 import uqbands
 from tests.helpers import fit, noisy, runs_of, smooth
+from tests.means.gp.likelihood import Likelihood
 from uqbands.means.gp.fitting import conditioning
-from uqbands.means.gp.fitting.likelihood import Likelihood
 from uqbands.means.gp.fitting.observations import Observations
 from uqbands.means.gp.process import PLAIN
 from uqbands.means.gp.structure import Structure
@@ -49,15 +49,16 @@ def test_agrees_with_openturns_at_fixed_hyperparameters(kernel):
 
 
 @pytest.mark.parametrize("structure", STRUCTURES, ids=str)
-def test_likelihood_gradient_matches_differences(structure):
+@pytest.mark.parametrize("sites", [3, 16, 29])
+def test_likelihood_gradient_matches_differences(structure, sites):
     generator = np.random.default_rng(0)
-    x, groups = generator.uniform(size=(15, 3)), np.r_[0:15, 0:5]
-    data = Observations.of(Runs(x[groups], np.exp(x[groups].sum(axis=1)) + generator.normal(size=20), groups))
-    data = replace(data, precisions=generator.uniform(0.5, 2, 20))
+    x, groups = generator.uniform(size=(sites, 3)), np.r_[0:sites, 0:3]
+    x[:, 1] = np.arange(sites) % 20 == 1  # a rare category's indicator
+    y = np.exp(x[groups].sum(axis=1)) + generator.normal(size=len(groups))
+    data = replace(Observations.of(Runs(x[groups], y, groups)), precisions=generator.uniform(0.5, 2, len(groups)))
     likelihood = Likelihood(structure, data)
-    theta = 0.4 * generator.normal(size=len(likelihood.layout.priors))
-    likelihood(theta)
-    np.testing.assert_allclose(likelihood.derivatives()[0], approx_fprime(theta, likelihood, 1e-6), atol=1e-4)
+    theta = 0.4 * generator.normal(size=likelihood.size)
+    np.testing.assert_allclose(likelihood.derivatives(theta)[0], approx_fprime(theta, likelihood, 1e-6), atol=1e-4)
 
 
 def test_the_average_information_is_close_to_the_curvature_at_the_true_parameters():
@@ -67,14 +68,9 @@ def test_the_average_information_is_close_to_the_curvature_at_the_true_parameter
     likelihood = Likelihood(
         Structure(), Observations.of(runs_of(x, np.linalg.cholesky(covariance) @ generator.normal(size=400)))
     )
-
-    def derivatives(theta):
-        likelihood(theta)
-        return likelihood.derivatives()
-
     truth = np.log([2.0, 1.0, 0.01])
-    curvature = approx_fprime(truth, lambda theta: derivatives(theta)[0], 1e-5)
-    np.testing.assert_allclose(derivatives(truth)[1].diagonal(), curvature.diagonal(), rtol=0.4)
+    curvature = approx_fprime(truth, lambda theta: likelihood.derivatives(theta)[0], 1e-5)
+    np.testing.assert_allclose(likelihood.derivatives(truth)[1], curvature.diagonal(), rtol=0.4)
 
 
 @pytest.mark.parametrize("replicates", [True, False], ids=["equal inputs", "other inputs"])

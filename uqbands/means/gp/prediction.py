@@ -152,11 +152,11 @@ def add_gradients(
     (members, warps, columns, axes, support, weights, _), (squares, constants) = packed, factors
     point, cross, spare, scratch, _ = room
     pulls, of_mean, of_variance = cross[0], slopes[0], slopes[1]
-    first, one = np.intp(0), np.intp(1)  # for a literal, Numba would compile each callee again
+    one = len(of_mean)  # for a literal, Numba would compile each callee again
     for place in range(len(members)):
         member, member_axes, member_support = members[place], axes[place], support[place]
         kind, product, trend, size = member.kind, member.product, member.trend, member.size
-        fill_warped(member_axes, columns[place], x, first, one, point)
+        fill_warped(member_axes, columns[place], x, one - 1, one, point)
         fill_covariances(kind, product, member_axes, point, one, member_support, cross, spare, scratch)
         add_trend(trend, point, one, member_support, cross)
         fill_slopes(kind, product, trend, member_axes, point, member_support, spare, weights[place], of_mean)

@@ -8,6 +8,7 @@ from scipy.linalg import blas, solve_triangular
 
 from uqbands.means.gp.covariance import NO_SPARE, Axes
 from uqbands.means.gp.posterior import Posterior, Warp, covariances, warp_records
+from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.kernels import pivoted_cholesky

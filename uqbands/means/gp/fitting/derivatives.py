@@ -35,7 +35,7 @@ class Derivatives(NamedTuple):
     @classmethod
     def of(cls, sites: Sites, parameters: int) -> Self:
         (inputs, size), (gradient, within) = sites.u.shape, np.empty((2, parameters))
-        shapes = (size, size), (inputs, size), (max(2 * HEIGHT, inputs), size), (2, size, WIDTH), len(sites.y)
+        shapes = (size, size), (inputs, size), (max(2 * HEIGHT, inputs), size), (2, size, WIDTH), sites.y.shape
         information, rows = np.empty((parameters, parameters)), np.empty((parameters, size))
         return cls(gradient, information, rows, within, *map(np.empty, shapes))
 
@@ -67,10 +67,10 @@ def _of_radial(process: Process, falling: Indices, raised: Indices, slopes: Arra
     count = falling.shape[1]
     slots, v, strips, last = process.slots, process.points, found.strips, len(process.axes)
     for j in range(0, count, WIDTH):
-        for i in range(count):
-            slope = load(slopes, (i, j))
-            store(strips, (0, i, 0), slope * process.solved[1, i])
-            store(strips, (1, i, 0), slope * load(found.w, (i, j)))
+        for site in range(count):
+            slope = load(slopes, (site, j))
+            store(strips, (0, site, 0), slope * process.solved[1, site])
+            store(strips, (1, site, 0), slope * load(found.w, (site, j)))
         for a in range(last):
             theta, direction = process.axes[a].inverse_lengthscale, process.axes[a].direction
             are_lowest = total(load(v, (a, j)) == v[a, falling[a, count - 1]]) == WIDTH

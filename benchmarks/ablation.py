@@ -11,6 +11,7 @@ import pandas as pd
 import uqbands
 from uqbands import metrics
 from uqbands.ksos.envelope import Envelope
+from uqbands.means.gp.fitting.optimiser import Rules
 from uqbands.protocols import Runs
 
 from . import awkward
@@ -41,15 +42,15 @@ PROCESS = {
     "other forms": {SEARCH + "_try_forms": skip},
     "second round of forms": {SEARCH + "_try_forms_again": skip},
     "restart for interactions": {SEARCH + "_try_interactions": skip},
-    "Occam penalty": {FITTING + "optimiser.occam_penalty": lambda *_: 0.0},
+    "Occam penalty": {FITTING + "optimiser._RULES": Rules(occam=0.0)},
     "tempering": {FITTING + module + ".temperature": lambda *_: 1.0 for module in ("averaging", "search")},
     "thinning": {FITTING + "averaging.thinned": heaviest_few},
     "leave-one-out veto": {FITTING + "search.VETO": np.inf},
     "test for spurious poles": {FITTING + "poles.SAFE_CURVATURE": 1.0},
     "plateau": {FITTING + "logarithms._PLATEAU": np.inf},
     "saturation": {GP + "posterior._SATURATION": 1e30},
-    "secant updates": {FITTING + "optimiser._SECANTS": 0},
-    "early abandonment": {FITTING + "optimiser._OPTIMISM": np.inf},
+    "secant updates": {FITTING + "optimiser._RULES": Rules(secants=0)},
+    "early abandonment": {FITTING + "optimiser._RULES": Rules(optimism=np.inf)},
 }
 OUTLIERS = {
     "robust fit": {GP + "process.GaussianProcess._is_robust": False},

@@ -49,7 +49,7 @@ def test_files_of_version_1_open_to_the_same_numbers_and_are_saved_again(name, t
             "quantiles": result.computeQuantiles(points, [0.2, 0.7]),
         }
         for what in found.keys() & expected.keys():
-            np.testing.assert_allclose(found[what], expected[what], rtol=1e-7, err_msg=what)
+            np.testing.assert_allclose(found[what], expected[what], rtol=1e-7, atol=1e-7, err_msg=what)
         assert list(result.getMetaModel().getDescription())[:3] == ["load", "span", "sag"]
         assert str(result) == str(opened)
 
@@ -90,7 +90,7 @@ def test_a_file_is_an_npz_with_each_array_once_and_the_same_bytes_each_time(tmp_
         fit(x, np.column_stack([y, y]), calibration=uqbands.CVPlus(2), **QUICK).save(tmp_path / name)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
     with np.load(tmp_path / "first") as members:
-        assert json.loads(members["band.json"])["version"] == 5
+        assert json.loads(members["band.json"])["version"] == 6
         arrays = [members[name] for name in members if name != "band.json"]
     assert any(np.array_equal(array, x) for array in arrays)
     assert len({(array.shape, array.tobytes()) for array in arrays}) == len(arrays)

@@ -120,7 +120,7 @@ def late_rise(x):
 def test_a_run_beyond_the_envelope_does_not_widen_the_band_everywhere(seed):
     x = np.random.default_rng(seed).normal(size=(100, 2))
     result = fit(x, late_rise(x), level=0.95, confidence=0.95)
-    assert np.median(np.diff(bounds(result, 0.9 * x), axis=0)) < 0.1
+    assert np.median(np.diff(bounds(result, 0.9 * x), axis=0)) < 0.1 * np.ptp(late_rise(x))
 
 
 def test_huge_scores_past_a_kink_do_not_carry_an_exact_band_away():

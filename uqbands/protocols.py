@@ -48,7 +48,8 @@ class Runs:
     def subset(self, rows: Mask | Indices) -> Self:
         by_run = {name: getattr(self, name) for name in ("x", "y", "inputs", "errors", "ids")}
         kept = {name: values[rows] for name, values in by_run.items() if values is not None}
-        return replace(self, groups=np.unique(self.groups[rows], return_inverse=True)[1], **kept)
+        groups = self.groups[rows]
+        return replace(self, groups=np.cumsum(np.bincount(groups) > 0)[groups] - 1, **kept)
 
     def shuffled_groups(self, seed: int) -> Indices:
         """Return each row's place in a random order of the groups: `% k` makes folds, `< m` a subsample."""

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import uqbands
-from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.predictor import Predictor, promise_so_far
 from uqbands.data.design import Design
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.guard import Guard, check_writable, locked
 from uqbands.storage.records import Record
-from uqbands.studies.planning.progress import Progress
 
 from .runs import Source
 from .typed import refuse_unused
@@ -79,9 +78,7 @@ def predictor(path: Path) -> Predictor:
         content = archive.read(stream, str(path), refuse)
     if content.get("band") is None:
         return band(path).predictor  # it says what the file holds instead
-    found = Progress(content["band"], content["promise"]).predictor
-    assert found is not None
-    return found
+    return Predictor(content["band"], promise_so_far(content["promise"], content["band"].design))
 
 
 def scalar_band(opened: Any, path: Path) -> uqbands.BandResult:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from uqbands.data.design import Design
 from uqbands.data.outputs import check_field_size
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Table
@@ -28,6 +29,11 @@ Formula = Callable[[Curve, Array, Array], Array]  # of a derivative, from a curv
 
 ATOMS_AT_ONCE = 2**20
 _POINTS_A_TASK = 1024
+
+
+def promise_so_far(promise: Promise, design: Design) -> Promise:
+    """While a study has proven nothing, its band only aims at its level."""
+    return replace(promise, confidence=None, by=None) if design.pattern.flaw == "pending" else promise
 
 
 class Predictor:

@@ -1,7 +1,5 @@
-"""Kernel sum-of-squares bands."""
+"""Kernel sum-of-squares bands. The names that __init__.pyi lists load on first use: the default needs no solver."""
 
-from .joint import KSoS
-from .residual import ResidualKSoS
-from .solution import Solution, solve
+import lazy_loader
 
-__all__ = ["KSoS", "ResidualKSoS", "Solution", "solve"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

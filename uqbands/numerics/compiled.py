@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 from platformdirs import RuntimeDirWarning, user_cache_path, user_runtime_path
 
@@ -81,14 +82,24 @@ def _cache_folder() -> str:
     return ""
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first load all of its NumPy support, which these loops never call: a fifth of a small job."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on the first call, and keep the machine code in the user's cache folder.
 
     Numba would keep it beside the source, where it outlives the package and shadows the next install.
     """
     function.__qualname__ += f"_{_callees_checksum():x}"  # it names the cache, and Numba watches one file alone
-    with _configured(CACHE_DIR=(folder := _cache_folder())):  # it is read once, as the function is wrapped
-        return _jit(function, nogil=True, cache=bool(folder))
+    dispatcher = _jit(function, nogil=True)
+    if folder := _cache_folder():
+        with _configured(CACHE_DIR=folder):
+            dispatcher._cache = _Cache(function)
+    return dispatcher
 
 
 def formula[Function: Callable[..., Any]](function: Function) -> Function:

@@ -1,6 +1,7 @@
 """Independent tasks on threads or on joblib's workers, with a progress bar and one BLAS thread each."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -73,13 +74,11 @@ def workers(n_jobs: int | None, progress: bool | None) -> Iterator[None]:
 def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """Show the progress of a long loop: always, never, or (by default) on a terminal after a second."""
     progress = _settings.get().progress
-    if progress is False:
+    if progress is False or not (progress or (sys.stderr and sys.stderr.isatty())):
         return items
     from tqdm import tqdm
 
-    if progress:
-        return tqdm(items, label, total, leave=False)
-    return tqdm(items, label, total, leave=False, disable=None, delay=1)
+    return tqdm(items, label, total, leave=False, delay=0 if progress else 1)
 
 
 def threads_up_to(count: int) -> AbstractContextManager[Any]:

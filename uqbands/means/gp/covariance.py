@@ -37,12 +37,12 @@ class Axes:
 
     @classmethod
     def of(cls, records: np.ndarray) -> Self:
-        return cls(*records.view(float).reshape(-1, len(AXIS_FIELDS)).T.copy())
+        return cls(*np.frombuffer(records).reshape(-1, len(AXIS_FIELDS)).T.copy())
 
     @cached_property
     def records(self) -> np.ndarray:
         """As compiled code takes them."""
-        return np.array([getattr(self, name) for name in AXIS_FIELDS]).T.copy().view(AXIS)[:, 0]
+        return np.frombuffer(np.array([getattr(self, name) for name in AXIS_FIELDS]).T.ravel(), AXIS)
 
 
 AXIS_FIELDS = [field.name for field in fields(Axes)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from uqbands.conformal.band import Band
 from uqbands.conformal.plans import CVPlus, Plan, calibration_runs_wanted, make_plan, usual_calibration
-from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.predictor import Predictor, promise_so_far
 from uqbands.conformal.ranking.promise import Promise
 from uqbands.conformal.typical import typical_widths
 from uqbands.data.design import Design
@@ -78,13 +78,11 @@ class Progress:
         """Change the study's record, and not its band."""
         return replace(self, fit=replace(self.fit, additions=replace(self.additions, **changes)))  # type: ignore[arg-type]
 
-    def _promise_of(self, design: Design) -> Promise:
-        """While nothing is proven, the band only aims at its level."""
-        return replace(self.promise, confidence=None, by=None) if design.pattern.flaw == "pending" else self.promise
-
     @cached_property
     def predictor(self) -> Predictor | None:
-        return Predictor(self.fit, self._promise_of(self.fit.design)) if isinstance(self.fit, Band) else None
+        return (
+            Predictor(self.fit, promise_so_far(self.promise, self.fit.design)) if isinstance(self.fit, Band) else None
+        )
 
     @cached_property
     def design(self) -> Design:
@@ -98,7 +96,7 @@ class Progress:
         return self.predictor and guide_of(self.predictor, self.design)
 
     def _plan(self, design: Design) -> Plan:
-        promise, recipe = self._promise_of(design), self.fit.recipe
+        promise, recipe = promise_so_far(self.promise, design), self.fit.recipe
         calibration = self.schedule.calibration if self.schedule else None
         if isinstance(self.fit, Band) and not (design.is_pooled or (self.schedule and self.schedule.last_runs)):
             calibration = self.fit.plan.calibration

@@ -161,8 +161,8 @@ class StructureSearch:
             influences = np.linalg.norm(self._slopes_of(parent), axis=0)
             active = tuple(sorted(np.argsort(-influences)[:MAX_TERMS].tolist()))
         if structure.oblique and not parent.structure.oblique:  # start along the direction in which slopes vary most
-            slopes = self._slopes_of(parent)
-            direction = np.linalg.svd(slopes - slopes.mean(axis=0), full_matrices=False)[2][0]
+            centred = self._slopes_of(parent) - self._slopes_of(parent).mean(axis=0)
+            direction = np.linalg.eigh(centred.T @ centred)[1][:, -1]
             start[ROW.direction] = direction * np.exp(start[ROW.inverse_lengthscale].max())
         return self._maximise(replace(structure, active=active), start, parent.bounds, to_beat)
 

@@ -29,7 +29,7 @@ MEMBER = np.dtype(
 )
 
 # Points at a time. A few of them stay in a core's cache. A large triangle fits in none, and is read once a block.
-_BLOCK, _LARGE_BLOCK, _LARGE = 64, 256, 500
+_BLOCK, _LARGE_BLOCK, _LARGE = 128, 256, 500
 
 
 class Packed(NamedTuple):

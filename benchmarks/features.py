@@ -82,9 +82,7 @@ def own_column(runs, inputs):
 
 def baseline_column(runs, inputs):
     script = f"import json, benchmarks.features as own; print(json.dumps(own.measure({runs}, {inputs})))"
-    with released() as tree:
-        (tree / "benchmarks").symlink_to(CURRENT / "benchmarks")
-        return json.loads(run_python(tree, "-c", script)[1].splitlines()[-1])
+    return json.loads(run_python(released(), "-c", script)[1].splitlines()[-1])
 
 
 def columns(sizes):
@@ -102,13 +100,13 @@ def columns(sizes):
 def whole_command(label, runs, data):
     """Time a command from the shell, imports included."""
     x, y, _ = simulator_runs(data, "rod_ejection", runs)
-    with tempfile.TemporaryDirectory() as name, released() as baseline:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.savetxt(folder / "runs.csv", np.column_stack([x, y]), delimiter=",")
         report = ["--save", folder / "band.uqb", "--report", folder / "report.html"]
         verb, *rest = {"fit --report": ["fit", *report], "compare": ["compare"]}[label]
         now, before = (
-            run_python(tree, "-m", "uqbands", verb, folder / "runs.csv", *rest)[0] for tree in (CURRENT, baseline)
+            run_python(tree, "-m", "uqbands", verb, folder / "runs.csv", *rest)[0] for tree in (CURRENT, released())
         )
     return {
         f"{runs} runs of rod_ejection": f"`uqbands {label}`",

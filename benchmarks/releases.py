@@ -4,15 +4,14 @@ It needs no peer, so it is the quick check that a change to the model has cost n
 """
 
 import pickle
-import shutil
 
 import numpy as np
 import pandas as pd
 
 import uqbands
 
-from .baseline import CURRENT, extract, run_python
-from .harness import HERE, LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
+from .baseline import released, run_python
+from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
 from .problems import NOISY, PROBLEMS, SET_ASIDE, random_split, read_table, sample
 from .simulators import DESIGNS, FEWEST_TEST_RUNS, TABLES, draw_runs, outputs_of
 
@@ -73,8 +72,7 @@ def measure(cells, jobs):
 
 def measure_release(release, cells, jobs):
     """Run `measure` on that release's package, in a folder of the cache, so that it too can be resumed."""
-    tree = extract(RELEASES[release], HERE.resolve() / "cache" / release)
-    shutil.copytree(CURRENT / "benchmarks", tree / "benchmarks", ignore=lambda *_: ["cache"], dirs_exist_ok=True)
+    tree = released(RELEASES[release])
     (tree / "task.pkl").write_bytes(pickle.dumps((cells, jobs)))
     script = "from benchmarks.releases import *; measure(*pd.read_pickle('task.pkl')).to_pickle('found.pkl')"
     run_python(tree, "-c", script)

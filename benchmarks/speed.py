@@ -10,27 +10,27 @@ import joblib
 import numpy as np
 import openturns as ot
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import uqbands
 from uqbands.means.gp.process import PLAIN
 
 from . import peers
-from .baseline import BASELINE, CURRENT, SIMULATORS, SOURCE, released, run_python, simulator_runs, warm_up
+from .baseline import BASELINE, CURRENT, FRESH, SIMULATORS, SOURCE, released, run_python, simulator_runs, warm_up
 from .harness import bounds_of, fit, geometric_mean, options, publish, run_cells, timed
 from .problems import untuned
 from .simulators import draw_runs, outputs_of
 
 SAME_MODEL = {"mean": PLAIN, "method": uqbands.GPScaled(), "calibration": uqbands.CVPlus(10)}
 CELLS = [(name, runs) for runs in (40, 80) for name in SIMULATORS]
-CELLS += [(name, 300) for name in ("rod_ejection", "bwr", "genie_climate")]
-# The other peers, and the peer's bounds, take most of the time where they are measured.
-WITH_OTHER_PEERS = {*((name, 80) for name in SIMULATORS), ("bwr", 300)}
-WITH_BOUNDS = {(name, runs) for name in ("rod_ejection", "bwr", "genie_climate") for runs in (80, 300)}
+CELLS += [(name, 300) for name in ("rod_ejection", "bwr", "mhd", "flyer_plate", "jules")]
 wall = partial(timed, clock=time.perf_counter)
 
 TIMED_FIT = """
-import sys, time
+import sys, time, warnings
 import numpy as np, uqbands
+
+warnings.simplefilter("ignore")
 
 def fit(x, y, **choices):
     start, algorithm = time.process_time(), uqbands.BandAlgorithm(x, y, progress=False, **choices)
@@ -41,28 +41,22 @@ runs = np.load(sys.argv[1])
 fit(runs[:12, :-1], runs[:12, -1], calibration=uqbands.CVPlus(2))
 print(fit(runs[:, :-1], runs[:, -1]))
 """
-FIRST_USE = """
-import numpy as np, uqbands
-
-x = np.random.default_rng(0).uniform(size=(20, 3))
-algorithm = uqbands.BandAlgorithm(x, np.sin(4 * x).sum(axis=1), calibration=uqbands.CVPlus(2))
-algorithm.run()
-upper = algorithm.getResult().getUpperBound()
-upper(x), upper(x[0]), upper.gradient(x[0])
-"""
 
 
 def baseline_fit(x, y):
-    with released() as tree:
-        np.save(tree / "runs.npy", np.column_stack([x, y]))
-        return float(run_python(tree, "-c", TIMED_FIT, "runs.npy")[1])
+    np.save((tree := released()) / "runs.npy", np.column_stack([x, y]))
+    return float(run_python(tree, "-c", TIMED_FIT, "runs.npy")[1])
 
 
-def peer_fit(library, x, y):
+def peer_fit(library, x, y, repeats):
     """Return the seconds for MAPIE's σ-scaled CV+ in ten folds, and the model."""
+
+    def afresh():
+        peers.forget_fits()
+        return peers.mapie_cv_plus(library, "std_normalized", x, y, 0.9, 0)
+
     peers.PeerGP(library).fit(*untuned(12, 2))  # its imports
-    peers.forget_fits()
-    return timed(partial(peers.mapie_cv_plus, library, "std_normalized", x, y, 0.9, 0), clock=peers.cpu_time)
+    return timed(afresh, repeats, peers.cpu_time)
 
 
 def a_call(function, points):
@@ -74,13 +68,14 @@ def cell(name, runs, count, data):
     """Return seconds, by task and by who does it."""
     x, y, points = simulator_runs(data, name, runs, count)
     warm_up()
-    seconds, models = {("fit", BASELINE): baseline_fit(x, y)}, {}
-    seconds["fit", "peer"], peer = peer_fit("scikit-learn", x, y)
+    seconds, models, repeats = {("fit", BASELINE): baseline_fit(x, y)}, {}, 2 if runs <= 80 else 1
+    seconds["fit", "peer"], peer = peer_fit("scikit-learn", x, y, repeats)
     for who, choices in {"default": {}, "same model": SAME_MODEL}.items():
-        seconds["fit", who], models[who] = timed(partial(fit, x, y, **choices), 2)
-    if (name, runs) in WITH_OTHER_PEERS:
-        seconds |= {("fit", library): peer_fit(library, x, y)[0] for library in ("libKriging", "BoTorch")}
-    if (name, runs) in WITH_BOUNDS:
+        seconds["fit", who], models[who] = timed(partial(fit, x, y, **choices), repeats)
+    if runs == 80:
+        seconds["fit", "libKriging"] = peer_fit("libKriging", x, y, repeats)[0]
+        seconds["fit", "BoTorch"] = peer_fit("BoTorch", x, y, 1)[0]
+    if runs >= 80:
         seconds["bounds", "peer"] = timed(partial(peers.mapie_bounds, peer, points))[0]
         seconds |= {("bounds", who): timed(partial(bounds_of, model, points))[0] for who, model in models.items()}
     singles = [ot.Point(point) for point in points[:200]]
@@ -90,36 +85,46 @@ def cell(name, runs, count, data):
 
 
 def ratios(cells, measured, columns):
-    """Tabulate each column's seconds, or ratio of seconds, with the geometric mean at each size."""
+    """Tabulate each column's seconds, or ratio of seconds, with the geometric means at each size."""
 
     def entry(seconds, top, bottom=None):
         return seconds.get(top, np.nan) / (1 if bottom is None else seconds.get(bottom, np.nan))
 
     table = pd.DataFrame(
-        {"runs": runs, "simulator (inputs)": f"{name} ({SIMULATORS[name][0]})"}
+        {"runs": runs, "simulator (inputs)": f"{name} ({SIMULATORS[name][0]})" + ", fresh" * (name in FRESH)}
         | {label: entry(seconds, *parts) for label, parts in columns.items()}
         for (name, runs), seconds in zip(cells, measured, strict=True)
     )
-    means = table.groupby("runs")[list(columns)].agg(geometric_mean).reset_index()
-    means["simulator (inputs)"] = "**geometric mean**"
-    return pd.concat([table, means]).sort_values("runs", kind="stable")
+    means = [
+        some.groupby("runs")[list(columns)].agg(geometric_mean).reset_index().assign(**{"simulator (inputs)": label})
+        for label, some in {"**all**": table, "**fresh**": table[[name in FRESH for name, _ in cells]]}.items()
+    ]
+    return pd.concat([table, *means]).sort_values("runs", kind="stable")
 
 
 def against(task, who, *others):
     return {f"{who}, times faster than {other}": ((task, other), (task, who)) for other in others}
 
 
-def start_up():
-    def least(tree, *arguments):
-        return min(run_python(tree, *arguments)[0] for _ in range(3))
-
-    calls = {"`import uqbands`": ("-c", "import uqbands"), "`uqbands --help`": ("-m", "uqbands", "--help")}
-    calls["a small fit, a bound and a gradient"] = "-c", FIRST_USE
-    with released() as tree, tempfile.TemporaryDirectory() as empty:
-        rows = [(label, least(CURRENT, *call), least(tree, *call)) for label, call in calls.items()]
-        compiling = run_python(CURRENT, "-c", FIRST_USE, NUMBA_CACHE_DIR=empty)[0]
-    rows.append(("the same, the first time ever: with compiling", compiling, rows[-1][2]))
-    return pd.DataFrame(rows, columns=["in a new process", "seconds", f"seconds at {BASELINE}"])
+def start_up(data):
+    x, y, points = simulator_runs(data, "bwr", 80, 10)
+    columns = {}
+    for label, tree in {"seconds": CURRENT, f"seconds at {BASELINE}": released()}.items():
+        with tempfile.TemporaryDirectory() as name:
+            runs, new, band = (Path(name) / file for file in ("runs.csv", "points.csv", "band.uqb"))
+            np.savetxt(runs, np.column_stack([x, y]), delimiter=",")
+            np.savetxt(new, points, delimiter=",")
+            fitting = "-m", "uqbands", "fit", runs, "--save", band, "--force"
+            calls = {"`import uqbands`": ("-c", "import uqbands"), "`uqbands --help`": ("-m", "uqbands", "--help")}
+            calls |= {"`uqbands fit`, 80 runs of bwr": fitting}
+            calls |= {"`uqbands predict`, ten points": ("-m", "uqbands", "predict", band, new)}
+            first = run_python(tree, *fitting, NUMBA_CACHE_DIR=name)[0]
+            columns[label] = {
+                what: min(run_python(tree, *call, NUMBA_CACHE_DIR=name)[0] for _ in range(5))
+                for what, call in calls.items()
+            } | {"that fit, the first time ever: with compiling": first}
+    table = pd.DataFrame(columns).rename_axis("in a new process")
+    return table.assign(ratio=table.iloc[:, 0] / table.iloc[:, 1]).reset_index()
 
 
 def memory(runs, count, data):
@@ -156,6 +161,28 @@ def sharing(runs, count, data):
     ).format(runs, *np.divide(*seconds))
 
 
+def on_threads(name, runs, outputs, count, data):
+    """Time a job with no option set, against the same under a limit of one thread: each the better of two."""
+    x, y, points = simulator_runs(data, name, runs, count)
+    if outputs > 1:
+        x, y, _, _ = draw_runs(name, outputs_of(name, data)[:outputs], runs, 0, data)
+    warm_up()
+    seconds, bounds = [], []
+    for threads in (1, joblib.cpu_count()):
+        with threadpool_limits(threads):
+            fitting, result = wall(partial(fit, x, y), 2)
+            bounding, found = wall(partial(bounds_of, result, points), 2)
+        seconds.append([fitting, bounding])
+        bounds.append(found)
+    gains = np.divide(*seconds)
+    return {"job": f"{runs:,} runs of {name}" + f", {outputs} outputs" * (outputs > 1)} | {
+        "fit on one thread, s": seconds[0][0],
+        "fit, times faster": gains[0],
+        f"bounds at {count:,} points, times faster": gains[1],
+        "largest change": np.ptp(bounds, axis=0).max(),
+    }
+
+
 def in_parallel(runs, least_seconds, data):
     """Repeat the output in other units until the job is long enough."""
     from distributed import Client, LocalCluster
@@ -180,7 +207,7 @@ def in_parallel(runs, least_seconds, data):
 
 def main():
     arguments = options(__doc__)
-    cells, count = ([("rod_ejection", 80)], 2000) if arguments.quick else (CELLS, 100_000)
+    cells, count = ([("mhd", 80)], 2000) if arguments.quick else (CELLS, 100_000)
 
     def once(function, *settings):
         return run_cells(function, [settings], f"{function.__name__}-{SOURCE}", 1)[0]
@@ -190,6 +217,8 @@ def main():
     bounds = against("bounds", "default", "peer") | against("bounds", "same model", "peer")
     point = against("one point", "default", "peer") | against("one point", "same model", "peer")
     gradient = {"default's gradient, in values": (("gradient", "default"), ("one point", "default"))}
+    jobs = [("jules", 80, 1), ("bwr", 80, 5), ("flyer_plate", 150, 1), ("naca0012", 300, 1), ("bwr", 1500, 1)]
+    jobs = [(*job, count // 5, arguments.data) for job in jobs[: 1 if arguments.quick else None]]
     publish(
         "speed",
         arguments,
@@ -201,8 +230,9 @@ def main():
         ratios(cells, measured, {"default, s": (("one point", "default"),)} | point | gradient),
         once(sharing, *((20, 2000) if arguments.quick else (80, 20_000)), arguments.data),
         once(memory, *((40, 2000) if arguments.quick else (1000, 20_000)), arguments.data),
+        pd.DataFrame(run_cells(on_threads, jobs, f"threads-{SOURCE}", 1)),
         once(in_parallel, *((20, 1) if arguments.quick else (300, 10)), arguments.data),
-        once(start_up),
+        once(start_up, arguments.data),
     )
 
 

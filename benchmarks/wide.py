@@ -72,9 +72,7 @@ def measure(case, data, share):
 
 def cell(case, is_baseline, share, data):
     script = f"import benchmarks.wide as own; own.measure({case!r}, {str(data.resolve())!r}, {share})"
-    with released() as tree:
-        (tree / "benchmarks").symlink_to(CURRENT / "benchmarks")
-        return json.loads(run_python(tree if is_baseline else CURRENT, "-c", script)[1].splitlines()[-1])
+    return json.loads(run_python(released() if is_baseline else CURRENT, "-c", script)[1].splitlines()[-1])
 
 
 def main():

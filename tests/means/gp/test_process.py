@@ -150,3 +150,13 @@ def test_the_sparse_process_is_close_to_the_exact_one(size, monkeypatch):
     assert sparse.describe()["inducing points"] <= 80
     np.testing.assert_allclose(sparse.predict_with_std(new), exact.predict_with_std(new), atol=0.01)
     np.testing.assert_allclose(sparse.training.left_out, exact.training.left_out, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", [4, 5, 6])
+def test_a_nearly_exact_sparse_process_has_the_exact_ones_amplitude(seed, monkeypatch):
+    """Rounding could make it negative, and the fit of 8,000 smooth runs fail."""
+    x = np.random.default_rng(seed).uniform(size=(400, 2))
+    runs, process = runs_of(x, np.exp(x.prod(axis=1))), replace(PLAIN, kernel="gaussian", trend="linear")
+    exact = process.regress(runs, 0).members[0].amplitude
+    monkeypatch.setattr(conditioning, "EXACT_SITES", 300)
+    assert process.regress(runs, 0).members[0].amplitude == pytest.approx(exact, rel=0.2)

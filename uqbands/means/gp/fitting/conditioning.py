@@ -172,7 +172,8 @@ def _sparse(process: Process, data: Observations, theta: Array, structure: Struc
         phi = features(rows, to_posterior)
         misfits[rows] -= phi @ weights
         leverages[rows] = np.minimum(np.vecdot(phi, phi) / row_noise[rows], 1 - 1e-9)
-    squares = (averages - constant) @ (misfits / row_noise) + data.precisions @ scatter**2 / noise
+    # A sum of squares: the equal product of the outputs with α loses its sign to rounding on a nearly exact fit.
+    squares = misfits**2 @ (1 / row_noise) + np.sum((weights @ root) ** 2) + data.precisions @ scatter**2 / noise
 
     def block(sites: Indices) -> Array:
         phi = features(sites, to_posterior) / row_noise[sites, None]

@@ -135,8 +135,8 @@ def libkriging_gp(x, y):
     def predict(points, std):
         # It allocates a matrix of points × points, even when no covariance is asked for.
         blocks = [_ask_libkriging("predict", model, block, std) for block in _blocks(points)]
-        mean, std = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))
-        return (mean, std) if std else mean
+        means, stds = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))
+        return (means, stds) if std else means
 
     return predict
 

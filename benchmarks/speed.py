@@ -114,7 +114,7 @@ def start_up(data):
             runs, new, band = (Path(name) / file for file in ("runs.csv", "points.csv", "band.uqb"))
             np.savetxt(runs, np.column_stack([x, y]), delimiter=",")
             np.savetxt(new, points, delimiter=",")
-            fitting = "-m", "uqbands", "fit", runs, "--save", band, "--force"
+            fitting = "-m", "uqbands", "fit", runs, "--save", band
             calls = {"`import uqbands`": ("-c", "import uqbands"), "`uqbands --help`": ("-m", "uqbands", "--help")}
             calls |= {"`uqbands fit`, 80 runs of bwr": fitting}
             calls |= {"`uqbands predict`, ten points": ("-m", "uqbands", "predict", band, new)}

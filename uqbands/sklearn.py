@@ -50,7 +50,7 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     seed : int
         Fixes every random choice.
     n_jobs : int, optional
-        The number of worker processes.
+        The number of worker processes. By default, threads share the work.
 
     Attributes
     ----------

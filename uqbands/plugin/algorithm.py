@@ -97,7 +97,8 @@ class BandAlgorithm:
     seed : int
         Fixes every random choice.
     n_jobs : int, optional
-        The number of worker processes, as in joblib. The band does not depend on it.
+        The number of worker processes, as in joblib. By default threads share the work, within your limit on BLAS's
+        threads, and 1 keeps it on yours. The band does not depend on it.
     progress : bool, optional
         Show a progress bar. By default it shows on a terminal, after a second.
 

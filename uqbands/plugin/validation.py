@@ -40,7 +40,7 @@ class BandValidation(Validation):
     drop_failed : bool
         Leave out test runs with NaN or infinite values, which are otherwise an error.
     n_jobs : int, optional
-        The number of worker processes for a cross-validation.
+        The number of worker processes for a cross-validation. By default, threads share each fit.
     progress : bool, optional
         Show a progress bar.
 

@@ -193,7 +193,7 @@ class Enrichment(Study):
         limits, failed : optional
             The outputs' physical limits, and the values that mark a crash, as in `BandAlgorithm`. NaN always does.
         n_jobs : int, optional
-            The number of workers for each fit, or -1 for all cores.
+            The number of worker processes for each fit, or -1 for all cores. By default, threads share the work.
         progress : bool, optional
             Whether to show a progress bar. By default, on a terminal only.
 
@@ -257,7 +257,7 @@ class Enrichment(Study):
         drop_failed : bool
             Take added runs whose output is NaN as crashes, and do not refuse them.
         n_jobs : int, optional
-            The number of workers for each fit, or -1 for all cores.
+            The number of worker processes for each fit, or -1 for all cores. By default, threads share the work.
         progress : bool, optional
             Whether to show a progress bar. By default, on a terminal only.
 

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import uqbands
@@ -110,3 +112,25 @@ def test_calipso_trains_under_inference_mode_and_from_several_threads():
     np.testing.assert_allclose(found, [band()] * 3)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
+
+
+INTERRUPTED = """
+import os, signal, time
+import numpy as np
+from tests.helpers import around_zero
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+result = around_zero(np.linspace(-1, 1, 30))
+result.predictor.bound = lambda *_: os.kill(os.getpid(), signal.SIGINT) or time.sleep(9)
+for points in ([0.5], [[0.5], [0.6]]):
+    try:
+        result.getUpperBound()(points)
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+def test_ctrl_c_in_a_bands_function_is_a_keyboard_interrupt():
+    output = subprocess.check_output([sys.executable, "-c", INTERRUPTED], cwd=Path(__file__).parents[1], text=True)
+    assert output.split() == ["interrupted"] * 2

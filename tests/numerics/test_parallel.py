@@ -2,6 +2,7 @@ import os
 import threading
 import time
 from concurrent.futures import BrokenExecutor
+from contextvars import copy_context
 
 import joblib
 import numpy as np
@@ -11,9 +12,10 @@ from distributed import Client, LocalCluster
 from sklearn.linear_model import LinearRegression
 
 import uqbands
-from tests.helpers import bounds, fit, noisy
+from tests.helpers import QUICK, bounds, fit, noisy
 from uqbands.conformal.calibrate import Fits
 from uqbands.conformal.predictor import Predictor
+from uqbands.means.gp import stack
 from uqbands.numerics.parallel import map_tasks, map_threads, one_blas_thread, threads_up_to, workers
 
 X, Y = noisy(40)
@@ -29,11 +31,8 @@ def cluster():
 
 
 def test_each_worker_has_one_blas_thread():
-    def threads(_):
-        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
-
     with workers(2, False):
-        assert map_tasks(threads, range(2), "") == [{1}, {1}]
+        assert map_tasks(lambda _: blas_threads(), range(2), "") == [{1}, {1}]
 
 
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
@@ -101,6 +100,33 @@ def test_a_users_limit_or_code_keeps_the_fit_on_their_thread(two_cores, threads_
     with joblib.parallel_config(**{} if choices else {"n_jobs": 1}):
         fit(X, Y, calibration=uqbands.CVPlus(3), **choices)
     assert next(iter(threads_seen)) == {threading.current_thread()}
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_the_limit_lasts_until_the_last_of_overlapping_calls_ends(two_cores):
+    (first, of_first), (second, of_second) = ((one_blas_thread(), copy_context()) for _ in range(2))
+    of_first.run(first.__enter__)
+    of_second.run(second.__enter__)
+    of_first.run(first.__exit__, None, None, None)
+    meanwhile = blas_threads()
+    of_second.run(second.__exit__, None, None, None)
+    assert (meanwhile, blas_threads()) == ({1}, {2})
+
+
+def test_one_point_and_its_gradient_have_one_blas_thread_too(two_cores, monkeypatch):
+    upper, seen = fit(X, Y, **QUICK).getUpperBound(), {}
+    for name, loop in {"fill_predictions": stack.fill_predictions, "add_gradients": stack.add_gradients}.items():
+
+        def spy(*arguments, name=name, loop=loop):
+            seen[name] = seen.get(name, set()) | blas_threads()
+            return loop(*arguments)
+
+        monkeypatch.setattr(stack, name, spy)
+    upper(X[0] + 0.01), upper.gradient(X[0] + 0.01)
+    assert seen == {"fill_predictions": {1}, "add_gradients": {1}}
 
 
 def test_threads_do_not_nest_and_a_failure_cancels_the_rest(two_cores):

@@ -116,3 +116,22 @@ def test_the_regressor_takes_service_conditions_and_runs_that_only_train():
     assert (
         "in service" in str(regressor.result_.getGuarantee()) and regressor.result_.predictor.design.adaptive.sum() == 9
     )
+
+
+def test_a_python_distribution_may_be_the_services():
+    class Flat(ot.PythonDistribution):
+        def getRange(self):
+            return ot.Interval(0, 1)
+
+        def computeCDF(self, x):
+            return min(max(x[0], 0), 1)
+
+        def computePDF(self, x):
+            return float(0 <= x[0] <= 1)
+
+    x, y = noisy(40, inputs=1)
+    ours, theirs = (
+        around_zero(y, x, design_distribution=ot.Uniform(0, 1), service_distribution=law)
+        for law in (ot.Distribution(Flat(1)), ot.Uniform(0, 1))
+    )
+    np.testing.assert_allclose(bounds(ours, [[0.5]]), bounds(theirs, [[0.5]]))

@@ -93,9 +93,6 @@ class Predictor:
         return GridWidening.of(self.design, y, errors, usual, coverages)
 
     def _in_batches(self, function: Callable[[Any], Array], x: np.ndarray, rows: int = POINTS_AT_ONCE) -> Array:
-        """A compiled model uses no BLAS for one point, and the thread limit would cost more than the point does."""
-        if len(x) == 1 and self._is_compiled:
-            return function(x)
         with one_blas_thread():
             if not self._is_compiled or self.promise.service is not None:  # the user's code may not be thread-safe
                 return in_blocks(function, x, rows)
@@ -214,11 +211,13 @@ class Predictor:
         self._widen([bound], (side,), x, output, self._finals[output].predict(x))
         return self.limited(bound, output)
 
+    @one_blas_thread()
     def gradient(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, outputs), for one side's bound or else for the mean."""
         each = np.array([self._gradient(point, output, side) for output in self._outputs])
         return (each * self._is_real).T * self._is_free(point, side)
 
+    @one_blas_thread()
     def hessian(self, point: Array, side: int | None = None) -> Array:
         """Return (inputs, inputs, outputs)."""
         each = [self._differences(derivatives.hessian, point, output, side) for output in self._outputs]
@@ -273,8 +272,7 @@ class Predictor:
             values = models[-1].predict(x) if active is None else edge(models[active.fold].intervals(x), side, active.t)
             return self._widened_smoothly(values, x, output, side) if is_widened else values
 
-        with one_blas_thread():
-            return formula(piece, point, self._ranges)
+        return formula(piece, point, self._ranges)
 
     def crash_chance(self, x: Array) -> Array:
         if (crashes := self.band.crashes) is None:

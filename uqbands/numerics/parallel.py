@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
+from itertools import repeat
 from math import inf
 from numbers import Integral
 from threading import Lock
@@ -27,32 +28,42 @@ _SERIAL = _Settings(n_jobs=1, progress=False)
 _settings = ContextVar("settings", default=_SERIAL)
 _threads_allowed = ContextVar("threads_allowed", default=1)  # by the caller
 _threads_useful = ContextVar("threads_useful", default=1)  # to the tasks at hand
-_limiting = Lock()
+_limiting, _holders, _callers_counts = Lock(), list[None](), list[int]()
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas() -> list[Any]:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas(), counts, strict=False):
+        library.set_num_threads(count)
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS from fighting for cores, and its rounding the same under any `n_jobs`. Its threads become ours to use.
 
-    The limit belongs to the process, so one call at a time sets and lifts it. A second would take it for the user's
-    own setting, and restore that.
+    The limit belongs to the process, so the first of overlapping calls sets it, and the last lifts it.
     """
-    counts = [library.num_threads for library in _blas().lib_controllers]
-    if set(counts) == {1} or not _limiting.acquire(blocking=False):
-        yield
-        return
+    with _limiting:
+        allowed = _threads_allowed.get()
+        if not _holders:
+            _callers_counts[:] = [library.num_threads for library in _blas()]
+            allowed = min(_callers_counts, default=os.process_cpu_count() or 1)
+            _set_blas_threads(repeat(1))
+        _holders.append(None)
     try:
-        with _blas().limit(limits=1), _threads_allowed.set(min(counts, default=os.process_cpu_count() or 1)):
+        with _threads_allowed.set(allowed):
             yield
     finally:
-        _limiting.release()
+        with _limiting:
+            _holders.pop()
+            if not _holders:
+                _set_blas_threads(_callers_counts)
 
 
 def check_jobs(n_jobs: Any) -> None:
@@ -100,7 +111,7 @@ def map_threads[Item, Result](
             return function(item)
 
     # Some builds of BLAS keep their limit by thread.
-    pool = ThreadPoolExecutor(min(count, joblib.cpu_count()), "uqbands", partial(_blas().limit, limits=1))
+    pool = ThreadPoolExecutor(min(count, joblib.cpu_count()), "uqbands", _set_blas_threads, (repeat(1),))
     try:
         waiting = deque(pool.submit(copy_context().run, alone, item) for item in items)
         while waiting:

@@ -1,5 +1,7 @@
 """The mean and the bounds as OpenTURNS functions."""
 
+import signal
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +33,15 @@ def finite(values: Array, x: Array) -> Array:
     return values
 
 
+def allow_interruption() -> None:
+    """Put Python's handler of Ctrl-C back. That which OpenTURNS sets during a call crashes if it fires in Python."""
+    if (
+        threading.current_thread() is threading.main_thread()
+        and (handler := signal.getsignal(signal.SIGINT)) is not None
+    ):
+        signal.signal(signal.SIGINT, handler)
+
+
 class BandFunction(SavedAsBand):
     """The mean or, given a side, its bound. It never gives NaN, which OpenTURNS would count as safe."""
 
@@ -53,12 +64,15 @@ class BandFunction(SavedAsBand):
         return self.predictor.mean(x) if self.side is None else finite(self._bound(x, self.side), x)
 
     def _exec(self, point: Sequence[float]) -> list[float]:
+        allow_interruption()
         return self._values(np.array([point], float))[0].tolist()
 
     def _exec_sample(self, points: Sequence[Sequence[float]]) -> Array:
+        allow_interruption()
         return np.ascontiguousarray(self._values(np.array(points, float).reshape(-1, self.getInputDimension())))
 
     def _with_a_value(self, point: Sequence[float]) -> Array:
+        allow_interruption()
         x = self._checked(np.array([point], float))
         if self.predictor.promise.service is not None:  # no other bound can be infinite
             self._values(x)

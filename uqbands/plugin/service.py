@@ -72,7 +72,7 @@ def _check_densities(drawn: ot.Distribution, served: ot.Distribution, names: Nam
             raise ValueError(f"{name!r} is partly discrete, so it has no density: it needs the same law in both")
     for argument, law in {"design_distribution": drawn, "service_distribution": served}.items():
         discrete = [name for place, name in enumerate(names) if not law.getMarginal(place).isContinuous()]
-        is_table = law.getImplementation().getClassName() in _TABLES_OF_PROBABILITIES
+        is_table = type(law.getImplementation()).__name__ in _TABLES_OF_PROBABILITIES
         if discrete and len(names) > 1 and not (is_table or law.hasIndependentCopula()):
             raise ValueError(
                 f"{argument} joins the discrete {listed(discrete)} to other inputs by a dependent copula, and "

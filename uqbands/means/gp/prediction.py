@@ -144,15 +144,15 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
 @compiled
 def add_gradients(
     packed: Packed, factors: Factors, x: Array, mean: float, gradients: Array, slopes: Array, room: Workspace
-) -> None:
+) -> float:
     """Add the gradients of these members' `mean` and of their variance at the first point of `x` to `gradients`.
 
-    `slopes`, (2, 1, d), is scratch.
+    Return the members' average gap from `mean`. `slopes`, (2, 1, d), is scratch.
     """
     (members, warps, columns, axes, support, weights, _), (squares, constants) = packed, factors
     point, cross, spare, scratch, _ = room
     pulls, of_mean, of_variance = cross[0], slopes[0], slopes[1]
-    one = len(of_mean)  # for a literal, Numba would compile each callee again
+    gap, one = 0.0, len(of_mean)  # for a literal, Numba would compile each callee again
     for place in range(len(members)):
         member, member_axes, member_support = members[place], axes[place], support[place]
         kind, product, trend, size = member.kind, member.product, member.trend, member.size
@@ -165,6 +165,7 @@ def add_gradients(
             z += weights[place, i] * cross[0, i]
         free, slope, growth = unwarped(z, warps[place])
         y, kept = saturated(free, warps[place])
+        gap += member.weight * (y - mean)
 
         left, factor = 0.0, 0.0
         if len(squares) and member.variance_weight:  # it changes by −2 pulls·∂k, with pulls = T'Tk + (c₀ − k·c) c
@@ -192,3 +193,4 @@ def add_gradients(
             by_warp = (at_least(left, 0.0) + member.noise) * growth * of_mean[0, a]
             gradients[0, column] += change * stretch
             gradients[1, column] += (2 * (y - mean) * change + factor * (direct + by_warp)) * stretch
+    return gap

@@ -84,6 +84,7 @@ class ProcessStack:
                 constants[factor, :count] = constants[factor, -1] * ones @ whitening
         return Factors(squares, constants)
 
+    @one_blas_thread()
     def _moments(self, packed: Packed, factors: Factors, x: Array) -> Array:
         moments = np.empty((2, self._count, padded_size(len(x))))
         fill_predictions(packed, factors, padded(x.T), len(x), moments, Workspace.of(packed, len(x) or 1))
@@ -117,5 +118,8 @@ class ProcessStack:
 def _gradients(packed: Packed, factors: Factors, point: Array, mean: float) -> Array:
     """Return those of the mean and of the variance."""
     gradients, slopes = np.zeros((2, len(point))), np.zeros((2, 1, packed.axes.shape[1]))
-    add_gradients(packed, factors, padded(point[:, None]), mean, gradients, slopes, Workspace.of(packed, 1, True))
+    room = Workspace.of(packed, 1, has_spare=True)
+    # The members' gaps from the mean add up to rounding alone, which is large beside a nearly exact fit's variance.
+    gap = add_gradients(packed, factors, padded(point[:, None]), mean, gradients, slopes, room)
+    gradients[1] -= 2 * gap * gradients[0]
     return gradients

@@ -50,7 +50,7 @@ def _with_named_kernel(process: GaussianProcess, dimension: int) -> GaussianProc
     if isinstance(process.kernel, str):
         return process
     model = ot.CovarianceModel(process.kernel)
-    family = model.getImplementation().getClassName()
+    family = type(model.getImplementation()).__name__
     parameters = dict(zip(model.getFullParameterDescription(), model.getFullParameter(), strict=True))
     name = _MATERN.get(parameters["nu"]) if family == "MaternModel" else _FAMILIES.get(family)
     if name is None or model.getOutputDimension() != 1:

@@ -16,7 +16,7 @@ from uqbands.data.table import chosen_output
 from uqbands.fields import derived
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.base.result import KEEP, CalibratedBand
-from uqbands.plugin.functions import finite, value_names
+from uqbands.plugin.functions import allow_interruption, finite, value_names
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import band_bytes, band_from_bytes
 from uqbands.reporting.fields import band_graphs
@@ -44,6 +44,7 @@ class _FieldFunction(ot.OpenTURNSPythonPointToFieldFunction):
         return type(self), (self._result, self._side)
 
     def _exec(self, point: Sequence[float]) -> Array:
+        allow_interruption()
         x = (predictor := self._result.predictor).points(np.array([point], float)).values
         cells = predictor.mean(x) if self._side is None else finite(predictor.bound(x, self._side), x)
         return np.ascontiguousarray(predictor.design.response.shaped(cells[0]))

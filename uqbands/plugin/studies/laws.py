@@ -80,7 +80,7 @@ def _copula_of(distribution: ot.Distribution) -> Copula:
     # Any refusal comes before the first run. A singular copula's transform may give numbers, and have no inverse.
     if np.median(np.abs(given.independent(given.scores(u := probes(dimension))) - u).max(axis=1)) > 0.01:
         raise UnusableCopula(_NO_TRANSFORM)
-    if (family := given.copula.getImplementation().getClassName().removesuffix("Copula")) in _FAMILIES:
+    if (family := type(given.copula.getImplementation()).__name__.removesuffix("Copula")) in _FAMILIES:
         return NamedCopula(family, np.array(given.copula.getParameter()))
     # However it was put together, a Gaussian copula is linear in the normal scores.
     linear = GaussianCopula(np.tril(given.scores(np.eye(dimension)).T))
@@ -98,7 +98,7 @@ def law_of(distribution: ot.Distribution, names: Names) -> Law | None:
     """Return None if no input is continuous, or if a discrete one is joined to the others by no explicit copula."""
     marginals = [distribution.getMarginal(place) for place in range(len(names))]
     discrete = tuple(place for place, marginal in enumerate(marginals) if not marginal.isContinuous())
-    is_joint = ot.Distribution(distribution).getImplementation().getClassName() == "JointDistribution"
+    is_joint = type(ot.Distribution(distribution).getImplementation()).__name__ == "JointDistribution"
     if len(discrete) == len(names) or (discrete and not is_joint):
         return None
     return Law(names, np.array(list(map(_quantile_table, marginals))), _copula_of(distribution), discrete)

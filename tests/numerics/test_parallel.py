@@ -12,10 +12,9 @@ from distributed import Client, LocalCluster
 from sklearn.linear_model import LinearRegression
 
 import uqbands
-from tests.helpers import QUICK, bounds, fit, noisy
+from tests.helpers import bounds, fit, noisy, smooth
 from uqbands.conformal.calibrate import Fits
 from uqbands.conformal.predictor import Predictor
-from uqbands.means.gp import stack
 from uqbands.numerics.parallel import map_tasks, map_threads, one_blas_thread, threads_up_to, workers
 
 X, Y = noisy(40)
@@ -116,17 +115,13 @@ def test_the_limit_lasts_until_the_last_of_overlapping_calls_ends(two_cores):
     assert (meanwhile, blas_threads()) == ({1}, {2})
 
 
-def test_one_point_and_its_gradient_have_one_blas_thread_too(two_cores, monkeypatch):
-    upper, seen = fit(X, Y, **QUICK).getUpperBound(), {}
-    for name, loop in {"fill_predictions": stack.fill_predictions, "add_gradients": stack.add_gradients}.items():
-
-        def spy(*arguments, name=name, loop=loop):
-            seen[name] = seen.get(name, set()) | blas_threads()
-            return loop(*arguments)
-
-        monkeypatch.setattr(stack, name, spy)
-    upper(X[0] + 0.01), upper.gradient(X[0] + 0.01)
-    assert seen == {"fill_predictions": {1}, "add_gradients": {1}}
+def test_a_point_has_the_same_bits_alone_in_any_sample_and_under_any_limit(two_cores):
+    """On this many runs BLAS would share a product with one vector among its threads."""
+    upper, points = fit(*smooth(150), calibration=uqbands.Split()).getUpperBound(), smooth(300, seed=1)[0]
+    with threadpoolctl.threadpool_limits(1):
+        alone, gradient = upper(points[0])[0], np.array(upper.gradient(points[0]))
+    assert {upper(points[0])[0], *(upper(points[:size])[0, 0] for size in (1, 2, 9, 300))} == {alone}
+    np.testing.assert_array_equal(upper.gradient(points[0]), gradient)
 
 
 def test_threads_do_not_nest_and_a_failure_cancels_the_rest(two_cores):

@@ -93,6 +93,9 @@ class Predictor:
         return GridWidening.of(self.design, y, errors, usual, coverages)
 
     def _in_batches(self, function: Callable[[Any], Array], x: np.ndarray, rows: int = POINTS_AT_ONCE) -> Array:
+        """A compiled model uses no BLAS, and for one point the thread limit would cost half as much as the model."""
+        if len(x) == 1 and self._is_compiled:
+            return function(x)
         with one_blas_thread():
             if not self._is_compiled or self.promise.service is not None:  # the user's code may not be thread-safe
                 return in_blocks(function, x, rows)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
-from uqbands.numerics.compiled import compiled, formula
-from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, padded, store
+from uqbands.numerics.compiled import compiled
+from uqbands.numerics.lanes import HEIGHT, WIDTH, load, padded, store
+from uqbands.numerics.linear import products
 
 _CELLS_AT_ONCE = 2000  # rows a power of two apart would compete for the same lines of the cache
 
@@ -49,20 +50,11 @@ def projected(values: Array, projection: Array, coefficients: Array) -> tuple[Ar
 
 @compiled
 def _project(values: Array, to_modes: Array, from_modes: Array, modes: Array, squares: Array) -> None:
-    """BLAS would spend more on copying such thin matrices than on multiplying them."""
     for j in range(0, values.shape[1], WIDTH):
-        _multiply(to_modes, values, len(from_modes), j, modes)
-        _multiply(from_modes, modes, len(values), j, squares)
+        for mode in range(0, len(from_modes), HEIGHT):
+            store(modes, (mode, j), products(to_modes, mode, values, j, len(to_modes)))
+        for i in range(0, len(values), HEIGHT):
+            store(squares, (i, j), products(from_modes, i, modes, j, len(from_modes)))
         for i in range(len(values)):
             residual = load(values, (i, j)) - load(squares, (i, j))
             store(squares, (i, j), residual * residual)
-
-
-@formula
-def _multiply(left: Array, right: Array, rows: int, j: int, product: Array) -> None:
-    """Fill some `rows` of `left' right`, in the lanes from column j."""
-    for i in range(0, rows, HEIGHT):
-        sums = 0.0
-        for k in range(len(left)):
-            sums += load_column(left, (k, i)) * load(right, (k, j))
-        store(product, (i, j), sums)

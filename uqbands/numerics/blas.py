@@ -42,8 +42,8 @@ def _routine(library: str, name: str) -> Any:
     return intrinsic(lambda typing, *arguments: (types.int32(types.StarArgTuple(arguments)), emit))
 
 
-gemm, gemv, symv, syr, syrk, trmm, trmv = (
-    _routine("blas", f"d{name}") for name in ("gemm", "gemv", "symv", "syr", "syrk", "trmm", "trmv")
+gemm, symv, syr, syrk, trmm, trmv = (
+    _routine("blas", f"d{name}") for name in ("gemm", "symv", "syr", "syrk", "trmm", "trmv")
 )
 laset, lauum, posv, potrf, trtri = (
     _routine("lapack", f"d{name}") for name in ("laset", "lauum", "posv", "potrf", "trtri")

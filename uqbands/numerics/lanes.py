@@ -106,44 +106,47 @@ def _index(array: Any) -> Any:
     return types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp
 
 
-def _rows(context: Any, builder: Any, signature: Any, values: Any, lanes: _Lanes) -> list[Any]:
-    """Return the address of each row of the lanes that start at `array[index]`, the first two arguments."""
+def _addresses(context: Any, builder: Any, signature: Any, values: Any, count: int, axis: int) -> list[Any]:
+    """Return those of `array[index]`, the first two arguments, and of the next cells along an axis."""
     array, cells = signature.args[0], context.make_array(signature.args[0])(context, builder, values[0])
-    places, rows = cgutils.unpack_tuple(builder, values[1]) if array.ndim > 1 else [values[1]], []
-    for row in range(lanes.count // WIDTH):
-        if row:
-            places[-2] = builder.add(places[-2], cgutils.intp_t(1))
-        rows.append(
-            builder.bitcast(cgutils.get_item_pointer(context, builder, array, cells, places), _ROW.vector.as_pointer())
-        )
-    return rows
+    places = cgutils.unpack_tuple(builder, values[1]) if array.ndim > 1 else [values[1]]
+    addresses = [cgutils.get_item_pointer(context, builder, array, cells, places)]
+    while len(addresses) < count:
+        places[axis] = builder.add(places[axis], cgutils.intp_t(1))
+        addresses.append(cgutils.get_item_pointer(context, builder, array, cells, places))
+    return addresses
+
+
+def _rows(context: Any, builder: Any, signature: Any, values: Any, lanes: _Lanes) -> list[Any]:
+    starts = _addresses(context, builder, signature, values, lanes.count // WIDTH, -2)
+    return [builder.bitcast(start, _ROW.vector.as_pointer()) for start in starts]
+
+
+def _stacked(builder: Any, rows: list[Any]) -> Any:
+    while len(rows) > 1:
+        rows = [_picked(builder, range(2 * len(a.type)), a, b) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+    return rows[0]
 
 
 def _loader(lanes: _Lanes) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = [builder.load(row, align=8) for row in _rows(context, builder, signature, values, lanes)]
-        while len(parts) > 1:
-            parts = [
-                _picked(builder, range(2 * len(a.type)), a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
-            ]
-        return parts[0]
+        rows = _rows(context, builder, signature, values, lanes)
+        return _stacked(builder, [builder.load(row, align=8) for row in rows])
 
     return intrinsic(lambda typing, array, index: (lanes(array, _index(array)), emit))
 
 
-load, load_tile = _loader(_ROW), _loader(_TILE)
-
-
-@intrinsic
-def load_column(typing: Any, array: Any, index: Any) -> Any:
-    """Return the tile whose rows each repeat one of the `HEIGHT` values that start at `array[index]`."""
-
+def _repeater(lanes: _Lanes) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (address,), kind = _rows(context, builder, signature, values, _ROW), ir.VectorType(ir.DoubleType(), HEIGHT)
-        column = builder.load(builder.bitcast(address, kind.as_pointer()), align=8)
-        return _picked(builder, np.arange(HEIGHT).repeat(WIDTH).tolist(), column)
+        numbers = map(builder.load, _addresses(context, builder, signature, values, lanes.count // WIDTH, -1))
+        return _stacked(builder, [context.cast(builder, number, types.float64, _ROW) for number in numbers])
 
-    return _TILE(array, _index(array)), emit
+    return intrinsic(lambda typing, array, index: (lanes(array, _index(array)), emit))
+
+
+# Each takes an array and an index. The last two fill each row of lanes with one value, going along the last axis.
+load, load_tile = _loader(_ROW), _loader(_TILE)
+load_one, load_column = _repeater(_ROW), _repeater(_TILE)
 
 
 @intrinsic

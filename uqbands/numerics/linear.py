@@ -1,10 +1,13 @@
-"""Factors of covariance matrices."""
+"""Factors of covariance matrices, and products for compiled code."""
+
+from typing import Any
 
 import numpy as np
 
 from .arrays import Array
 from .blas import AS_IS, LEFT, LOWER, NON_UNIT, RIGHT, UPPER, laset, potrf, trmm, trtri
-from .compiled import compiled
+from .compiled import compiled, formula
+from .lanes import WIDTH, load, load_column, total
 
 _BLOCK = 20  # past this size OpenBLAS inverts a triangle more slowly than it multiplies its halves
 
@@ -29,6 +32,27 @@ def invert_root(matrix: Array, size: int) -> bool:
             trmm(LEFT, LOWER, AS_IS, NON_UNIT, rest, half, 1.0, matrix[middle:, middle:], corner)
         half *= 2
     return True
+
+
+@formula
+def products(left: Array, i: int, right: Array, j: int, count: int) -> Any:
+    """Return the tile of `left[:count].T @ right[:count]` at row i and column j.
+
+    For thin matrices BLAS spends more on copying than on multiplying, and its rounding depends on their size.
+    """
+    sums = load_column(left, (0, i)) * load(right, (0, j))
+    for k in range(1, count):
+        sums += load_column(left, (k, i)) * load(right, (k, j))
+    return sums
+
+
+@formula
+def dot(a: Array, b: Array) -> float:
+    """The padding must be finite in both, and zero in one. `b` may be longer."""
+    sums = 0.0
+    for i in range(0, len(a), WIDTH):
+        sums += load(a, i) * load(b, i)
+    return total(sums)
 
 
 def inverse_root(matrix: Array) -> Array:

@@ -14,10 +14,10 @@ from typing import Any, Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array
-from uqbands.numerics.blas import AS_IS, TRANSPOSED, gemm
 from uqbands.numerics.compiled import compiled, formula, record_type
 from uqbands.numerics.kernels import GAUSSIAN, kernel, one_input_kernel
-from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_tile, store, total
+from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_one, load_tile, store, total
+from uqbands.numerics.linear import products
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,56 +59,77 @@ def fill_covariances(
     If b is a, cells under the diagonal are skipped. `spare`, unless it is empty, is left with what derivatives
     need: the radial kernel's slopes, or else the product. `scratch` has d + 3 rows, as long as those of a and of b.
     """
-    last, columns, skipped = len(axes), b.shape[1], WIDTH if a is b else 0
-    of_a, of_b, term_kind = last + 1, last + 2, kind if product else GAUSSIAN
-    if not product:  # q = |a|² − 2a·b + |b|², in the metric of the lengthscales
-        for i in range(0, rows, WIDTH):
-            point = load(a, (last, i))
-            norm = point * point
-            store(scratch, (last, i), point)
-            for axis in range(last):
-                point = load(a, (axis, i))
-                weighted = axes[axis].inverse_lengthscale * axes[axis].inverse_lengthscale * point
-                norm += weighted * point
-                store(scratch, (axis, i), weighted)
-            store(scratch, (of_a, i), norm)
-        for j in range(0, columns, WIDTH):
-            point = load(b, (last, j))
-            norm = point * point
-            for axis in range(last):
-                point = load(b, (axis, j))
-                norm += axes[axis].inverse_lengthscale * axes[axis].inverse_lengthscale * point * point
-            store(scratch, (of_b, j), norm)
-        gemm(AS_IS, TRANSPOSED, columns, rows + -rows % HEIGHT, last + 1, -2.0, b, scratch, 0.0, matrix)
+    last, of_a, of_b = len(axes), len(axes) + 1, len(axes) + 2
+    for i in range(0, 0 if product else rows, WIDTH):  # q = |a|² − 2a·b + |b|², in the metric of the lengthscales
+        store(scratch, (of_a, i), _squared_norms(axes, a, i))
+        for axis in range(last + 1):
+            theta = axes[axis].inverse_lengthscale if axis < last else 1.0
+            store(scratch, (axis, i), -2 * theta * theta * load(a, (axis, i)))
+    for j in range(0, 0 if product else b.shape[1], WIDTH):
+        store(scratch, (of_b, j), _squared_norms(axes, b, j))
 
     for i in range(0, rows, HEIGHT):
-        first = i // WIDTH * skipped
-        for j in range(first, columns, WIDTH):
+        first = i - i % WIDTH if a is b else 0
+        for j in range(first, b.shape[1], WIDTH):
             if product:
                 for row in range(i, i + HEIGHT):
                     store(matrix, (row, j), 1.0)
-                continue
-            q = load_tile(matrix, (i, j)) + load_column(scratch, (of_a, i)) + load(scratch, (of_b, j))
-            k, slope = kernel(kind, abs(q))
-            store(matrix, (i, j), k)
-            if len(spare):
-                store(spare, (i, j), slope)
-        for axis in range(last):
-            psi, weight = axes[axis].term_inverse_lengthscale, axes[axis].term_weight
-            for j in range(first, columns if weight else 0, WIDTH):
-                k = one_input_kernel(term_kind, psi, load_column(a, (axis, i)) - load(b, (axis, j)))[0]
-                if product:
-                    store(matrix, (i, j), load_tile(matrix, (i, j)) * (1 - weight + weight * k))
-                else:
-                    store(matrix, (i, j), load_tile(matrix, (i, j)) + weight * k)
-        for j in range(first, columns if product and len(spare) else 0, WIDTH):
-            store(spare, (i, j), load_tile(matrix, (i, j)))
+            else:
+                norms = load_column(scratch, (of_a, i)) + load(scratch, (of_b, j))
+                store(matrix, (i, j), abs(norms + products(scratch, i, b, j, last + 1)))
+        if rows == 1:  # a whole tile would take twice as long
+            _apply_kernels(kind, product, axes, a, i, b, first, matrix, spare, load, load_one)
+        else:
+            _apply_kernels(kind, product, axes, a, i, b, first, matrix, spare, load_tile, load_column)
+
+
+@formula
+def _squared_norms(axes: Any, points: Array, start: int) -> Any:
+    point = load(points, (len(axes), start))
+    norms = point * point
+    for axis in range(len(axes)):
+        point = axes[axis].inverse_lengthscale * load(points, (axis, start))
+        norms += point * point
+    return norms
+
+
+@formula
+def _apply_kernels(
+    kind: int,
+    product: bool,
+    axes: Any,
+    a: Array,
+    i: int,
+    b: Array,
+    first: int,
+    matrix: Array,
+    spare: Array,
+    load_cells: Any,
+    load_points: Any,
+) -> None:
+    """Finish a row or a tile's rows of `matrix`, which hold q, or 1 for a product."""
+    for j in range(first, 0 if product else b.shape[1], WIDTH):
+        k, slope = kernel(kind, load_cells(matrix, (i, j)))
+        store(matrix, (i, j), k)
+        if len(spare):
+            store(spare, (i, j), slope)
+    for axis in range(len(axes)):
+        psi, weight = axes[axis].term_inverse_lengthscale, axes[axis].term_weight
+        for j in range(first, b.shape[1] if weight else 0, WIDTH):
+            k = one_input_kernel(kind if product else GAUSSIAN, psi, load_points(a, (axis, i)) - load(b, (axis, j)))[0]
+            if product:
+                store(matrix, (i, j), load_cells(matrix, (i, j)) * (1 - weight + weight * k))
+            else:
+                store(matrix, (i, j), load_cells(matrix, (i, j)) + weight * k)
+    for j in range(first, b.shape[1] if product and len(spare) else 0, WIDTH):
+        store(spare, (i, j), load_cells(matrix, (i, j)))
 
 
 @formula
 def add_trend(trend: float, a: Array, rows: int, b: Array, matrix: Array) -> None:
-    if trend:
-        gemm(AS_IS, TRANSPOSED, b.shape[1], rows, len(a) - 1, trend, b, a, 1.0, matrix)
+    for i in range(0, rows if trend and len(a) > 1 else 0, HEIGHT):
+        for j in range(i - i % WIDTH if a is b else 0, b.shape[1], WIDTH):
+            store(matrix, (i, j), load_tile(matrix, (i, j)) + trend * products(a, i, b, j, len(a) - 1))
 
 
 @formula

@@ -14,22 +14,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
-from uqbands.numerics.blas import AS_IS, LEFT, LOWER, NON_UNIT, TRANSPOSED, UPPER, gemv, trmm, trmv
 from uqbands.numerics.compiled import compiled, formula
-from uqbands.numerics.lanes import WIDTH, at_least, load, padded_size, store, total
+from uqbands.numerics.lanes import HEIGHT, WIDTH, at_least, load, load_tile, padded_size, store, total
+from uqbands.numerics.linear import dot, products
 from uqbands.numerics.warps import saturated, scaled_input, unwarped, warped_input
 
 from .covariance import add_trend, fill_covariances, fill_slopes, prior_variance
 from .posterior import fill_warped
 
 _NUMBERS = ["trend", "constant", "amplitude", "noise", "weight", "variance_weight"]
-_PLACES = ["kind", "model", "factor", "size"]
+_PLACES = ["kind", "model", "factor"]
 MEMBER = np.dtype(
     [*((name, float) for name in _NUMBERS), *((name, np.intp) for name in _PLACES), ("product", bool)], align=True
 )
 
-# Points at a time. A few of them stay in a core's cache. A large triangle fits in none, and is read once a block.
-_BLOCK, _LARGE_BLOCK, _LARGE = 128, 256, 500
+_BLOCK = 64  # points at a time, whose covariances stay in a core's cache
 
 
 class Packed(NamedTuple):
@@ -45,9 +44,9 @@ class Packed(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """For the members whose variance counts. Two share a square: the first's T' above, the second's T a row lower."""
+    """Each array has a row for each member whose variance counts."""
 
-    squares: Array
+    triangles: Array  # T', as panels of `WIDTH` columns under one another, each down to its diagonal
     constants: Array  # K⁻¹1/√(1'K⁻¹1), then 1/√(1'K⁻¹1)
 
 
@@ -57,25 +56,42 @@ class Workspace(NamedTuple):
     spare: Array
     scratch: Array
     sums: Array
+    lengths: Array
 
     @classmethod
     def of(cls, packed: Packed, count: int, has_spare: bool = False) -> Self:
         _, rows, size = packed.support.shape
-        block = min(padded_size(count), _LARGE_BLOCK if size > _LARGE else _BLOCK)
+        block = min(padded_size(count), _BLOCK)
         cross, spare = np.empty((block, size)), np.empty((block * has_spare, size))
-        return cls(np.empty((rows, block)), cross, spare, np.empty((rows + 2, max(block, size))), np.zeros((4, block)))
+        points, scratch = np.empty((rows, block)), np.empty((rows + 2, max(block, size)))
+        return cls(points, cross, spare, scratch, np.zeros((4, block)), np.empty((block, WIDTH)))
 
 
 @formula
-def _triangle(squares: Array, factor: int) -> tuple[Array, int, int, int]:
-    """Return a member's whitening, with BLAS's names for its triangle and for what makes T and T' of it."""
-    is_second = factor % 2
-    return (
-        squares[factor // 2, is_second:],
-        UPPER if is_second else LOWER,
-        TRANSPOSED if is_second else AS_IS,
-        AS_IS if is_second else TRANSPOSED,
-    )
+def _fill_explained(triangle: Array, cross: Array, rows: int, lengths: Array, explained: Array) -> None:
+    """Fill in |Tk|² for each row k of `cross`."""
+    top = 0
+    for end in range(WIDTH, cross.shape[1] + 1, WIDTH):
+        for p in range(0, rows, HEIGHT):
+            whitened = products(cross.T, p, triangle[top:], 0, end)
+            store(lengths, (p, 0), whitened * whitened + (load_tile(lengths, (p, 0)) if top else 0.0))
+        top += end
+    for p in range(rows):
+        explained[p] = total(load(lengths, (p, 0)))
+
+
+@formula
+def _add_pulls(triangle: Array, k: Array, pulls: Array) -> float:
+    """Add T'Tk to `pulls`, and return |Tk|²."""
+    top, lengths = 0, 0.0
+    for end in range(WIDTH, len(k) + 1, WIDTH):
+        whitened = 0.0
+        for i in range(end):
+            whitened += k[i] * load(triangle, (top + i, 0))
+        for i in range(end):
+            pulls[i] += total(whitened * load(triangle, (top + i, 0)))
+        top, lengths = top + end, lengths + whitened * whitened
+    return total(lengths)
 
 
 @compiled
@@ -84,14 +100,14 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
 
     `x` is (inputs, points), and holds `count` of them.
     """
-    (members, warps, columns, axes, support, weights, slopes), (squares, constants) = packed, factors
-    points, cross, spare, scratch, sums = room
+    (members, warps, columns, axes, support, weights, slopes), (triangles, constants) = packed, factors
+    points, cross, spare, scratch, sums, lengths = room
     means, unknowns, explained, leaders, block = sums[0], sums[1], sums[2], sums[3], len(cross)
     for start in range(0, count, block):
         rows = count - start if count - start < block else block
         for place in range(len(members)):
             member, member_axes, member_support = members[place], axes[place], support[place]
-            size, varies = member.size, len(squares) > 0 and member.variance_weight > 0
+            varies = len(triangles) > 0 and member.variance_weight > 0
             fill_warped(member_axes, columns[place], x, start, rows, points)
             fill_covariances(
                 member.kind, member.product, member_axes, points, rows, member_support, cross, spare, scratch
@@ -101,24 +117,13 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
                 for a in range(len(member_axes) if member.trend else 0):
                     mean += slopes[place, a] * load(points, (a, p))
                 store(means, p, mean)
-            gemv(TRANSPOSED, cross.shape[1], rows, 1.0, cross, weights[place], 1.0, means)
-
+            for p in range(rows):
+                means[p] += dot(cross[p], weights[place])
             if varies:
                 add_trend(member.trend, points, rows, member_support, cross)
-                gemv(TRANSPOSED, cross.shape[1], rows, 1.0, cross, constants[member.factor], 0.0, unknowns)
-                triangle, part, as_whitening, _ = _triangle(squares, member.factor)
-                if count == 1:
-                    trmv(part, as_whitening, NON_UNIT, size, triangle, cross[0])
-                else:
-                    trmm(LEFT, part, as_whitening, NON_UNIT, size, rows, 1.0, triangle, cross)
+                _fill_explained(triangles[member.factor], cross, rows, lengths, explained)
                 for p in range(rows):
-                    for j in range(size, cross.shape[1]):
-                        cross[p, j] = 0.0
-                    lengths = 0.0
-                    for j in range(0, size, WIDTH):
-                        whitened = load(cross, (p, j))
-                        lengths += whitened * whitened
-                    explained[p] = total(lengths)
+                    unknowns[p] = dot(cross[p], constants[member.factor])
 
             # Sums are taken from the leading member's mean, or a large one would swallow their spread.
             leads = place == 0 or members[place - 1].model != member.model
@@ -149,38 +154,28 @@ def add_gradients(
 
     Return the members' average gap from `mean`. `slopes`, (2, 1, d), is scratch.
     """
-    (members, warps, columns, axes, support, weights, _), (squares, constants) = packed, factors
-    point, cross, spare, scratch, _ = room
-    pulls, of_mean, of_variance = cross[0], slopes[0], slopes[1]
+    (members, warps, columns, axes, support, weights, _), (triangles, constants) = packed, factors
+    point, cross, spare, scratch, _, _ = room
+    pulls, of_mean, of_variance = cross[1], slopes[0], slopes[1]
     gap, one = 0.0, len(of_mean)  # for a literal, Numba would compile each callee again
     for place in range(len(members)):
         member, member_axes, member_support = members[place], axes[place], support[place]
-        kind, product, trend, size = member.kind, member.product, member.trend, member.size
+        kind, product, trend = member.kind, member.product, member.trend
         fill_warped(member_axes, columns[place], x, one - 1, one, point)
         fill_covariances(kind, product, member_axes, point, one, member_support, cross, spare, scratch)
         add_trend(trend, point, one, member_support, cross)
         fill_slopes(kind, product, trend, member_axes, point, member_support, spare, weights[place], of_mean)
-        z = member.constant
-        for i in range(size):
-            z += weights[place, i] * cross[0, i]
-        free, slope, growth = unwarped(z, warps[place])
+        free, slope, growth = unwarped(member.constant + dot(cross[0], weights[place]), warps[place])
         y, kept = saturated(free, warps[place])
         gap += member.weight * (y - mean)
 
         left, factor = 0.0, 0.0
-        if len(squares) and member.variance_weight:  # it changes by −2 pulls·∂k, with pulls = T'Tk + (c₀ − k·c) c
-            unknown = constants[member.factor, -1]
-            for i in range(size):
-                unknown -= constants[member.factor, i] * cross[0, i]
-            triangle, part, as_whitening, as_transpose = _triangle(squares, member.factor)
-            trmv(part, as_whitening, NON_UNIT, size, triangle, pulls)
-            store(scratch, (0, 0), prior_variance(product, trend, member_axes, point, 0))
-            left = scratch[0, 0] + unknown * unknown
-            for i in range(size):
-                left -= pulls[i] * pulls[i]
-            trmv(part, as_transpose, NON_UNIT, size, triangle, pulls)
+        if len(triangles) and member.variance_weight:  # it changes by −2 pulls·∂k, with pulls = T'Tk + (c₀ − k·c) c
+            unknown = constants[member.factor, -1] - dot(cross[0], constants[member.factor])
             for i in range(len(pulls)):
-                pulls[i] = pulls[i] + unknown * constants[member.factor, i] if i < size else 0.0
+                pulls[i] = unknown * constants[member.factor, i]
+            store(scratch, (0, 0), prior_variance(product, trend, member_axes, point, 0))
+            left = scratch[0, 0] - _add_pulls(triangles[member.factor], cross[0], pulls) + unknown * unknown
             fill_slopes(kind, product, trend, member_axes, point, member_support, spare, pulls, of_variance)
             factor = 2 * member.variance_weight * member.amplitude * slope * slope
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.kernels import KERNELS
-from uqbands.numerics.lanes import padded, padded_size
+from uqbands.numerics.lanes import WIDTH, padded, padded_size
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Prediction
 
@@ -39,8 +39,7 @@ class ProcessStack:
     def __init__(self, mixtures: Sequence[Mixture]) -> None:
         self._count = len(mixtures)
         self._posteriors = [member for mixture in mixtures for member in mixture.members]
-        sizes = [len(member.weights) for member in self._posteriors]
-        size = padded_size(max(*sizes, 1))
+        size = padded_size(max(len(member.weights) or 1 for member in self._posteriors))
         count, dimension = len(self._posteriors), max(len(mixture.columns) for mixture in mixtures)
 
         members, columns = np.zeros(count, MEMBER), np.zeros((count, dimension), np.intp)
@@ -48,7 +47,6 @@ class ProcessStack:
         members["weight"] = np.concatenate([mixture.weights for mixture in mixtures])
         members["variance_weight"] = np.concatenate([mixture.variance_weights for mixture in mixtures])
         members["factor"] = np.cumsum(members["variance_weight"] > 0) - 1
-        members["size"] = sizes
         members["kind"] = [KERNELS.index(member.structure.kernel) for member in self._posteriors]
         members["product"] = [member.structure.product for member in self._posteriors]
         for name in ("trend", "constant", "amplitude", "noise"):
@@ -74,17 +72,19 @@ class ProcessStack:
         """Built on first use, since a mean needs none."""
         size = self._packed.weights.shape[1]
         kept = [self._posteriors[place] for place in np.flatnonzero(self._packed.members["variance_weight"])]
-        squares, constants = np.zeros(((len(kept) + 1) // 2, size + 1, size)), np.zeros((len(kept), size + 1))
+        ends = range(WIDTH, size + 1, WIDTH)
+        triangles, constants = np.zeros((len(kept), sum(ends), WIDTH)), np.zeros((len(kept), size + 1))
         for factor, posterior in enumerate(kept):
-            whitening, count, is_second = posterior.whitening(), len(posterior.weights), factor % 2
-            squares[factor // 2, is_second : count + is_second, :count] += whitening if is_second else whitening.T
+            whitening, count = posterior.whitening(), len(posterior.weights)
+            for end, top in zip(ends, accumulate(ends, initial=0), strict=False):
+                panel = whitening[end - WIDTH : end, :end].T
+                triangles[factor, top : top + len(panel), : panel.shape[1]] = panel
             if posterior.sizes is not None:
                 ones = whitening.sum(axis=1)
                 constants[factor, -1] = (ones @ ones) ** -0.5
                 constants[factor, :count] = constants[factor, -1] * ones @ whitening
-        return Factors(squares, constants)
+        return Factors(triangles, constants)
 
-    @one_blas_thread()
     def _moments(self, packed: Packed, factors: Factors, x: Array) -> Array:
         moments = np.empty((2, self._count, padded_size(len(x))))
         fill_predictions(packed, factors, padded(x.T), len(x), moments, Workspace.of(packed, len(x) or 1))

@@ -13,6 +13,7 @@ from uqbands.numerics.blas import AS_IS, LEFT, LOWER, NON_UNIT, TRANSPOSED, gemm
 from uqbands.numerics.compiled import formula, outline
 from uqbands.numerics.kernels import GAUSSIAN, one_input_kernel
 from uqbands.numerics.lanes import HEIGHT, WIDTH, load, load_column, load_tile, store, total
+from uqbands.numerics.linear import dot
 
 from .likelihood import Process
 from .observations import Sites
@@ -145,15 +146,6 @@ def _of_term(process: Process, a: int, count: int, whole: Array, found: Derivati
 
 
 @formula
-def _dot(a: Array, b: Array) -> float:
-    """Their padding must be finite, and zero in one of them."""
-    sums = 0.0
-    for i in range(0, len(a), WIDTH):
-        sums += load(a, i) * load(b, i)
-    return total(sums)
-
-
-@formula
 def _of_trend(process: Process, count: int, found: Derivatives) -> None:
     """The trend is trend·vv' for each input, and its warp changes that by trend·(∂v v' + v ∂v')."""
     trend, alpha, rows, of_trend = process.states[0].trend, process.solved[1], found.rows, process.slots[ROW.trend, 0]
@@ -165,12 +157,12 @@ def _of_trend(process: Process, count: int, found: Derivatives) -> None:
             found.panel[a],
             process.slots[ROW.input_curvature, a],
         )
-        v_alpha, moves_alpha = trend * _dot(v, alpha), trend * _dot(moves, alpha)
-        found.gradient[of_trend] += _dot(v, w_v) / 2
+        v_alpha, moves_alpha = trend * dot(v, alpha), trend * dot(moves, alpha)
+        found.gradient[of_trend] += dot(v, w_v) / 2
         for i in range(0, count, WIDTH):
             store(rows, (of_trend, i), load(rows, (of_trend, i)) + v_alpha * load(v, i))
         if of_kappa != ABSENT:
-            found.gradient[of_kappa] += _dot(moves, w_v)
+            found.gradient[of_kappa] += dot(moves, w_v)
             for i in range(0, count, WIDTH):
                 change = v_alpha * load(moves, i) + moves_alpha * load(v, i)
                 store(rows, (of_kappa, i), load(rows, (of_kappa, i)) + change)
@@ -218,10 +210,10 @@ def _profile(state: Any, solved: Array, count: int, runs: int, rows: Array, with
     for i in range(count):
         ones += solved[2, i]
     for slot in range(len(rows)):
-        along_z = (within[slot] * state.scatter + _dot(rows[slot], solved[1])) / ((runs - 1) * state.amplitude)
+        along_z = (within[slot] * state.scatter + dot(rows[slot], solved[1])) / ((runs - 1) * state.amplitude)
         if state.slack:  # the amplitude is not free, but follows the noise
             along_z = within[slot]
-        along_one = _dot(rows[slot], solved[2]) / ones
+        along_one = dot(rows[slot], solved[2]) / ones
         for i in range(0, count, WIDTH):
             rest = load(rows, (slot, i)) - along_z * (load(solved, (0, i)) - state.constant) - along_one
             store(rows, (slot, i), length * rest)

@@ -29,8 +29,8 @@ class Derivatives(NamedTuple):
     within: Array  # one more column of the whitened rows, for the scatter of replicates around their site's average
     w: Array
     moves: Array  # ∂v/∂atanh κ
-    panel: Array
-    strips: Array
+    panel: Array  # scratch, of a few rows
+    strips: Array  # and of a few columns
     by_run: Array
 
     @classmethod
@@ -39,6 +39,11 @@ class Derivatives(NamedTuple):
         shapes = (size, size), (inputs, size), (max(2 * HEIGHT, inputs), size), (2, size, WIDTH), sites.y.shape
         information, rows = np.empty((parameters, parameters)), np.empty((parameters, size))
         return cls(gradient, information, rows, within, *map(np.empty, shapes))
+
+
+@formula
+def _add(rows: Array, slot: int, start: int, change: Any) -> None:
+    store(rows, (slot, start), load(rows, (slot, start)) + change)
 
 
 @formula
@@ -116,30 +121,24 @@ def _of_term(process: Process, a: int, count: int, whole: Array, found: Derivati
         for row in range(HEIGHT if top + HEIGHT < count else count - top):
             i, weight_alpha, psi_alpha, kappa_alpha = top + row, 0.0, 0.0, 0.0
             for j in range(first, count, WIDTH):
-                by_weight, by_v, alphas, w = (
-                    load(panel, (row, j)),
-                    load(panel, (HEIGHT + row, j)),
-                    load(alpha, j),
-                    load(found.w, (i, j)),
-                )
+                by_weight, by_v = load(panel, (row, j)), load(panel, (HEIGHT + row, j))
+                alphas, w = load(alpha, j), load(found.w, (i, j))
                 by_psi = by_v * (v[i] - load(v, j))
                 weight_alpha += by_weight * alphas
                 weight_w += by_weight * w
-                store(rows, (of_weight, j), load(rows, (of_weight, j)) + by_weight * alpha[i])
+                _add(rows, of_weight, j, by_weight * alpha[i])
                 psi_alpha += by_psi * alphas
                 psi_w += by_psi * w
-                store(rows, (of_psi, j), load(rows, (of_psi, j)) + by_psi * alpha[i])
+                _add(rows, of_psi, j, by_psi * alpha[i])
                 if of_kappa != ABSENT:
                     by_kappa = by_v * (moves[i] - load(moves, j))
                     kappa_alpha += by_kappa * alphas
                     kappa_w += by_kappa * w
-                    store(rows, (of_kappa, j), load(rows, (of_kappa, j)) + by_kappa * alpha[i])
-            panel[row, 0], panel[row, 1], panel[row, 2] = total(weight_alpha), total(psi_alpha), total(kappa_alpha)
-        for row in range(HEIGHT if top + HEIGHT < count else count - top):
-            rows[of_weight, top + row] += panel[row, 0]
-            rows[of_psi, top + row] += panel[row, 1]
+                    _add(rows, of_kappa, j, by_kappa * alpha[i])
+            rows[of_weight, i] += total(weight_alpha)
+            rows[of_psi, i] += total(psi_alpha)
             if of_kappa != ABSENT:
-                rows[of_kappa, top + row] += panel[row, 2]
+                rows[of_kappa, i] += total(kappa_alpha)
     found.gradient[of_weight], found.gradient[of_psi] = total(weight_w), total(psi_w)
     if of_kappa != ABSENT:
         found.gradient[of_kappa] += total(kappa_w)
@@ -160,12 +159,12 @@ def _of_trend(process: Process, count: int, found: Derivatives) -> None:
         v_alpha, moves_alpha = trend * dot(v, alpha), trend * dot(moves, alpha)
         found.gradient[of_trend] += dot(v, w_v) / 2
         for i in range(0, count, WIDTH):
-            store(rows, (of_trend, i), load(rows, (of_trend, i)) + v_alpha * load(v, i))
+            _add(rows, of_trend, i, v_alpha * load(v, i))
         if of_kappa != ABSENT:
             found.gradient[of_kappa] += dot(moves, w_v)
             for i in range(0, count, WIDTH):
                 change = v_alpha * load(moves, i) + moves_alpha * load(v, i)
-                store(rows, (of_kappa, i), load(rows, (of_kappa, i)) + change)
+                _add(rows, of_kappa, i, change)
 
 
 @formula

@@ -1,4 +1,4 @@
-"""A candidate's restricted likelihood, with the constant and the amplitude profiled out, and its derivatives.
+"""A candidate's restricted likelihood, with the constant and the amplitude profiled out.
 
 For warped outputs z at n sites, with K the covariance and the noise, P = K⁻¹ − K⁻¹11'K⁻¹/1'K⁻¹1, α = Pz and
 σ² = z'α/(n − 1), minus the log-likelihood is ½((n − 1) log σ² + log|K| + log 1'K⁻¹1) less the warp's log-Jacobian.

@@ -1,8 +1,7 @@
 import os
 import threading
 import time
-from concurrent.futures import BrokenExecutor
-from contextvars import copy_context
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -106,13 +105,16 @@ def blas_threads():
 
 
 def test_the_limit_lasts_until_the_last_of_overlapping_calls_ends(two_cores):
-    (first, of_first), (second, of_second) = ((one_blas_thread(), copy_context()) for _ in range(2))
-    of_first.run(first.__enter__)
-    of_second.run(second.__enter__)
-    of_first.run(first.__exit__, None, None, None)
-    meanwhile = blas_threads()
-    of_second.run(second.__exit__, None, None, None)
-    assert (meanwhile, blas_threads()) == ({1}, {2})
+    first, second, seen = one_blas_thread(), one_blas_thread(), []
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        for thread, call in ((one, first), (other, second)):
+            thread.submit(call.__enter__).result()
+        for thread, call in ((one, first), (other, second)):
+            seen.append(blas_threads())
+            thread.submit(call.__exit__, None, None, None).result()
+        assert (seen, blas_threads()) == ([{1}, {1}], {2})
+        with threadpoolctl.threadpool_limits(1):  # the caller's own limits still work
+            assert blas_threads() == {1}
 
 
 def test_a_point_has_the_same_bits_alone_in_any_sample_and_under_any_limit(two_cores):

@@ -14,7 +14,7 @@ from numbers import Integral
 from threading import Lock
 from typing import Any, NamedTuple
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from uqbands.front_end import at_shell, option
 
@@ -39,8 +39,11 @@ def _blas() -> list[Any]:
 
 
 def _set_blas_threads(counts: Iterable[int]) -> None:
+    """threadpoolctl obeys only the thread that last set a limit, and ours may be set on one and lifted on another."""
+    OpenBLASController.clear_controlling_thread(force=True)
     for library, count in zip(_blas(), counts, strict=False):
         library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
 
 
 @contextmanager

@@ -2,6 +2,7 @@ import os
 import threading
 import time
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from importlib import import_module
 
 import joblib
 import numpy as np
@@ -14,6 +15,7 @@ import uqbands
 from tests.helpers import bounds, fit, noisy, smooth
 from uqbands.conformal.calibrate import Fits
 from uqbands.conformal.predictor import Predictor
+from uqbands.numerics import parallel
 from uqbands.numerics.parallel import map_tasks, map_threads, one_blas_thread, threads_up_to, workers
 
 X, Y = noisy(40)
@@ -101,7 +103,8 @@ def test_a_users_limit_or_code_keeps_the_fit_on_their_thread(two_cores, threads_
 
 
 def blas_threads():
-    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+    pools = (pool for pool in threadpoolctl.threadpool_info() if pool.get("threading_layer") != "disabled")
+    return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
 
 def test_the_limit_lasts_until_the_last_of_overlapping_calls_ends(two_cores):
@@ -124,6 +127,15 @@ def test_a_point_has_the_same_bits_alone_in_any_sample_and_under_any_limit(two_c
         alone, gradient = upper(points[0])[0], np.array(upper.gradient(points[0]))
     assert {upper(points[0])[0], *(upper(points[:size])[0, 0] for size in (1, 2, 9, 300))} == {alone}
     np.testing.assert_array_equal(upper.gradient(points[0]), gradient)
+
+
+def test_a_blas_built_without_threads_is_not_taken_for_a_limit(two_cores):
+    import_module("scs")
+    if "disabled" not in {pool.get("threading_layer") for pool in threadpoolctl.threadpool_info()}:
+        pytest.skip("this build of SCS brings no such BLAS")
+    parallel._blas.cache_clear()
+    with one_blas_thread():
+        assert threading.current_thread() not in set(map_threads(lambda _: threading.current_thread(), range(4)))
 
 
 def test_threads_do_not_nest_and_a_failure_cancels_the_rest(two_cores):

@@ -35,7 +35,9 @@ _limiting, _holders, _callers_counts = Lock(), list[None](), list[int]()
 def _blas() -> list[Any]:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded to be found
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    # A build with no threads, such as that of one of cvxpy's solvers, says nothing of the caller's limit.
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in found if library.info().get("threading_layer") != "disabled"]
 
 
 def _set_blas_threads(counts: Iterable[int]) -> None:

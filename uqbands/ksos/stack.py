@@ -11,7 +11,8 @@ import numpy as np
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.compiled import compiled, record_type
 from uqbands.numerics.kernels import MATERN52, kernel
-from uqbands.numerics.lanes import WIDTH, load, padded_size, store, total
+from uqbands.numerics.lanes import WIDTH, load, padded_size, store
+from uqbands.numerics.linear import dot
 from uqbands.numerics.scaling import FAR
 from uqbands.numerics.warps import clamped
 from uqbands.protocols import Prediction
@@ -110,10 +111,7 @@ def _fill_intervals(
                 store(values, j, value)
                 store(falls, j, fall)
             for square in range(squares):
-                sums = 0.0
-                for j in range(0, marks, WIDTH):
-                    sums += load(coefficients, (place, square, j)) * load(values, j)
-                root = mixtures[place, 2, square] + total(sums)
+                root = mixtures[place, 2, square] + dot(coefficients[place, square], values)
                 roots[square] = root
                 below += mixtures[place, 0, square] * root * root
                 above += mixtures[place, 1, square] * root * root

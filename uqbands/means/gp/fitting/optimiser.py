@@ -76,9 +76,8 @@ def _quadratic_model(
     size, curvature, path = len(theta), room.curvature, room.path
     for j in range(size):
         offset = theta[j] - priors[j].centre
-        precision = (DEGREES + 1) / (
-            DEGREES * priors[j].scale * priors[j].scale + offset * offset
-        )  # of the parabola above the prior
+        # The precision of the parabola above the prior.
+        precision = (DEGREES + 1) / (DEGREES * priors[j].scale * priors[j].scale + offset * offset)
         gradient[j] += precision * offset
         for k in range(j, size):
             curvature[j, k] = information[j, k]

@@ -9,7 +9,7 @@ import pytest
 
 import uqbands
 from tests.helpers import bounds, fit, noisy
-from uqbands.cli.tables import reader as tables
+from uqbands.tables import reader as tables
 
 
 def frame(count, seed=0):

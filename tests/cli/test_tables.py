@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from tests.helpers import named
-from uqbands.cli.tables.columns import choose_columns
-from uqbands.cli.tables.numbers import read_number
-from uqbands.cli.tables.reader import open_table
+from uqbands.tables.columns import choose_columns
+from uqbands.tables.numbers import read_number
+from uqbands.tables.reader import open_table
 
 NAMES = ("débit", "E", "sag")
 VALUES = np.array([[1.5, 2100.25, -0.125], [2.75, 1900.5, 0.5], [0.25, 2000.0, 3.0], [4.0, 1850.75, 12.5]])

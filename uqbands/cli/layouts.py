@@ -13,8 +13,7 @@ import numpy as np
 from uqbands.data.repeats import first_rows, in_order_seen
 from uqbands.data.table import Names, Table
 from uqbands.numerics.arrays import Array
-
-from .tables.reader import TableFile
+from uqbands.tables.reader import TableFile
 
 _NUMBERED = re.compile(r"(.*?)[ _=]?(-?\d+\.?\d*(?:e[+-]?\d+)?)\D*", re.IGNORECASE)
 

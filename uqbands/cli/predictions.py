@@ -13,12 +13,12 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.data.table import Table
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import track, workers
+from uqbands.tables.columns import match_columns
+from uqbands.tables.reader import TableFile
+from uqbands.tables.writer import CRASH_COLUMN, ENDINGS, write_table
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
 from .runs import Source, places_of, remark, split_columns
-from .tables.columns import match_columns
-from .tables.reader import TableFile
-from .tables.writer import CRASH_COLUMN, ENDINGS, write_table
 
 _VALUES_AT_ONCE = 2**19
 

@@ -13,10 +13,10 @@ import typer
 from uqbands.data.outputs import same_nodes
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed
+from uqbands.tables.columns import ID_COLUMN, choose_columns, data_columns, match_columns, run_label, run_log_columns
+from uqbands.tables.reader import TableFile, open_table
 
 from .layouts import ReadRuns, laid_out, node_columns
-from .tables.columns import ID_COLUMN, choose_columns, data_columns, match_columns, run_label, run_log_columns
-from .tables.reader import TableFile, open_table
 
 MAX_TEST_RUNS, MAX_LONG_ROWS = 2_000_000, 20_000_000
 

@@ -11,12 +11,12 @@ from uqbands.plugin.fields.meshes import mesh_of
 from uqbands.plugin.studies.enrichment import Enrichment
 from uqbands.plugin.studies.study import Study
 from uqbands.storage.guard import Guard
+from uqbands.tables.columns import ID_COLUMN
+from uqbands.tables.reader import is_workbook
+from uqbands.tables.writer import table_guard, write_table
 
 from .layouts import ReadRuns
 from .runs import Source
-from .tables.columns import ID_COLUMN
-from .tables.reader import is_workbook
-from .tables.writer import table_guard, write_table
 
 
 def guard(study: Study, names: Sequence[str]) -> Guard:

@@ -6,8 +6,7 @@ from typing import Any
 
 from uqbands.conformal.plans import Calibration, CVPlus, Split
 from uqbands.data.table import Names, listed, place_of
-
-from .tables.numbers import read_number
+from uqbands.tables.numbers import read_number
 
 
 def refuse_unused(reason: str, applies: bool, **options: Any) -> None:

@@ -24,8 +24,8 @@ def design(
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="[default: a new one, which is printed]")] = None,
 ) -> None:
     """Draw inputs from their laws: at random, as test runs need, or spread out."""
-    from uqbands.cli.tables.writer import write_table
     from uqbands.plugin.studies.population import empty_design, first_design
+    from uqbands.tables.writer import write_table
 
     cli.files.check([laws], [to])
     cli.typed.refuse_unused("with --spread", spread, latin=latin)

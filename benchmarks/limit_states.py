@@ -13,7 +13,7 @@ from openturns.usecases import cantilever_beam
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from uqbands.plugin.studies.laws import law_of, names_in
+from uqbands.plugin.laws.transform import law_of, names_in
 from uqbands.studies.rare.sampler import RareEvent, tail_quantile
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import uqbands
-from uqbands.plugin.studies.laws import law_of, names_in
+from uqbands.plugin.laws.transform import law_of, names_in
 
 from .ak_ss import ak_ss
 from .harness import LIBRARY, fingerprint, geometric_mean, options, publish, run_cells

@@ -18,7 +18,7 @@ from tests.helpers import bounds, coverage, coverage_floor
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(python|console|toml|awk)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|console|toml|awk|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 
@@ -142,7 +142,7 @@ def test_each_pages_examples_run_in_order(page, command):
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
-        elif named := re.match(r"# (\w+\.\w+)\n", text):
+        elif named := re.match(r"# ([\w-]+\.\w+)\n", text):
             Path(named[1]).write_text(text)
         for line in re.findall(r"^\$ (.*)", text, re.MULTILINE):
             for pipeline in line.split(" && "):

@@ -16,9 +16,11 @@ from .ksos import ResidualKSoS as ResidualKSoS
 from .means.fidelity import MultiFidelity as MultiFidelity
 from .means.gp.process import GaussianProcess as GaussianProcess
 from .plugin.algorithm import BandAlgorithm as BandAlgorithm
+from .plugin.external import ExternalCode as ExternalCode
 from .plugin.fields.algorithm import FieldBandAlgorithm as FieldBandAlgorithm
 from .plugin.fields.result import FieldBandResult as FieldBandResult
 from .plugin.fields.validation import FieldBandValidation as FieldBandValidation
+from .plugin.laws.file import Laws as Laws
 from .plugin.loading import load as load
 from .plugin.result import BandResult as BandResult
 from .plugin.studies.enrichment import Enrichment as Enrichment

@@ -1,4 +1,4 @@
-"""Messages name an option as their reader would type it: in Python, or at the shell."""
+"""Messages name an option as their reader would type it: in Python or a TOML file, or at the shell."""
 
 from contextvars import ContextVar
 
@@ -14,20 +14,30 @@ SHELL_SPELLINGS = {
     "computeLearningCurve": "`uqbands plan`",
     "confidence=": "--confidence",
     'design="random"': "--design random",
+    "decimal": "--decimal",
+    'decimal = "{}"': "--decimal {}",
     "drop_failed=True": "--drop-failed",
     "failed=": "--failed",
     "failed=()": "--failed none",
     "failed=[{}]": "--failed={}",
     "force=True": "--force",
     "groups=": "--group",
+    "header =": "--header",
+    "header = {}": "--header {}",
+    "hidden_rows": "--hidden-rows",
+    'hidden_rows = "{}"': "--hidden-rows {}",
     "markLost": "`uqbands lost`",
     "n_jobs": "--jobs",
     "output=": "--output",
+    "retry=True": "--retry",
     "service_distribution=": "--service",
+    "sheet =": "--sheet",
     "standard_errors=": "--standard-errors",
     "train_only": "--train-only",
+    "transpose = true": "--transpose",
     "uqbands.Enrichment.resume": "`uqbands propose`",
     "uqbands.MultiFidelity": "--coarse",
+    "mean=uqbands.MultiFidelity(old_band)": "`uqbands fit new_runs.csv --coarse old_band.uqb`",
     "uqbands.ReliabilityStudy": "`uqbands reliability`",
 }
 

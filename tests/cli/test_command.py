@@ -66,7 +66,7 @@ def test_predict_streams_matches_names_and_keeps_formulas_as_text(command, band,
     points[["span", "load"]].assign(note="text").rename(columns=str.upper).to_csv("points.csv", index=False)
     status, output, _ = command("predict", band, "points.csv", "--level", "0.8")
     found = pd.read_csv(io.StringIO(output))
-    assert (status, list(found)) == (0, ["'=sag()", "'=sag()_lower", "'=sag()_upper"])
+    assert (status, list(found)) == (0, ["'=sag()", "'=sag()_lower", "'=sag()_upper", "load", "span", "outside_domain"])
     np.testing.assert_allclose(found.iloc[:, 1:].T, bounds(uqbands.load(band), points, 0.8))
 
 

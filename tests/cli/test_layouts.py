@@ -231,7 +231,10 @@ def test_wide_and_long_tables_give_one_band(command):
             ]
         )
     assert found[0] == found[1] == found[2] == found[3] and "of 120 unseen whole fields" in found[0][1]
-    assert found[0][0].startswith("point,t,T,T_lower,T_upper\n1.0,0.0,") and found[0][0].count("\n") == 1 + 8 * 120
+    assert (
+        found[0][0].startswith("point,t,T,T_lower,T_upper,load,span,outside_domain\n1,0.0,")
+        and found[0][0].count("\n") == 1 + 8 * 120
+    )
     assert isinstance(uqbands.load("b.uqb"), uqbands.FieldBandResult) and "at 8 nodes" in command("info", "b.uqb")[1]
     curves(20, 0)[1].iloc[:-1].to_csv("short.csv", index=False)
     curves(20, 0)[1].rename(columns={"case": "shot"}).to_csv("shots.csv", index=False)

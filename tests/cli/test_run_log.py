@@ -9,7 +9,7 @@ import pytest
 
 import uqbands
 from tests.cli.test_layouts import workbook
-from uqbands.plugin.studies.laws_file import Laws
+from uqbands.plugin.laws.file import Laws
 
 LAWS = '[inputs]\nbore = { law = "normal", mean = 50, sd = 0.005 }\nload = { law = "uniform", low = 1, high = 2 }\n'
 FIT = "fit", "runs.csv", "--method", "GPScaled", "--calibration", "split:0.5", "--save"
@@ -118,7 +118,7 @@ def test_truncated_laws_far_from_zero_or_deep_in_a_tail(kind, mean, sd, low, tmp
 
 def law_in(text, tmp_path):
     (tmp_path / "laws.toml").write_text(f"[inputs]\n{text}\n")
-    return Laws.read(tmp_path / "laws.toml").distribution()
+    return Laws(tmp_path / "laws.toml").getDistribution()
 
 
 @pytest.mark.parametrize("kind", ["normal", "lognormal", "gumbel", "gamma", "exponential", "weibull"])

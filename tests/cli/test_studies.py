@@ -15,7 +15,7 @@ import uqbands
 from tests.cli.test_layouts import LAYOUTS
 from tests.cli.test_tables import read
 from tests.helpers import QUICK, bounds, fit, noisy
-from uqbands.plugin.studies.laws_file import LAWS, Laws
+from uqbands.plugin.laws.file import LAWS, Laws
 
 BEAM = """
 [inputs]
@@ -40,7 +40,7 @@ rank = 0.6
 
 def table_from(command, *arguments):
     status, output, remarks = command(*arguments)
-    assert status == 0, remarks
+    assert status == (6 if arguments[0] == "propose" and output.count("\n") == 1 else 0), remarks
     return pd.read_csv(io.StringIO(output))
 
 
@@ -53,11 +53,11 @@ def test_each_law_has_its_stated_moments_and_correlation(tmp_path):
     for kind, make in LAWS.items():
         entries = ", ".join(f"{key} = {values[key]}" for key in make.__code__.co_varnames[: make.__code__.co_argcount])
         (path := tmp_path / "laws.toml").write_text(f'inputs.x = {{ law = "{kind}", {entries} }}')
-        law = Laws.read(path).distribution()
+        law = Laws(path).getDistribution()
         assert law.getMean()[0] == pytest.approx(3, abs=0.12)
         assert "sd" not in entries or law.getStandardDeviation()[0] == pytest.approx(0.5)
     path.write_text(TIED)
-    assert stats.spearmanr(Laws.read(path).design(20_000, False, 0))[0] == pytest.approx(0.6, abs=0.015)
+    assert stats.spearmanr(Laws(path).design(20_000, False, 0))[0] == pytest.approx(0.6, abs=0.015)
 
 
 def test_a_loop_of_proposals_keeps_the_guarantee_and_the_laws_open_the_rest(command):
@@ -128,7 +128,7 @@ def test_jobs_that_add_their_runs_at_once_lose_none(command):
 def test_a_bad_laws_file_names_its_cause(old, new, message, tmp_path):
     (path := tmp_path / "laws.toml").write_text(BEAM.replace(old, new))
     with pytest.raises(ValueError, match=f"laws.toml: .*{message}"):
-        Laws.read(path)
+        Laws(path)
 
 
 SCRAPS = [
@@ -169,7 +169,7 @@ def saved_band(path):
     ("originals", "use"),
     [
         (lambda _: [text.encode() for text, _ in LAYOUTS.values()], read),
-        (lambda _: [BEAM.encode(), TIED.encode()], lambda path: Laws.read(path).design(5, False, 0)),
+        (lambda _: [BEAM.encode(), TIED.encode()], lambda path: Laws(path).design(5, False, 0)),
         (saved_band, lambda path: bounds(uqbands.load(path), [[0.5, 0.5]])),
     ],
     ids=["table", "laws", "band"],

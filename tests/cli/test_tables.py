@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import named
+from uqbands.front_end import at_shell
 from uqbands.tables.columns import choose_columns
 from uqbands.tables.numbers import read_number
 from uqbands.tables.reader import open_table
@@ -19,7 +20,7 @@ FRENCH = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def read(path, inputs=(), outputs=(), **options):
-    with open_table(path, **options) as table:
+    with at_shell.set(True), open_table(path, **options) as table:
         columns = choose_columns(table, inputs, outputs)
         return table.read(columns.inputs + columns.outputs, 1000), columns.notes
 

@@ -22,7 +22,7 @@ def test_a_band_opens_to_the_same_bounds(name):
 def test_a_study_opens_among_its_last_runs_and_finishes_with_the_same_ones():
     study = uqbands.load(KEPT / "enrichment.uqb")
     assert "17 runs done and 3 awaited, of a budget of 24" in repr(study)
-    assert len(study.getResult().predictor.band.additions.population) == 62  # its candidates
+    assert len(study.getResult().predictor.design.provenance.population) == 62  # its candidates
     found = np.array(study.getResult().computeBounds([[0.3, 0.6], [0.7, 0.4]]))
     np.testing.assert_allclose(found.ravel(), [1.673907, 0.433482, 1.824152, 0.572867], rtol=1e-4)
     assert not study.run(lambda point: np.sin(4 * point[0]) * np.exp(point[1])).getGuarantee().lost

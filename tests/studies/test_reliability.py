@@ -12,7 +12,7 @@ from scipy import stats
 import uqbands
 from benchmarks.limit_states import HARD
 from tests.helpers import QUICK, fit
-from uqbands.plugin.studies.laws import law_of, names_in
+from uqbands.plugin.laws.transform import law_of, names_in
 from uqbands.studies.rare import acquisition, campaign
 from uqbands.studies.rare.sampler import RareEvent
 

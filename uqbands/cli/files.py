@@ -2,31 +2,30 @@
 
 import os
 import sys
+import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import uqbands
 from uqbands.conformal.predictor import Predictor, promise_so_far
 from uqbands.data.design import Design
+from uqbands.data.provenance import Provenance
+from uqbands.data.table import Names
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.guard import Guard, check_writable, locked
 from uqbands.storage.records import Record
+from uqbands.tables.reader import is_workbook
 
 from .runs import Source
 from .typed import refuse_unused
 
 if TYPE_CHECKING:  # the plugin loads OpenTURNS, which `predictor` does without
-    from uqbands.plugin.studies.laws_file import Laws
     from uqbands.plugin.studies.study import Study
-
-
-def read_laws(path: Path) -> Laws:
-    from uqbands.plugin.studies.laws_file import Laws
-
-    return Laws.read(path)
 
 
 def _is_same(source: Path, destination: Path) -> bool:
@@ -62,6 +61,20 @@ def taking_turns(path: Path) -> Iterator[Any]:
         yield uqbands.load(path)
 
 
+@contextmanager
+def alone_with(study: Path) -> Iterator[None]:
+    """Refuse at once if another `uqbands run` has this study. The lock goes with its process, however that ends."""
+    from filelock import FileLock, Timeout
+
+    target = study.resolve(strict=True)
+    try:
+        lock = FileLock(target.with_name(f".{target.name}.running")).acquire(blocking=False)
+    except Timeout as error:
+        raise ValueError(f"another `uqbands run` is working on {study}: wait for it, or stop it") from error
+    with lock:
+        yield
+
+
 def band(path: Path) -> Any:
     if isinstance(opened := uqbands.load(path), uqbands.ReliabilityStudy):
         raise ValueError(f"{path} holds a reliability study, not a band: use `uqbands info`, `propose` or `add`")
@@ -81,6 +94,20 @@ def predictor(path: Path) -> Predictor:
     return Predictor(content["band"], promise_so_far(content["promise"], content["band"].design))
 
 
+def is_saved(path: Path) -> bool:
+    """Tell a band or a study from a table."""
+    return path.suffix.lower() == ".uqb" or (zipfile.is_zipfile(path) and not is_workbook(path))
+
+
+def stated(design: Design, laws: Path | None, simulators: Names, seed: int) -> Design:
+    """Return the design with what is known of where its runs came from."""
+    from uqbands.plugin.studies.population import under
+
+    if len(simulators) > 1:
+        warnings.warn(f"these runs were made by {len(simulators)} simulators: {' and '.join(simulators)}", stacklevel=1)
+    return under(replace(design, provenance=Provenance(simulators=simulators)), laws and uqbands.Laws(laws), seed)
+
+
 def scalar_band(opened: Any, path: Path) -> uqbands.BandResult:
     if not isinstance(opened, uqbands.BandResult):
         raise ValueError(f"{path} holds a band on a field, which this command does not take")
@@ -92,24 +119,22 @@ def study(opened: Any, **options: Any) -> Study:
     return opened if isinstance(opened, uqbands.ReliabilityStudy) else uqbands.Enrichment.resume(opened, **options)
 
 
-def population(path: Path, design: Design | None = None) -> tuple[Any, Any]:
-    """Read a file of laws, or else a table of candidates. Also return the labels of a law's categories."""
+def population(path: Path, design: Design | None = None) -> Any:
+    """Read a file of laws, or else a table of candidates."""
     if path.suffix.lower() == ".toml":
-        laws = read_laws(path)
-        labels = {name: given.labels for name, given in laws.inputs.items() if given.categories}
-        return laws.distribution() if design is None else laws.distribution_for(design), labels
-    return Source(path).candidates(None if design is None else design.input_names), None
+        return uqbands.Laws(path)
+    return Source(path).candidates(None if design is None else design.input_names)
 
 
 def distribution(path: Path, result: Any) -> Any:
-    return read_laws(path).distribution_for(result.predictor.design)
+    return uqbands.Laws(path).getDistribution(result)
 
 
 def promised(result: Any, level: float | None, laws: Path | None, service: Path | None) -> Any:
     """Return the band at another level, or weighted for service."""
-    if laws is None and service is None:
+    if service is None:
         return result if level is None else result.recalibrate(level=level)
-    if laws is None or service is None:
+    if laws is None:
         raise ValueError("service conditions need both --laws and --service")
     drawn, served = distribution(laws, result), distribution(service, result)
     return result.recalibrate(level=level, design_distribution=drawn, service_distribution=served)

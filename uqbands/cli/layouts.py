@@ -26,6 +26,7 @@ class ReadRuns(NamedTuple):
     times: Table | None
     ids: Array | None  # of a study's proposals
     are_chosen: bool  # by a study, and so no random sample
+    simulators: Names = ()  # those that made the runs, if `uqbands run` wrote the table
     names: Names = ()  # of the outputs, or of a curve's components
     categorical: Sequence[int] = ()
 
@@ -33,12 +34,17 @@ class ReadRuns(NamedTuple):
         return "adaptive" if self.are_chosen and design == "auto" else design
 
 
+def named_range(table: TableFile, typed: str) -> Names:
+    """Return the columns from FIRST to LAST, or none if this is no FIRST:LAST."""
+    match [table.find(end) for end in typed.split(":")]:
+        case [int(first), int(last)]:
+            return table.names[first : last + 1]
+    return ()
+
+
 def node_columns(table: TableFile, typed: str) -> Names:
-    ends = [table.find(end) for end in typed.split(":")]
-    if len(ends) == 2 and ends[0] is not None and ends[1] is not None:
-        names = table.names[ends[0] : ends[1] + 1]
-    else:
-        names = tuple(name for name in table.names if fnmatchcase(name.casefold(), typed.casefold()))
+    matching = tuple(name for name in table.names if fnmatchcase(name.casefold(), typed.casefold()))
+    names = named_range(table, typed) or matching
     if len(names) < 2:
         raise ValueError(
             f"--field {typed!r} matches {len(names)} column(s): give FIRST:LAST, or a pattern such as 'T_*'"

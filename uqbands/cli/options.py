@@ -33,7 +33,10 @@ Outputs = Annotated[
     list[str] | None, Option("--output", "-o", help="An output column; repeat for more. [default: the last]")
 ]
 Output = Annotated[str | None, Option("--output", "-o", help="The output to use, if there are several.")]
-Inputs = Annotated[list[str] | None, Option("--inputs", "-i", help="Input columns, with commas. [default: the others]")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--inputs", "-i", help="Input columns, with commas or as FIRST:LAST. [default: the others]"),
+]
 Group = Annotated[
     str | None, Option(help="A column of labels, numbers or text: rows with the same one are held out together.")
 ]
@@ -64,11 +67,22 @@ HiddenRows = Annotated[str | None, Option(metavar="read|skip", help="What to do 
 Header = Annotated[
     int | None, Option(min=0, metavar="LINE", help="The header's line, or 0 for none, if the table leaves a doubt.")
 ]
+Transpose = Annotated[bool, Option("--transpose", help="The table has a column for each run.")]
+Results = Annotated[Path | None, Option(help="A second table, with the runs' outputs.")]
+ResultsSheet = Annotated[str | None, Option(help="As --sheet, for that second table.")]
+ResultsHeader = Annotated[int | None, Option(min=0, metavar="LINE", help="As --header, for that second table.")]
+ResultsTranspose = Annotated[bool, Option("--results-transpose", help="As --transpose, for that second table.")]
+Id = Annotated[
+    str | None,
+    Option("--id", metavar="NAME|NAME=NAME|none", help="The column that pairs the two tables' rows. [default: an id]"),
+]
 
 Level = Annotated[float, Option(help="The coverage level, between 0 and 1.")]
 OtherLevel = Annotated[float | None, Option("--level", help="The coverage level. [default: the band's]")]
 Laws = Annotated[Path, Option(help="A TOML file of the inputs' laws.")]
-DesignLaws = Annotated[Path | None, Option("--laws", help="With --service: the laws that the runs were drawn from.")]
+DesignLaws = Annotated[
+    Path | None, Option("--laws", help="The laws that the runs were drawn from, for the report or for --service.")
+]
 Service = Annotated[Path | None, Option(help="The inputs' laws in service, under which a split's band must hold.")]
 To = Annotated[Path | None, Option(help="Write the table here: .csv, .csv.gz or .xlsx. [default: standard output]")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]

@@ -15,7 +15,7 @@ from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import track, workers
 from uqbands.tables.columns import match_columns
 from uqbands.tables.reader import TableFile
-from uqbands.tables.writer import CRASH_COLUMN, ENDINGS, write_table
+from uqbands.tables.writer import CRASH_COLUMN, DOMAIN_COLUMN, ENDINGS, write_table
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
 from .runs import Source, places_of, remark, split_columns
@@ -59,7 +59,8 @@ def _rows(predictor: Predictor, chunks: Iterator[tuple[Array, Array]]) -> Iterat
             columns[:0] = numbers, np.tile(response.mesh.vertices, (len(x), 1))
         if predictor.band.crashes is not None:
             columns.append(np.repeat(predictor.crash_chance(x), response.nodes))
-        yield np.column_stack(columns)
+        beside = np.column_stack([x, predictor.design.outside(x)])
+        yield np.column_stack([*columns, np.repeat(beside, response.nodes, axis=0)])
 
 
 def write_predictions(predictor: Predictor, source: Source, to: Path | None) -> None:
@@ -67,7 +68,9 @@ def write_predictions(predictor: Predictor, source: Source, to: Path | None) -> 
     header = [] if response.mesh is None else ["point", *response.mesh.axes]
     header += [name + ending for name in response.names for ending in ENDINGS]
     header += [] if predictor.band.crashes is None else [CRASH_COLUMN]
+    labels = [*[None] * len(header), *(column.labels for column in predictor.design.inputs), None]
+    header += [*predictor.design.input_names, DOMAIN_COLUMN]
     with source.opened() as table, workers(None, False if to is None and sys.stdout.isatty() else None):
         remark(*leading_lines(calibration_warnings(predictor)))
-        write_table(to, header, _rows(predictor, _points(predictor, table, source, watch)))
+        write_table(to, header, _rows(predictor, _points(predictor, table, source, watch)), labels)
     watch.warn()

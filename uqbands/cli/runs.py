@@ -1,11 +1,11 @@
 """From a file and the options about its columns to runs. What was read is said on standard output."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import typer
@@ -13,10 +13,23 @@ import typer
 from uqbands.data.outputs import same_nodes
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed
-from uqbands.tables.columns import ID_COLUMN, choose_columns, data_columns, match_columns, run_label, run_log_columns
-from uqbands.tables.reader import TableFile, open_table
+from uqbands.tables.columns import (
+    AWAITED,
+    ID_COLUMN,
+    RECORD_COLUMNS,
+    SIMULATOR_COLUMN,
+    choose_columns,
+    data_columns,
+    match_columns,
+    run_label,
+    run_log_columns,
+)
+from uqbands.tables.joining import joined
+from uqbands.tables.reader import TableFile, is_workbook, open_table
+from uqbands.validation.determined import determined_columns
 
-from .layouts import ReadRuns, laid_out, node_columns
+from .layouts import ReadRuns, laid_out, named_range, node_columns
+from .typed import refuse_unused
 
 MAX_TEST_RUNS, MAX_LONG_ROWS = 2_000_000, 20_000_000
 
@@ -31,7 +44,30 @@ def places_of(table: TableFile, typed: Sequence[str] | None) -> list[int]:
 
 
 def _split_names(table: TableFile, typed: Sequence[str] | None) -> list[str]:
-    return [name for text in typed or () for name in ([text] if table.find(text) is not None else text.split(","))]
+    """Read names with commas between them, any of which may be a range, FIRST:LAST."""
+    parts = [name for text in typed or () for name in ([text] if table.find(text) is not None else text.split(","))]
+    return [name for part in parts for name in (table.find(part) is None and named_range(table, part)) or [part]]
+
+
+def _check_inputs_are_no_results(x: Table, before_outputs: int) -> None:
+    if found := determined_columns(x.values, before_outputs):
+        names = x.names_or("X")
+        sure = names[: min(found[0], before_outputs or found[0])]
+        raise ValueError(
+            f"the other inputs determine the column(s) {listed(repr(names[place]) for place in found)}. Are they "
+            f"results too? A band that reads them cannot predict a new run. Name the inputs, as in --inputs "
+            f"'{sure[0]}:{sure[-1]}', or --inputs '{names[0]}:{names[-1]}' if all are known before a run"
+        )
+
+
+class Results(NamedTuple):
+    """A second table, with the outputs of the runs, and the column that says which run each row is."""
+
+    path: Path | None = None
+    sheet: str | None = None
+    header: int | None = None
+    transpose: bool = False
+    id: str | None = None
 
 
 def split_columns(table: Table, *counts: int) -> list[Table]:
@@ -56,8 +92,12 @@ class Source:
     fields: Sequence[str] | None = None
     time: str | None = None
     train_only: str | None = None
+    transpose: bool = False
+    results: Results = field(default_factory=Results)
 
     def __post_init__(self) -> None:
+        about = {f"results_{name}": getattr(self.results, name) for name in ("sheet", "header", "transpose")}
+        refuse_unused("without --results", self.results.path is None, id=self.results.id, **about)
         if self.fields and self.time is not None:
             raise ValueError("give --field for a wide table or --time for a long one, not both")
 
@@ -65,8 +105,17 @@ class Source:
     def has_curves(self) -> bool:
         return bool(self.fields) or self.time is not None
 
-    def opened(self) -> AbstractContextManager[TableFile]:
-        return open_table(self.path, self.decimal, self.sheet, self.header, self.hidden_rows)
+    @contextmanager
+    def opened(self, is_quiet: bool = False) -> Iterator[TableFile]:
+        layout = self.decimal, self.sheet, self.header, self.hidden_rows
+        with open_table(self.path, *layout, transpose=self.transpose) as table:
+            if (path := (results := self.results).path) is not None:
+                layout = self.decimal, results.sheet, results.header, self.hidden_rows if is_workbook(path) else None
+                with open_table(path, *layout, transpose=results.transpose) as second:
+                    second.load()  # so that its faults bear its own name
+                table, how = joined(table, second, results.id, self.time is not None)
+                remark(*[] if is_quiet else [how])
+            yield table
 
     def _reserved(self, table: TableFile) -> list[list[int]]:
         """Return the columns of standard errors, of flags for adaptive runs, of times and of groups."""
@@ -87,10 +136,15 @@ class Source:
 
         In a table that a study wrote, a run that is awaited or lost has no output and did not crash, so it is left out.
         """
+        if (status := table.find(RECORD_COLUMNS[0])) is not None and AWAITED in (
+            row.cells[status] for row in table.load()
+        ):
+            raise ValueError("some of its runs are awaited: let `uqbands run` finish, or remove their rows")
         (*beside, groups), record = self._reserved(table), run_log_columns(table)
-        parts = [inputs, outputs, *beside, [] if (place := table.find(ID_COLUMN)) is None else [place]]
+        own = ([] if (place := table.find(name)) is None else [place] for name in (ID_COLUMN, SIMULATOR_COLUMN))
+        parts = [inputs, outputs, *beside, *own]
         places, sizes = list(chain(*parts, record)), list(map(len, parts))
-        runs = table.read(places, max_rows, [*text, *range(sum(sizes), len(places))], *groups)
+        runs = table.read(places, max_rows, [*text, *range(sum(sizes[:-1]), len(places))], *groups)
         are_chosen = False
         if record:
             _, y, *_, log = split_columns(runs, *sizes)
@@ -98,10 +152,11 @@ class Source:
             kept = np.isfinite(y.values).any(axis=1) | ~np.isin(cells, ("awaited", "lost")).any(axis=0)
             runs = runs.rows(kept := kept & (cells != "withdrawn").all(axis=0))
             are_chosen = not set(cells[:, kept].flat) <= {"first", "calibration", "awaited", "done", "crashed", "lost"}
-        x, y, errors, flags, times, ids, _ = split_columns(runs, *sizes)
+        x, y, errors, flags, times, ids, made_by, _ = split_columns(runs, *sizes)
         flagged, numbers = (part.values[:, 0] if part.names else None for part in (flags, ids))
         stated = replace(errors, names=None) if errors.names else None
-        return ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen)
+        simulators = made_by.texts[0].labels if made_by.names else ()
+        return ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen, simulators)
 
     def runs(self, inputs: list[str] | None, outputs: list[str] | None, categorical: list[str] | None) -> ReadRuns:
         """Read the runs to fit a band on, guessing the columns that the user did not name."""
@@ -123,7 +178,10 @@ class Source:
         lines += [f"Inputs: {listed(x_names, 200)}", f"Outputs: {listed(y_names, 12)}"]
         lines += [f"Categories of {x_names[place]}: {listed(runs.x.texts[place].labels, 20)}" for place in text]
         typer.echo("\n".join(lines + notes))
-        return laid_out(runs._replace(categorical=list(map(x_columns.index, named))), nodes)
+        runs = laid_out(runs._replace(categorical=list(map(x_columns.index, named))), nodes)
+        if not inputs and self.results.path is None:
+            _check_inputs_are_no_results(runs.x, sum(place < min(y_columns) for place in x_columns))
+        return runs
 
     def candidates(self, inputs: Names | None) -> Table:
         """Read a table of inputs alone: these or, failing them, every column that holds data."""
@@ -137,7 +195,7 @@ class Source:
 
     def outputs_beside(self, inputs: Names) -> Names:
         """Name the outputs of a study's first results: every other column that holds data."""
-        with self.opened() as table:
+        with self.opened(is_quiet=True) as table:
             if self.fields:
                 return ()
             taken = [*table.require(inputs), *chain(*self._reserved(table))]

@@ -1,8 +1,11 @@
 """What the commands print."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
+from uqbands.conformal.cautions import SuspectRunsWarning
 from uqbands.conformal.guarantee import describe_flaw
 from uqbands.data.design import Design
 from uqbands.data.run_log import Purpose, State
@@ -18,6 +21,11 @@ from uqbands.validation.usefulness import leading_lines, why_useless
 def _aligned(cells: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
+
+
+def suspects_unsaid() -> AbstractContextManager[Any]:
+    """A band's summary opens with its suspect runs, so no warning need name them too."""
+    return warnings.catch_warnings(action="ignore", category=SuspectRunsWarning)
 
 
 def band_text(result: Any) -> str:
@@ -63,13 +71,13 @@ def comparison_text(design: Design, methods: Mapping[str, Method], level: float,
     skipped = [f"{name} was not run: {reason}" for name, reason in outcomes.items() if name not in done]
     if not done:
         raise ValueError(skipped[0])
-    parts, warnings = [], []
+    parts, cautions = [], []
     for output, name in enumerate(design.output_names):
         rows = sorted(((method, done[method][output]) for method in done), key=lambda row: row[1].interval_score())
         best = rows[0][1]
-        warnings.append(why_useless(name, *best.columns[:2], best.widths, best.promise))
+        cautions.append(why_useless(name, *best.columns[:2], best.widths, best.promise))
         parts.append(f"\n{name}, at level {level}, best interval score first\n{_metrics_table(rows, 'method')}")
     caution = "These figures are approximate. Choosing the best method uses these runs, so validate it on others."
     if design.pattern.flaw is not None:
         caution += f" {describe_flaw(design.pattern.flaw)} The coverage of new runs can be far lower."
-    return "\n".join([*leading_lines(warnings), *parts, "", *skipped, caution])
+    return "\n".join([*leading_lines(cautions), *parts, "", *skipped, caution])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from uqbands.conformal.plans import Calibration, CVPlus, Split
@@ -68,9 +69,15 @@ def failure_in(typed: str) -> tuple[str | None, str, float]:
     return match[1] or None, "below" if match[2] == "<" else "above", value
 
 
-def failures_in(typed: Sequence[str]) -> tuple[dict[Any, float], list[str]]:
-    """Return the thresholds by output, and the sides on which they fail."""
-    names, sides, values = zip(*map(failure_in, typed), strict=True)
+def failures_in(typed: Sequence[str]) -> dict[str, Any]:
+    """Return a reliability study's `threshold`, `fails` and `system`. In one text, "and" binds before "or"."""
+    texts = (part for text in typed for part in re.split(r"(?<=[\d.])\s+or\s+", text, flags=re.IGNORECASE))
+    cut_sets = [list(map(failure_in, re.split(r"(?<=[\d.])\s+and\s+", text, flags=re.IGNORECASE))) for text in texts]
+    names, sides, values = zip(*dict.fromkeys(chain(*cut_sets)), strict=True)
     if None in names or len(set(names)) < len(names):
-        raise ValueError(f"each --threshold must name a different output, as in 'sag>12.5'; got {listed(typed)}")
-    return dict(zip(names, values, strict=True)), list(sides)
+        raise ValueError(
+            f"each --threshold must name a different output, as in 'sag>12.5', or repeat an output's own threshold; "
+            f"got {listed(typed)}"
+        )
+    system = [[name for name, *_ in members] for members in cut_sets]
+    return {"threshold": dict(zip(names, values, strict=True)), "fails": list(sides), "system": system}

@@ -19,7 +19,7 @@ _MIN_DRAWN = 30  # runs that were not chosen, to show the law alone
 
 def typical_points(band: Band, count: int = _POINTS) -> Array:
     """Return up to so many points like new runs. The band is narrower at the runs themselves."""
-    known = None if band.additions is None else band.additions.population
+    known = band.design.provenance.population
     if known is None or (were_run := seen_rows(band.design.x, known)).all():
         return _like_the_runs(band.design, count)
     return known[~were_run][:count]

@@ -47,7 +47,7 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
     evident = {place for place, text in table.texts.items() if text.is_category or _is_all_text(text)}
     for place in sorted(named | evident):
         texts, labels = table.texts.get(place), None
-        if texts is not None and np.isnan(list(map(number_in, texts.labels))).any():
+        if texts is not None and (texts.is_text or np.isnan(list(map(number_in, texts.labels))).any()):
             labels, values[:, place] = texts.labels, texts.read(range(len(texts.labels)))
             if place not in named and not texts.is_category:
                 _check_spelling(table, place, labels)

@@ -1,7 +1,7 @@
 """A design: the user's runs, checked, named and grouped."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
@@ -17,6 +17,7 @@ from .columns import SAME, Column, Encoding
 from .crash_codes import CrashCodes
 from .outputs import FieldCells, Response, limits_of
 from .patterns.recognition import Pattern, recognise
+from .provenance import Provenance
 from .repeats import (
     exact_repeats,
     first_rows,
@@ -52,14 +53,15 @@ class Design:
     crash_codes: CrashCodes
     inactive: tuple[Inactivity, ...] = ()
     mean_inputs: Array | None = None
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def build(
         cls, inputs: Table, outputs: Table, categorical: Any = None, limits: Any = None, failed: Any = None, **told: Any
     ) -> Self:
         """`told` are the options of `Batch`. The `outputs` of a field are `FieldCells`."""
-        field = outputs if isinstance(outputs, FieldCells) else None
-        names, mesh = (outputs.names_or("Y"), None) if field is None else (field.components, field.mesh)
+        cells = outputs if isinstance(outputs, FieldCells) else None
+        names, mesh = (outputs.names_or("Y"), None) if cells is None else (cells.components, cells.mesh)
         check_sizes(inputs, len(names))
         inputs, categories = with_codes(inputs, categorical)
         check_paired(inputs, outputs)

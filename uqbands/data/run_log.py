@@ -132,7 +132,6 @@ class Additions:
     unfitted: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # finished, and not yet in the band
     covered: Mask | None = None  # whether added runs were inside the band that they were added to, and near it
     forced: int = 0  # the runs that were added though they seemed to come from another simulator
-    population: Array | None = None  # a sample of the inputs' law, if the study was told it
 
 
 class RunsWarning(UserWarning):

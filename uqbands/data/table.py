@@ -35,6 +35,7 @@ class TextColumn(NamedTuple):
     labels: tuple[str, ...]  # those that occur, sorted or in the order of a pandas category
     places: Indices  # each row's label, or −1 if it is missing
     is_category: bool = False  # whether pandas says so
+    is_text: bool = False  # whether the user says that even a label such as 007 is no number
 
     @classmethod
     def of(cls, cells: Iterable[Any], categories: Iterable[Any] | None = None) -> Self:

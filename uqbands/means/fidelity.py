@@ -11,6 +11,7 @@ import numpy as np
 from uqbands.data.design import Design
 from uqbands.data.repeats import group_equal_rows, partner_rows, seen_places
 from uqbands.data.runs import check_paired, check_sizes, succeeded_runs
+from uqbands.data.table import Table, TextColumn
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.protocols import Mean, MeanFit, Runs
 
@@ -21,6 +22,16 @@ _MIN_COARSE_RUNS = 3
 _MOSTLY_NOISE = 0.8  # of the coarse output's variance
 
 
+def _runs_of(design: Design) -> tuple[Table, Any]:
+    """Categories go by their text, since the fine runs may code them otherwise."""
+    labelled = {place: column.labels for place, column in design.categories.items() if column.labels}
+    texts = {place: TextColumn(labels, design.x[:, place].astype(np.intp)) for place, labels in labelled.items()}
+    inputs, outputs = Table(design.x, design.input_names, "the coarse inputs", texts=texts), design.y
+    if design.response.mesh is not None:
+        return inputs, design.response.shaped(outputs)
+    return inputs, Table(outputs, design.output_names, "the coarse outputs")
+
+
 @dataclass(frozen=True, eq=False)
 class MultiFidelity:
     """A mean that also learns from runs of a cheaper, coarser code. Only the fine runs calibrate.
@@ -29,9 +40,10 @@ class MultiFidelity:
 
     Parameters
     ----------
-    X_coarse : ot.Sample, array or DataFrame of shape (m, d)
-        The inputs of the coarse runs. They need not include those of the fine runs.
-    Y_coarse : ot.Sample, array or DataFrame of shape (m, outputs)
+    X_coarse : ot.Sample, array or DataFrame of shape (m, d), or a band
+        The inputs of the coarse runs. They need not include those of the fine runs. A band alone gives its own runs,
+        such as those of the simulator's last version.
+    Y_coarse : ot.Sample, array or DataFrame of shape (m, outputs), optional
         Their outputs, with the fine runs' columns. For `FieldBandAlgorithm`, their fields, on the fine runs' mesh.
     process : GaussianProcess, optional
         The model of both codes.
@@ -43,10 +55,15 @@ class MultiFidelity:
     """
 
     X_coarse: Any
-    Y_coarse: Any
+    Y_coarse: Any = None
     process: GaussianProcess | None = None
 
     def __post_init__(self) -> None:
+        if (self.Y_coarse is None) != hasattr(self.X_coarse, "predictor"):
+            raise ValueError("MultiFidelity takes the coarse runs' inputs and outputs, or a band alone")
+        if self.Y_coarse is None:
+            for name, runs in zip(("X_coarse", "Y_coarse"), _runs_of(self.X_coarse.predictor.design), strict=True):
+                object.__setattr__(self, name, runs)
         if not isinstance(self.process, GaussianProcess | None):
             raise ValueError(f"MultiFidelity's process= must be a GaussianProcess(); got {self.process!r:.80}")
 

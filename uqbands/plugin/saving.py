@@ -21,9 +21,9 @@ from uqbands.studies.rare.campaign import Campaign
 
 from .adapters.fitted import adapted
 from .adapters.learners import Refitter
+from .laws.transform import UsersCopula, probes
 from .samples import input_law
 from .service import ServiceRatio
-from .studies.laws import UsersCopula, probes
 
 
 @dataclass

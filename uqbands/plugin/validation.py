@@ -39,6 +39,10 @@ class BandValidation(Validation):
         The outputs that mark a crashed test run. By default the band's, and any that the test runs reveal.
     drop_failed : bool
         Leave out test runs with NaN or infinite values, which are otherwise an error.
+    distribution : ot.Distribution or Laws, optional
+        The inputs' laws, for the report. By default, any that the band's study was given.
+    simulator : ExternalCode or str, optional
+        What made the test runs. The verdict says so if the band's runs were made by another.
     n_jobs : int, optional
         The number of worker processes for a cross-validation. By default, threads share each fit.
     progress : bool, optional

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
@@ -13,9 +14,13 @@ from uqbands import __version__
 from uqbands.conformal.cautions import suspect_lines, suspect_numbers
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
-from uqbands.data.runs import Outcome
+from uqbands.data.provenance import Provenance
+from uqbands.data.repeats import first_rows
+from uqbands.data.runs import Outcome, RunTable
+from uqbands.data.table import Names
 from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array
+from uqbands.studies.laws import follow_law
 from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict
@@ -23,6 +28,7 @@ from uqbands.validation.verdict import Verdict
 from .summary import overview
 
 _MAX_MISSES = 25
+_MAX_TESTED = 200  # runs, against a sample of their law that has a thousand points
 
 
 class About(NamedTuple):
@@ -31,10 +37,13 @@ class About(NamedTuple):
     title: str | None = None
     study: str | None = None
     data: Any = None
-    simulator: str | None = None
+    simulator: Any = None
 
-    def heading(self, usual_title: str) -> dict[str, Any]:
-        named = {"Study": self.study, "Data": self.data, "Simulator and version": self.simulator}
+    def heading(self, usual_title: str, simulators: Sequence[str], of_test_runs: Sequence[str] = ()) -> dict[str, Any]:
+        told = dict.fromkeys(map(str, filter(None, [self.simulator, *simulators])))
+        named = {"Study": self.study, "Data": self.data, "Simulator and version": " · ".join(told)}
+        if others := [name for name in of_test_runs if name not in told]:
+            named["Simulator of the test runs"] = " · ".join(others)
         return {"title": self.title or usual_title, "about": named}
 
 
@@ -50,6 +59,21 @@ def plain(value: Any) -> Any:
 
 def hashed(x: Array, y: Array) -> str:
     return hashlib.sha256(np.hstack([x, y]).astype("<f8").tobytes(order="C")).hexdigest()
+
+
+def laws_record(provenance: Provenance, names: Names, units: Names, **runs: RunTable) -> dict[str, Any] | None:
+    """Also say which of these sets of `runs` plainly do not follow the laws."""
+    if not provenance.dependence:
+        return None
+    sample, each = provenance.population, zip(names, units, provenance.laws, strict=False)
+    shuffled = np.random.default_rng(0).permutation
+    tested = {name: shuffled(table.x[first_rows(table.groups)])[:_MAX_TESTED] for name, table in runs.items()}
+    strays = [name for name, x in tested.items() if sample is not None and not follow_law(x, sample)]
+    return {
+        "inputs": [{"name": name, "unit": unit, "law": law} for name, unit, law in each],
+        "dependence": provenance.dependence,
+        "not_followed_by": [name.replace("_", " ") for name in strays],
+    }
 
 
 def _miss_record(metrics: OutputMetrics, run: int) -> dict[str, Any]:
@@ -107,8 +131,13 @@ def validation_record(
     band, promise, design, held_out = predictor.band, predictor.promise, predictor.design, outputs[0].held_out
     ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, design.units, strict=False)
     hits, trials = held_out.hits(held_out.all_inside)
+    drawn = {} if guarantee.lost else {"calibration_runs": design.runs[band.plan.calibrating]}
+    drawn |= {} if held_out.outer_folds or promise.service else {"test_runs": held_out.runs}
+    has_crashes = band.crashes is not None or held_out.failed  # the runs that succeed then have another law
     record = {
         "verdict": asdict(verdict),
+        "laws": laws_record(design.provenance, design.input_names, design.units, **{} if has_crashes else drawn),
+        "simulators": design.provenance.simulators,
         "level": promise.level,
         "side": promise.side,
         "by": None if promise.by is None else design.input_names[promise.by],

@@ -10,7 +10,7 @@ from uqbands.studies.rare.assessment import Statement, event_of
 from uqbands.studies.rare.campaign import CONFIDENCE
 
 from .graphs import BLUE, GREY, RED, cloud, curve, graph, ribbon, shares_graph
-from .record import hashed, plain, stamp
+from .record import hashed, laws_record, plain, stamp
 
 
 def convergence(statement: Statement) -> ot.Graph:
@@ -31,15 +31,18 @@ def convergence(statement: Statement) -> ot.Graph:
 
 
 def importance(statement: Statement) -> ot.Graph:
-    return shares_graph("importance", statement.campaign.law.names, statement.findings.importance)
+    law = statement.campaign.law
+    return shares_graph(
+        "importance", tuple(law.names[at] for at in law.random), statement.findings.importance[law.random]
+    )
 
 
 def checks(statement: Statement, output: int) -> ot.Graph:
     """Draw the frozen model's predictions against the check runs' outputs."""
     assert statement.domain is not None
-    campaign, log = statement.campaign, statement.campaign.log
+    campaign, log, model = statement.campaign, statement.campaign.log, statement.domain.model
     rows = log.among(State.DONE) & statement.checks
-    y, predicted = log.y[rows, output], statement.domain.model.stack.predict(log.x[rows])[output]
+    y, predicted = log.y[rows, output], model.stack.predict(model.encoding.features(log.x[rows]))[output]
     threshold, failed = campaign.limit_states.thresholds[output], statement.failing[rows]
     ends = np.nanquantile([threshold, *y, *predicted], [0, 1])
     lines = curve(ends, ends, GREY, style="dashed"), curve([threshold, threshold], ends, GREY, "threshold")
@@ -56,6 +59,8 @@ def record(statement: Statement) -> dict[str, Any]:
     points = zip(findings.design_points, law.physical(findings.design_points), findings.shares, strict=True)
     found = {
         "event": event_of(campaign),
+        "laws": laws_record(campaign.provenance, law.names, campaign.units),
+        "simulators": campaign.provenance.simulators,
         "estimate": statement.estimate,
         "bracket": statement.bracket,
         "limit_state": statement.limit_state._asdict(),
@@ -75,7 +80,9 @@ def record(statement: Statement) -> dict[str, Any]:
         "history": [dict(zip(("runs", "low", "estimate", "high"), row, strict=True)) for row in campaign.history],
         "inputs": [
             {"name": law.names[at], "importance": findings.importance[at], "quantiles": quantiles[at], "place": at}
+            | {"unit": campaign.units[at], "kind": campaign.inputs[at].kind, "labels": campaign.inputs[at].labels}
             for at in np.argsort(-findings.importance, kind="stable")
+            if at in law.random
         ],
         "design_points": [
             {"inputs": x, "reliability_index": np.linalg.norm(u), "share": part} for u, x, part in points

@@ -31,7 +31,7 @@ from . import validation_graphs as drawing
 from .fields import along_nodes, worst_curves
 from .graphs import crash_graphs
 from .record import About
-from .summary import as_text, shown_facts
+from .summary import FOR_EVERYONE, as_text, shown_facts
 
 _MAX_DETAILED = 10  # outputs with a section of their own, the worst first
 _MAX_INPUT_PLOTS = 12
@@ -83,13 +83,19 @@ def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputM
     name, level, along = record["name"], metrics.promise.level, record["coverage_along_inputs"]
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:_MAX_INPUT_PLOTS]
     inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
-    section = record | {"model": shown_facts(record["model"], {}), "input_plots": picture(inputs, 4, 1.9)}
+    facts = shown_facts(record["model"], {})
+    section = record | {
+        "model": {label: fact for label, fact in facts.items() if label in FOR_EVERYONE},
+        "details": {label: fact for label, fact in facts.items() if label not in FOR_EVERYONE},
+        "input_plots": picture(inputs, 4, 1.9),
+    }
     if (mesh := metrics.held_out.response.mesh) is not None:
         worst = picture(worst_curves(mesh, metrics, name, 3), 3, 2.4)
         return section | {"plots": picture(along_nodes(mesh, metrics, name), 2, 2.6), "worst_plots": worst}
-    views = (drawing.predictions, drawing.widths, drawing.dependence, drawing.calibration, drawing.neighbourhoods)
+    views = [view(metrics, name) for view in (drawing.predictions, drawing.widths, drawing.neighbourhoods)]
     tails = drawing.binned(record["coverage_along_output"], f"{name}, observed", level)
-    return section | {"plots": picture([*(view(metrics, name) for view in views), tails], 3, 2.4)}
+    details = [drawing.dependence(metrics, name), drawing.calibration(metrics, name)]
+    return section | {"plots": picture([*views, tails], 2, 2.5), "detail_plots": picture(details, 2, 2.5)}
 
 
 def _number(value: float | None, digits: int = 4) -> str:
@@ -127,7 +133,9 @@ def write_report(
         "sections": [_section(output, design.inputs, figures) for output, figures in pairs[:_MAX_DETAILED]],
         "crash_plots": predictor.band.crashes and picture(crash_graphs(predictor), 2, 2.8),
         "is_field": design.response.mesh is not None,
-    } | about.heading(f"Validation of the band for {listed(design.output_names, 4)}")
+    }
+    title = f"Validation of the band for {listed(design.output_names, 4)}"
+    parts |= about.heading(title, record["simulators"], record["validation"]["simulators"])
     write_page(path, "validation.html", record, outputs=outputs, max_input_plots=_MAX_INPUT_PLOTS, **parts)
 
 
@@ -137,7 +145,8 @@ def write_reliability_report(path: PathLike, statement: Statement, about: About)
     graphs = [reliability.convergence(statement), *(reliability.checks(statement, output) for output in outputs)]
     importance = picture([reliability.importance(statement)], 1, 2.2)
     plots = {"run_plots": picture(graphs, 2, 2.8), "importance_plot": importance}
-    write_page(path, "reliability.html", record, **plots, **about.heading(f"The probability that {record['event']}"))
+    heading = about.heading(f"The probability that {record['event']}", record["simulators"])
+    write_page(path, "reliability.html", record, service_laws=None, **plots, **heading)
 
 
 def write_json(path: PathLike, record: dict[str, Any]) -> None:

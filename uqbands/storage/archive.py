@@ -12,11 +12,11 @@ import numpy as np
 
 from uqbands import __version__
 
-from . import version1, version2, version3, version4, version5
+from . import version1, version2, version3, version4, version5, version6
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 6
+VERSION = 7
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = {"schedule": "enrichment-file", "campaign": "study-file", "band": "file"}  # by the field that tells them apart
@@ -25,6 +25,7 @@ _MIGRATIONS = {
     3: version3.migrated,
     4: version4.migrated,
     5: version5.migrated,
+    6: version6.migrated,
 }  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes

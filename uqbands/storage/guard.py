@@ -2,8 +2,10 @@
 
 import errno
 import os
+import platform
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -26,6 +28,7 @@ _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EAC
 _HEAD_BYTES = 2**16
 _REPORT = re.compile(rb'<!doctype html|\{\s*"verdict"', re.IGNORECASE)
 _MAY_HOLD_NUMBERS = re.compile(rb"[\d\0]")
+_DRAFT_PREFIX = f".uqbands-{zlib.crc32(platform.node().encode()):x}-"  # the writer's process number follows
 _REMEDY = "remove it, or choose another name"
 
 
@@ -59,6 +62,16 @@ def _named(path: PathLike) -> Iterator[None]:
         if error.errno not in _WRITE_ERRORS:
             raise
         raise type(error)(error.errno, error.strerror, str(path)) from error
+
+
+def _clear_drafts(folder: Path) -> None:
+    """Remove those whose writers were killed. Another machine's may still be in use."""
+    for draft in folder.glob(f"{_DRAFT_PREFIX}*.part"):
+        import psutil
+
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(draft.name.split("-")[2])):
+                draft.unlink()
 
 
 def _lock_of(path: PathLike) -> Path:
@@ -157,7 +170,8 @@ class Guard:
                 yield stream
             return
         target = _target(path)
-        draft = target.with_name(f".{uuid4().hex}.part")
+        _clear_drafts(target.parent)
+        draft = target.with_name(f"{_DRAFT_PREFIX}{os.getpid()}-{uuid4().hex}.part")
         try:
             with _named(path), draft.open("xb") as stream:
                 if target.exists():

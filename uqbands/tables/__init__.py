@@ -1,1 +1,1 @@
-"""Reading tables of runs from files."""
+"""Reading and writing tables of runs."""

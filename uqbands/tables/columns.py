@@ -12,7 +12,9 @@ from uqbands.data.table import Names, are_generated, listed
 from .numbers import read_column
 from .reader import TableFile
 
-ID_COLUMN = "uqbands_id"
+ID_COLUMN, SIMULATOR_COLUMN = "uqbands_id", "uqbands_simulator"
+RECORD_COLUMNS = ("uqbands_status", "uqbands_folder", SIMULATOR_COLUMN)  # what `uqbands run` says of each run
+AWAITED = "awaited"  # the status of a run that it has yet to finish
 _INDEX_NAME = re.compile(
     r"|#|unnamed: \d+|level_0|(run|eval|case|row|sample|job|sim|simulation|exp|experiment|point|essai|calcul)?"
     r"[ _.-]?(id|idx|index|no\.?|nr|num|number|numéro|n°|#)?",
@@ -44,6 +46,8 @@ def run_log_columns(table: TableFile) -> list[int]:
 
 def run_label(table: TableFile) -> int | None:
     """Find the column that says which run each row of a long table belongs to."""
+    if table.id_column is not None:
+        return table.id_column
     for column, name in enumerate(table.names):
         is_index = _INDEX_NAME.fullmatch(name) and not _ROW_NAME.fullmatch(name)
         if is_index and len(set(cells := table.sample(column))) < len(cells):
@@ -51,12 +55,33 @@ def run_label(table: TableFile) -> int | None:
     return None
 
 
+def labels_runs(table: TableFile, column: int) -> bool:
+    """Tell whether a column is an id, by its name or as a first column of text that is all different."""
+    cells, name = table.sample(column), table.names[column]
+    is_text = table.holds_only_text(column)
+    if name.casefold() == ID_COLUMN or (_INDEX_NAME.fullmatch(name) and (name or column == 0)):
+        values = read_column(cells, table.decimal)
+        return isinstance(values, int) or np.array_equal(values, np.round(values))
+    return is_text and column == 0 and len(set(cells)) == len(cells) > 2
+
+
+def check_orientation(table: TableFile) -> None:
+    """Ask, if the rows have names of their own and the columns are only numbered."""
+    rows, columns = ({_NUMBER.sub("0", name) for name in names} for names in (table.sample(0), table.names[1:]))
+    is_named_by_row = table.holds_only_text(0) and len(rows) > 1 and len(set(table.sample(0))) == len(table.head)
+    if is_named_by_row and len(columns) == 1 and len(table.names) > len(table.head):
+        raise ValueError(
+            f"its rows are named {listed(table.sample(0), 4)}. Is each run a column? If so, give --transpose; if not, "
+            "name the inputs with --inputs"
+        )
+
+
 def _why_not_data(table: TableFile, column: int, is_first: bool) -> str | None:
     """Say why a column is neither an input nor an output, if it is not."""
     cells, name = table.sample(column), table.names[column]
-    if name.casefold() == ID_COLUMN:
+    if name.casefold() == ID_COLUMN or column == table.id_column:
         return "a run number or a saved index"
-    if column in run_log_columns(table):
+    if name in RECORD_COLUMNS or column in run_log_columns(table):
         return "a study's record"
     if table.holds_only_text(column):
         if len(set(cells)) in (1, len(cells)):
@@ -122,8 +147,15 @@ def choose_columns(
         raise ValueError("a column of --group, --time, --standard-errors or --categorical cannot be an output")
     others = sorted(set(range(len(table.names))) - {*chosen_inputs, *chosen_outputs, *reserved})
     others = [place for place in others if (table.has_header and table.names[place]) or any(table.sample(place))]
+    others = [place for place in others if table.names[place] not in RECORD_COLUMNS]
     left_out: dict[int, str | None] = {}
-    while others and not chosen_outputs:
+    if table.first_result is not None:
+        results = [place for place in data_columns(table, [*reserved, *categories]) if place >= table.first_result]
+        chosen_outputs = chosen_outputs or [place for place in results if not table.holds_only_text(place)]
+        others = [place for place in others if place < table.first_result]
+    if not inputs:
+        check_orientation(table)
+    while others and not chosen_outputs and table.first_result is None:
         if (last := others.pop()) not in categories and _why_not_data(table, last, False) == "text":
             left_out[last] = "text"
         elif reason := _why_no_output(table, last, last in categories):
@@ -148,7 +180,7 @@ def match_columns(table: TableFile, names: Names, reserved: Sequence[int] = ()) 
     are_found, shown = all(table.find(name) is not None for name in names), listed(names, 30)
     if are_found or (table.has_header and not (are_unnamed or are_generated(table.names))):
         return table.require(names), [] if table.has_header else [f"Read {shown}, as in the table that was fitted."]
-    taken = {*reserved, table.find(ID_COLUMN), *run_log_columns(table)}
+    taken = {*reserved, *map(table.find, (ID_COLUMN, *RECORD_COLUMNS)), *run_log_columns(table), table.id_column}
     places = [place for place in range(len(table.names)) if any(table.sample(place)) and place not in taken]
     if len(places) == len(names) + 1 and _why_not_data(table, places[0], True):
         places = places[1:]

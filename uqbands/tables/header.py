@@ -3,11 +3,14 @@
 import re
 from typing import NamedTuple
 
+from uqbands.front_end import option
+
 from .numbers import is_missing, is_number
 from .rows import Row
 
 _UNIT = re.compile(r"[\[(].*[\])]|-?")
 _PROSE = re.compile(r".*[:=.]|by|of|the|from|for|on|with|and|in|to|using", re.IGNORECASE)  # a word of a remark
+_NAMES_FOLLOW = re.compile(r"(parameter|variable|column|field|name|label)s?:?", re.IGNORECASE)
 _URANIE = re.compile(r"COLUMN_(NAMES|UNITS):(.*)")  # with bars between the values
 
 
@@ -48,10 +51,13 @@ class HeaderSearch:
         after_text = max(texts, default=-1) + 1
         if line:
             for place, row in enumerate(self.head):
-                if row.line == line and filled(self._as_names(row).cells) >= self.width:
+                count = filled(self._as_names(row).cells) if row.line == line else 0
+                if count == self.width or (count > self.width and not self.is_spaced):
                     header = self._at(place, start)
                     return header._replace(start=max(header.start, after_text))
-            raise ValueError(f"line {line}, given as --header, does not name each of the {self.width} columns")
+            raise ValueError(
+                f"line {line}, given as {option('header =')}, does not name each of the {self.width} columns"
+            )
         if line is None and (found := self._search(texts, start)):
             return found
         failed_runs = (place for place in range(after_text, start) if len(self.head[place].cells) >= self.width)
@@ -59,12 +65,18 @@ class HeaderSearch:
 
     def _search(self, texts: dict[int, Row], start: int) -> Header | None:
         """Choose among the rows of text, by their places, that come before the first run."""
-        if counts_from_zero(self.head[start].cells) and not all(cells[-1].isdigit() for cells in self.typical):
-            return Header(self.head[start].cells, start + 1)
+        are_whole = all(cells[-1].isdigit() for cells in self.typical)  # 0,1,2 could then be a run
+        for place, row in enumerate(self.head[: start + 1]):
+            if not row.comment and counts_from_zero(row.cells) and not (are_whole and row.cells[0]):
+                return Header(row.cells, place + 1)
         matches = (_URANIE.fullmatch(row.text.strip()) for row in texts.values() if row.comment)
         keywords = {match[1]: [cell.strip() for cell in match[2].split("|")] for match in matches if match}
         if len(keywords.get("NAMES", ())) == self.width:
             return Header(keywords["NAMES"], start, keywords.get("UNITS"))
+
+        announced = [place for place, row in texts.items() if self._announces_names(self.head[place])]
+        if announced and all(row.comment for row in texts.values()):
+            return Header(texts[announced[-1]].cells, start)
 
         # Prefer words to a run with a typo, names to units, and a plain row to a comment.
         places = [place for place, row in texts.items() if self._could_be_header(row, self.head[place + 1 : start])]
@@ -72,14 +84,14 @@ class HeaderSearch:
         places = [place for place in places if texts[place].comment or not _is_units(self.head[place])] or places
         if len(plain := [place for place in places if not texts[place].comment]) > 1:
             lines = f"{texts[plain[-2]].line} and {texts[plain[-1]].line}"
-            raise ValueError(f"lines {lines} could both be the header: give its line in --header")
+            raise ValueError(f"lines {lines} could both be the header: give its line in {option('header =')}")
         if places:
             return self._at((plain or places)[-1], start)
         if (titles := [row for row in texts.values() if not row.comment]) and sum(map(bool, titles[-1].cells)) > 1:
             raise ValueError(
                 f"line {titles[-1].line} has {filled(titles[-1].cells)} cell(s) of text, but the rows under it have "
                 f"{self.width}. If it is the header, give each column one name and quote any that holds the "
-                "separator; if it is a title, give --header 0"
+                f"separator; if it is a title, give {option('header = {}', 0)}"
             )
         return None
 
@@ -113,8 +125,14 @@ class HeaderSearch:
         names_empty_columns = count > self.width and not self.is_spaced and len(cells) > 1
         return all(cells[1:] or cells) and (count == self.width or names_empty_columns)
 
+    def _announces_names(self, row: Row) -> bool:
+        """Tell whether it is a comment such as "# Parameter a b c"."""
+        return row.comment and filled(row.cells) == self.width + 1 and bool(_NAMES_FOLLOW.fullmatch(row.cells[0]))
+
     def _as_names(self, row: Row) -> Row:
         """Give a row one cell for each column, if a known layout explains why it has more or fewer."""
+        if self._announces_names(row):
+            return row._replace(cells=row.cells[1:])
         if self.is_spaced and filled(row.cells) > self.width:
             # A name may hold spaces if the columns are aligned, or if a unit in brackets follows it.
             splits = (re.split(gap, row.text.strip()) for gap in (r"\s{2,}|\t", r"\s+(?![\s(\[])"))

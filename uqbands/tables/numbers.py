@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from uqbands.data.table import MISSING
+from uqbands.front_end import option
 from uqbands.numerics.arrays import Array
 
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -72,7 +73,6 @@ def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
     if len(proofs) == 2:
         raise ValueError(f"it mixes decimal points ({proofs['.']}) and decimal commas ({proofs[',']})")
     if doubtful and not proofs:
-        raise ValueError(
-            f"{doubtful} may have a decimal mark or a thousands separator: give --decimal . or --decimal ,"
-        )
+        choices = " or ".join(option('decimal = "{}"', mark) for mark in ".,")
+        raise ValueError(f"{doubtful} may have a decimal mark or a thousands separator: give {choices}")
     return next(iter(proofs), ".")

@@ -6,21 +6,24 @@ import re
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from uqbands.data.options import check_choice
+from uqbands.data.options import check_choice, check_count
 from uqbands.data.table import Table, TextColumn, listed
+from uqbands.data.toml_file import text_in
+from uqbands.front_end import option
 
 from .header import HeaderSearch, counts_from_zero, filled
 from .numbers import decimal_mark, is_missing, is_number, read_column
-from .rows import SAMPLE_ROWS, Row, text_rows, workbook_rows
+from .rows import MAX_CELLS_IN_MEMORY, SAMPLE_ROWS, Row, text_rows, transposed, workbook_rows
 
 CHUNK_CELLS = 200_000
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|min|max|std|somme|moyenne)\W*", re.IGNORECASE)
@@ -28,6 +31,10 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|min|max|std|so
 
 class TableFile:
     """`head` holds the first rows of data, from which columns are told apart, and `rest` streams the others."""
+
+    # In two tables that were joined: where the second's columns start, and the column that paired their rows.
+    first_result: int | None = None
+    id_column: int | None = None
 
     def __init__(self, label: str, rows: Iterator[Row], separator: str, decimal: str | None, line: int | None) -> None:
         """Find the layout from the first rows. A workbook has no `separator`, and `line` is the header's, if known."""
@@ -51,15 +58,27 @@ class TableFile:
 
         marked = ((row.line, cell) for row in self.head for cell in row.cells if "," in cell or "." in cell)
         self.label, self.decimal = label, decimal or decimal_mark(islice(marked, 20_000), separator)
-        self.has_header = bool(header) and not counts_from_zero(header)
+        self.has_header = bool(header) and (bool(line) or not counts_from_zero(header))
         names = header if self.has_header else [f"column{place + 1}" for place in range(width)]
-        self.names, self.units = (tuple(map(clean_name, _padded(cells, width))) for cells in (names, units or []))
+        if header[:1] == [""]:  # over a saved index
+            names = ["", *names[1:]]
+        self.name_columns(_padded(names, width), _padded(units or [], width))
+
+    def name_columns(self, names: Sequence[str], units: Sequence[str]) -> None:
+        self.names, self.units = tuple(map(clean_name, names)), tuple(map(clean_name, units))
         self._places = defaultdict[str, list[int]](list)
         for place, name in enumerate(self.names):
             self._places[name.casefold()].append(place)
 
+    def load(self) -> list[Row]:
+        """Read all the rows into `head`, and return them."""
+        self.head += islice(self.rest, MAX_CELLS_IN_MEMORY // len(self.names))
+        if next(self.rest, None) is not None:
+            raise ValueError(f"it has over {MAX_CELLS_IN_MEMORY:,} cells, too many to hold as text")
+        return self.head
+
     def sample(self, column: int) -> list[str]:
-        return [row.cells[column] for row in self.head]
+        return [row.cells[column].strip() for row in self.head[: 5 * SAMPLE_ROWS]]
 
     def holds_text(self, column: int) -> bool:
         return not all(is_number(cell) or is_missing(cell) for cell in self.sample(column))
@@ -76,6 +95,10 @@ class TableFile:
 
     def require(self, names: Sequence[str]) -> list[int]:
         if missing := listed(repr(name) for name in names if self.find(name) is None):
+            if {name.casefold() for name in names} <= {cell.casefold() for cell in self.sample(0)}:
+                raise ValueError(
+                    f"it has {missing} as a row: if each run is a column, give {option('transpose = true')}"
+                )
             raise ValueError(f"it has no column {missing}; its columns are {listed(filter(None, self.names), 30)}")
         return [place for place in map(self.find, names) if place is not None]
 
@@ -120,9 +143,12 @@ class TableFile:
 
 
 def clean_name(cell: str) -> str:
-    """Normalise a name, and drop the apostrophe that kept a spreadsheet from running it as a formula."""
-    name = unicodedata.normalize("NFC", "".join(filter(str.isprintable, " ".join(cell.split()))))
-    return name[1:] if re.match(r"'[=+@-]", name) else name
+    return unescaped(unicodedata.normalize("NFC", "".join(filter(str.isprintable, " ".join(cell.split())))))
+
+
+def unescaped(text: str) -> str:
+    """Drop the apostrophe that kept a spreadsheet from running it as a formula."""
+    return text[1:] if re.match(r"'[=+@-]", text) else text
 
 
 def is_workbook(path: Path) -> bool:
@@ -137,23 +163,25 @@ def open_table(
     header: int | None = None,
     hidden_rows: str | None = None,
     only_sheet: bool = False,
+    transpose: bool = False,
 ) -> Iterator[TableFile]:
     """Errors raised while it is open are prefixed with the file's name."""
-    check_choice("--decimal", decimal, (None, ".", ","))
-    check_choice("--hidden-rows", hidden_rows, (None, "read", "skip"))
+    check_choice(option("decimal"), decimal, (None, ".", ","))
+    check_choice(option("hidden_rows"), hidden_rows, (None, "read", "skip"))
     label = "standard input" if str(path) == "-" else str(path)
     try:
         if path.suffix.lower() in (".xls", ".ods"):
             raise ValueError("this spreadsheet format is not supported: save it as .xlsx or .csv")
         if not is_workbook(path) and (sheet is not None or hidden_rows is not None):
-            raise ValueError(f"{'--hidden-rows' if sheet is None else '--sheet'} applies to .xlsx files only")
+            raise ValueError(f"{option('hidden_rows' if sheet is None else 'sheet =')} applies to .xlsx files only")
         with ExitStack() as files:
             if is_workbook(path):
-                yield TableFile(label, workbook_rows(path, sheet, hidden_rows, only_sheet), "", decimal, header)
+                rows, separator = workbook_rows(path, sheet, hidden_rows, only_sheet), ""
             else:
-                yield TableFile(label, *text_rows(path, files), decimal, header)
+                rows, separator = text_rows(path, files)
+            yield TableFile(label, transposed(rows) if transpose else rows, separator, decimal, header)
     except (ValueError, csv.Error, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{label}: {error}") from error
+        raise ValueError(f"{label}{' (transposed, so its lines are columns)' * transpose}: {error}") from error
 
 
 def _padded(cells: list[str], width: int) -> list[str]:
@@ -170,3 +198,32 @@ def _data_rows(rows: Iterable[Row], header: list[str], min_width: int, width: in
             found = f"{len(cells)} cell(s) ({' '.join(cells)[:40]!r})"
             raise ValueError(f"line {row.line} has {found}, but the other rows have {width}")
         yield row if len(cells) == width else row._replace(cells=_padded(cells, width))
+
+
+LAYOUT_KEYS = ("decimal", "sheet", "header", "hidden_rows", "transpose")
+
+
+def layout_in(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of `open_table` that an entry of a TOML file gives."""
+    check_choice("decimal", entry.get("decimal"), (None, ".", ","))
+    check_choice("transpose", entry.get("transpose", False), (False, True))
+    check_choice("hidden_rows", entry.get("hidden_rows"), (None, "read", "skip"))
+    check_count("header", entry.get("header", 0), 0)
+    text_in(entry, "sheet")
+    return {key: entry[key] for key in LAYOUT_KEYS if key in entry}
+
+
+def read_columns(path: Path, columns: Sequence[str | int], layout: Mapping[str, Any], max_rows: int) -> Table:
+    """Read columns of numbers, each given by its name or by its place from 1."""
+    with open_table(path, **layout) as table:
+        if beyond := [column for column in columns if isinstance(column, int) and column > len(table.names)]:
+            raise ValueError(f"it has no column {beyond[0]}, only {len(table.names)}")
+        places = [column - 1 if isinstance(column, int) else table.require([column])[0] for column in columns]
+        return table.read(places, max_rows)
+
+
+def column_in(entry: Mapping[str, Any], key: str) -> str | int:
+    if isinstance(entry[key], str):
+        return text_in(entry, key)
+    check_count(f"{key}, if it is no name,", entry[key])
+    return int(entry[key])

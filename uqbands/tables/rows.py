@@ -9,19 +9,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from datetime import time, timedelta
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import chardet
 
 from uqbands.data.table import MISSING, listed
+from uqbands.front_end import option
 
 from .numbers import is_number
 
 SAMPLE_ROWS = 200
 MAX_LINE_LENGTH = 2**24
 COMMENTS = ("#", "%", "!", "//")
+MAX_CELLS_IN_MEMORY = 20_000_000  # of a table that is joined or transposed, and so not streamed
 _SAMPLE_CHARACTERS = 2**18
 _CELL_ERRORS = tuple(spelling for spelling in MISSING if spelling.startswith("#"))
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # a header is too short to tell more apart
@@ -91,6 +93,23 @@ def _merit(lines: list[str], separator: str) -> tuple[int, bool, int]:
     return digits, any(len(cells) == width and not found for cells, found in zip(rows, numbers, strict=True)), width
 
 
+def transposed(rows: Iterator[Row]) -> Iterator[Row]:
+    """Read each column as a row. Comments and titles are left behind."""
+    kept, cells = list[Row](), 0
+    for row in rows:
+        if not row.comment and (kept or "".join(row.cells[1:]).strip()):
+            kept.append(row)
+            if (cells := cells + len(row.cells)) > MAX_CELLS_IN_MEMORY:
+                raise ValueError(f"it has over {MAX_CELLS_IN_MEMORY:,} cells, too many to transpose")
+    width = max((len(row.cells) for row in kept), default=0)
+    for row in kept:
+        if row.text and len(row.cells) < width:  # only a workbook leaves out a row's last cells
+            raise ValueError(f"its row {row.line} has {len(row.cells)} cell(s), but others have {width}")
+    for number, column in enumerate(zip_longest(*(row.cells for row in kept), fillvalue=""), 1):
+        if "".join(column).strip():
+            yield Row(number, list(column))
+
+
 def _sheets(path: Path, saved_values: bool = False) -> dict[str, Any]:
     """Load them whole, since openpyxl's streaming mode does not tell which rows are hidden."""
     import openpyxl
@@ -140,7 +159,7 @@ def workbook_rows(path: Path, sheet: str | None, hidden_rows: str | None, only_s
         heads = {name: islice(_sheet_rows(page), 50) for name, page in pages.items()}
         tables = [name for name, rows in heads.items() if sum(any(map(is_number, row.cells)) for row in rows) > 2]
         if len(tables) > 1:
-            raise ValueError(f"several sheets hold numbers ({', '.join(tables)}): choose one with --sheet")
+            raise ValueError(f"several sheets hold numbers ({', '.join(tables)}): choose one with {option('sheet =')}")
         sheet = next(iter(tables or pages), "")
     if (page := pages.get(sheet)) is None:
         raise ValueError(f"it has no sheet {sheet!r}; it has {', '.join(pages)}")
@@ -150,8 +169,9 @@ def workbook_rows(path: Path, sheet: str | None, hidden_rows: str | None, only_s
         )
     hidden = {line for line, row in page.row_dimensions.items() if row.hidden and hidden_rows != "read"}
     if hidden and hidden_rows is None and (lines := [row.line for row in _sheet_rows(page) if row.line in hidden]):
+        read, skip = (option('hidden_rows = "{}"', choice) for choice in ("read", "skip"))
         raise ValueError(
-            f"its row(s) {listed(lines)} are hidden, perhaps by a filter: give --hidden-rows read to use them, or "
-            "--hidden-rows skip to leave them out"
+            f"its row(s) {listed(lines)} are hidden, perhaps by a filter: give {read} to use them, or {skip} to leave "
+            "them out"
         )
     return (row for row in _sheet_rows(page) if row.line not in hidden)

@@ -22,14 +22,18 @@ from uqbands.storage.guard import Guard
 from .columns import ID_COLUMN
 from .reader import clean_name, is_workbook, open_table
 
-ENDINGS, CRASH_COLUMN = ("", "_lower", "_upper"), "crash_probability"
+ENDINGS, CRASH_COLUMN, DOMAIN_COLUMN = ("", "_lower", "_upper"), "crash_probability", "outside_domain"
 MAX_WORKBOOK_ROWS = 1_048_575
 Labels = Sequence[Names | None]  # by column, the text of its codes, if it has any
 
 
-def _are_predictions(columns: set[str]) -> bool:
+def _predicted(columns: set[str]) -> set[str]:
     outputs = [name.removesuffix(ENDINGS[1]) for name in columns if name.endswith(ENDINGS[1])]
-    return columns - {CRASH_COLUMN} == {name + ending for name in outputs for ending in ENDINGS}
+    return {name + ending for name in outputs for ending in ENDINGS}
+
+
+def _are_predictions(columns: set[str]) -> bool:
+    return columns - {CRASH_COLUMN} == _predicted(columns)
 
 
 def table_guard(
@@ -37,6 +41,7 @@ def table_guard(
 ) -> Guard:
     """Guard a table of these columns. A study names its `outputs`, and tells whether it keeps a table's results."""
     written = set(map(clean_name, names)) - {ID_COLUMN}
+    inputs = written - _predicted(written)
 
     def is_replaceable(path: Path) -> bool:
         with open_table(path, hidden_rows="read" if is_workbook(path) else None, only_sheet=True) as table:
@@ -46,7 +51,8 @@ def table_guard(
             return False
         if results:
             return set(columns) <= {*written, *results} and are_kept(path)
-        return set(columns) == written or _are_predictions(set(columns))
+        beside = inputs if DOMAIN_COLUMN in columns else set()
+        return set(columns) == written or _are_predictions(set(columns) - beside)
 
     return Guard(is_replaceable=is_replaceable)
 
@@ -56,11 +62,15 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def _is_whole(column: Array) -> bool:
+    """A simulator may not take 8.0 for 8."""
+    return bool((column == column.round()).all() and np.abs(column).max(initial=0) < 1e15)
+
+
 def _rows(block: Array, labels: Labels) -> list[list[Any]]:
     rows = block.tolist()
     for place, texts in enumerate(labels):
-        is_whole = (block[:, place] == block[:, place].round()).all() and np.abs(block[:, place]).max(initial=0) < 1e15
-        for row in rows if is_whole else ():  # a simulator may not take 8.0 for 8
+        for row in rows if _is_whole(block[:, place]) else ():
             row[place] = texts[round(row[place])] if texts else round(row[place])
     return rows
 
@@ -72,9 +82,12 @@ def _csv(rows: Iterable[Sequence[Any]]) -> str:
 
 def _write_text(stream: IO[bytes], names: Sequence[str], blocks: Iterable[Array], labels: Labels) -> None:
     header = _csv([names])  # it waits for the first block, so that an error leaves no lone header
-    template = ",".join(["%r"] * len(names)) + "\n"  # quicker, where there are only numbers
     for block in blocks:
-        text = _csv(_rows(block, labels)) if labels else template * len(block) % tuple(np.ravel(block).tolist())
+        if any(labels):
+            text = _csv(_rows(block, labels))
+        else:  # quicker, where there are only numbers
+            formats = ("%d" if labels and _is_whole(column) else "%r" for column in block.T)
+            text = (",".join(formats) + "\n") * len(block) % tuple(np.ravel(block).tolist())
         stream.write((header + text).encode())
         header = ""
     stream.flush()
@@ -99,7 +112,8 @@ def _write_workbook(stream: IO[bytes], names: Sequence[str], blocks: Iterable[Ar
     sheet.append(list(map(cell, names)))
     for row in (row for block in kept for row in _rows(block, labels)):
         sheet.append(list(map(cell, row)))
-    book.save(stream)
+    book.save(whole := io.BytesIO())  # an archive that fails half written complains again when it is collected
+    stream.write(whole.getbuffer())
 
 
 def write_table(

@@ -1,4 +1,4 @@
-"""Which inputs the mean depends on, over the values of the runs that were not chosen adaptively."""
+"""Which inputs the mean depends on, under their laws or, failing those, over the runs that were not chosen."""
 
 import numpy as np
 
@@ -9,12 +9,13 @@ _POINTS = 256
 
 
 def ranked_inputs(predictor: Predictor, output: int) -> dict[str, float]:
-    """Return Jansen's total Sobol' indices under the runs' marginals, scaled to add up to 1, from the largest.
+    """Return Jansen's total Sobol' indices under the marginals, scaled to add up to 1, from the largest.
 
     They are rough, and ignore any dependence. There are none if the user's own model has no value between the runs.
     """
     design = predictor.design
     x = design.x if design.adaptive.all() else design.x[~design.adaptive]
+    x = x if design.provenance.population is None else design.provenance.population
     a, b = x[np.random.default_rng(0).integers(len(x), size=(2, _POINTS))]
     try:
         means = pick_freeze(lambda points: predictor.mean(points, [output])[:, 0], a, b)

@@ -14,7 +14,8 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranking.ranks import conformal_mass, exact
 from uqbands.conformal.strata import parts
 from uqbands.data.design import Design
-from uqbands.data.table import digits_for, listed
+from uqbands.data.table import Names, digits_for, listed
+from uqbands.front_end import option
 from uqbands.metrics import binomial_upper_bound
 from uqbands.numerics.arrays import Mask
 
@@ -164,10 +165,12 @@ def _uselessness(predictor: Predictor, metrics: OutputMetrics) -> str | None:
     return why_useless(response.names[metrics.output], y, mean, widths, predictor.promise)
 
 
-def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics]) -> list[Verdict]:
+def verdicts_on(
+    predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics], simulators: Names = ()
+) -> list[Verdict]:
     """Return one for each output and, for a simultaneous band, a last one for all at once.
 
-    If the level must hold within each category, each is that of its worst category.
+    If the level must hold within each category, each is that of its worst category. `simulators` made the test runs.
     """
     held_out, names, promise = outputs[0].held_out, predictor.design.output_names, predictor.promise
     if held_out.known_only or held_out.by_levels:
@@ -184,11 +187,20 @@ def verdicts_on(predictor: Predictor, guarantee: Guarantee, outputs: list[Output
     units = units if held_out.known_only else f"unseen {units}"
 
     objection, notes = _objection(held_out, guarantee), list(_notes(predictor, guarantee, held_out))
+    ours = predictor.design.provenance.simulators
+    if has_changed := bool(ours and set(simulators) - set(ours)):
+        notes.append(f"The simulator has changed: the band's was `{ours[-1]}`, and the test runs' `{simulators[-1]}`.")
 
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, claim: Guarantee) -> Verdict:
         status, headline, reason = _status(hits, trials, claim, len(subjects) * len(predictor.strata), objection)
         if held_out.by_levels or held_out.flaw == "service":  # such a shortfall is none of this band's
             status, headline = "inconclusive", _UNCONFIRMED
+        is_unexplained = status == "contradicted" or (status == "below level" and (has_changed or claim.lost))
+        if is_unexplained and not held_out.outer_folds:
+            reason += (
+                " If the simulator has changed, its old runs still serve: fit a new band on a few new runs, with the "
+                f"old ones as a coarse code ({option('mean=uqbands.MultiFidelity(old_band)')})."
+            )
         found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}"
         explanation = " ".join([f"{found}, against a level of {percent(claim.level)}.", reason, *notes])
         headline = headline if warning is None else f"{warning} {headline}"

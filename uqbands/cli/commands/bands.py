@@ -1,7 +1,6 @@
 """Fitting a band, describing it, using it and checking it."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,12 +41,15 @@ def fit(
     simultaneous: o.Simultaneous = False,
     pointwise: Annotated[bool, Option("--pointwise", help="Cover each time of a curve on its own.")] = False,
     by: o.By = None,
-    coarse: Annotated[Path | None, Option(help="A table of a coarser code's runs, with the same columns.")] = None,
+    coarse: Annotated[
+        Path | None, Option(help="A coarser code's runs: a table with the same columns, or a saved band.")
+    ] = None,
     calibration_runs: Annotated[Path | None, Option(help="A table of separate runs to calibrate on.")] = None,
     train_only: Annotated[str | None, Option(help="A column that is 1 for runs chosen adaptively, and else 0.")] = None,
     design: o.Design = "auto",
     failed: o.Failed = None,
     drop_failed: o.DropFailed = False,
+    laws: o.DesignLaws = None,
     report: o.Report = None,
     study: o.Study = None,
     simulator: o.Simulator = None,
@@ -55,15 +57,35 @@ def fit(
     sheet: o.Sheet = None,
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
+    transpose: o.Transpose = False,
+    results: o.Results = None,
+    run_id: o.Id = None,
+    results_sheet: o.ResultsSheet = None,
+    results_header: o.ResultsHeader = None,
+    results_transpose: o.ResultsTranspose = False,
     seed: o.Seed = 0,
     jobs: o.Jobs = None,
 ) -> None:
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
     from uqbands.storage.guard import Guard
 
-    cli.files.check([runs, coarse, calibration_runs], [save, report])
+    cli.files.check([runs, results, laws, coarse, calibration_runs], [save, report])
     cli.files.check_report(report, study, simulator)
-    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time, train_only)
+    second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
+    source = cli.runs.Source(
+        runs,
+        decimal,
+        sheet,
+        header,
+        hidden_rows,
+        group,
+        standard_errors,
+        field,
+        time,
+        train_only,
+        transpose=transpose,
+        results=second,
+    )
     cli.typed.refuse_unused("for a curve", source.has_curves, method=method, simultaneous=simultaneous)
     cli.typed.refuse_unused("without --field or --time", not source.has_curves, pointwise=pointwise)
     cli.typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
@@ -77,7 +99,9 @@ def fit(
         table = cli.runs.Source(path, decimal, None, None, hidden, group, errors, field, time)
         return table.matching(x.names_or("X"), names, labels, None if times is None else times.values)
 
-    if coarse is not None:
+    if coarse is not None and cli.files.is_saved(coarse):
+        options["mean"] = uqbands.MultiFidelity(cli.files.band(coarse))
+    elif coarse is not None:
         options["mean"] = uqbands.MultiFidelity(*further(coarse, group if time else None)[:2])
     if calibration_runs is not None:
         given = further(calibration_runs, group, standard_errors)
@@ -91,8 +115,9 @@ def fit(
     else:
         options["method"] = method and getattr(uqbands, method)()
         algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, **options)
+    algorithm.design = cli.files.stated(algorithm.design, laws, read.simulators, seed)
     Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
-    with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary opens with it
+    with cli.texts.suspects_unsaid():
         algorithm.run()
     algorithm.getResult().save(save)
     typer.echo(f"{algorithm.getResult()}\nSaved the band to {save}.")
@@ -103,7 +128,7 @@ def fit(
 
 
 def info(
-    saved: o.SavedFile,
+    saved: Annotated[Path, Argument(help="A band, a study, or a file of laws.")],
     level: o.OtherLevel = None,
     laws: o.DesignLaws = None,
     service: o.Service = None,
@@ -111,9 +136,13 @@ def info(
     study: o.Study = None,
     simulator: o.Simulator = None,
 ) -> None:
-    """Describe a saved band and its guarantee, or a study and its answer."""
+    """Describe a saved band and its guarantee, a study and its answer, or a file of laws and its fits."""
     cli.files.check([saved, laws, service], [report])
     cli.files.check_report(report, study, simulator)
+    if saved.suffix.lower() == ".toml":
+        cli.typed.refuse_unused("for a file of laws", True, level=level, laws=laws, service=service, report=report)
+        return typer.echo(repr(uqbands.Laws(saved)))
+    cli.typed.refuse_unused("without --service or --report", service is None and report is None, laws=laws)
     if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
         cli.typed.refuse_unused("for a study", True, level=level, laws=laws, service=service)
         typer.echo(cli.texts.study_text(opened))
@@ -122,14 +151,15 @@ def info(
         if isinstance(opened, uqbands.Enrichment):
             typer.echo(opened.status())
             if not opened.has_band and (level, laws, service, report) == (None,) * 4:
-                return
+                return None
             opened = opened.getResult()
         band = cli.files.promised(opened, level, laws, service)
         typer.echo(cli.texts.band_text(band))
-        subject = report and uqbands.BandValidation(band)
+        subject = report and uqbands.BandValidation(band, distribution=laws and uqbands.Laws(laws))
     if report is not None:
         subject.writeReport(report, study=study, data=saved.name, simulator=simulator)
         typer.echo(f"Wrote the report to {report}.")
+    return None
 
 
 def predict(
@@ -144,14 +174,19 @@ def predict(
     sheet: o.Sheet = None,
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
+    transpose: o.Transpose = False,
 ) -> None:
-    """Write each output's mean and bounds at new points. A curve takes a row for each point and time."""
+    """Write each output's mean and bounds at new points, then their inputs and a flag for the domain.
+
+    A curve takes a row for each point and time.
+    """
     cli.files.check([band, points, laws, service], [to])
-    if laws is None and service is None:
+    cli.typed.refuse_unused("without --service", service is None, laws=laws)
+    if service is None:
         predictor = cli.files.predictor(band).at(level)
     else:
         predictor = cli.files.promised(cli.files.band(band), level, laws, service).predictor
-    source = cli.runs.Source(points, decimal, sheet, header, hidden_rows, None, standard_errors)
+    source = cli.runs.Source(points, decimal, sheet, header, hidden_rows, None, standard_errors, transpose=transpose)
     cli.predictions.write_predictions(predictor, source, to)
 
 
@@ -176,16 +211,35 @@ def validate(
     sheet: o.Sheet = None,
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
+    transpose: o.Transpose = False,
+    results: o.Results = None,
+    run_id: o.Id = None,
+    results_sheet: o.ResultsSheet = None,
+    results_header: o.ResultsHeader = None,
+    results_transpose: o.ResultsTranspose = False,
 ) -> None:
     """Check a band on test runs.
 
     The exit status is 0 if it holds, 3 if it covers less than its level, 4 if it covers far less, and 5 if the runs
     are too few to tell.
     """
-    cli.files.check([band, runs, laws, service], [report])
+    cli.files.check([band, runs, results, laws, service], [report])
     cli.files.check_report(report, study, simulator)
     result = cli.files.promised(cli.files.band(band), level, laws, service)
-    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time)
+    second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
+    source = cli.runs.Source(
+        runs,
+        decimal,
+        sheet,
+        header,
+        hidden_rows,
+        group,
+        standard_errors,
+        field,
+        time,
+        transpose=transpose,
+        results=second,
+    )
     fitted = result.predictor.design
     cli.typed.refuse_unused("for this band", (mesh := fitted.response.mesh) is None, field=field, time=time)
     if mesh is not None and not source.has_curves:
@@ -193,9 +247,10 @@ def validate(
             "this is a band on a field: name its columns with --field, or a long table's times with --time"
         )
     labels = [column.labels for column in fitted.inputs]
-    x, y, errors, *_ = source.matching(fitted.input_names, fitted.output_names, labels, mesh and mesh.vertices)
+    x, y, errors, *_ = read = source.matching(fitted.input_names, fitted.output_names, labels, mesh and mesh.vertices)
     cli.predictions.watch_domain(result, x)
     options: dict[str, Any] = {"design": design, "failed": cli.typed.codes_in(failed), "drop_failed": drop_failed}
+    options |= {"distribution": laws and uqbands.Laws(laws), "simulator": list(read.simulators) or None}
     check = uqbands.BandValidation(result, x, y, groups=x.groups, standard_errors=errors, **options)
     if report is not None:
         data = f"{runs.name}, against the band in {band.name}"
@@ -224,13 +279,22 @@ def compare(
     sheet: o.Sheet = None,
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
+    transpose: o.Transpose = False,
+    results: o.Results = None,
+    run_id: o.Id = None,
+    results_sheet: o.ResultsSheet = None,
+    results_header: o.ResultsHeader = None,
+    results_transpose: o.ResultsTranspose = False,
     seed: o.Seed = 0,
     jobs: o.Jobs = None,
 ) -> None:
     """Show the methods side by side, by cross-validation on the same folds."""
     from uqbands.data.design import Design
 
-    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors)
+    second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
+    source = cli.runs.Source(
+        runs, decimal, sheet, header, hidden_rows, group, standard_errors, transpose=transpose, results=second
+    )
     read = source.runs(inputs, outputs, categorical)
     told = {"groups": read.x.groups, "standard_errors": read.errors, "declared": read.declared(design)}
     ends, codes = cli.typed.limits_in(limits, read.names), cli.typed.codes_in(failed)

@@ -1,7 +1,6 @@
 """The commands that ask for runs, and take them back."""
 
 import secrets
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,8 @@ from typer import Argument, Option
 import uqbands
 from uqbands import cli
 from uqbands.cli import options as o
+
+FINISHED = 6  # the exit status of `propose`, when no run is left
 
 
 def design(
@@ -32,10 +33,9 @@ def design(
     if seed is None:  # with a fixed one, test runs would repeat the design
         typer.echo(f"Drawn with --seed {(seed := secrets.randbelow(10**6))}.", err=True)
     if not spread:
-        given = cli.files.read_laws(laws)
+        given = uqbands.Laws(laws)
         return write_table(to, given.names, [given.design(count, latin, seed)], given.labels)
-    population, labels = cli.files.population(laws)
-    empty = empty_design(population, labels)
+    empty = empty_design(population := cli.files.population(laws), None)
     points = first_design(empty, population, count, seed)
     return write_table(to, empty.input_names, [points], [column.labels for column in empty.inputs])
 
@@ -60,25 +60,30 @@ def start(
     failed: o.Failed = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Start a study that chooses the runs for a narrow band. Go on with `propose` and `add`."""
+    """Start a study that chooses the runs for a narrow band. Go on with `run`, or with `propose` and `add`."""
     cli.files.check([laws], [save])
-    population, labels = cli.files.population(laws)
+    population = cli.files.population(laws)
     named = dict.fromkeys(name for text in categorical or () for name in text.split(","))
     ends = cli.typed.limits_in(limits, tuple(outputs or ["Y0"]))
     options: dict[str, Any] = {"level": level, "side": side, "confidence": confidence, "by": by}
     options |= {"simultaneous": simultaneous or None, "failed": cli.typed.codes_in(failed), "outputs": outputs or None}
     options |= {"limits": ends["Y0"] if not outputs and list(ends) == ["Y0"] else ends or None}
-    options |= {"categorical": named | (labels or {}), "threshold": threshold, "width": width or None}
+    options |= {"categorical": named, "threshold": threshold, "width": width or None}
     study = uqbands.Enrichment.start(population, budget, seed, proof=not no_proof, **options)
     study.save(save)
-    typer.echo(f"{study}\nSaved it to {save}. Ask for its first runs with `uqbands propose`.")
+    typer.echo(
+        f"{study}\nSaved it to {save}. Make its runs with `uqbands run`, or ask for them with `uqbands propose`."
+    )
 
 
 def reliability(
     laws: o.LawsFile,
     threshold: Annotated[
         list[str],
-        Option(metavar="OUTPUT>VALUE|OUTPUT<VALUE", help="A failure, in quotes; repeat for limit states in series."),
+        Option(
+            metavar="OUTPUT>VALUE|OUTPUT<VALUE",
+            help="A failure, in quotes, such as 'sag>9' or 'sag>9 and gap<0'. Repeat it for failures in series.",
+        ),
     ],
     save: Annotated[Path, Option(help="Write the study here.")],
     budget: Annotated[int, Option(help="The most runs to ask for.")] = 150,
@@ -86,11 +91,10 @@ def reliability(
     failed: o.Failed = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Start a study of a rare failure. Go on with `propose` and `add`, and read its answer with `info`."""
+    """Start a study of a rare failure. Go on with `run`, or `propose` and `add`. `info` gives its answer."""
     cli.files.check([laws], [save])
-    law = cli.files.read_laws(laws).distribution()
-    failures, codes = cli.typed.failures_in(threshold), cli.typed.codes_in(failed)
-    study = uqbands.ReliabilityStudy(law, *failures, budget, seed, crashes=crashes, failed=codes)
+    law, failures, codes = uqbands.Laws(laws), cli.typed.failures_in(threshold), cli.typed.codes_in(failed)
+    study = uqbands.ReliabilityStudy(law, budget=budget, seed=seed, crashes=crashes, failed=codes, **failures)
     study.save(save)
     typer.echo(f"{study}\nSaved it to {save}.")
 
@@ -108,13 +112,16 @@ def propose(
     no_proof: o.NoProof = False,
     to: o.To = None,
 ) -> None:
-    """Write the inputs to run next, and their ids. The file is rewritten, to record them."""
+    """Write the inputs to run next, and their ids. The file is rewritten, to record them.
+
+    The exit status is 6 once the study has finished.
+    """
     cli.files.check([laws], [saved, to])
     with cli.files.taking_turns(saved) as opened:
         study = cli.files.study(opened)
         aims: dict[str, Any] = {"threshold": threshold, "budget": budget, "width": width or None}
         if isinstance(study, uqbands.Enrichment):
-            law = None if laws is None else cli.files.population(laws, study.design)[0]
+            law = None if laws is None else cli.files.population(laws, study.design)
             meant = cli.typed.name_among(output, study.design.output_names)
             study = uqbands.Enrichment.resume(study, law, output=meant, proof=not no_proof, **aims)
         else:
@@ -127,6 +134,8 @@ def propose(
         study.save(saved)
     typer.echo(study.status(), err=True)
     cli.study_tables.write_proposals(study, ids, to)
+    if not len(ids):
+        raise typer.Exit(FINISHED)
 
 
 def add(
@@ -143,26 +152,47 @@ def add(
     sheet: o.Sheet = None,
     header: o.Header = None,
     hidden_rows: o.HiddenRows = None,
+    transpose: o.Transpose = False,
+    results: o.Results = None,
+    run_id: o.Id = None,
+    results_sheet: o.ResultsSheet = None,
+    results_header: o.ResultsHeader = None,
+    results_transpose: o.ResultsTranspose = False,
     jobs: o.Jobs = None,
 ) -> None:
     """Add runs, refit, and rewrite the file. A band keeps its guarantee, since chosen runs never calibrate it."""
-    cli.files.check([runs], [saved])
+    cli.files.check([runs, results], [saved])
     cli.typed.refuse_unused("with --coarse", coarse, standard_errors=standard_errors, force=force)
-    source = cli.runs.Source(runs, decimal, sheet, header, hidden_rows, group, standard_errors, field, time)
+    second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
+    source = cli.runs.Source(
+        runs,
+        decimal,
+        sheet,
+        header,
+        hidden_rows,
+        group,
+        standard_errors,
+        field,
+        time,
+        transpose=transpose,
+        results=second,
+    )
     with cli.files.taking_turns(saved) as opened:
         study = cli.files.study(opened, drop_failed=drop_failed, n_jobs=jobs)
         before = study.log
         if isinstance(study, uqbands.Enrichment):
             read = cli.study_tables.results_for(study, source)
-            with warnings.catch_warnings(action="ignore", category=uqbands.SuspectRunsWarning):  # the summary says it
+            with cli.texts.suspects_unsaid():
                 if coarse:
                     study.setCoarseRuns(read.x, read.y)
                 else:
+                    study.note_simulators(read.simulators, force)
                     study.addRuns(read.x, read.y, read.x.groups, read.errors, ids=read.ids, force=force)
         else:
-            unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed, "force": force}
+            unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed}
             cli.typed.refuse_unused("for a reliability study", True, field=field, time=time, coarse=coarse, **unused)
             read = source.matching(study.input_names, study.output_names, study.labels)
+            study.note_simulators(read.simulators, force)
             opened.addRuns(read.x, read.y, read.ids)
         study.save(saved)
     if isinstance(study, uqbands.Enrichment):

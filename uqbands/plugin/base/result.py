@@ -14,10 +14,10 @@ from uqbands.data.options import check_count
 from uqbands.data.table import Table, chosen_output, position
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.plugin.adapters.fitted import framed
+from uqbands.plugin.laws.transform import UnusableCopula, law_of
 from uqbands.plugin.samples import draw_inputs, input_law, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.plugin.service import ServiceRatio
-from uqbands.plugin.studies.laws import UnusableCopula, law_of
 from uqbands.plugin.studies.learning_curve import LearningCurve
 from uqbands.plugin.studies.population import sampler_of
 from uqbands.protocols import Facts
@@ -90,7 +90,8 @@ class CalibratedBand:
 
         def law() -> Law | None:
             try:  # subset simulation would ask for too many whole fields
-                return None if extreme.is_field else law_of(input_law(distribution, names, "distribution"), names)
+                found = None if extreme.is_field else law_of(input_law(distribution, names, "distribution"), names)
+                return found if found and len(found.steps) < found.dimension else None
             except UnusableCopula:  # plain Monte Carlo can still draw from it
                 return None
 

@@ -1,25 +1,40 @@
 """Checking a band against runs that it did not see, whatever its response."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import openturns as ot
 
+from uqbands.conformal.predictor import Predictor
+from uqbands.data.provenance import Provenance
 from uqbands.data.runs import Batch
 from uqbands.data.table import position
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import with_seen_inputs
 from uqbands.plugin.base.result import CalibratedBand
 from uqbands.plugin.fields.meshes import further_fields
+from uqbands.plugin.laws.wording import laws_in_words
 from uqbands.plugin.samples import to_sample
+from uqbands.plugin.studies.population import under
 from uqbands.reporting import validation_graphs as drawing
-from uqbands.reporting.record import About, validation_record
+from uqbands.reporting.record import About, laws_record, validation_record
 from uqbands.storage.guard import PathLike
 from uqbands.validation.held_out import HeldOut
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict, verdicts_on, worst_of
+
+
+def _under_its_laws(predictor: Predictor, distribution: Any) -> Predictor:
+    """A band that is weighted for service knows the law of its runs, even if nobody has stated it."""
+    band, design = predictor.band, predictor.design
+    if distribution is None and not design.provenance.dependence:
+        distribution = getattr(predictor.promise.service, "design_law", None)
+    if distribution is None:
+        return predictor
+    return Predictor(replace(band, design=under(design, distribution, band.recipe.seed)), predictor.promise)
 
 
 class Validation:
@@ -37,6 +52,8 @@ class Validation:
         design: str = "auto",
         failed: Any = None,
         drop_failed: bool = False,
+        distribution: Any = None,
+        simulator: Any = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
@@ -53,6 +70,8 @@ class Validation:
             )
         check_jobs(n_jobs)
         self._predictor, self._guarantee = result.predictor.at(level), result.getGuarantee(level)
+        self._predictor = _under_its_laws(self._predictor, distribution)
+        self._simulators = tuple(map(str, simulator if isinstance(simulator, list) else filter(None, [simulator])))
         band, self._design, self._promise = self._predictor.band, self._predictor.design, self._predictor.promise
         self.output_names = band.design.output_names
         if X is None:
@@ -85,7 +104,7 @@ class Validation:
     @cached_property
     def _verdicts(self) -> list[Verdict]:
         """One for each output and, for a simultaneous band, a last one for all at once."""
-        return verdicts_on(self._predictor, self._guarantee, self.metrics)
+        return verdicts_on(self._predictor, self._guarantee, self.metrics, self._simulators)
 
     def isApproximate(self) -> bool:
         """Tell whether the figures come from cross-validation.
@@ -217,7 +236,12 @@ class Validation:
         dict
             Plain data that `json` can write.
         """
-        return validation_record(self._predictor, self._guarantee, self.metrics, self._verdicts, self.getVerdict())
+        record = validation_record(self._predictor, self._guarantee, self.metrics, self._verdicts, self.getVerdict())
+        design, served = self._design, getattr(self._promise.service, "service_law", None)
+        service = None if served is None else Provenance(*laws_in_words(served, design.input_names))
+        record["service_laws"] = service and laws_record(service, design.input_names, design.units)
+        record["validation"]["simulators"] = list(self._simulators)
+        return record
 
     def writeFigures(self, path: PathLike) -> None:
         """Write `getFigures` as JSON.
@@ -238,7 +262,7 @@ class Validation:
         *,
         study: str | None = None,
         data: Any = None,
-        simulator: str | None = None,
+        simulator: Any = None,
     ) -> None:
         """Write one self-contained HTML page, which opens with the verdict and the guarantee.
 
@@ -248,8 +272,10 @@ class Validation:
             The file.
         title : str, optional
             The page's title.
-        study, data, simulator : str, optional
-            For the page's head: the study, the data file, and the simulator with its version.
+        study, data : str, optional
+            For the page's head: the study, and the data file.
+        simulator : str or ExternalCode, optional
+            The simulator with its version, which is shown beside any that the band has recorded.
         """
         from uqbands.reporting.report import write_report
 

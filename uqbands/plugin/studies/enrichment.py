@@ -1,5 +1,6 @@
 """Choosing the runs well, without losing the guarantee."""
 
+import sys
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,10 +14,11 @@ from uqbands.data.categories import inactive_cells
 from uqbands.data.design import Design
 from uqbands.data.options import check_choice, check_count
 from uqbands.data.outputs import Mesh, Response
+from uqbands.data.provenance import Provenance
 from uqbands.data.repeats import spans
-from uqbands.data.run_log import RunLog, State
+from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.runs import label_numbers
-from uqbands.data.table import Names, Table, chosen_output, position, with_text
+from uqbands.data.table import Names, Table, are_generated, chosen_output, position, with_text
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
@@ -30,6 +32,7 @@ from uqbands.plugin.samples import LAW_POINTS, to_sample
 from uqbands.plugin.saving import write_progress
 from uqbands.protocols import Method
 from uqbands.reporting.summary import study_line
+from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike
 from uqbands.studies.counting import trials_of
 from uqbands.studies.extreme import Extreme
@@ -43,7 +46,8 @@ from .budgeting import rescheduled, scheduled, unproven
 from .first_state import opening_of, recipe_of, response_of, unique_names
 from .population import empty_design, knowing, sampler_of
 from .responses import cells_of, expecting, outputs_shown_by
-from .study import Study, warn_of
+from .runners import InTurn
+from .study import MAX_COUNT, Study, warn_of
 
 
 def result_of(band: Band, promise: Promise) -> Any:
@@ -61,7 +65,7 @@ class Enrichment(Study):
         The inputs of the first runs, drawn at random.
     Y : ot.Sample, array or DataFrame of shape (n,) or (n, outputs), or fields
         Their outputs. Fields are an `ot.ProcessSample`, or come with ``mesh=``.
-    distribution : ot.Distribution, or a table of shape (candidates, d), optional
+    distribution : ot.Distribution or Laws, or a table of shape (candidates, d), optional
         Where the band matters. By default, uniform over the runs' ranges. Runs that plainly do not follow it give no
         guarantee, unless they follow a `design_distribution` given beside it, or there is a `budget`.
     threshold : float, optional
@@ -166,7 +170,7 @@ class Enrichment(Study):
 
         Parameters
         ----------
-        distribution : ot.Distribution, or ot.Sample, array or DataFrame of shape (candidates, d)
+        distribution : ot.Distribution or Laws, or ot.Sample, array or DataFrame of shape (candidates, d)
             The inputs' law, which may be dependent or discrete, or a list of candidates that is a sample of it.
         budget : int
             The most runs to make, up to 5,000. A crash counts, and a lost job does not.
@@ -242,7 +246,7 @@ class Enrichment(Study):
         ----------
         result : BandResult, FieldBandResult or Enrichment
             What to go on from, such as a loaded file. A study keeps whatever is not given again.
-        distribution : ot.Distribution, or a table of shape (candidates, d), optional
+        distribution : ot.Distribution or Laws, or a table of shape (candidates, d), optional
             Where the band matters. By default, uniform over the runs' ranges.
         threshold : float, optional
             Narrow the band where the output may cross this value, not overall.
@@ -301,6 +305,7 @@ class Enrichment(Study):
             self._result = None
         self._progress, self.log, self.input_names = progress, progress.log, design.input_names
         self.output_names, self.labels = design.response.cell_names, [column.labels for column in design.inputs]
+        self.provenance = design.provenance
         x = design.x if progress.schedule is None else progress.schedule.candidates
         self._spread = np.maximum(2 * x.std(axis=0), 1e-6 * spans(x))
 
@@ -322,6 +327,30 @@ class Enrichment(Study):
         with workers(*self._workers):
             self._adopt(self._progress.with_log(log))
 
+    def _set_provenance(self, provenance: Provenance) -> None:
+        self._adopt(self._progress.describing(replace(self.design, provenance=provenance)))
+
+    def _runs_to_come(self) -> int:
+        return MAX_COUNT if self._progress.schedule is None else self._progress.schedule.room(self.log)
+
+    def prepare_for(self, code: Code, force: bool) -> tuple[Code, Array | None]:
+        code, mesh = (
+            code.giving(None if are_generated(self.response.names) else self.response.names),
+            self.response.mesh,
+        )
+        self.expect_outputs_of(code, None)
+        if code.has_curves != (mesh is not None) and (mesh is not None or self.log.finished.any()):
+            theirs, ours = ("curves", "single values")[:: 1 if code.has_curves else -1]
+            raise ValueError(f"{code.path} gives {theirs}, but the study's outputs are {ours}")
+        self.note_simulators((code.identity,), force)
+        self._drop_failed = True  # the runner says which runs failed, and why
+        return code, None if mesh is None else mesh.vertices.ravel()
+
+    def expect_outputs_of(self, code: Code, times: Array | None) -> None:
+        self.expect(tuple(code.outputs), None if times is None else mesh_of(times))
+        units = code.units_among(self.design.units, len(self.response.names))
+        self._adopt(self._progress.describing(replace(self.design, units=units)))
+
     def _points(self, X: Any) -> Table:
         design = self._progress.fit.design
         points = design.matched(with_text(X, "the new inputs", len(self.input_names)))
@@ -342,7 +371,7 @@ class Enrichment(Study):
     def expect(self, names: Names, mesh: Mesh | None) -> None:
         self._adopt(expecting(self._progress, names, mesh))
 
-    def _cells_of(self, answer: Any) -> Array:
+    def cells_of(self, answer: Any) -> Array:
         values = np.ravel(answer.getValues() if isinstance(answer, ot.Field) else answer).astype(float)
         count = max(len(values) // self.response.nodes, 1)
         if count != len(self.response.names):
@@ -478,8 +507,8 @@ class Enrichment(Study):
 
         Parameters
         ----------
-        simulator : ot.Function, or a callable of one point
-            It is called at one point at a time.
+        simulator : ExternalCode, ot.Function, or a callable of one point
+            A function is called at one point at a time. An external code's workers each get a point as they come free.
         count : int, optional
             The most runs to make. By default, the rest of the budget.
         batch : int, optional
@@ -487,7 +516,7 @@ class Enrichment(Study):
         save : str or path, optional
             Write the study here after every run.
         force : bool
-            As in `addRuns`.
+            As in `addRuns`. It also accepts an external code whose files have changed since the earlier runs.
 
         Returns
         -------
@@ -496,29 +525,35 @@ class Enrichment(Study):
         """
         if count is None and self._progress.schedule is None:
             raise ValueError("this study has no budget: say how many runs to make")
-        left = np.iinfo(int).max if count is None else count
-        check_count("count", left, 0)
         check_count("batch", 1 if batch is None else batch, 1, MAX_PROPOSALS)
         if hasattr(simulator, "getOutputDescription"):
             names = unique_names(simulator.getOutputDescription(), "the simulator")
             self.expect(names, mesh_of(simulator.getOutputMesh()) if hasattr(simulator, "getOutputMesh") else None)
-        run_each = self._runner(simulator, save)
         if self._progress.design.has_errors:
             raise ValueError("these runs need their standard errors: use proposeRuns and addRuns")
-        self._fit_finished(force, save)
-        while left and not (self._progress.schedule and self.isFinished()):
-            size = min(batch or self._progress.stage()[2] or left, left, MAX_PROPOSALS)
-            awaited = np.flatnonzero(self.log.outstanding)[:size]
-            try:
-                run_each(ids := awaited if len(awaited) else self.propose(size))
-            finally:
+
+        def choose(most: int) -> Indices:
+            if not runner.under_way or self._progress.stage()[0] != Purpose.CHECK:  # no fit guides the last runs
                 self._fit_finished(force, save)
-            left -= len(ids)
-            if left and self.log.finished.sum() >= MIN_GUIDING_RUNS and not self.log.among(State.DONE).any():
+            if (
+                len(self.log) > known
+                and not self.log.among(State.DONE).any()
+                and self.log.finished.sum() >= MIN_GUIDING_RUNS
+            ):
                 raise ValueError(
                     f"all {self.log.finished.sum()} runs so far gave NaN, None or a crash's code: check the simulator. "
                     "They are kept, and another call goes on"
                 )
+            size = min(batch or max(self._progress.stage()[2], runner.idle()), most, MAX_PROPOSALS)
+            return self.propose(size) if size else np.empty(0, np.intp)
+
+        known = len(self.log)
+        with self._runner(simulator, force) as runner:
+            try:
+                self._drive(runner, save, count, choose)
+            finally:
+                if isinstance(runner, InTurn) or sys.exception() is None:  # runs under way must not wait for a fit
+                    self._fit_finished(force, save)
         return self._progress.predictor and self.getResult()
 
     def _keep(self, row: int, outputs: Array) -> None:

@@ -10,45 +10,69 @@ import openturns as ot
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
 from uqbands.data.patterns.recognition import Pattern
+from uqbands.data.provenance import Provenance
 from uqbands.data.table import Table, TextColumn, position, with_text
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
+from uqbands.plugin.laws.file import Laws
+from uqbands.plugin.laws.transform import names_in
+from uqbands.plugin.laws.wording import laws_in_words, units_under
 from uqbands.plugin.samples import draw_inputs, draw_points, to_sample
 from uqbands.studies.planning.progress import Progress
 from uqbands.studies.planning.proposals import CANDIDATES, MAX_PROPOSALS, Sampler, is_new
 from uqbands.studies.planning.variance import space_filling
 
-from .laws import names_in
-
 _KEPT_POINTS = 1000
 
 
 def is_law(population: Any) -> bool:
-    return hasattr(population, "computePDF")
+    return isinstance(population, Laws) or hasattr(population, "computePDF")
 
 
 def sampler_of(design: Design, population: Any) -> Sampler:
     """A list gives its rows in a random order, and never more than it has."""
     if is_law(population):
-        return lambda size, seed: draw_inputs(design, population, size, seed)
+        law = population.distribution_for(design) if isinstance(population, Laws) else population
+        return lambda size, seed: draw_inputs(design, law, size, seed)
     if np.ndim(population) == 0 and not isinstance(population, Table):
         raise ValueError(f"distribution must be an ot.Distribution, or a table of candidates; got {population!r:.60}")
     rows = design.canonical(design.matched(population, "the list of candidates").finite().values)
     return lambda size, seed: np.random.default_rng(seed).permutation(rows)[:size]
 
 
-def knowing(progress: Progress, population: Any) -> Progress:
-    """Keep a sample of the law with the band, whose typical width is taken there."""
+def under(design: Design, population: Any, seed: int) -> Design:
+    """Keep the inputs' laws with a design: in words for its reports, and as a sample for its widths and influences."""
     if population is None:
-        return progress
-    sampler = sampler_of(progress.design, population)
-    return progress.noting(population=sampler(_KEPT_POINTS, own_stream(progress.fit.recipe.seed, 0)))
+        return design
+    sample = sampler_of(design, population)(_KEPT_POINTS, own_stream(seed, 0))
+    provenance = Provenance(*laws_in_words(population, design.input_names), sample, design.provenance.simulators)
+    return replace(design, provenance=provenance, units=units_under(population, design.input_names, design.units))
+
+
+def knowing(progress: Progress, population: Any) -> Progress:
+    return progress.describing(under(progress.fit.design, population, progress.fit.recipe.seed))
+
+
+def labels_under(population: Any, categorical: Any) -> Any:
+    """Return `categorical=`, with the text of any categories that a file of laws has."""
+    if not isinstance(population, Laws):
+        return categorical
+    stated = {name: given.labels for name, given in population.inputs.items() if given.categories}
+    return named_categories(categorical) | stated
+
+
+def named_categories(categorical: Any) -> dict[Any, Any]:
+    """Return `categorical=` as a dict, with None for the labels that it does not give."""
+    chosen = () if categorical is None else [categorical] if isinstance(categorical, str | int) else categorical
+    return dict(chosen) if isinstance(chosen, Mapping) else dict.fromkeys(chosen)
 
 
 def empty_design(population: Any, categorical: Any) -> Design:
     """Return a design with no run yet, whose inputs take their names and kinds from the population."""
+    categorical = labels_under(population, categorical)
     if is_law(population):
-        table = Table(draw_points(population, CANDIDATES, 0), names_in(population), "the sample of the distribution")
+        law = population.getDistribution() if isinstance(population, Laws) else population
+        table = Table(draw_points(law, CANDIDATES, 0), names_in(law), "the sample of the distribution")
     else:
         table = with_text(population, "the list of candidates")
     if isinstance(categorical, Mapping):
@@ -69,7 +93,7 @@ def _labelled(table: Table, labels: Mapping[Any, Any]) -> Table:
                 raise ValueError(
                     f"{name!r} has {len(words)} labels, so its values must be the codes 0 to {len(words) - 1}"
                 )
-            texts[place] = TextColumn(tuple(map(str, words)), codes.astype(np.intp), True)
+            texts[place] = TextColumn(tuple(map(str, words)), codes.astype(np.intp), True, True)
     return replace(table, texts=texts)
 
 
@@ -86,7 +110,7 @@ def generateDesign(distribution: Any, size: int, *, categorical: Any = None, see
 
     Parameters
     ----------
-    distribution : ot.Distribution, or ot.Sample, array or DataFrame of shape (candidates, d)
+    distribution : ot.Distribution or Laws, or ot.Sample, array or DataFrame of shape (candidates, d)
         The inputs' law, which may be dependent or discrete, or a list of candidates.
     size : int
         The number of runs, up to 1,000.

@@ -7,27 +7,37 @@ from typing import Any, Self
 import numpy as np
 import openturns as ot
 
+from uqbands.data.categories import MAX_CATEGORIES, with_known_codes
+from uqbands.data.columns import Column
 from uqbands.data.options import check_choice, check_count
 from uqbands.data.outputs import LARGEST_VALUE, failing_sign
+from uqbands.data.provenance import Provenance
+from uqbands.data.repeats import spans
 from uqbands.data.run_log import Purpose, RunLog, State, how_to_withdraw, names_of
-from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.data.runs import MAX_SIZES
+from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of, position, with_text
+from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.plugin.laws.file import Laws
+from uqbands.plugin.laws.transform import law_of, names_in
+from uqbands.plugin.laws.wording import laws_in_words, units_under
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_campaign
 from uqbands.reporting import reliability as drawing
 from uqbands.reporting.record import About
+from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike
 from uqbands.studies.rare.assessment import Assessment, Statement, event_of
 from uqbands.studies.rare.campaign import Campaign
+from uqbands.studies.rare.law import Law
 from uqbands.studies.rare.model import LimitStates
 
-from .laws import law_of, names_in
+from .population import labels_under, named_categories
 from .study import Study, warn_of
 
 MAX_RUNS, MAX_INPUTS, MAX_LIMIT_STATES = 2000, 100, 50
 
 
-def _limit_states_of(threshold: Any, fails: Any, crashes: str) -> tuple[LimitStates, Names]:
+def _limit_states_of(threshold: Any, fails: Any, system: Any, crashes: str) -> tuple[LimitStates, Names]:
     """Also return the outputs' names, which are the keys of either dict."""
     is_named = isinstance(threshold, Mapping)
     thresholds = list(threshold.values() if is_named else np.atleast_1d(np.array(threshold, object)))
@@ -45,7 +55,38 @@ def _limit_states_of(threshold: Any, fails: Any, crashes: str) -> tuple[LimitSta
         raise ValueError(f"fails must be 'above' or 'below', or one of these for each of the {count} thresholds")
     signs = np.array(list(map(failing_sign, thresholds, sides, strict=True)), float)
     check_choice("crashes", crashes, ("fail", "safe"))
-    return LimitStates(np.array(thresholds, float), signs, crashes == "fail"), names
+    return LimitStates(np.array(thresholds, float), signs, _cut_sets(system, names), crashes == "fail"), names
+
+
+def _cut_sets(system: Any, names: Names) -> Mask:
+    if (
+        isinstance(system, str)
+        or not np.iterable(system)
+        or any(isinstance(part, str) or not np.iterable(part) for part in system)
+    ):
+        if system not in ("series", "parallel"):
+            raise ValueError(
+                f'system must be "series", "parallel", or lists such as [["a", "b"], ["c"]]; got {system!r:.60}'
+            )
+        return np.eye(len(names), dtype=bool) if system == "series" else np.ones((1, len(names)), bool)
+    sets = np.array([np.isin(np.arange(len(names)), [position(name, names) for name in part]) for part in system])
+    if not (sets.size and sets.any(axis=0).all() and sets.any(axis=1).all()):
+        raise ValueError("in system, each list needs an output, and each output must be in some list")
+    return sets
+
+
+def _columns_of(law: Law, categorical: Any) -> tuple[Column, ...]:
+    columns, levels = [Column(name) for name in law.names], {steps.place: steps.values for steps in law.steps}
+    for name, labels in named_categories(categorical).items():
+        values = levels.get(place := position(name, law.names, "input"), np.unique(law.quantiles[place]))
+        if len(values) > MAX_CATEGORIES:
+            raise ValueError(f"{law.names[place]!r} takes over {MAX_CATEGORIES} values, too many for categories")
+        if labels is not None and values.tolist() != list(range(len(labels))):
+            raise ValueError(
+                f"{name!r} has {len(labels)} labels, so its values must be the codes 0 to {len(labels) - 1}"
+            )
+        columns[place] = Column(law.names[place], "category", values, labels and tuple(map(str, labels)))
+    return tuple(columns)
 
 
 class ReliabilityStudy(Study):
@@ -57,16 +98,21 @@ class ReliabilityStudy(Study):
 
     Parameters
     ----------
-    distribution : ot.Distribution
-        The inputs' distribution: continuous, and dependent or not.
+    distribution : ot.Distribution or Laws
+        The inputs' distribution, dependent or not. In an `ot.JointDistribution`, some may be discrete or constant.
     threshold : float, or a sequence or a dict of floats
-        One for each output, in series: a run fails if any output passes its threshold. A dict's keys name the outputs.
+        One for each output. A dict's keys name the outputs.
     fails : {"above", "below"}, or a sequence or a dict of these
         On which side of each threshold a run fails.
     budget : int
-        How many runs the study asks for: from twice the number of inputs plus 25, to 2,000.
+        How many runs the study asks for: from twice the number of random inputs plus 25, to 2,000.
     seed : int
         The seed of every random choice.
+    system : {"series", "parallel"}, or a list of lists of outputs
+        In series a run fails if any output passes its threshold, and in parallel if all do. Lists are cut sets: a run
+        fails if all the outputs of one of them do.
+    categorical : sequence of str or int, or dict, optional
+        The inputs whose numbers are categories. A dict gives each the labels of its codes 0, 1 and so on.
     crashes : {"fail", "safe"}
         What a run counts as if an output is NaN or infinite.
     failed : float or sequence of float, optional
@@ -91,22 +137,31 @@ class ReliabilityStudy(Study):
 
     def __init__(
         self,
-        distribution: ot.Distribution,
+        distribution: Any,
         threshold: Any,
         fails: Any = "above",
         budget: int = 150,
         seed: int = 0,
         *,
+        system: Any = "series",
+        categorical: Any = None,
         crashes: str = "fail",
         failed: Any = None,
     ) -> None:
-        names, (limit_states, outputs) = names_in(distribution), _limit_states_of(threshold, fails, crashes)
-        check_count("the number of inputs", len(names), 1, MAX_INPUTS)
-        check_count(f"with {len(names)} input(s), budget", budget, 2 * len(names) + 25, MAX_RUNS)
+        joint = distribution.getDistribution() if isinstance(distribution, Laws) else distribution
+        names, (limit_states, outputs) = names_in(joint), _limit_states_of(threshold, fails, system, crashes)
         check_count("seed", seed, 0, 2**32 - 1)
-        if (law := law_of(distribution, names)) is None or law.discrete:
-            raise ValueError("a reliability study needs continuous inputs: make one for each value of a discrete input")
-        self._adopt(Campaign.start(law, limit_states, outputs, budget, seed, failed))
+        check_count("the number of inputs", len(names), 1, MAX_SIZES["inputs"])
+        if (law := law_of(joint, names)) is None:
+            raise ValueError(
+                "a reliability study needs a random input, and any discrete ones in an ot.JointDistribution"
+            )
+        check_count("the number of random inputs", law.dimension, 1, MAX_INPUTS)
+        check_count(f"with {law.dimension} input(s), budget", budget, 2 * law.dimension + 25, MAX_RUNS)
+        inputs = _columns_of(law, labels_under(distribution, categorical))
+        units = units_under(distribution, names, ("",) * (len(names) + len(outputs)))
+        told = {"inputs": inputs, "units": units, "provenance": Provenance(*laws_in_words(distribution, names))}
+        self._adopt(Campaign.start(law, outputs, failed, limit_states=limit_states, budget=budget, seed=seed, **told))
 
     @classmethod
     def of(cls, campaign: Campaign) -> Self:
@@ -114,9 +169,22 @@ class ReliabilityStudy(Study):
         return study
 
     def _adopt(self, campaign: Campaign) -> None:
-        self.campaign, self.log, self.labels = campaign, campaign.log, [None] * campaign.law.dimension
-        self.input_names, self.output_names = campaign.law.names, campaign.output_names
-        self._spread = np.ptp(campaign.law.marginal_quantiles(-1, 1), axis=1)
+        self.campaign, self.log, self.provenance, law = campaign, campaign.log, campaign.provenance, campaign.law
+        self.input_names, self.output_names = law.names, campaign.output_names
+        self.labels = [column.labels for column in campaign.inputs]
+        # A constant, or a category that nearly all runs have, has no central interval.
+        central = np.ptp(law.marginal_quantiles(-1, 1), axis=1)
+        self._spread = np.where(central > 0, central, 0.01 * spans(law.quantiles.T))
+
+    def _set_provenance(self, provenance: Provenance) -> None:
+        self._adopt(replace(self.campaign, provenance=provenance))
+
+    def _runs_to_come(self) -> int:
+        return max(self.campaign.budget - self.log.asked_for, 0) + int(self.log.among(State.QUEUED).sum())
+
+    def expect_outputs_of(self, code: Code, times: Array | None) -> None:
+        self._adopt(replace(self.campaign, units=code.units_among(self.campaign.units, len(self.output_names))))
+        self._name_outputs(tuple(code.outputs))
 
     def status(self) -> str:
         stage = "finished" if self.isFinished() else "searching" if self.campaign.domain is None else "checking"
@@ -134,7 +202,8 @@ class ReliabilityStudy(Study):
         return self.log.marking(Assessment(self._concluded()).lost, State.LOST) if is_known else self.log
 
     def _points(self, X: Any) -> Table:
-        return as_table(X, "X", len(self.input_names)).matched(self.input_names, len(self.input_names))
+        points = with_text(X, "X", len(self.input_names)).matched(self.input_names, len(self.input_names))
+        return with_known_codes(points, self.campaign.inputs)
 
     def isFinished(self) -> bool:
         """Tell whether the study has ended.
@@ -206,21 +275,30 @@ class ReliabilityStudy(Study):
         if are_generated(self.output_names) and not are_generated(names) and len(set(names)) == len(names):
             self._adopt(replace(self.campaign, output_names=names))
 
-    def run(self, simulator: Any, save: PathLike | None = None) -> None:
+    def run(
+        self, simulator: Any, save: PathLike | None = None, *, count: int | None = None, force: bool = False
+    ) -> None:
         """Run the study to its end. If the simulator raises or you interrupt, the runs so far are kept: call it again.
 
         Parameters
         ----------
-        simulator : ot.Function, or a callable of one point
-            It is called at one point at a time.
+        simulator : ExternalCode, ot.Function, or a callable of one point
+            A function is called at one point at a time. An external code's workers each get a point as they come free.
         save : str or path, optional
             Write the study here after every run.
+        count : int, optional
+            The most runs to make now.
+        force : bool
+            Accept an external code whose files have changed since the earlier runs.
         """
-        run_each = self._runner(simulator, save)
-        self._name_outputs(tuple(getattr(simulator, "getOutputDescription", tuple)()))
-        while not self.isFinished():
-            awaited = np.flatnonzero(self.log.among(State.AWAITED))
-            run_each(awaited if len(awaited) else self.propose(None))
+
+        def choose(most: int) -> Indices:
+            usual = MAX_RUNS if self.log.among(State.QUEUED).any() else max(self.campaign.batch_size, runner.idle())
+            return self.propose(min(usual, most))
+
+        with self._runner(simulator, force) as runner:
+            self._name_outputs(tuple(getattr(simulator, "getOutputDescription", tuple)()))
+            self._drive(runner, save, count, choose)
 
     def _keep(self, row: int, outputs: Array) -> None:
         self.addRuns(None, outputs, [row])
@@ -360,7 +438,7 @@ class ReliabilityResult:
         *,
         study: str | None = None,
         data: Any = None,
-        simulator: str | None = None,
+        simulator: Any = None,
     ) -> None:
         """Write one self-contained HTML page.
 
@@ -374,8 +452,8 @@ class ReliabilityResult:
             The study's name, for the page's header.
         data : str, optional
             Where the runs come from.
-        simulator : str, optional
-            The simulator's name and version.
+        simulator : str or ExternalCode, optional
+            The simulator's name and version. By default, those that the study recorded.
         """
         from uqbands.reporting.report import write_reliability_report
 

@@ -16,14 +16,17 @@ from uqbands.studies.planning.progress import Progress
 
 
 def expecting(progress: Progress, names: Names, mesh: Mesh | None) -> Progress:
-    if not (isinstance(opening := progress.fit, Opening) and opening.is_blank):
+    if not isinstance(opening := progress.fit, Opening) or progress.log.finished.any():
         return progress
     response, promise = opening.design.response, progress.promise
+    if not opening.is_blank and (mesh is None or response.mesh is not None or names != response.names):
+        return progress
     if response.mesh is None and mesh is not None:
         if opening.recipe.method != checked_method(None, None, None):
             raise ValueError("these results are fields, which have one method: start again without method=")
         promise = replace(promise, simultaneous=True)
-    response = Response(names, np.tile(response.limits[:, :1], len(names)), response.mesh or mesh)
+    limits = np.tile(response.limits[:, :1], len(names)) if opening.is_blank else response.limits
+    response = Response(names, limits, response.mesh or mesh)
     return replace(progress, fit=opening.expecting(response), promise=promise)
 
 

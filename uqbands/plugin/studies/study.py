@@ -3,17 +3,27 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import openturns as ot
 
+from uqbands.data.options import check_count
+from uqbands.data.provenance import Provenance
 from uqbands.data.run_log import Intake, Purpose, RunLog, RunsWarning, State, candidates, names_of, taken_in
-from uqbands.data.table import Names, Table, as_table, check_same_order, index_of, order_of
+from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.adapters.fitted import framed
+from uqbands.plugin.external import ExternalCode
 from uqbands.plugin.samples import to_sample
+from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike, study_guard
+
+from .runners import InParallel, InTurn, Runner
+
+MAX_COUNT = 10**9
 
 
 class Study(ABC):
@@ -27,10 +37,18 @@ class Study(ABC):
     input_names: Names
     output_names: Names
     labels: Sequence[Names | None]  # each input's categories, if they are text
+    provenance: Provenance
     _spread: Array  # about two standard deviations of each input: the scale on which rounding is judged
 
     @abstractmethod
     def _set_log(self, log: RunLog) -> None: ...
+
+    @abstractmethod
+    def _set_provenance(self, provenance: Provenance) -> None: ...
+
+    @abstractmethod
+    def _runs_to_come(self) -> int:
+        """Return about how many the study has yet to hand out."""
 
     @abstractmethod
     def _points(self, X: Any) -> Table:
@@ -148,37 +166,62 @@ class Study(ABC):
         check_same_order(inputs, outputs.index, outputs.label)
         return inputs, taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
 
-    def _cells_of(self, answer: Any) -> Array:
-        """Read what the simulator gave for one run."""
+    def cells_of(self, answer: Any) -> Array:
+        """Read what a function gave for one run."""
         return np.ravel(answer).astype(float)
 
-    def _runner(self, simulator: Any, save: PathLike | None) -> Callable[[Indices], None]:
-        """Check all that could waste a run. Return a function that makes runs, by their ids, and saves after each."""
-        if not callable(simulator):
-            raise ValueError(f"the simulator must be an ot.Function, or a callable of one point; got {simulator!r:.80}")
-        inputs, described = len(self.input_names), ((), ())
-        is_scalar = hasattr(simulator, "getInputDimension") and not hasattr(simulator, "getOutputMesh")
-        if hasattr(simulator, "getInputDimension"):
-            sizes = inputs, len(self.output_names) if is_scalar else simulator.getOutputDimension()
-            if (found := (simulator.getInputDimension(), simulator.getOutputDimension())) != sizes:
-                wording = "the simulator has {} input(s) and {} output(s), but the study has {} and {}"
-                raise ValueError(wording.format(*found, *sizes))
-            described = simulator.getInputDescription(), simulator.getOutputDescription()
-        columns = order_of(described[0], self.input_names, "the simulator")
-        places = np.argsort(order_of(described[1], self.output_names, "the simulator")) if is_scalar else slice(None)
+    def note_simulators(self, simulators: Names, force: bool) -> None:
+        """Record which made further runs, and refuse another than the study's."""
+        self._set_provenance(self.provenance.made_by(simulators, bool(self.log.among(State.DONE).any()), force))
+
+    def prepare_for(self, code: Code, force: bool) -> tuple[Code, Array | None]:
+        """Return the code with this study's outputs alone, and the times of its curves if those are known."""
+        code = code.giving(None if are_generated(self.output_names) else self.output_names)
+        if code.has_curves:
+            raise ValueError(f"this study takes no curve: give its outputs a take in {code.path}, and no time")
+        self.expect_outputs_of(code, None)
+        self.note_simulators((code.identity,), force)
+        return code, None
+
+    @abstractmethod
+    def expect_outputs_of(self, code: Code, times: Array | None) -> None:
+        """Take their names, if the study has none yet, and their units."""
+
+    def await_crashed_runs(self) -> None:
+        if len(ids := np.flatnonzero(self.log.among(State.CRASHED))):
+            self.markLost(ids)
+            y = np.where(np.isin(np.arange(len(self.log)), ids)[:, None], np.nan, self.log.y)
+            self._set_log(replace(self.log, y=y).marking(ids, State.AWAITED))
+
+    def _runner(self, simulator: Any, force: bool) -> AbstractContextManager[Runner]:
+        is_external = isinstance(simulator, ExternalCode)
+        return InParallel.of(self, simulator, force) if is_external else nullcontext(InTurn(self, simulator))
+
+    def _drive(
+        self, runner: Runner, save: PathLike | None, count: int | None, choose: Callable[[int], Indices]
+    ) -> None:
+        """Make up to `count` runs, those that are awaited first. `choose` hands out new ones, up to its argument."""
+        check_count("count", left := MAX_COUNT if count is None else count, 0)
         if save is not None:
             study_guard(self.log).check(save)
 
-        def run(ids: Indices) -> None:
-            for row in ids:
-                outputs = self._cells_of(simulator(ot.Point(self.log.x[row, columns])))
-                if len(outputs) != (count := len(self.output_names)):
-                    raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {count}")
-                self._keep(row, outputs[None, places])
-                if save is not None:
-                    self.save(save)
+        def plan() -> Indices:
+            awaited = np.setdiff1d(np.flatnonzero(self.log.among(State.AWAITED)), runner.under_way)[:left]
+            ids = awaited if len(awaited) else np.setdiff1d(choose(left), runner.under_way)
+            if save is not None:  # before they start, so that no run's id is forgotten
+                self.save(save)
+            return ids
 
-        return run
+        while True:
+            while left and runner.shortfall() and len(ids := plan()):
+                left -= len(ids)
+                runner.start(ids, min(self._runs_to_come(), left))
+            if not runner.under_way:
+                return
+            for row, cells in runner.finished():
+                self._keep(row, cells.reshape(1, -1))
+            if save is not None:
+                self.save(save)
 
 
 def _ids_in(ids: Any) -> Array:

@@ -11,9 +11,8 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.design import Design
 from uqbands.data.repeats import group_equal_rows, rounding_steps
-from uqbands.data.run_log import Additions
+from uqbands.data.run_log import RunLog
 from uqbands.data.runs import Outcome, RunTable
-from uqbands.data.table import Names
 from uqbands.front_end import option
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Mask, evenly_spaced
@@ -29,9 +28,10 @@ _LEVEL = 0.9
 _MIN_COVERAGES = np.array([0.6, 0.8])
 
 
-def check_inputs(additions: Additions, x: Array, names: Names) -> None:
+def check_inputs(design: Design, log: RunLog, x: Array) -> None:
     """Refuse runs so far from all that the study knows that they would set its scales alone."""
-    known = additions.log.x if additions.population is None else np.vstack([additions.log.x, additions.population])
+    names, population = design.input_names, design.provenance.population
+    known = log.x if population is None else np.vstack([log.x, population])
     low, high = known.min(axis=0), known.max(axis=0)
     far = (np.maximum(low - x, x - high) > MANY_RANGES * (high - low)) & (high > low)
     if far.any():

@@ -78,6 +78,10 @@ class Progress:
         """Change the study's record, and not its band."""
         return replace(self, fit=replace(self.fit, additions=replace(self.additions, **changes)))  # type: ignore[arg-type]
 
+    def describing(self, design: Design) -> Self:
+        """Take the same design, with other units or another provenance."""
+        return replace(self, fit=replace(self.fit, design=design))
+
     @cached_property
     def predictor(self) -> Predictor | None:
         return (
@@ -173,7 +177,7 @@ class Progress:
     def adding(self, added: RunTable, log: RunLog, ids: Indices, force: bool) -> Self:
         """`log` already has the runs `ids`."""
         if not force:
-            check_inputs(self.additions, added.x, self.design.input_names)
+            check_inputs(self.design, self.log, added.x)
         additions = replace(self._after_testing(added, (log.roles[ids] != Purpose.GIVEN).all(), force), log=log)
         replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
         design = self._without(replaced).with_adaptive_runs(added)
@@ -182,7 +186,7 @@ class Progress:
     def _after_testing(self, added: RunTable, are_proposed: bool, force: bool) -> Additions:
         """Refuse runs that seem to come from another simulator, unless they are forced in."""
         earlier, forced = self.additions.covered, self.additions.forced
-        cleared = Additions(self.log, population=self.additions.population)
+        cleared = Additions(self.log)
         if self.predictor is None:
             return cleared
         batch = covered_runs(self.predictor, added)

@@ -1,6 +1,7 @@
 """A reliability study's answer, in numbers and in words: the model's findings, weighed against the check runs."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -89,7 +90,9 @@ def _in_words(found: Estimate) -> str:
 
 def event_of(campaign: Campaign) -> str:
     each = zip(campaign.output_names, campaign.limit_states.signs, campaign.limit_states.thresholds, strict=True)
-    return " or ".join(f"{name} {'>' if sign > 0 else '<'} {threshold:.12g}" for name, sign, threshold in each)
+    terms = [f"{name} {'>' if sign > 0 else '<'} {threshold:.12g}" for name, sign, threshold in each]
+    cut_sets = [" and ".join(compress(terms, members)) for members in campaign.limit_states.cut_sets]
+    return " or ".join(text if len(cut_sets) == 1 or text in terms else f"({text})" for text in cut_sets)
 
 
 class Statement(Assessment):

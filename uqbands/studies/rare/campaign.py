@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from uqbands.data.columns import Column, Encoding
 from uqbands.data.crash_codes import CrashCodes
+from uqbands.data.provenance import Provenance
 from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.table import Names
 from uqbands.front_end import option
@@ -53,6 +55,9 @@ class Campaign:
     law: Law
     limit_states: LimitStates
     output_names: Names
+    inputs: tuple[Column, ...]
+    units: Names  # of the inputs, then of the outputs
+    provenance: Provenance
     budget: int
     seed: int
     log: RunLog
@@ -62,9 +67,21 @@ class Campaign:
     findings: Findings | None = None
 
     @classmethod
-    def start(cls, law: Law, limit_states: LimitStates, names: Names, budget: int, seed: int, failed: Any) -> Self:
-        log, codes = RunLog.empty(law.dimension, len(names)), CrashCodes.stated(failed, len(names))
-        return cls(law, limit_states, names, budget, seed, log, codes, np.empty((0, 4)))._advanced(0)
+    def start(cls, law: Law, output_names: Names, failed: Any, **told: Any) -> Self:
+        """`told` are its other fields, but for those that runs fill in."""
+        log, codes = RunLog.empty(len(law.names), len(output_names)), CrashCodes.stated(failed, len(output_names))
+        first = cls(law=law, output_names=output_names, log=log, stated_codes=codes, history=np.empty((0, 4)), **told)
+        return first._advanced(0)
+
+    def _across_categories(self, u: Array) -> Array:
+        """Deal the points evenly among each input's categories: a wide law would favour the first and the last."""
+        if not self.law.steps:
+            return u
+        x = self.law.physical(u)
+        for steps, variable in zip(self.law.steps, self.law.stepped, strict=True):
+            if self.inputs[steps.place].is_category:
+                x[:, steps.place] = steps.values[u[:, variable].argsort().argsort() * len(steps.values) // len(u)]
+        return self.law.standard(x)
 
     def _generator(self, stream: int | None = None) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(self.log) + 1 if stream is None else stream])
@@ -94,7 +111,9 @@ class Campaign:
         in_region = in_crash_region(self.law.standard(x), crashed, tests_clusters)
         # A probe that crashed would make the region seem as small as the probe's step.
         kept = ~crashed | (in_region & (self.log.roles[rows] != Purpose.PROBE))
-        return LimitStateModel.of(self.limit_states, x[kept], self.log.results[rows][kept], self.seed)
+        return LimitStateModel.of(
+            self.limit_states, Encoding.of(self.inputs), x[kept], self.log.results[rows][kept], self.seed
+        )
 
     def _unexplained_crashes(self, model: LimitStateModel) -> Mask:
         crashed = self.log.among(State.CRASHED)
@@ -110,7 +129,7 @@ class Campaign:
     ) -> tuple[Self, RareEvent, WeightedSample]:
         """Add this model's probabilities to the history. Also return its enlarged failure domain and a sample of it."""
         upper, runs = self._upper_performance(model), float(self.log.finished.sum())
-        event = RareEvent.of(upper, self.law.dimension, generator)
+        event = RareEvent.of(upper, self.law.dimension, generator, stepped=self.law.stepped)
         sample = event.sample(upper, size, generator)
         surely, likely = model.performance(self.law.physical(sample.u), -MARGIN_STDS, 0.0) >= 0
         row = [runs, sample.probability(surely), sample.probability(likely), sample.probability()]
@@ -127,8 +146,10 @@ class Campaign:
         has_converged = len(recent) == 2 and (recent.max() <= _CONVERGED_RATIO * recent.min() or recent.max() < 1e-9)
         if exploring < count and len(sample.u) and not has_converged:
             u_function = model.u_function(self.law.physical(sample.u))
+            sample = sample._replace(u=self.law.centred(sample.u))
             near = acquisition.near_limit_state(sample, u_function, runs, count - exploring, generator)
         candidates, weights = acquisition.exploration_candidates(self.history[-1, 2], self.law.dimension, generator)
+        candidates = self._across_categories(candidates)
         if np.count_nonzero(outside := self._upper_performance(model)(candidates) < 0) >= count:
             candidates, weights = candidates[outside], weights[outside]
         far = acquisition.maximin(candidates, weights, np.vstack([runs, near]), count - len(near))
@@ -139,7 +160,9 @@ class Campaign:
         generator, upper = self._generator(), self._upper_performance(model)
         campaign, event, _ = self._estimated(model, _QUICK_POINTS, generator)
         if not (estimate := campaign.history[-1, 2]):
-            event = RareEvent.of(upper, self.law.dimension, generator, _PROBABILITY_WITHOUT_FAILURES)
+            event = RareEvent.of(
+                upper, self.law.dimension, generator, _PROBABILITY_WITHOUT_FAILURES, stepped=self.law.stepped
+            )
         event = event.enlarged(_MIN_ENLARGEMENT * estimate, upper, 2 * _QUICK_POINTS, generator)
         sample = event.sample(upper, _FINAL_POINTS, generator)
         total, likely = float(sample.weights.sum()), model.fails(self.law.physical(sample.u))
@@ -159,7 +182,7 @@ class Campaign:
         initial = (self.log.roles == Purpose.FIRST) & ~self.log.among(State.LOST)
         if room > 0 and initial.sum() < _MIN_INITIAL_SHARE * planned:
             design = acquisition.initial_design(min(planned - int(initial.sum()), room), dimension, self._generator())
-            return self._queueing(design, Purpose.FIRST)
+            return self._queueing(self._across_categories(design), Purpose.FIRST)
         if np.sum(initial & ~awaited) < _MIN_INITIAL_SHARE * initial.sum() or (awaited.any() and room <= 0):
             return self
         model = self._fit(self.log.finished)
@@ -168,10 +191,14 @@ class Campaign:
         campaign, _, sample = self._estimated(model, _QUICK_POINTS, self._generator())
         return campaign._with_batch(model, sample, min(count, room))
 
+    @property
+    def batch_size(self) -> int:
+        return max(self.budget // 15, 4)
+
     def proposing(self, count: int | None) -> tuple[Self, Indices]:
         """Hand out new points while the stage has any, and else those still awaited. None stands for a usual batch."""
         is_ready = self.log.among(State.QUEUED).any() or self.domain is not None
-        campaign = self if is_ready else self._advanced(count or max(self.budget // 15, 4))
+        campaign = self if is_ready else self._advanced(count or self.batch_size)
         queued = campaign.log.among(State.QUEUED)
         rows = np.flatnonzero(queued if queued.any() else campaign.log.outstanding)[:count]
         return replace(campaign, log=campaign.log.marking(rows, State.AWAITED)), rows

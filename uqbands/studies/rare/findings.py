@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import rel_entr
 
+from uqbands.data.categories import MAX_CATEGORIES
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 
 from .law import Law
@@ -29,13 +31,17 @@ class Findings:
 
 
 def _design_point(model: LimitStateModel, law: Law, start: Array) -> Array:
-    """Solve FORM's problem: find the failure that is nearest to the origin. Keep `start` if the solver does worse."""
+    """Solve FORM's problem: find the failure that is nearest to the origin. Keep `start` if the solver does worse.
+
+    No gradient guides a discrete input, so it keeps its value.
+    """
+    ends = np.where(np.isin(np.arange(len(start)), law.stepped), start, [[-np.inf], [np.inf]])
 
     def performance(u: Array) -> float:
         return float(model.performance(law.physical(u[None]), 0.0)[0, 0])
 
-    constraint, options = {"type": "ineq", "fun": performance}, {"maxiter": 30, "eps": 1e-3}
-    u = minimize(lambda u: (u @ u / 2, u), start, jac=True, method="SLSQP", constraints=constraint, options=options).x
+    options = {"constraints": {"type": "ineq", "fun": performance}, "options": {"maxiter": 30, "eps": 1e-3}}
+    u = minimize(lambda u: (u @ u / 2, u), start, jac=True, method="SLSQP", bounds=ends.T, **options).x
     return u if performance(u) > -1e-4 and u @ u <= start @ start else start
 
 
@@ -54,6 +60,20 @@ def _miss_probability(fails: Callable[[Array], Mask], failures: Array, direction
     return float(misses.max(initial=0) / _ROTATIONS)
 
 
+def _importance(law: Law, u: Array, weights: Array) -> Array:
+    """Return the change in each normal score's mean square, given failure. For a linear limit state it is FORM's α².
+
+    Categories have no order, so a discrete input takes twice its Kullback-Leibler divergence, which is about the same.
+    """
+    change, x = np.zeros(len(law.names)), law.physical(u)
+    change[law.random] = np.abs(weights @ law.copula.scores(u) ** 2 - 1)
+    for steps in law.steps:
+        if len(steps.values) <= MAX_CATEGORIES:
+            given_failure = np.bincount(np.searchsorted(steps.values, x[:, steps.place]), weights, len(steps.values))
+            change[steps.place] = 2 * max(rel_entr(given_failure, steps.probabilities + 1e-300).sum(), 0)
+    return change / (change.sum() or 1.0)
+
+
 def findings_of(
     model: LimitStateModel, law: Law, sample: WeightedSample, crashes: Indices, explored: Array
 ) -> Findings:
@@ -70,12 +90,10 @@ def findings_of(
         for known in (point, start):
             left &= u @ known < _SAME_REGION * known @ known
     if not points:
-        return Findings(0.0, 0.0, crashes, 0.0, np.empty((0, law.dimension)), np.empty(0), np.zeros(law.dimension))
+        return Findings(0.0, 0.0, crashes, 0.0, np.empty((0, law.dimension)), np.empty(0), np.zeros(len(law.names)))
     directions = np.transpose(points) / (np.linalg.norm(points, axis=1) + 1e-100)
     shares = np.bincount((u @ directions).argmax(axis=1), weights, len(points)) / weights.sum()
-    # The change in each normal score's mean square, given failure. For a linear limit state it is FORM's α², scaled.
-    change = np.abs(weights @ law.copula.scores(u) ** 2 / weights.sum() - 1)
     failures = u[evenly_spaced(len(u), _ROTATED_FAILURES)]
     miss = _miss_probability(lambda u: model.fails(law.physical(u)), failures, directions, explored)
     estimates = sample.probability(failing), sample.probability(exceeding)
-    return Findings(*estimates, crashes, miss, np.array(points), shares, change / change.sum())
+    return Findings(*estimates, crashes, miss, np.array(points), shares, _importance(law, u, weights / weights.sum()))

@@ -4,12 +4,14 @@ The copula turns u into normal scores z, and each marginal's table of quantiles 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from uqbands.data.table import Names
-from uqbands.numerics.arrays import Array
+from uqbands.numerics.arrays import Array, Indices
 
 MAX_SCORE = 7.5  # OpenTURNS' quantiles stop at a tail probability of 1e-14
 SCORES = np.linspace(-MAX_SCORE, MAX_SCORE, 3001)  # linear interpolation errs by a few millionths of a score
@@ -33,31 +35,72 @@ class GaussianCopula:
 
 
 @dataclass(frozen=True, eq=False)
+class Steps:
+    """A discrete input takes its rising `values` in turn, as its normal score passes the `edges`."""
+
+    place: int
+    values: Array
+    edges: Array
+
+    def at(self, scores: Array) -> Array:
+        return self.values[np.searchsorted(self.edges, scores)]
+
+    @property
+    def probabilities(self) -> Array:
+        return np.diff(ndtr(self.edges), prepend=0, append=1)
+
+    def score_of(self, x: Array) -> Array:
+        """Return the median score of each value's step."""
+        medians = ndtri((np.append(0, ndtr(self.edges)) + self.probabilities / 2).clip(1e-15, 1 - 1e-15))
+        return medians[np.searchsorted((self.values[1:] + self.values[:-1]) / 2, x)]
+
+
+@dataclass(frozen=True, eq=False)
 class Law:
     names: Names
     quantiles: Array  # (inputs, scores), at scores evenly spaced within ±MAX_SCORE
     copula: Copula
-    discrete: tuple[int, ...] = ()  # these inputs take the nearest value of their tables, with no interpolation
+    steps: tuple[Steps, ...] = ()
+
+    @cached_property
+    def random(self) -> Indices:
+        """The inputs that are not constant. Each has a variable in u."""
+        return np.flatnonzero(np.ptp(self.quantiles, axis=1))
 
     @property
     def dimension(self) -> int:
-        return len(self.names)
+        return len(self.random)
+
+    @property
+    def stepped(self) -> Indices:
+        """The variables of the discrete inputs."""
+        return np.searchsorted(self.random, [steps.place for steps in self.steps])
 
     def marginal_quantiles(self, *scores: float) -> Array:
         """Return each input's values at these normal scores, with shape (inputs, scores)."""
-        grid = np.linspace(-MAX_SCORE, MAX_SCORE, self.quantiles.shape[1])
-        return np.array([np.interp(scores, grid, table) for table in self.quantiles])
+        return self._at(np.tile(np.array(scores, float)[:, None], self.dimension)).T
+
+    def _at(self, scores: Array) -> Array:
+        count = self.quantiles.shape[1]
+        places = ((scores / MAX_SCORE + 1) / 2 * (count - 1)).clip(0, count - 1 - 1e-9)
+        below = places.astype(np.intp)
+        low, high = (self.quantiles.take(below + count * self.random + step) for step in (0, 1))
+        x = np.tile(self.quantiles[:, 0], (len(scores), 1))
+        x[:, self.random] = low + (places - below) * (high - low)
+        for steps, variable in zip(self.steps, self.stepped, strict=True):
+            x[:, steps.place] = steps.at(scores[:, variable])
+        return x
 
     def physical(self, u: Array) -> Array:
-        count = self.quantiles.shape[1]
-        places = ((self.copula.scores(u) / MAX_SCORE + 1) / 2 * (count - 1)).clip(0, count - 1 - 1e-9)
-        for column in self.discrete:
-            places[:, column] = places[:, column].round().clip(max=count - 2)
-        below = places.astype(np.intp)
-        low, high = (self.quantiles.take(below + count * np.arange(self.dimension) + step) for step in (0, 1))
-        return low + (places - below) * (high - low)
+        return self._at(self.copula.scores(u))
 
     def standard(self, x: Array) -> Array:
         grid = np.linspace(-MAX_SCORE, MAX_SCORE, self.quantiles.shape[1])
-        scores = [np.interp(column, table, grid) for column, table in zip(x.T, self.quantiles, strict=True)]
+        scores = [np.interp(x[:, place], self.quantiles[place], grid) for place in self.random]
+        for steps, variable in zip(self.steps, self.stepped, strict=True):
+            scores[variable] = steps.score_of(x[:, steps.place])
         return self.copula.independent(np.transpose(scores))
+
+    def centred(self, u: Array) -> Array:
+        """Move each point to the middle of its steps, so that a distance between two is one between their inputs."""
+        return self.standard(self.physical(u)) if self.steps else u

@@ -1,4 +1,4 @@
-"""The surrogate of a series system: a Gaussian process for each limit state, and classifiers for crashes and jumps."""
+"""The surrogate of a system: a Gaussian process for each limit state, and classifiers for crashes and jumps."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import logit, pdtrc
 
+from uqbands.data.columns import Encoding
 from uqbands.data.repeats import group_equal_rows
 from uqbands.means.crashes import CrashModel
 from uqbands.means.gp.average import Average
@@ -26,18 +27,23 @@ _RESIDUAL_LEVEL, _NORMAL_QUANTILE = 0.8, 1.28  # 80% of a standard normal law li
 
 @dataclass(frozen=True, eq=False)
 class LimitStates:
-    """A run fails if any output is beyond its threshold, on the side of its sign."""
+    """A run fails if all the outputs of some cut set are beyond their thresholds, on the sides of their signs."""
 
     thresholds: Array
     signs: Array
+    cut_sets: Mask  # (sets, outputs). In series each output is a set, and in parallel one set has them all
     crashes_fail: bool
 
     def excess(self, y: Array) -> Array:
         return self.signs * (y - self.thresholds)
 
+    def of_system(self, terms: Array) -> Array:
+        """Combine the outputs' terms, along the last axis, into one that is positive where the system fails."""
+        return np.max([terms[..., members].min(axis=-1) for members in self.cut_sets], axis=0)
+
     def exceeded(self, y: Array) -> Mask:
-        """Mark the runs that are beyond a threshold. A NaN is beyond none."""
-        return np.asarray((self.excess(y) > 0).any(axis=1))
+        """Mark the runs that fail by their outputs. A NaN is beyond no threshold."""
+        return np.asarray(self.of_system(np.nan_to_num(self.excess(y))) > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +54,14 @@ class ClassifiedRegion:
     log_odds_std: float
     of_crashes: bool
     fails: bool
+    output: int | None = None  # the one that jumps
 
     @classmethod
-    def of(cls, x: Array, inside: Mask, seed: int, of_crashes: bool, fails: bool) -> Self:
+    def of(cls, x: Array, inside: Mask, seed: int, of_crashes: bool, fails: bool, output: int | None = None) -> Self:
         """The margin holds every run that was seen `inside`. If such runs lie anywhere, it holds the whole space."""
         classifier = CrashModel.of(x, inside, seed)
         edge = min(_EDGE_PROBABILITY, 0.9 * classifier.chance(x[inside]).min())
-        return cls(classifier, float(-logit(max(edge, 1e-9)) / MARGIN_STDS), of_crashes, fails)
+        return cls(classifier, float(-logit(max(edge, 1e-9)) / MARGIN_STDS), of_crashes, fails, output)
 
     def may_contain(self, x: Array) -> Mask:
         return self.classifier.log_odds(x) + MARGIN_STDS * self.log_odds_std >= 0
@@ -122,33 +129,35 @@ def _smooth_part(runs: Runs, excess: Array, seed: int) -> tuple[Average, Predict
 @dataclass(frozen=True, eq=False)
 class LimitStateModel:
     limit_states: LimitStates
+    encoding: Encoding
     processes: tuple[Average, ...]
     std_factors: Array  # widen each process to match its leave-one-out residuals near the threshold
     scales: Array  # make the outputs comparable
     regions: tuple[ClassifiedRegion, ...]
 
     @classmethod
-    def of(cls, limit_states: LimitStates, x: Array, y: Array, seed: int) -> Self:
+    def of(cls, limit_states: LimitStates, encoding: Encoding, x: Array, y: Array, seed: int) -> Self:
         """`y` is NaN for the runs from which to learn a crash region."""
-        crashed = np.asarray(np.isnan(y).any(axis=1))
-        groups, jumped = group_equal_rows(x[~crashed]), np.zeros(np.count_nonzero(~crashed), bool)
+        crashed, x = np.asarray(np.isnan(y).any(axis=1)), encoding.for_fitting(x)
+        groups = group_equal_rows(x[~crashed])
         processes, std_factors, scales, regions = [], [], [], []
-        for values, excess in zip(y[~crashed].T, limit_states.excess(y[~crashed]).T, strict=True):
+        for output, (values, excess) in enumerate(zip(y[~crashed].T, limit_states.excess(y[~crashed]).T, strict=True)):
             process, (mean, std), kept = _smooth_part(Runs(x[~crashed], values, groups), excess, seed)
             near = np.abs(excess[kept]) <= np.median(np.abs(excess[kept]))
             factor = np.quantile(np.abs((values[kept] - mean) / std)[near], _RESIDUAL_LEVEL) / _NORMAL_QUANTILE
             processes.append(process)
             std_factors.append(0.0 if process.is_constant else max(factor, 1.0))
             scales.append(values[kept].std() if np.ptp(values[kept]) else np.abs(excess[kept]).max() / 10 or 1.0)
-            jumped |= ~kept
-        if jumped.any():
-            regions.append(ClassifiedRegion.of(x[~crashed], jumped, seed, of_crashes=False, fails=True))
+            if not kept.all():
+                regions.append(
+                    ClassifiedRegion.of(x[~crashed], ~kept, seed, of_crashes=False, fails=True, output=output)
+                )
         if crashed.any():
             regions.append(ClassifiedRegion.of(x, crashed, seed, of_crashes=True, fails=limit_states.crashes_fail))
-        return cls(limit_states, tuple(processes), np.array(std_factors), np.array(scales), tuple(regions))
+        return cls(limit_states, encoding, tuple(processes), np.array(std_factors), np.array(scales), tuple(regions))
 
     def explains_crash(self, x: Array) -> Mask:
-        regions = [region.may_contain(x) for region in self.regions if region.of_crashes]
+        regions = [region.may_contain(self.encoding.features(x)) for region in self.regions if region.of_crashes]
         return regions[0] if regions else np.zeros(len(x), bool)
 
     def with_crashes_safe(self) -> Self:
@@ -160,12 +169,18 @@ class LimitStateModel:
 
     def performance(self, x: Array, *stds: float) -> Array:
         """Return the performance function plus each of these many standard deviations, with shape (stds, points)."""
+        x = self.encoding.features(x)
         mean, std = self.stack.predict_with_std(x) if any(stds) else (self.stack.predict(x), 0.0)
         excess, std = self.limit_states.excess(mean.T), np.transpose(std) * self.std_factors
-        values = np.array([((excess + count * std) / self.scales).max(axis=1) for count in stds])
-        values -= 1e-300  # an output that equals its threshold is safe
+        terms = np.array([(excess + count * std) / self.scales for count in stds])
+        terms -= 1e-300  # an output that equals its threshold is safe
         for region in self.regions:
-            values = region.applied(values, x, stds)
+            if region.output is not None:
+                terms[..., region.output] = region.applied(terms[..., region.output], x, stds)
+        values = self.limit_states.of_system(terms)
+        for region in self.regions:
+            if region.output is None:
+                values = region.applied(values, x, stds)
         return values
 
     def fails(self, x: Array) -> Mask:

@@ -6,9 +6,10 @@ points, and importance sampling from it, on scrambled Sobol' points, gives an er
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.special import logsumexp, ndtri, softmax, stdtrit
 
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
@@ -53,10 +54,11 @@ def subset_simulation(
         u, values = map(np.concatenate, zip(*visited, strict=True))
 
 
-def _failure_informed_projection(performance: Performance, points: Array) -> Array:
+def _failure_informed_projection(performance: Performance, points: Array, stepped: Any) -> Array:
     """Return the projection on the directions in which the performance function varies (Uribe et al., 2021).
 
     In any other direction the event's mean is zero and a sample's is noise, which in many inputs ruins the weights.
+    No gradient shows the `stepped` variables, of the discrete inputs, so they are always kept.
     """
     u, dimension = points[evenly_spaced(len(points), _GRADIENT_POINTS)], points.shape[1]
     moved = u[:, None] + _GRADIENT_STEP * np.eye(dimension + 1, dimension)
@@ -67,6 +69,7 @@ def _failure_informed_projection(performance: Performance, points: Array) -> Arr
     normals = gradients / sizes[:, None]
     eigenvalues, directions = np.linalg.eigh(normals.T @ (normals / np.vecdot(normals, normals)[:, None]) / len(u))
     kept = directions[:, eigenvalues > min(_MIN_EIGENVALUE, 10 * np.median(eigenvalues) + 1e-6)]
+    kept = orth(np.hstack([kept, np.eye(dimension)[:, stepped]])) if len(stepped) else kept
     return kept @ kept.T
 
 
@@ -142,9 +145,10 @@ class RareEvent:
         generator: np.random.Generator,
         min_probability: float = MIN_PROBABILITY,
         goal: float = 0.0,
+        stepped: Any = (),
     ) -> Self:
         level, points = subset_simulation(performance, dimension, generator, min_probability, goal)
-        projection = _failure_informed_projection(performance, points)
+        projection = _failure_informed_projection(performance, points, stepped)
         mixture = GaussianMixture.around(points, projection, generator)
         for _ in range(_REFITS):
             u, weights = mixture.transform(generator.uniform(size=(_REFIT_POINTS, dimension + 1)))
@@ -185,7 +189,9 @@ def tail_probability(
 ) -> tuple[float, float, float]:
     """Return the probability that `function` exceeds the threshold, between the ends of its confidence interval."""
     generator, performance = np.random.default_rng(seed), _in_standard_space(function, law, threshold)
-    sample = RareEvent.of(performance, law.dimension, generator).sample(performance, _TAIL_POINTS, generator)
+    sample = RareEvent.of(performance, law.dimension, generator, stepped=law.stepped).sample(
+        performance, _TAIL_POINTS, generator
+    )
     exceeds = performance(sample.u) >= 0
     estimate, error = sample.probability(exceeds), sample.error(exceeds, confidence)
     return max(estimate - error, 0.0), estimate, min(max(estimate + error, MIN_PROBABILITY), 1.0)
@@ -194,7 +200,7 @@ def tail_probability(
 def tail_quantile(function: Performance, law: Law, tail: float, seed: int, confidence: float) -> tuple[float, ...]:
     """Return the value that `function` exceeds with probability `tail`, between the ends of its confidence interval."""
     generator, performance = np.random.default_rng(seed), _in_standard_space(function, law)
-    event = RareEvent.of(performance, law.dimension, generator, 30 * tail, np.inf)
+    event = RareEvent.of(performance, law.dimension, generator, 30 * tail, np.inf, law.stepped)
     sample = event.sample(performance, 2 * _TAIL_POINTS, generator)
     values = function(law.physical(sample.u))
     error = min(sample.error(values >= upper_quantile(values, sample.weights, tail), confidence), tail)

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from uqbands.data.table import Names, Table, listed
 from uqbands.numerics.arrays import Array
-from uqbands.studies.rare.law import MAX_SCORE, SCORES, Copula, GaussianCopula, Law
+from uqbands.studies.rare.law import MAX_SCORE, SCORES, Copula, GaussianCopula, Law, Steps
 
 _FAMILIES = ("AliMikhailHaq", "Clayton", "FarlieGumbelMorgenstern", "Frank", "Galambos", "Gumbel", "Joe", "Plackett")
 _MAX_CONTRACTIONS = 8  # of 5% each: they bring the farthest point in to five standard deviations
@@ -94,14 +94,36 @@ def _quantile_table(marginal: ot.Distribution) -> Array:
     return np.maximum.accumulate(np.append(lower, upper))
 
 
+def is_constant(marginal: ot.Distribution) -> bool:
+    return bool(marginal.isDiscrete() and marginal.getSupport().getSize() == 1)
+
+
+def _steps_of(marginal: ot.Distribution, place: int) -> Steps:
+    """A law that is only partly discrete is taken at the scores of a table."""
+    if not marginal.isDiscrete():
+        return Steps(place, _quantile_table(marginal), (SCORES[1:] + SCORES[:-1]) / 2)
+    order = np.argsort(values := np.ravel(marginal.getSupport()))
+    weights = np.array(marginal.getProbabilities())[order]
+    below, above = np.cumsum(weights)[:-1], np.cumsum(weights[::-1])[-2::-1]
+    edges = np.where(below < above, ndtri(below.clip(0, 1)), -ndtri(above.clip(0, 1)))
+    return Steps(place, values[order], edges.clip(-MAX_SCORE, MAX_SCORE))
+
+
 def law_of(distribution: ot.Distribution, names: Names) -> Law | None:
-    """Return None if no input is continuous, or if a discrete one is joined to the others by no explicit copula."""
+    """Return None if every input is constant, or if a discrete one is joined to the others by no explicit copula."""
     marginals = [distribution.getMarginal(place) for place in range(len(names))]
-    discrete = tuple(place for place, marginal in enumerate(marginals) if not marginal.isContinuous())
+    steps = {
+        place: _steps_of(marginal, place) for place, marginal in enumerate(marginals) if not marginal.isContinuous()
+    }
     is_joint = type(ot.Distribution(distribution).getImplementation()).__name__ == "JointDistribution"
-    if len(discrete) == len(names) or (discrete and not is_joint):
+    tables = [
+        steps[place].at(SCORES) if place in steps else _quantile_table(law) for place, law in enumerate(marginals)
+    ]
+    random = np.flatnonzero(np.ptp(tables, axis=1)).tolist()
+    if not random or (steps and not is_joint and len(names) > 1):
         return None
-    return Law(names, np.array(list(map(_quantile_table, marginals))), _copula_of(distribution), discrete)
+    copula = _copula_of(distribution if len(random) == len(names) else distribution.getMarginal(random))
+    return Law(names, np.array(tables), copula, tuple(steps[place] for place in random if place in steps))
 
 
 def names_in(distribution: Any) -> Names:

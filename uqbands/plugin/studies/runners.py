@@ -1,0 +1,129 @@
+"""How a study's runs are made: by a function, one after another, or by an external code's workers."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import openturns as ot
+
+from uqbands.data.run_log import State
+from uqbands.data.table import order_of
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.plugin.external import ExternalCode
+from uqbands.simulator.workers import Workers
+
+if TYPE_CHECKING:
+    from .study import Study
+
+_FIRST_PLANNING_SECONDS = 2.0  # a guess, which stands until a fit takes longer
+
+
+class Runner(Protocol):
+    @property
+    def under_way(self) -> list[int]: ...
+
+    def shortfall(self) -> int:
+        """Return how many more runs it wants now."""
+
+    def idle(self) -> int:
+        """Return how many workers have no run."""
+
+    def start(self, ids: Indices, to_come: int) -> None:
+        """Take these runs. About so many more are `to_come`."""
+
+    def finished(self) -> Iterator[tuple[int, Array]]:
+        """Wait for at least one run. Yield the id and the cells of each that has ended."""
+
+
+class InTurn:
+    def __init__(self, study: Study, simulator: Any) -> None:
+        """Check all that could waste a run."""
+        if not callable(simulator):
+            raise ValueError(
+                f"the simulator must be an ExternalCode, an ot.Function, or a callable of one point; "
+                f"got {simulator!r:.80}"
+            )
+        inputs, described = len(study.input_names), ((), ())
+        is_scalar = hasattr(simulator, "getInputDimension") and not hasattr(simulator, "getOutputMesh")
+        if hasattr(simulator, "getInputDimension"):
+            sizes = inputs, len(study.output_names) if is_scalar else simulator.getOutputDimension()
+            if (found := (simulator.getInputDimension(), simulator.getOutputDimension())) != sizes:
+                wording = "the simulator has {} input(s) and {} output(s), but the study has {} and {}"
+                raise ValueError(wording.format(*found, *sizes))
+            described = simulator.getInputDescription(), simulator.getOutputDescription()
+        self._study, self._simulator, self._waiting = study, simulator, deque[int]()
+        self._columns = order_of(described[0], study.input_names, "the simulator")
+        places = order_of(described[1], study.output_names, "the simulator") if is_scalar else None
+        self._places = slice(None) if places is None else np.argsort(places)
+
+    @property
+    def under_way(self) -> list[int]:
+        return list(self._waiting)
+
+    def shortfall(self) -> int:
+        return int(not self._waiting)
+
+    idle = shortfall
+
+    def start(self, ids: Indices, to_come: int) -> None:
+        self._waiting += ids.tolist()
+
+    def finished(self) -> Iterator[tuple[int, Array]]:
+        study, row = self._study, self._waiting.popleft()
+        outputs = study.cells_of(self._simulator(ot.Point(study.log.x[row, self._columns])))
+        if len(outputs) != (count := len(study.output_names)):
+            raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {count}")
+        yield row, outputs[self._places]
+
+
+class InParallel:
+    """It keeps enough runs in reserve for the workers that will come free while the study fits and chooses."""
+
+    def __init__(self, study: Study, workers: Workers) -> None:
+        self._study, self._workers, self._planning_seconds = study, workers, _FIRST_PLANNING_SECONDS
+        self._last_arrival = time.monotonic()
+
+    @classmethod
+    @contextmanager
+    def of(cls, study: Study, simulator: ExternalCode, force: bool) -> Iterator[InParallel]:
+        (code := simulator.reread()).check_inputs(study.input_names, "the study")
+        code, times = study.prepare_for(code, force)
+        if simulator.retry:
+            study.await_crashed_runs()
+        with simulator.workers(code, has_result=bool(study.log.among(State.DONE).any()), times=times) as workers:
+            yield cls(study, workers)
+
+    @property
+    def under_way(self) -> list[int]:
+        return list(self._workers.under_way)
+
+    def idle(self) -> int:
+        return max(self._workers.count - len(self._workers.under_way), 0)
+
+    def shortfall(self) -> int:
+        """A lone worker has no reserve, so that the seed alone fixes its study."""
+        count, seconds = self._workers.count, [outcome.seconds for outcome in self._workers.outcomes]
+        ending = 2 * count * self._planning_seconds / (np.mean(seconds) + 1e-3) if seconds and count > 1 else 0
+        return max(count + min(ceil(ending), count) - len(self._workers.under_way), 0)
+
+    def start(self, ids: Indices, to_come: int) -> None:
+        self._planning_seconds = max(time.monotonic() - self._last_arrival, self._planning_seconds)
+        study, jobs = self._study, []
+        for row in ids.tolist():
+            point = study.log.x[row]
+            cells = [labels[round(x)] if labels else x for x, labels in zip(point.tolist(), study.labels, strict=True)]
+            replicate = int((study.log.x[:row] == point).all(axis=1).sum())
+            jobs.append(self._workers.job(row, dict(zip(study.input_names, cells, strict=True)), replicate))
+        self._workers.submit(jobs, to_come)
+
+    def finished(self) -> Iterator[tuple[int, Array]]:
+        study, outcomes = self._study, self._workers.finished()
+        self._last_arrival = time.monotonic()
+        for outcome in outcomes:
+            if outcome.times is not None and not study.log.finished.any():
+                study.expect_outputs_of(self._workers.code, outcome.times)
+            yield outcome.number, np.full(len(study.output_names), np.nan) if outcome.values is None else outcome.values

@@ -1,0 +1,116 @@
+"""The small process that watches one run, and records how it ended.
+
+It outlives the runner, so a run that ends after the runner was killed is not lost. It starts once for every run, so it
+is a script, and imports next to nothing.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+STDOUT, STDERR, STATUS = "uqbands.stdout", "uqbands.stderr", "uqbands.status"
+MARK = "UQBANDS_RUN"  # in the environment of all of a run's processes, however they detach themselves
+_GRACE, _POLL = 3.0, 0.1  # seconds
+_PR_SET_PDEATHSIG = 1
+_CANNOT_START = 127  # as a shell says it
+
+
+def end_processes(folder: str, session: int | None = None) -> None:
+    """End all that a run started. They are asked first, so that they can give back a licence."""
+    if sys.flags.no_site:
+        import site
+
+        site.main()
+    import psutil
+
+    def belongs(process: psutil.Process) -> bool:
+        try:
+            is_ours = os.getsid(process.pid) == session or process.environ().get(MARK) == folder
+            return is_ours and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error, OSError:
+            return False
+
+    def signal_all(processes: set[psutil.Process], number: int) -> set[psutil.Process]:
+        """Return those that were still running, and their descendants."""
+        running = set()
+        for process in processes:
+            try:
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    running |= {process, *process.children(recursive=True)}
+                    process.send_signal(number)
+            except psutil.Error:
+                pass
+        return running
+
+    known, start = set[psutil.Process](), time.monotonic()
+    for turn in range(round(2 * _GRACE / _POLL)):  # a process that waits for a dead disk cannot be killed
+        number = signal.SIGKILL if time.monotonic() - start > _GRACE else 0 if turn else signal.SIGTERM
+        known = signal_all(known | set(filter(belongs, psutil.process_iter())), 0)
+        if not signal_all(known, number):
+            return
+        time.sleep(_POLL)
+
+
+def _start(command: list[str], folder: str) -> subprocess.Popen[bytes]:
+    ends_with_us = None
+    if sys.platform == "linux":  # unwatched, it would have no time limit, and nobody to record its end
+        import ctypes
+
+        prctl = ctypes.CDLL(None).prctl
+
+        def ends_with_us() -> None:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    environment = os.environ | {MARK: folder, "PWD": folder}
+    return subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=ends_with_us)
+
+
+def _sync(name: str) -> None:
+    if os.path.exists(name):
+        os.fsync(descriptor := os.open(name, os.O_RDONLY))
+        os.close(descriptor)
+
+
+def _record(status: str, results: list[str]) -> None:
+    """The results reach the disk first, so that no power cut leaves a status without them."""
+    for name in results:
+        _sync(name)
+    with open(draft := f"{STATUS}.part", "w") as stream:
+        stream.write(status)
+    _sync(draft)
+    os.replace(draft, STATUS)
+    _sync(".")
+
+
+def supervise(
+    folder: str, stop_file: str, timeout: float, attempt: str, results: list[str], command: list[str]
+) -> None:
+    """Run the command in the current folder. Nothing is recorded of a run that is stopped."""
+    ended, stopped, start = threading.Event(), list[int](), time.monotonic()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: stopped.append(number))
+    try:
+        process = _start(command, folder)
+    except OSError as error:
+        print(f"{command[0]} cannot be started: {error.strerror}", file=sys.stderr)
+        return _record(f"exit {_CANNOT_START} seconds 0 attempt {attempt}\n", [])
+    threading.Thread(target=lambda: (process.wait(), ended.set()), daemon=True).start()  # type: ignore[func-returns-value]
+    while not ended.wait(_POLL):
+        if stopped or os.path.exists(stop_file):
+            return end_processes(folder, process.pid)
+        if time.monotonic() - start > timeout:
+            end_processes(folder, process.pid)
+            return _record(f"timeout {timeout} seconds {timeout} attempt {attempt}\n", [])
+    seconds = time.monotonic() - start
+    if stopped or process.returncode:
+        end_processes(folder, process.pid)
+    # A shutdown signals the simulator too, which may then exit as if it had finished.
+    return None if stopped else _record(f"exit {process.returncode} seconds {seconds:.3f} attempt {attempt}\n", results)
+
+
+if __name__ == "__main__":
+    _, folder, stop_file, timeout, attempt, count, *words = sys.argv
+    supervise(folder, stop_file, float(timeout), attempt, words[: int(count)], words[int(count) :])

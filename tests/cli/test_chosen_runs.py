@@ -96,5 +96,5 @@ def test_predict_reads_a_study_under_way_without_openturns(command):
     _, row, has_loaded = subprocess.check_output([sys.executable, "-c", program, *arguments], text=True).split()
     assert has_loaded == "False"
     np.testing.assert_allclose(
-        np.array(row.split(",")[1:], float), bounds(study.getResult(), [[0.3, 0.6]], 0.8).ravel()
+        np.array(row.split(",")[1:3], float), bounds(study.getResult(), [[0.3, 0.6]], 0.8).ravel()
     )

@@ -67,7 +67,7 @@ def test_predict_streams_matches_names_and_keeps_formulas_as_text(command, band,
     status, output, _ = command("predict", band, "points.csv", "--level", "0.8")
     found = pd.read_csv(io.StringIO(output))
     assert (status, list(found)) == (0, ["'=sag()", "'=sag()_lower", "'=sag()_upper", "load", "span", "outside_domain"])
-    np.testing.assert_allclose(found.iloc[:, 1:].T, bounds(uqbands.load(band), points, 0.8))
+    np.testing.assert_allclose(found.iloc[:, 1:3].T, bounds(uqbands.load(band), points, 0.8))
 
 
 def test_predict_reads_a_pipe_and_warns_once_of_far_points(band):

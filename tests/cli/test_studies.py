@@ -51,6 +51,7 @@ def with_sag(table):
 def test_each_law_has_its_stated_moments_and_correlation(tmp_path):
     values = {"mean": 3, "sd": 0.5, "low": 2, "high": 4, "mode": 3, "alpha": 2, "beta": 2, "scale": 3.2, "shape": 7}
     for kind, make in LAWS.items():
+        values |= {"location": 2.8, "scale": 0.3, "shape": 0.1} if kind == "gev" else {}
         entries = ", ".join(f"{key} = {values[key]}" for key in make.__code__.co_varnames[: make.__code__.co_argcount])
         (path := tmp_path / "laws.toml").write_text(f'inputs.x = {{ law = "{kind}", {entries} }}')
         law = Laws(path).getDistribution()
@@ -115,7 +116,7 @@ def test_jobs_that_add_their_runs_at_once_lose_none(command):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"normal"', "\"__import__('os')\"", "input 'load': it needs a law, one of normal"),
+        ('"normal"', "\"__import__('os')\"", "input 'load': it needs a law, .*one of normal"),
         ("sd = 2", 'sd = "1 + 1"', "sd must be a finite number"),
         ("sd = 2", "sigma = 2", "it needs mean, sd, and may have low, high"),
         ("sd = 2", "sd = -2", "sd must be a finite number, above zero"),

@@ -243,7 +243,7 @@ def test_a_script_that_is_started_again_destroys_no_run(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((ot.Poisson(3), 1.0), "needs continuous inputs"),
+        ((ot.Dirac(3.0), 1.0), "needs a random input"),
         ((ot.Normal(2), np.nan), "threshold must be a finite number"),
         ((ot.Normal(2), [1, 2], ["above"]), "each of the 2 thresholds"),
         ((ot.Normal(9), 1.0, "above", 30), "budget must be a whole number from 43"),

@@ -1,7 +1,7 @@
 """The surrogate of a system: a Gaussian process for each limit state, and classifiers for crashes and jumps."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -39,11 +39,11 @@ class LimitStates:
 
     def of_system(self, terms: Array) -> Array:
         """Combine the outputs' terms, along the last axis, into one that is positive where the system fails."""
-        return np.max([terms[..., members].min(axis=-1) for members in self.cut_sets], axis=0)
+        return reduce(np.maximum, (terms[..., members].min(axis=-1) for members in self.cut_sets))
 
     def exceeded(self, y: Array) -> Mask:
         """Mark the runs that fail by their outputs. A NaN is beyond no threshold."""
-        return np.asarray(self.of_system(np.nan_to_num(self.excess(y))) > 0)
+        return self.of_system(np.nan_to_num(self.excess(y))) > 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ import sys
 import warnings
 from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Event
 from types import TracebackType
 from typing import Any, Self
@@ -26,6 +26,7 @@ from .templates import Values
 
 MAX_JOBS = 1000
 _SHOWN_FAILURES = 5
+_WAKING_SECONDS = 0.5  # once OpenTURNS has run, Ctrl-C no longer interrupts a wait that has no limit
 
 
 def job_count(n_jobs: int | None, client: Any) -> int:
@@ -79,9 +80,11 @@ class Workers:
         self._bar.close()
         try:
             if isinstance(error, Exception):  # the runs under way are sound, and may have cost hours
-                if count := sum(future.running() for future in self._started):
-                    print(f"Waiting for {count} run(s) to end, after an error: {error}", file=sys.stderr)
-                self._threads.shutdown()
+                running = {future for future in self._started if future.running()}
+                if running := wait(running, _WAKING_SECONDS).not_done:
+                    print(f"Waiting for {len(running)} run(s) to end, after an error: {error}", file=sys.stderr)
+                while wait(running, _WAKING_SECONDS).not_done:
+                    pass
         finally:
             self._stopping.set()
             for future, job in self._started.items():
@@ -123,7 +126,7 @@ class Workers:
         try:
             while not self._stopping.is_set():
                 with suppress(TimeoutError):
-                    return future.result(timeout=0.5)
+                    return future.result(timeout=_WAKING_SECONDS)
             raise InterruptedError
         except KilledWorker as error:
             raise ValueError(
@@ -161,7 +164,10 @@ class Workers:
         return released
 
     def _arrivals(self) -> Iterator[tuple[Job, Outcome]]:
-        futures = [self._ended.get()]
+        futures = list[Future[Outcome]]()
+        while not futures:
+            with suppress(Empty):
+                futures.append(self._ended.get(timeout=_WAKING_SECONDS))
         futures += [self._ended.get() for _ in range(self._ended.qsize())]
         return ((self._started.pop(future), future.result()) for future in futures)
 

@@ -65,9 +65,11 @@ class HeaderSearch:
 
     def _search(self, texts: dict[int, Row], start: int) -> Header | None:
         """Choose among the rows of text, by their places, that come before the first run."""
-        are_whole = all(cells[-1].isdigit() for cells in self.typical)  # 0,1,2 could then be a run
+        # 0,1,2 is a run if it stands under names, or among whole numbers.
+        has_names = any(not row.comment and filled(row.cells) == self.width for row in texts.values())
+        could_be_a_run = has_names or all(cells[-1].isdigit() for cells in self.typical)
         for place, row in enumerate(self.head[: start + 1]):
-            if not row.comment and counts_from_zero(row.cells) and not (are_whole and row.cells[0]):
+            if not row.comment and counts_from_zero(row.cells) and not (could_be_a_run and row.cells[0]):
                 return Header(row.cells, place + 1)
         matches = (_URANIE.fullmatch(row.text.strip()) for row in texts.values() if row.comment)
         keywords = {match[1]: [cell.strip() for cell in match[2].split("|")] for match in matches if match}

@@ -46,7 +46,8 @@ def text_rows(path: Path, files: ExitStack) -> tuple[Iterator[Row], str]:
     start = stream.peek().rsplit(b"\n", 1)[0]  # whole lines, so that no character is cut
     if (encoding := chardet.detect(start, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]) is None:
         raise ValueError("it is not a text table in UTF-8, UTF-16 or Latin-1")
-    lines = _lines(io.TextIOWrapper(stream, encoding, errors="replace"))
+    text = io.TextIOWrapper(stream, encoding, errors="replace")
+    lines = _lines(text if str(path) == "-" else files.enter_context(text))
     head = list(islice(lines, 5 * SAMPLE_ROWS))
     sample = head[: max(_SAMPLE_CHARACTERS // max(map(len, head), default=1), 6)]
     separator = max(_SEPARATORS, key=lambda candidate: _merit(sample, candidate))

@@ -54,9 +54,13 @@ class _Fit:
         self.bic = len(parameters_of(kind)) * np.log(len(x)) - 2 * log_likelihood
 
     def _fitted_to(self, x: Array) -> Any:
-        start = (0.0,) if self.kind == "gev" else ()  # Gumbel's law
+        from scipy.stats import gumbel_r
+
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return self.scipys(*self.scipys.fit(x, *start, **{f"f{key}": v for key, v in self.family.known.items()}))
+            if self.kind != "gev":
+                return self.scipys(*self.scipys.fit(x, **{f"f{key}": at for key, at in self.family.known.items()}))
+            location, scale = gumbel_r.fit(x)  # its support holds every value, which that of SciPy's own start may not
+            return self.scipys(*self.scipys.fit(x, -0.01, loc=location, scale=scale))
 
     @property
     def parameters(self) -> dict[str, float]:

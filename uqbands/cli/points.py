@@ -1,7 +1,6 @@
 """`uqbands run` on a table of points: from its columns to runs, and from those to a table of results."""
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, TextColumn, listed, place_of
-from uqbands.simulator.batch import jobs_for, results_of, run_all, values_in
+from uqbands.simulator.batch import jobs_for, paced, results_of, run_all, values_in
 from uqbands.simulator.code import Code
 from uqbands.simulator.job import DONE, Job
 from uqbands.simulator.workers import Workers
@@ -20,8 +19,6 @@ from uqbands.tables.reader import TableFile, is_workbook, open_table, unescaped
 from uqbands.tables.writer import write_table
 
 from .runs import Source, places_of
-
-_WRITING_SHARE = 0.05  # of the time, for rewriting the table as results come
 
 Columns = dict[str, list[str]]
 
@@ -94,17 +91,11 @@ def run_points(
     points, others = _read(source, workers.code, inputs, categorical)
     if twice := [name for name in points.names_or("X") if _is_result(name, workers.code)]:
         raise ValueError(f"{listed(twice)} is both an input and an output: rename the output in {workers.code.path}")
-    next_writing = 0.0
 
+    @paced
     def write_so_far() -> None:
-        nonlocal next_writing
-        if (
-            to is not None
-            and (start := time.monotonic()) > next_writing
-            and any(ended.is_new for ended in workers.outcomes)
-        ):
+        if to is not None and any(outcome.is_new for outcome in workers.outcomes):
             _write(to, points, others, jobs, workers)
-            next_writing = start + (time.monotonic() - start) / _WRITING_SHARE
 
     with workers:
         jobs = jobs_for(workers, enumerate(values_in(points), 1))

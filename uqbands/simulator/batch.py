@@ -1,5 +1,6 @@
 """Running a table of points."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -14,6 +15,8 @@ from uqbands.numerics.arrays import Array
 from .job import Job, Outcome
 from .templates import Values
 from .workers import Workers
+
+_WRITING_SHARE = 0.05  # of the time
 
 
 def values_in(points: Table) -> list[Values]:
@@ -34,6 +37,19 @@ def jobs_for(workers: Workers, points: Iterable[tuple[int, Values]]) -> list[Job
         jobs.append(workers.job(number, values, seen[inputs := tuple(values.values())]))
         seen[inputs] += 1
     return jobs
+
+
+def paced(write: Callable[[], None]) -> Callable[[], None]:
+    """Skip a writing that would follow the last too closely. Each result is safe in its run's folder meanwhile."""
+    due = 0.0
+
+    def write_if_due() -> None:
+        nonlocal due
+        if (start := time.monotonic()) > due:
+            write()
+            due = start + (time.monotonic() - start) / _WRITING_SHARE
+
+    return write_if_due
 
 
 def run_all(workers: Workers, jobs: list[Job], on_results: Callable[[], None] = lambda: None) -> list[Outcome]:

@@ -1,14 +1,13 @@
 """The small process that watches one run, and records how it ended.
 
 It outlives the runner, so a run that ends after the runner was killed is not lost. It starts once for every run, so it
-is a script, and imports next to nothing.
+is a script, and does without `subprocess`, whose import would add a third to its cost.
 """
 
 import os
+import select
 import signal
-import subprocess
 import sys
-import threading
 import time
 
 STDOUT, STDERR, STATUS = "uqbands.stdout", "uqbands.stderr", "uqbands.status"
@@ -54,18 +53,24 @@ def end_processes(folder: str, session: int | None = None) -> None:
         time.sleep(_POLL)
 
 
-def _start(command: list[str], folder: str) -> subprocess.Popen[bytes]:
-    ends_with_us = None
-    if sys.platform == "linux":  # unwatched, it would have no time limit, and nobody to record its end
-        import ctypes
+def _start(command: list[str], folder: str) -> int:
+    """Return its process number, which is also its session's."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # the run's lock is ours alone
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them
+            signal.signal(number, signal.SIG_DFL)
+        if sys.platform == "linux":  # unwatched, it would have no time limit, and nobody to record its end
+            import ctypes
 
-        prctl = ctypes.CDLL(None).prctl
-
-        def ends_with_us() -> None:
-            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-    environment = os.environ | {MARK: folder, "PWD": folder}
-    return subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=ends_with_us)
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.execve(command[0], command, os.environ | {MARK: folder, "PWD": folder})
+    except OSError as error:
+        print(f"{command[0]} cannot be started: {error.strerror}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(_CANNOT_START)
 
 
 def _sync(name: str) -> None:
@@ -89,26 +94,26 @@ def supervise(
     folder: str, stop_file: str, timeout: float, attempt: str, results: list[str], command: list[str]
 ) -> None:
     """Run the command in the current folder. Nothing is recorded of a run that is stopped."""
-    ended, stopped, start = threading.Event(), list[int](), time.monotonic()
+    stopped, (woken, waking) = list[int](), os.pipe()
+    os.set_blocking(waking, False)
+    signal.set_wakeup_fd(waking)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: stopped.append(number))
-    try:
-        process = _start(command, folder)
-    except OSError as error:
-        print(f"{command[0]} cannot be started: {error.strerror}", file=sys.stderr)
-        return _record(f"exit {_CANNOT_START} seconds 0 attempt {attempt}\n", [])
-    threading.Thread(target=lambda: (process.wait(), ended.set()), daemon=True).start()  # type: ignore[func-returns-value]
-    while not ended.wait(_POLL):
+    start, pid = time.monotonic(), _start(command, folder)
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         if stopped or os.path.exists(stop_file):
-            return end_processes(folder, process.pid)
+            return end_processes(folder, pid)
         if time.monotonic() - start > timeout:
-            end_processes(folder, process.pid)
+            end_processes(folder, pid)
             return _record(f"timeout {timeout} seconds {timeout} attempt {attempt}\n", [])
-    seconds = time.monotonic() - start
-    if stopped or process.returncode:
-        end_processes(folder, process.pid)
+        if select.select([woken], [], [], _POLL)[0]:
+            os.read(woken, 512)
+    seconds, code = time.monotonic() - start, os.waitstatus_to_exitcode(ended[1])
+    if stopped or code:
+        end_processes(folder, pid)
     # A shutdown signals the simulator too, which may then exit as if it had finished.
-    return None if stopped else _record(f"exit {process.returncode} seconds {seconds:.3f} attempt {attempt}\n", results)
+    return None if stopped else _record(f"exit {code} seconds {seconds:.3f} attempt {attempt}\n", results)
 
 
 if __name__ == "__main__":

@@ -534,7 +534,7 @@ class Enrichment(Study):
 
         def choose(most: int) -> Indices:
             if not runner.under_way or self._progress.stage()[0] != Purpose.CHECK:  # no fit guides the last runs
-                self._fit_finished(force, save)
+                self._fit_finished(force)
             if (
                 len(self.log) > known
                 and not self.log.among(State.DONE).any()

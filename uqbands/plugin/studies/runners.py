@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import ceil
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,6 +14,7 @@ from uqbands.data.run_log import State
 from uqbands.data.table import order_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.external import ExternalCode
+from uqbands.simulator.batch import paced
 from uqbands.simulator.workers import Workers
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class Runner(Protocol):
 
     def start(self, ids: Indices, to_come: int) -> None:
         """Take these runs. About so many more are `to_come`."""
+
+    def pace(self, write: Callable[[], None]) -> Callable[[], None]:
+        """Return what to call after each result, given what saves the study."""
 
     def finished(self) -> Iterator[tuple[int, Array]]:
         """Wait for at least one run. Yield the id and the cells of each that has ended."""
@@ -71,6 +75,9 @@ class InTurn:
 
     def start(self, ids: Indices, to_come: int) -> None:
         self._waiting += ids.tolist()
+
+    def pace(self, write: Callable[[], None]) -> Callable[[], None]:
+        return write
 
     def finished(self) -> Iterator[tuple[int, Array]]:
         study, row = self._study, self._waiting.popleft()
@@ -119,6 +126,9 @@ class InParallel:
             replicate = int((study.log.x[:row] == point).all(axis=1).sum())
             jobs.append(self._workers.job(row, dict(zip(study.input_names, cells, strict=True)), replicate))
         self._workers.submit(jobs, to_come)
+
+    def pace(self, write: Callable[[], None]) -> Callable[[], None]:
+        return paced(write)
 
     def finished(self) -> Iterator[tuple[int, Array]]:
         study, outcomes = self._study, self._workers.finished()

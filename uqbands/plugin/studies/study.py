@@ -205,23 +205,28 @@ class Study(ABC):
         if save is not None:
             study_guard(self.log).check(save)
 
+        def write() -> None:
+            if save is not None:
+                self.save(save)
+
         def plan() -> Indices:
             awaited = np.setdiff1d(np.flatnonzero(self.log.among(State.AWAITED)), runner.under_way)[:left]
             ids = awaited if len(awaited) else np.setdiff1d(choose(left), runner.under_way)
-            if save is not None:  # before they start, so that no run's id is forgotten
-                self.save(save)
+            if len(ids):  # before they start, so that no run's id is forgotten
+                write()
             return ids
+
+        write_result = runner.pace(write)
 
         while True:
             while left and runner.shortfall() and len(ids := plan()):
                 left -= len(ids)
                 runner.start(ids, min(self._runs_to_come(), left))
             if not runner.under_way:
-                return
+                return write()
             for row, cells in runner.finished():
                 self._keep(row, cells.reshape(1, -1))
-            if save is not None:
-                self.save(save)
+            write_result()
 
 
 def _ids_in(ids: Any) -> Array:

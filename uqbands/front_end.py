@@ -16,6 +16,7 @@ SHELL_SPELLINGS = {
     'design="random"': "--design random",
     "decimal": "--decimal",
     'decimal = "{}"': "--decimal {}",
+    "distribution=": "--laws",
     "drop_failed=True": "--drop-failed",
     "failed=": "--failed",
     "failed=()": "--failed none",

@@ -85,6 +85,14 @@ def test_pandas_numbered_header_over_an_index_with_gaps(command):
     fitted(command, "runs.csv", "--header", 1, names=("0", "1", "2"))
 
 
+def test_a_category_that_opens_like_a_comment_is_never_skipped_in_silence(command):
+    table = RUNS.iloc[:, :3].set_axis(pd.Index(["M8", "M10"] * 15, name="bar")).to_csv()
+    Path("runs.csv").write_text(table + "#M8,1,1,1\n# a remark\n")
+    assert "Read 30 runs" in command("fit", "runs.csv", *QUICK)[1]
+    Path("runs.csv").write_text(table + "#4,1,1,1\n")
+    assert "line 32 opens like a comment" in command("fit", "runs.csv", *QUICK)[2]
+
+
 def test_a_first_run_that_counts_from_zero_is_no_header(command):
     Path("runs.csv").write_text("load,span,sag\n0,1,2\n" + RUNS.iloc[:, :3].to_csv(index=False, header=False))
     assert "Read 31 runs.\nInputs: load, span" in command("fit", "runs.csv", *QUICK)[1]

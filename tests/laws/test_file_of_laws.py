@@ -69,6 +69,15 @@ def test_a_fit_is_the_likeliest_in_any_unit_and_the_best_family_is_found(law_of,
     )
 
 
+@pytest.mark.parametrize("shape", [-0.3, 0.0, 0.3])
+def test_few_measurements_get_the_likeliest_extreme_value_law(law_of, shape):
+    for seed in range(4):
+        values = stats.genextreme(-shape, 90, 9).rvs(40, seed)
+        found = law_of('law = "gev", DATA', values).getDistribution().computeLogPDF(values[:, None])
+        likeliest = stats.genextreme.fit(values, 0.01 - shape, loc=90, scale=9)
+        assert np.sum(found) > stats.genextreme(*likeliest).logpdf(values).sum() - 1e-3
+
+
 def test_the_quality_of_a_fit_is_scipys_and_a_poor_one_is_warned_of(law_of):
     values = stats.lognorm(0.25).rvs(60, 1)
     text = repr(law_of('law = "gumbel", DATA', values))
@@ -97,6 +106,8 @@ def test_an_empirical_law_is_its_measurements(law_of):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
+        ('law = "categories", values = ["NA", "K"]', "read it as missing"),
+        ('law = "normal", mean = 1, sd = 1, units = "m"', "write unit"),
         ('law = "constant"', "it needs value"),
         ('law = "constant", value = true', "value must be a finite number"),
         ('law = "normal", mean = 1, sd = 1, unit = 3', "unit must be some text"),
@@ -132,9 +143,9 @@ def test_a_damaged_law_names_its_input_and_its_cause(law_of, entry, message):
 def test_influences_are_under_the_laws_and_the_report_says_if_the_runs_do_not_follow_them():
     x = np.random.default_rng(0).uniform(size=(60, 2))
     band = fit(x[:30], x[:30].sum(axis=1), mean=PLAIN, method=uqbands.GPScaled())
-    for high, share, strays in ((1.0, 0.5, []), (1 / 3, 0.9, ["calibration runs", "test runs"])):
+    for high, share, strays in ((1.0, 0.5, False), (1 / 3, 0.9, True)):
         law = ot.JointDistribution([ot.Uniform(0.0, 1.0), ot.Uniform(0.0, high)])
         figures = uqbands.BandValidation(band, x[30:], x[30:].sum(axis=1), distribution=law).getFigures()
-        assert figures["outputs"][0]["influence"]["X0"] == pytest.approx(share, abs=0.06)
-        assert figures["laws"]["not_followed_by"] == strays
+        assert figures["outputs"][0]["influence"]["X0"] == pytest.approx(share, abs=0.03)
+        assert ("do not follow" in figures["verdict"]["explanation"]) == bool(figures["warnings"]) == strays
         assert figures["laws"]["inputs"][0]["law"] == "Uniform(a = 0, b = 1)"

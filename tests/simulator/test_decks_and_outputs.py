@@ -23,6 +23,7 @@ def read(text, entry):
     ("text", "entry", "value"),
     [
         ("MAX   SAG =  -1.5D+03 mm", 'after = "MAX SAG ="', -1500),
+        ("energy = 5\ny = 2\ny2 = 3", 'after = "y"', 2),
         ("sag: 12.5mm", 'after = "sag"', 12.5),
         ("sag 1.25, tilt 3", 'after = "sag"', 1.25),
         ("sag 0.1234-101", 'after = "sag"', 0.1234e-101),
@@ -54,7 +55,7 @@ def test_a_marker_agrees_with_openturns_but_for_fortrans_exponents():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "sag", "sag *****", "sag NaN", "sag -inf", "sag n/a 3", "sag 1.2.3", "sag 1\nsag"]
+    "text", ["", "sag", "sag *****", "sag NaN", "sag -inf", "sag n/a 3", "sag 1.2.3", "sag 1.5-103", "sag 1\nsag"]
 )
 def test_what_is_no_number_is_never_read_as_one(text):
     with pytest.raises(ValueError, match="out has no") as refusal:
@@ -103,6 +104,18 @@ def test_a_studys_category_that_looks_like_a_number_stays_text(command, start):
     assert {deck.read_text().split("'")[3] for deck in Path("code.runs").glob("*/deck.in")} == {"007", "1e3", "10"}
 
 
+@pytest.mark.parametrize("labels", [["007", "010"], ["1.10", "1.1"], ["1e3", "2e3"], ["#4", "%5", "6a"], ["!", "// x"]])
+def test_a_drawn_category_reaches_the_deck_and_the_results_as_it_was_typed(command, labels):
+    write_code('echo "SAG = $load" > result.out', inputs="load grade")
+    grade = f'grade = {{ law = "categories", values = {labels} }}'
+    Path("laws.toml").write_text(f'[inputs]\n{grade}\nload = {{ law = "normal", mean = 1, sd = 1 }}')
+    command("design", "laws.toml", "--count", 10, "--seed", 0, "--to", "points.csv")
+    assert command("run", "points.csv", "code.toml", "--jobs", 2, "--to", "runs.csv")[0] == 0
+    drawn, runs = uqbands.Laws("laws.toml").getSample(10).grade.tolist(), pd.read_csv("runs.csv", dtype=str)
+    assert [Path(folder, "deck.in").read_text().split("'")[3] for folder in runs.uqbands_folder] == drawn
+    assert runs.grade.tolist() == drawn and set(drawn) == set(labels)
+
+
 def test_folders_are_copied_and_a_staged_program_is_started_in_the_run():
     Path("case/empty").mkdir(parents=True)
     Path("case/deck.in").write_text("{{load}}")
@@ -113,7 +126,7 @@ def test_folders_are_copied_and_a_staged_program_is_started_in_the_run():
     Path("run.sh").chmod(0o755)
     Path("code.toml").write_text(
         'command = ["./run.sh"]\ntemplates = ["run.sh", "case/deck.in"]\nfiles = ["case"]\nkeep = "failed"\n'
-        'folder = "else/where"\nversion = ["echo", "solver 2.1"]\noutputs.y = { file = "out", after = "is" }'
+        'folder = "else/where"\nversion = ["printf", "***\\n** solver 2.1"]\noutputs.y = { file = "out", after = "is" }'
     )
     code = uqbands.ExternalCode("code.toml")
     assert code(points(4.0))[0, 0] == 41.5 and "./run.sh; version solver 2.1;" in repr(code)
@@ -152,6 +165,8 @@ GOOD = 'command = ["./solver"]\ntemplates = ["deck.in"]\n[outputs]\nsag = { file
         ('["./solver"]', '["./solver", "{{lod}}"]', "asks for {{lod}}, but .* has the inputs load, span"),
         ('["./solver"]\ntemplates = ["deck.in"]', '["./solver", "{{load}}"]', "never see the input.s. 'span'"),
         ('["./solver"]', '["./solver", "{{load:2.5f}}"]', "does not fit"),
+        ('["./solver"]', '["./solver", "{{load:E12.4}}"]', "has no format of Python's"),
+        ('["./solver"]', '["./solver", "{{load:.1f}}"]', "loses too much"),
         ("[outputs]", 'timeout = "1h"\n[outputs]', "timeout, in seconds, must be"),
         ("[outputs]", "timeout = 0\n[outputs]", "above zero"),
         ("[outputs]", "[outputs]\ntimeout = 60", "move it above"),
@@ -175,7 +190,7 @@ GOOD = 'command = ["./solver"]\ntemplates = ["deck.in"]\n[outputs]\nsag = { file
 )
 def test_a_damaged_file_is_refused_before_any_run(command, old, new, message):
     write_code()
-    points(1.0)
+    points(1.04, 1.5)
     command("start", "laws.toml", "--save", "study.uqb")
     Path("code.toml").write_text(GOOD.replace(old, new))
     for work in ("points.csv", "study.uqb"):

@@ -88,7 +88,8 @@ def test_an_interruption_stops_the_simulators_and_the_same_command_goes_on(comma
         assert "Traceback" not in runner.communicate(timeout=30)[1] and runner.returncode == status
     assert not processes_in_runs()
     Path("go").touch()
-    assert command("run", "study.uqb", "code.toml", "--count", 3)[0] == 0
+    assert 1 <= (saved := (uqbands.load("study.uqb").getRuns().state == "done").sum()) <= 3
+    assert command("run", "study.uqb", "code.toml", "--count", 6 - saved)[0] == 0
     runs = uqbands.load("study.uqb").getRuns()
     assert_right(runs[runs.state == "done"], 6)
     assert sorted(starts().values()) == [1] * 5 + [2]

@@ -143,12 +143,29 @@ def test_a_study_takes_failures_for_crashes_until_they_are_made_again():
     write_code(f"test -f ../../licence || [ $(wc -l < ../../ledger) -lt 20 ] || exit 1; {SAG}")
     study = uqbands.Enrichment.start(uqbands.Laws("laws.toml"), 24, **QUICK)
     with pytest.warns(uqbands.RunsWarning, match="retry=True"):
-        study.run(uqbands.ExternalCode("code.toml", 3))
+        study.run(uqbands.ExternalCode("code.toml", 3), save="study.uqb")
     assert 3 <= (crashed := (study.getRuns().state == "crashed").sum()) <= 7
     Path("licence").touch()
-    band = study.run(uqbands.ExternalCode("code.toml", 3, retry=True))
+    band = study.run(uqbands.ExternalCode("code.toml", 3, retry=True), save="study.uqb")
     assert (study.getRuns().state == "done").all() and starts().total() == 24 + crashed
     assert band.predictor.band.crashes is None and not band.getGuarantee().lost and study.isFinished()
+
+
+def test_a_reliability_study_recovers_from_an_outage(command):
+    write_code(f"n=$(wc -l < ../../ledger); [ -f ../../licence -o $n -lt 5 -o $n -gt 9 ] || exit 1; {SAG}")
+    command("reliability", "laws.toml", "--threshold", "sag>1.95", "--budget", 40, "--save", "s.uqb")
+    with pytest.warns(uqbands.RunsWarning, match="5 of 40"):
+        command("run", "s.uqb", "code.toml")
+    Path("licence").touch()
+    assert command("run", "s.uqb", "code.toml", "--retry")[0] == 0
+    result, spans = uqbands.load("s.uqb").getResult(), np.linspace(1, 2, 10_001)
+    truth = np.mean(np.maximum(2 - 1.95 / np.sin(spans), 0))
+    assert result.crashes is None and result.bracket[0] < truth < result.bracket[1] and starts().total() == 45
+
+
+def test_a_run_that_succeeds_leaves_no_process_behind():
+    write_code(f"(sleep 0.2; {SAG}; sleep 60) &")
+    assert uqbands.ExternalCode("code.toml")(points(1))[0, 0] == pytest.approx(np.sin(1.5)) and not processes_in_runs()
 
 
 @pytest.mark.parametrize("outputs", [None, ["T"]])

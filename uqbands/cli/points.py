@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from uqbands.data.runs import MAX_SIZES
-from uqbands.data.table import Names, Table, TextColumn, listed, place_of
-from uqbands.simulator.batch import jobs_for, paced, results_of, run_all, values_in
+from uqbands.data.table import Names, Table, TextColumn, listed, number_in, place_of
+from uqbands.simulator.batch import jobs_for, paced, results_of, run_all
 from uqbands.simulator.code import Code
 from uqbands.simulator.job import DONE, Job
+from uqbands.simulator.templates import written
 from uqbands.simulator.workers import Workers
 from uqbands.storage.guard import Guard
 from uqbands.tables.columns import AWAITED, RECORD_COLUMNS, data_columns
@@ -32,6 +33,13 @@ def _cells(table: TableFile, place: int) -> list[str]:
     return [unescaped(row.cells[place].strip()) for row in table.head]
 
 
+def _is_spelled_out(cells: list[str], table: TableFile) -> bool:
+    """Numbers such as 007 or 1.10 may be labels. As they are typed, they serve for both."""
+    numbers = list(map(number_in, cells))
+    are_plain = table.decimal == "." and np.isfinite(numbers).all() and "_" not in "".join(cells)
+    return bool(are_plain) and cells != [written("", number, "") for number in numbers]
+
+
 def _read(source: Source, code: Code, inputs: list[str] | None, categorical: list[str] | None) -> tuple[Table, Columns]:
     """Return the points, and the text of any other columns, which is passed on. Earlier results are not."""
     with source.opened() as table:
@@ -42,7 +50,13 @@ def _read(source: Source, code: Code, inputs: list[str] | None, categorical: lis
         places = places_of(table, inputs) or [place for place in kept if place in data]
         code.check_inputs(tuple(table.names[place] for place in places), "the table", "--inputs")
         text = [at for at, place in enumerate(places) if place in named or table.holds_only_text(place)]
-        points = table.read(places, MAX_SIZES["runs"], text)
+        try:
+            points = table.read(places, MAX_SIZES["runs"], text)
+        except ValueError as error:
+            raise ValueError(f"{error}. If that column holds categories, name it in --categorical") from error
+        text += [
+            at for at, place in enumerate(places) if at not in text and _is_spelled_out(_cells(table, place), table)
+        ]
         points = replace(points, texts={at: TextColumn.of(_cells(table, places[at])) for at in text})
         return points, {table.names[place]: _cells(table, place) for place in kept if place not in places}
 
@@ -92,15 +106,18 @@ def run_points(
     if twice := [name for name in points.names_or("X") if _is_result(name, workers.code)]:
         raise ValueError(f"{listed(twice)} is both an input and an output: rename the output in {workers.code.path}")
 
-    @paced
     def write_so_far() -> None:
-        if to is not None and any(outcome.is_new for outcome in workers.outcomes):
+        if to is not None and any(outcome.is_new for outcome in workers.outcomes) and workers.has_result:
             _write(to, points, others, jobs, workers)
 
     with workers:
-        jobs = jobs_for(workers, enumerate(values_in(points), 1))
+        jobs = jobs_for(workers, points, 1)
         if to is not None:
             _guard(jobs, (*others, *points.names_or("X")), workers.code).check(to)
-        run_all(workers, jobs, write_so_far)
+        try:
+            run_all(workers, jobs, paced(write_so_far))
+        except BaseException:
+            write_so_far()
+            raise
         _write(to, points, others, jobs, workers)
     return workers.summary()

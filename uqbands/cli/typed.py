@@ -76,8 +76,8 @@ def failures_in(typed: Sequence[str]) -> dict[str, Any]:
     names, sides, values = zip(*dict.fromkeys(chain(*cut_sets)), strict=True)
     if None in names or len(set(names)) < len(names):
         raise ValueError(
-            f"each --threshold must name a different output, as in 'sag>12.5', or repeat an output's own threshold; "
-            f"got {listed(typed)}"
+            f"each --threshold must name a different output, as in 'sag>12.5', since an output has one threshold. "
+            f"For a tolerance on both sides, read the output twice, under two names; got {listed(typed)}"
         )
     system = [[name for name, *_ in members] for members in cut_sets]
     return {"threshold": dict(zip(names, values, strict=True)), "fails": list(sides), "system": system}

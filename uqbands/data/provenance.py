@@ -22,7 +22,8 @@ class Provenance:
         if known and not force and (others := [name for name in simulators if name not in known]):
             raise ValueError(
                 f"the study's runs were made by `{known[-1]}`, and this is `{others[0]}`: its command, its program or "
-                "one of its files has changed. If its results have too, start a new study; the old runs can serve as "
-                f"a coarse code ({option('uqbands.MultiFidelity')}). If not, insist with {option('force=True')}"
+                "one of its files has changed. If its results have too, fit a new band on a few new runs, with the old "
+                f"ones as a coarse code ({option('mean=uqbands.MultiFidelity(old_band)')}). If not, "
+                f"insist with {option('force=True')}"
             )
         return replace(self, simulators=tuple(dict.fromkeys([*known, *simulators])))

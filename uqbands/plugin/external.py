@@ -9,7 +9,7 @@ import openturns as ot
 
 from uqbands.data.options import check_choice
 from uqbands.data.table import Table, are_generated, listed, with_text
-from uqbands.simulator.batch import jobs_for, results_of, run_all, values_in
+from uqbands.simulator.batch import jobs_for, results_of, run_all
 from uqbands.simulator.code import Code
 from uqbands.simulator.job import Outcome
 from uqbands.simulator.workers import Workers, job_count
@@ -68,7 +68,7 @@ class ExternalCode:
         check_choice("progress", progress, (None, False, True))
         if n_jobs not in (None, -1) or not hasattr(client, "nthreads"):  # a cluster's workers may be still to come
             job_count(n_jobs, client)
-        self.code, self._n_jobs, self._client, self.retry = Code.read(Path(path)), n_jobs, client, retry
+        self.code, self._n_jobs, self._client, self._retry = Code.read(Path(path)), n_jobs, client, retry
         self._path, self._progress, self._outcomes = Path(path).absolute(), progress, list[Outcome]()
 
     def __repr__(self) -> str:
@@ -81,7 +81,7 @@ class ExternalCode:
 
     def workers(self, code: Code, **known: Any) -> Workers:
         count = job_count(self._n_jobs, self._client)
-        self._outcomes = (workers := Workers(code, count, self._client, self.retry, self._progress, **known)).outcomes
+        self._outcomes = (workers := Workers(code, count, self._client, self._retry, self._progress, **known)).outcomes
         return workers
 
     def __call__(self, X: Any) -> ot.Sample | ot.ProcessSample:
@@ -100,7 +100,7 @@ class ExternalCode:
         points, code = with_text(X, "X"), self.reread().giving(None)
         code.check_inputs(_names_of(points, code), "X", "X")
         with self.workers(code) as workers:
-            outcomes = run_all(workers, jobs_for(workers, enumerate(values_in(points))))
+            outcomes = run_all(workers, jobs_for(workers, points, 0))
         cells, names = results_of(outcomes), tuple(code.outputs)
         if workers.times is None:
             return to_sample(cells[:, 0], names)

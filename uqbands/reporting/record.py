@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqbands import __version__
+from uqbands.conformal.band import Band
 from uqbands.conformal.cautions import suspect_lines, suspect_numbers
 from uqbands.conformal.guarantee import Guarantee
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.provenance import Provenance
-from uqbands.data.repeats import first_rows
-from uqbands.data.runs import Outcome, RunTable
+from uqbands.data.run_log import State
+from uqbands.data.runs import Outcome
 from uqbands.data.table import Names
 from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array
@@ -28,6 +29,7 @@ from uqbands.validation.verdict import Verdict
 from .summary import overview
 
 _MAX_MISSES = 25
+_STRAYS = "The calibration runs do not follow the laws stated below, so the guarantee does not hold under those laws."
 _MAX_TESTED = 200  # runs, against a sample of their law that has a thousand points
 
 
@@ -61,19 +63,29 @@ def hashed(x: Array, y: Array) -> str:
     return hashlib.sha256(np.hstack([x, y]).astype("<f8").tobytes(order="C")).hexdigest()
 
 
-def laws_record(provenance: Provenance, names: Names, units: Names, **runs: RunTable) -> dict[str, Any] | None:
-    """Also say which of these sets of `runs` plainly do not follow the laws."""
-    if not provenance.dependence:
-        return None
-    sample, each = provenance.population, zip(names, units, provenance.laws, strict=False)
-    shuffled = np.random.default_rng(0).permutation
-    tested = {name: shuffled(table.x[first_rows(table.groups)])[:_MAX_TESTED] for name, table in runs.items()}
-    strays = [name for name, x in tested.items() if sample is not None and not follow_law(x, sample)]
-    return {
-        "inputs": [{"name": name, "unit": unit, "law": law} for name, unit, law in each],
-        "dependence": provenance.dependence,
-        "not_followed_by": [name.replace("_", " ") for name in strays],
-    }
+def strays_from(band: Band, x: Array) -> bool:
+    """Tell whether these runs plainly do not follow the inputs' laws, if those are known.
+
+    There is no telling if runs crash, since the others then have a law of their own, or if they come in groups.
+    """
+    provenance, is_plain = band.design.provenance, band.crashes is None and band.design.pattern.grouping == "inputs"
+    if not (provenance.laws and is_plain) or provenance.population is None:
+        return False
+    x = x[np.isfinite(x).all(axis=1)]
+    is_continuous = len(np.unique(provenance.population, axis=0)) == len(provenance.population)
+    x = np.unique(x, axis=0) if is_continuous else x  # replicates count once
+    return not follow_law(np.random.default_rng(0).permutation(x)[:_MAX_TESTED], provenance.population)
+
+
+def laws_record(provenance: Provenance, names: Names, units: Names) -> dict[str, Any] | None:
+    each = zip(names, units, provenance.laws, strict=False)
+    inputs = [{"name": name, "unit": unit, "law": law} for name, unit, law in each]
+    return {"inputs": inputs, "dependence": provenance.dependence} if provenance.dependence else None
+
+
+def _warnings(band: Band, guarantee: Guarantee) -> list[str]:
+    strays = not guarantee.lost and strays_from(band, band.design.x[band.plan.calibrating])
+    return [_STRAYS] * strays + suspect_lines(band)
 
 
 def _miss_record(metrics: OutputMetrics, run: int) -> dict[str, Any]:
@@ -131,12 +143,9 @@ def validation_record(
     band, promise, design, held_out = predictor.band, predictor.promise, predictor.design, outputs[0].held_out
     ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, design.units, strict=False)
     hits, trials = held_out.hits(held_out.all_inside)
-    drawn = {} if guarantee.lost else {"calibration_runs": design.runs[band.plan.calibrating]}
-    drawn |= {} if held_out.outer_folds or promise.service else {"test_runs": held_out.runs}
-    has_crashes = band.crashes is not None or held_out.failed  # the runs that succeed then have another law
     record = {
         "verdict": asdict(verdict),
-        "laws": laws_record(design.provenance, design.input_names, design.units, **{} if has_crashes else drawn),
+        "laws": laws_record(design.provenance, design.input_names, design.units),
         "simulators": design.provenance.simulators,
         "level": promise.level,
         "side": promise.side,
@@ -148,6 +157,7 @@ def validation_record(
             "distinct_runs": design.group_count,
             "adaptive_runs": np.count_nonzero(design.chosen),
             "failed_rows": design.rows_of(Outcome.FAILED),
+            "failed_ids": band.additions and np.flatnonzero(band.additions.log.among(State.CRASHED)),
             "repeated_rows": design.rows_of(Outcome.DUPLICATE),
             "known_rows": design.rows_of(Outcome.KNOWN),
             "row_numbering": design.row_numbering(),
@@ -168,7 +178,7 @@ def validation_record(
             "simultaneous_coverage": hits / trials,
             "sha256": hashed(held_out.runs.x, held_out.runs.y),
         },
-        "warnings": suspect_lines(band),
+        "warnings": _warnings(band, guarantee),
     } | stamp(band.recipe.seed)
     each = [_output_record(predictor, *pair) for pair in zip(outputs, verdicts, strict=False)]
     if design.response.mesh is None:

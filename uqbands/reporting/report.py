@@ -31,7 +31,7 @@ from . import validation_graphs as drawing
 from .fields import along_nodes, worst_curves
 from .graphs import crash_graphs
 from .record import About
-from .summary import FOR_EVERYONE, as_text, shown_facts
+from .summary import as_text, shown_facts
 
 _MAX_DETAILED = 10  # outputs with a section of their own, the worst first
 _MAX_INPUT_PLOTS = 12
@@ -81,14 +81,10 @@ def write_picture(path: Path, graph: ot.Graph) -> None:
 
 def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputMetrics) -> dict[str, Any]:
     name, level, along = record["name"], metrics.promise.level, record["coverage_along_inputs"]
+    along = {column: bins for column, bins in along.items() if bins[0]["from"] < bins[-1]["to"]} or along
     weakest = sorted(along, key=lambda column: min(row["interval"][1] for row in along[column]))[:_MAX_INPUT_PLOTS]
     inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
-    facts = shown_facts(record["model"], {})
-    section = record | {
-        "model": {label: fact for label, fact in facts.items() if label in FOR_EVERYONE},
-        "details": {label: fact for label, fact in facts.items() if label not in FOR_EVERYONE},
-        "input_plots": picture(inputs, 4, 1.9),
-    }
+    section = record | {"model": shown_facts(record["model"], {}), "input_plots": picture(inputs, 4, 1.9)}
     if (mesh := metrics.held_out.response.mesh) is not None:
         worst = picture(worst_curves(mesh, metrics, name, 3), 3, 2.4)
         return section | {"plots": picture(along_nodes(mesh, metrics, name), 2, 2.6), "worst_plots": worst}

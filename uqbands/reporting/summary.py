@@ -21,7 +21,7 @@ from uqbands.validation.influence import ranked_inputs
 from uqbands.validation.usefulness import calibration_warnings, held_out_q2, leading_lines
 
 _MAX_OUTPUTS = 6
-FOR_EVERYONE = "mean", "coarse code", "other outputs", "standard errors"
+_FOR_EVERYONE = "mean", "coarse code", "other outputs", "standard errors"
 _FOR_SPECIALISTS = re.compile(r"lengthscale|asymmetry|norm bound|duality gap|^b$")
 
 
@@ -95,7 +95,7 @@ def _facts(predictor: Predictor) -> Facts:
     """The kernels and the other choices of the fit are for specialists, and stay in `getChoices`."""
     band, names = predictor.band, predictor.design.output_names
     first = band.outputs[0].final.describe()
-    facts = overview(band) | {label: first[label] for label in FOR_EVERYONE if label in first}
+    facts = overview(band) | {label: first[label] for label in _FOR_EVERYONE if label in first}
     for place, name in enumerate(names[:_MAX_OUTPUTS] if band.design.response.mesh is None else ()):
         if shares := shown_facts({}, ranked_inputs(predictor, place)):
             facts["influence" if len(names) == 1 else f"influence on {name}"] = shares["influence"]

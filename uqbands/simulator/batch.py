@@ -2,24 +2,26 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from uqbands.data.options import check_count
 from uqbands.data.runs import MAX_SIZES
-from uqbands.data.table import Table
+from uqbands.data.table import Table, number_in, place_of
 from uqbands.numerics.arrays import Array
+from uqbands.numerics.scaling import varies
 
 from .job import Job, Outcome
-from .templates import Values
+from .templates import Values, written
 from .workers import Workers
 
 _WRITING_SHARE = 0.05  # of the time
+_MAX_ROUNDING = 0.0025  # of an input's spread: it moves a probability of 1e-3 by under 2%
 
 
-def values_in(points: Table) -> list[Values]:
+def _values_in(points: Table) -> list[Values]:
     """Return each point's inputs by name, with text where the table has text."""
     check_count("the number of points", len(points), 1, MAX_SIZES["runs"])
     known = points.values.copy()
@@ -30,12 +32,29 @@ def values_in(points: Table) -> list[Values]:
     return [dict(zip(points.names_or("X"), row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def jobs_for(workers: Workers, points: Iterable[tuple[int, Values]]) -> list[Job]:
+def check_formats(jobs: Sequence[Job], columns: Mapping[str, Array]) -> None:
+    """Refuse a format that rounds away what tells the runs apart. `columns` has each input's values in all runs."""
+    names = tuple(columns)
+    for name, form in jobs[0].code.formats:
+        place = place_of(name, names)
+        assert place is not None
+        if form and np.isfinite(values := columns[name := names[place]]).all():
+            scale = 2 * values.std() if varies(values) else abs(values[0])
+            for value in (job.values[name] for job in jobs):
+                if abs(number_in(text := written(name, value, form)) - number_in(str(value))) > _MAX_ROUNDING * scale:
+                    raise ValueError(
+                        f"the format {form!r} writes {name} = {value} as {text.strip()}, which loses too much: give it "
+                        "more digits, or no format"
+                    )
+
+
+def jobs_for(workers: Workers, points: Table, first_number: int) -> list[Job]:
     """A point that comes again is run again, since the simulator may be random."""
     seen, jobs = Counter[tuple[float | str, ...]](), []
-    for number, values in points:
+    for number, values in enumerate(_values_in(points), first_number):
         jobs.append(workers.job(number, values, seen[inputs := tuple(values.values())]))
         seen[inputs] += 1
+    check_formats(jobs, dict(zip(points.names_or("X"), points.values.T, strict=True)))
     return jobs
 
 

@@ -68,7 +68,7 @@ def _command_in(content: Mapping[str, Any], key: str) -> Names:
 
 
 def _version_in(content: Mapping[str, Any], home: Path) -> str:
-    """It is a text, or a command whose first line says it."""
+    """It is a text, or a command that prints it: in its first line with a digit, since a banner may come before."""
     if not isinstance(content.get("version"), list):
         return text_in(content, "version")
     program, *arguments = command = _command_in(content, "version")
@@ -77,7 +77,8 @@ def _version_in(content: Mapping[str, Any], home: Path) -> str:
         said = subprocess.run([_program(program, home), *arguments], cwd=home, timeout=_VERSION_SECONDS, **streams)
     except (subprocess.TimeoutExpired, OSError) as error:
         raise ValueError(f"the version could not be had: {error}") from error
-    line = said.stdout.decode(errors="replace").strip().partition("\n")[0][:200]
+    lines = said.stdout.decode(errors="replace").strip().splitlines()
+    line = max(lines, key=lambda line: any(map(str.isdigit, line)), default="").strip(" *#=")[:200]
     if said.returncode or not line:
         raise ValueError(
             f"`{shlex.join(command)}` gave no version: it exited with {said.returncode}, and said {line!r}"
@@ -144,7 +145,7 @@ class Code:
         if len(marks := texts_in(content, "marks", '["@", "@"]') or ("{{", "}}")) != 2 or not all(marks):
             raise ValueError('marks must be the two texts around a name, as in marks = ["@", "@"]')
         if "timeout" in content:
-            check_size("timeout, in seconds,", None if isinstance(content["timeout"], bool) else content["timeout"])
+            check_size("timeout, in seconds,", "true" if content["timeout"] is True else content["timeout"])
         check_choice("keep", keep := content.get("keep", "all"), ("all", "failed"))
         check_count("give_up_after", give_up_after := content.get("give_up_after", 5))
         folder = (home / text_in(content, "folder", f"{path.stem}.runs")).resolve()
@@ -207,16 +208,24 @@ class Code:
         )
 
     @cached_property
-    def input_names(self) -> Names:
+    def formats(self) -> list[tuple[str, str]]:
+        """Each input's name, with each format that it is written in."""
         texts = [*(text for _, text in self.templates.values()), *map(str.encode, self.command[1:])]
-        names = {name.casefold(): name for text in texts for name in self.placeholders.names_in(text)}
-        return tuple(name for folded, name in names.items() if folded != SEED)
+        found = dict.fromkeys(chain(*map(self.placeholders.found_in, texts)))
+        return [(name, form) for name, form in found if name.casefold() != SEED]
+
+    @property
+    def input_names(self) -> Names:
+        return tuple({name.casefold(): name for name, _ in self.formats}.values())
 
     @property
     def has_curves(self) -> bool:
         return any(isinstance(output, Curve) for output in self.outputs.values())
 
     def check_inputs(self, names: Names, owner: str, choice: str = "the laws") -> None:
+        for name in self.input_names:
+            if place_of(name, names) is None and place_of(name.rpartition(":")[0].strip(), names) is not None:
+                raise ValueError(f"{self.path}: {self.placeholders.of(name)} has no format of Python's, such as 12.4e")
         if unknown := [self.placeholders.of(name) for name in self.input_names if place_of(name, names) is None]:
             raise ValueError(f"{self.path} asks for {listed(unknown)}, but {owner} has the inputs {listed(names, 30)}")
         if unused := [name for name in names if place_of(name, self.input_names) is None]:

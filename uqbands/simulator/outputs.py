@@ -25,7 +25,7 @@ _TAKES: dict[str, Callable[[Array], Any]] = {
     "sum": np.sum,
 }
 _WORD = re.compile(r"[^\s;|=:]+")
-_UNIT_OR_NEXT_NUMBER = re.compile(r"[^\d.,].*|[.,]([^\d].*)?|,.*|")
+_UNIT_OR_NEXT_NUMBER = re.compile(r"(?![+-]\d{3}$)[^\d.,].*|[.,]([^\d].*)?|,.*|")
 _MAX_ROWS, _MAX_NUMBER_LENGTH = 5_000_000, 60
 
 
@@ -79,7 +79,8 @@ class Marked(Output):
 
     def _rests(self, path: Path) -> Iterator[str]:
         # Fortran pads with spaces as the numbers beside a marker change.
-        marker, awaited = re.compile(r"\s+".join(map(re.escape, self.after.split()))), set[int]()
+        words = r"\s+".join(map(re.escape, self.after.split()))
+        marker, awaited = re.compile(rf"(?:\b|(?=\W)){words}(?:\b|(?<=\W))"), set[int]()
         with path.open(encoding="utf-8", errors="replace") as lines:
             for number, line in enumerate(lines):
                 if number in awaited:
@@ -144,7 +145,8 @@ def output_of(entry: Any) -> Output:
     check_keys(entry, [way := ways.pop()], ("file", "take", "unit", *optional[way]))
     if (file := Path(text_in(entry, "file", STDOUT))).is_absolute() or ".." in file.parts:
         raise ValueError(f"its file must lie in the run's own folder, or the runs would share it; got {str(file)!r}")
-    check_choice("take", take := entry.get("take"), (None, *_TAKES))
+    if (take := entry.get("take")) is not None:
+        check_choice("take", take, _TAKES)
     common, layout = (str(file), take, text_in(entry, "unit")), layout_in(entry)
     if way == "pattern":
         return Matched(*common, _pattern_in(entry), layout.get("decimal"))

@@ -73,6 +73,17 @@ def _start(command: list[str], folder: str) -> int:
         os._exit(_CANNOT_START)
 
 
+def _has_stragglers(group: int) -> bool:
+    """Give those that the program left behind a moment to end: one may still be writing its log."""
+    try:
+        for _ in range(round(_GRACE / _POLL)):
+            os.killpg(group, 0)
+            time.sleep(_POLL)
+    except OSError:
+        return False
+    return True
+
+
 def _sync(name: str) -> None:
     if os.path.exists(name):
         os.fsync(descriptor := os.open(name, os.O_RDONLY))
@@ -110,7 +121,7 @@ def supervise(
         if select.select([woken], [], [], _POLL)[0]:
             os.read(woken, 512)
     seconds, code = time.monotonic() - start, os.waitstatus_to_exitcode(ended[1])
-    if stopped or code:
+    if stopped or code or _has_stragglers(pid):
         end_processes(folder, pid)
     # A shutdown signals the simulator too, which may then exit as if it had finished.
     return None if stopped else _record(f"exit {code} seconds {seconds:.3f} attempt {attempt}\n", results)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import isfinite
 
-from uqbands.data.table import place_of
+from uqbands.data.table import number_in, place_of
 
 Values = Mapping[str, float | str]  # by input; a category's is its text
 SEED = "uqbands_seed"
@@ -19,7 +20,9 @@ def _parts(placeholder: bytes) -> tuple[str, str]:
     return (name.strip(), form) if colon and _FORMAT.fullmatch(form) else (text, "")
 
 
-def _written(name: str, value: float | str, form: str) -> str:
+def written(name: str, value: float | str, form: str) -> str:
+    if form.endswith(tuple("eEfFgGd")) and isinstance(value, str) and isfinite(number := number_in(value)):
+        value = number
     is_whole = not isinstance(value, str) and float(value).is_integer() and abs(value) < 1e15
     try:
         text = format(int(value) if is_whole and (not form or form.endswith("d")) else value, form)
@@ -46,8 +49,9 @@ class Placeholders:
     def of(self, name: str) -> str:
         return f"{self.opening}{name}{self.closing}"
 
-    def names_in(self, template: bytes) -> Iterator[str]:
-        return (_parts(match[1])[0] for match in self._pattern.finditer(template))
+    def found_in(self, template: bytes) -> Iterator[tuple[str, str]]:
+        """Yield each name with its format."""
+        return (_parts(match[1]) for match in self._pattern.finditer(template))
 
     def filled(self, template: bytes, values: Values) -> bytes:
         """It takes one pass, so a category's text is never read as a placeholder. Other bytes stay as they are."""
@@ -57,6 +61,6 @@ class Placeholders:
             name, form = _parts(match[1])
             place = place_of(name, names)
             assert place is not None
-            return _written(name, values[names[place]], form).encode()
+            return written(name, values[names[place]], form).encode()
 
         return self._pattern.sub(text, template)

@@ -91,6 +91,8 @@ class Workers:
                 if not future.done():
                     job.stop_file.touch()
             self._threads.shutdown()
+        if kind is not None and not isinstance(error, Exception):
+            print("Stopped. The finished runs are kept, and the same call goes on from them.", file=sys.stderr)
         if failed := [outcome for outcome in self.outcomes if outcome.status != DONE]:
             warnings.warn(_failures_text(failed, len(self.outcomes)), RunsWarning, stacklevel=3)
 

@@ -18,22 +18,33 @@ def _value(cell: str, table: TableFile) -> float | str:
     return cell.strip() if not is_number(cell.strip()) else read_number(cell, table.decimal) or 0.0
 
 
+def _named(table: TableFile, place: int) -> str:
+    return f"the column {table.names[place]!r}" if table.names[place] else f"column {place + 1}"
+
+
+def _place(table: TableFile, typed: str) -> int:
+    """A column with no name goes by its number."""
+    if (place := table.find(typed)) is None and typed.isdecimal() and 0 < int(typed) <= len(table.names):
+        place = int(typed) - 1
+    if place is None:
+        raise ValueError(f"{table.label} has no column {typed!r}; its columns are {listed(table.names, 30)}")
+    return place
+
+
 def _id_columns(inputs: TableFile, results: TableFile, typed: str | None) -> tuple[int, int] | None:
     if typed is not None:
         names = [typed] * 2 if inputs.find(typed) is not None else [*typed.split("=", 1), typed][:2]
-        if (right := results.find(names[1])) is None:
-            raise ValueError(f"{results.label} has no column {names[1]!r}; its columns are {listed(results.names, 30)}")
-        return inputs.require(names[:1])[0], right
+        return _place(inputs, names[0]), _place(results, names[1])
     ours, theirs = (
         [place for place in range(len(table.names)) if labels_runs(table, place)] for table in (inputs, results)
     )
     pairs = [(left, right) for left in ours for right in theirs]
     alike = [(left, right) for left, right in pairs if inputs.names[left].casefold() == results.names[right].casefold()]
     if pairs and not alike:
-        one, other = inputs.names[ours[0]], results.names[theirs[0]]
+        typed = f"{inputs.names[ours[0]] or ours[0] + 1}={results.names[theirs[0]] or theirs[0] + 1}"
         raise ValueError(
-            f"does its column {one!r} name the same runs as {other!r} of {results.label}? If so, give "
-            f"--id '{one}={other}'. To pair the rows in their order, give --id none"
+            f"does {_named(inputs, ours[0])} name the same runs as {_named(results, theirs[0])} of {results.label}? If "
+            f"so, give --id '{typed}'. To pair the rows in their order, give --id none"
         )
     # A saved index may have been renumbered, so a column with a name goes first.
     return max(alike, key=lambda pair: bool(inputs.names[pair[0]]), default=None)
@@ -68,7 +79,8 @@ def _in_order(inputs: TableFile, results: TableFile) -> list[tuple[Row, Row | No
     if len(ours := inputs.load()) != len(theirs := results.load()):
         raise ValueError(
             f"it has {len(ours):,} runs and {results.label} has {len(theirs):,}, with no id to pair them by: name one "
-            "in --id or, if a file has a column for each run, give --transpose or --results-transpose"
+            "in --id or, if a file has a column for each run, give --transpose or --results-transpose. If a "
+            "header was taken for a run, give --header 1 or --results-header 1"
         )
     return list(zip(ours, theirs, strict=True))
 
@@ -105,5 +117,5 @@ def joined(inputs: TableFile, results: TableFile, typed_id: str | None, is_long:
     table.name_columns(
         [*inputs.names, *(names[place] for place in added)], [*inputs.units, *(results.units[place] for place in added)]
     )
-    how = "in their order" if ids is None else f"by the column {inputs.names[ids[0]] or 'with no name'!r}"
+    how = "in their order" if ids is None else f"by {_named(inputs, ids[0])}"
     return table, f"Paired the rows of {inputs.label} and {results.label} {how}."

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -51,6 +51,9 @@ class TableFile:
         width = max(width, filled(header))
         # A workbook leaves out the empty cells that end a row; in text, a short row was cut off.
         min_width = filled(header or typical[-1]) if separator else 0
+        if separator:
+            check = _comment_check(typical)
+            head, rows = list(map(check, head)), map(check, rows)
         self.head = list(_data_rows(head[start:], header, min_width, width))
         self.rest = _data_rows(rows, header, min_width, width)
         if not self.head:
@@ -186,6 +189,25 @@ def open_table(
 
 def _padded(cells: list[str], width: int) -> list[str]:
     return (cells + [""] * width)[:width]
+
+
+def _comment_check(typical: list[list[str]]) -> Callable[[Row], Row]:
+    """Where the first column holds categories, a comment that looks like a run may be one, of a category such as #4."""
+    labels, numeric = {cells[0].strip() for cells in typical}, list(map(is_number, typical[-1][1:]))
+    has_categories = len(labels) < len(typical) and not any(map(is_number, labels))
+
+    def check(row: Row) -> Row:
+        is_like_a_run = (
+            has_categories and row.comment and [is_number(cell.strip()) for cell in row.cells[1:]] == numeric
+        )
+        if is_like_a_run and row.cells[0].strip() not in labels:
+            raise ValueError(
+                f"line {row.line} opens like a comment, but looks like a run. If it is one, put its category in "
+                "quotes; if not, remove it"
+            )
+        return row
+
+    return check
 
 
 def _data_rows(rows: Iterable[Row], header: list[str], min_width: int, width: int) -> Iterator[Row]:

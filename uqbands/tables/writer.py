@@ -21,6 +21,7 @@ from uqbands.storage.guard import Guard
 
 from .columns import ID_COLUMN
 from .reader import clean_name, is_workbook, open_table
+from .rows import COMMENTS
 
 ENDINGS, CRASH_COLUMN, DOMAIN_COLUMN = ("", "_lower", "_upper"), "crash_probability", "outside_domain"
 MAX_WORKBOOK_ROWS = 1_048_575
@@ -76,7 +77,11 @@ def _rows(block: Array, labels: Labels) -> list[list[Any]]:
 
 
 def _csv(rows: Iterable[Sequence[Any]]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    """Quotes keep a row that opens with a label such as #4 from being read as a comment."""
+    text = io.StringIO()
+    writers = [csv.writer(text, lineterminator="\n", quoting=how) for how in (csv.QUOTE_MINIMAL, csv.QUOTE_STRINGS)]
+    for row in rows:
+        writers[isinstance(row[0], str) and row[0].lstrip().startswith(COMMENTS)].writerow(map(_as_text, row))
     return text.getvalue()
 
 

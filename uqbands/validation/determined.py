@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
+from uqbands.data.outputs import LARGEST_VALUE
 from uqbands.data.repeats import first_rows, group_equal_rows
 from uqbands.means.gp.process import PLAIN
 from uqbands.numerics.arrays import Array, centred_ranks, evenly_spaced
@@ -16,16 +17,20 @@ _MIN_VALUES, _MAX_RUNS, _MAX_TESTED = 15, 150, 50
 
 
 def _q2(inputs: Array, column: Array) -> float:
-    """Return the leave-one-out Q², on normal scores. Copies of a run would predict each other, so they count once."""
+    """Return the leave-one-out Q², on the values or on their normal scores. Copies of a run count once."""
     table = np.column_stack([inputs, column])
-    if len(table := table[np.isfinite(table).all(axis=1)]) == 0 or len(np.unique(table[:, -1])) < _MIN_VALUES:
+    table = table[(np.abs(table) <= LARGEST_VALUE).all(axis=1)]
+    if len(np.unique(table[:, -1])) < _MIN_VALUES:
         return 0.0
     table = table[first_rows(group_equal_rows(table))]
     table = table[evenly_spaced(len(table), _MAX_RUNS)]
     scores = ndtri(np.column_stack([centred_ranks(values) for values in table.T]) / len(table))
-    x, y = scores[:, :-1][:, : len(table) // 2], scores[:, -1]  # more inputs could fit anything
-    predicted = PLAIN.regress(Runs(x, y, group_equal_rows(x)), 0).leave_one_out(x).mean
-    return float(1 - np.mean((predicted - y) ** 2) / (y.var() or np.nan))
+    found = 0.0
+    for values in (table, scores):
+        x, y = values[:, :-1][:, : len(table) // 2], values[:, -1]  # more inputs could fit anything
+        predicted = PLAIN.regress(Runs(x, y, group_equal_rows(x)), 0).leave_one_out(x).mean
+        found = max(found, 1 - float(np.mean((predicted - y) ** 2)) / float(y.var() or np.nan))
+    return found
 
 
 @one_blas_thread()

@@ -5,7 +5,7 @@ import numpy as np
 from uqbands.conformal.predictor import Predictor
 from uqbands.numerics.derivatives import pick_freeze
 
-_POINTS = 256
+_MIN_POINTS, _MAX_POINTS, _COST = 256, 4096, 2e6  # the cost is points × inputs × runs
 
 
 def ranked_inputs(predictor: Predictor, output: int) -> dict[str, float]:
@@ -16,7 +16,8 @@ def ranked_inputs(predictor: Predictor, output: int) -> dict[str, float]:
     design = predictor.design
     x = design.x if design.adaptive.all() else design.x[~design.adaptive]
     x = x if design.provenance.population is None else design.provenance.population
-    a, b = x[np.random.default_rng(0).integers(len(x), size=(2, _POINTS))]
+    count = int(np.clip(_COST / design.x.size, _MIN_POINTS, _MAX_POINTS))
+    a, b = x[np.random.default_rng(0).integers(len(x), size=(2, count))]
     try:
         means = pick_freeze(lambda points: predictor.mean(points, [output])[:, 0], a, b)
     except ValueError:

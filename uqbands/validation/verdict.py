@@ -188,21 +188,25 @@ def verdicts_on(
 
     objection, notes = _objection(held_out, guarantee), list(_notes(predictor, guarantee, held_out))
     ours = predictor.design.provenance.simulators
-    if has_changed := bool(ours and set(simulators) - set(ours)):
-        notes.append(f"The simulator has changed: the band's was `{ours[-1]}`, and the test runs' `{simulators[-1]}`.")
+    others = [name for name in simulators if ours and name not in ours]
+    changes = [
+        f"The simulator has changed: the band's was `{ours[-1]}`, and the test runs' is `{name}`." for name in others
+    ]
+    offer = (
+        f"{'Its' if changes else 'If the simulator has changed, its'} old runs still serve: fit a new band on a few "
+        f"new runs, with the old ones as a coarse code ({option('mean=uqbands.MultiFidelity(old_band)')})."
+    )
 
     def judge(subject: str, hits: float, trials: int, weighed: str, warning: str | None, claim: Guarantee) -> Verdict:
         status, headline, reason = _status(hits, trials, claim, len(subjects) * len(predictor.strata), objection)
         if held_out.by_levels or held_out.flaw == "service":  # such a shortfall is none of this band's
             status, headline = "inconclusive", _UNCONFIRMED
-        is_unexplained = status == "contradicted" or (status == "below level" and (has_changed or claim.lost))
-        if is_unexplained and not held_out.outer_folds:
-            reason += (
-                " If the simulator has changed, its old runs still serve: fit a new band on a few new runs, with the "
-                f"old ones as a coarse code ({option('mean=uqbands.MultiFidelity(old_band)')})."
-            )
+        is_unexplained = status == "contradicted" or (status == "below level" and (bool(changes) or claim.lost))
+        offers = [offer] * (is_unexplained and not held_out.outer_folds)
         found = f"{subject} held {hits / trials:.1%} of {trials:,} {units}{weighed}"
-        explanation = " ".join([f"{found}, against a level of {percent(claim.level)}.", reason, *notes])
+        explanation = " ".join(
+            [f"{found}, against a level of {percent(claim.level)}.", reason, *changes, *offers, *notes]
+        )
         headline = headline if warning is None else f"{warning} {headline}"
         return Verdict(status, headline, explanation, held_out.outer_folds > 0, warning is not None, warning)
 

@@ -12,6 +12,7 @@ from uqbands.conformal.predictor import Predictor
 from uqbands.data.provenance import Provenance
 from uqbands.data.runs import Batch
 from uqbands.data.table import position
+from uqbands.front_end import option
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import with_seen_inputs
 from uqbands.plugin.base.result import CalibratedBand
@@ -20,11 +21,13 @@ from uqbands.plugin.laws.wording import laws_in_words
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.studies.population import under
 from uqbands.reporting import validation_graphs as drawing
-from uqbands.reporting.record import About, laws_record, validation_record
+from uqbands.reporting.record import About, laws_record, strays_from, validation_record
 from uqbands.storage.guard import PathLike
 from uqbands.validation.held_out import HeldOut
 from uqbands.validation.output_metrics import OutputMetrics
 from uqbands.validation.verdict import Verdict, verdicts_on, worst_of
+
+_STRAYS = "They do not follow the inputs' laws: validate on runs drawn from those, or state their own laws in {}."
 
 
 def _under_its_laws(predictor: Predictor, distribution: Any) -> Predictor:
@@ -85,6 +88,10 @@ class Validation:
             seen = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
             batch = Batch(inputs, outputs, drop_failed, groups, standard_errors, design)
             self.held_out = HeldOut.from_test_runs(self._predictor, seen, batch, failed)
+            if self._promise.service is None and strays_from(band, inputs.values):
+                self.held_out = replace(
+                    self.held_out, doubt=self.held_out.doubt or _STRAYS.format(option("distribution="))
+                )
         self.metrics = [OutputMetrics(self.held_out, self._promise, place) for place in range(len(self.output_names))]
 
     def __repr__(self) -> str:
@@ -131,7 +138,8 @@ class Validation:
         """
         if output is not None:
             return self._verdicts[self._of(output)[0].output]
-        return worst_of(self._verdicts[::-1] if self._promise.simultaneous else self._verdicts)
+        order = np.argsort([metrics.coverage() for metrics in self.metrics], kind="stable")
+        return worst_of([*self._verdicts[len(order) :], *(self._verdicts[place] for place in order)])
 
     def computeSimultaneousCoverage(self) -> float:
         """Return the share of the runs that lie inside the band on every output, and at every node of a field.

@@ -13,7 +13,7 @@ from uqbands.data.categories import MAX_CATEGORIES
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_finite, check_size
 from uqbands.data.runs import MAX_SIZES
-from uqbands.data.table import Names, listed, place_of
+from uqbands.data.table import MISSING, Names, listed, place_of
 from uqbands.data.toml_file import about, check_keys, check_names, reading, text_in
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.adapters.fitted import framed
@@ -53,9 +53,11 @@ def _categorical(given: dict[str, Any]) -> _Input:
         raise ValueError("the values must all differ, and any weights be as many")
     for value, weight in zip(values, weights, strict=True):
         check_size("each weight", weight)
+        if isinstance(value, str) and (value in MISSING or value != value.strip() or not value.isprintable()):
+            raise ValueError(f"a table could not hold the category {value!r}, or would read it as missing: rename it")
         check_finite("each value", 0 if isinstance(value, str) else value)
     categories, labels = dict(zip(values, weights, strict=True)), tuple(sorted(values)) if str in kinds else None
-    shares = (f"{value} ({100 * weight / sum(weights):.3g}%)" for value, weight in categories.items())
+    shares = (f"{value!r} ({100 * weight / sum(weights):.3g}%)" for value, weight in categories.items())
     law, words = _coded(categories, {label: code for code, label in enumerate(labels or ())}), listed(shares, 100)
     return _Input(law, lambda: f"categories: {words}", categories, labels)
 
@@ -84,6 +86,8 @@ def _input_of(name: str, entry: Any, home: Path) -> _Input:
     with about(f"input {name!r}"):
         if not isinstance(entry, dict) or (kind := str(entry.pop("law", None)).casefold()) not in _KINDS:
             raise ValueError(f'it needs a law, as in {{ law = "constant", value = 1 }}: one of {listed(_KINDS, 20)}')
+        if "units" in entry:
+            raise ValueError("write unit, not units")
         unit, given = text_in(entry, "unit"), {key: value for key, value in entry.items() if key != "unit"}
         try:
             return _law_of(kind, given, home)._replace(unit=unit)

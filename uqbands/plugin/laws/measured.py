@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import openturns as ot
+from scipy.optimize import minimize
 
 from uqbands.data.options import check_choice
 from uqbands.data.table import digits_for, listed
@@ -17,7 +18,7 @@ from uqbands.tables.reader import LAYOUT_KEYS, column_in, layout_in, read_column
 
 from .parametric import LAWS, POSITIVE_LAWS, in_words, numbers_in, parameters_of, truncated
 
-_MIN_MEASUREMENTS, _MIN_FOR_THREE_PARAMETERS, _MAX_MEASUREMENTS = 5, 20, 100_000
+_MIN_MEASUREMENTS, _MIN_FOR_THREE_PARAMETERS, _MAX_MEASUREMENTS = 5, 20, 20_000
 _RESAMPLES, _TEST_LEVEL = 199, 0.05
 
 
@@ -38,6 +39,23 @@ _FAMILIES = {
 }
 
 
+def _likeliest_gev(x: Array) -> tuple[float, float, float]:
+    """Return SciPy's parameters. Its own fit is slow, and stops short from a start that is near 0."""
+
+    def loss(parameters: Array) -> float:
+        shape, location, log_scale = parameters
+        if abs(shape) >= 1 or (scaled := -shape * (x - location) / np.exp(log_scale)).min() <= -1:
+            return np.inf
+        reduced = -np.log1p(scaled) / shape if shape else (x - location) / np.exp(log_scale)
+        return float(len(x) * log_scale + np.sum((1 - shape) * reduced + np.exp(-reduced)))
+
+    scale = x.std() * np.sqrt(6) / np.pi  # Gumbel's law of the same moments, whose support holds every value
+    start = np.array([0.0, x.mean() - np.euler_gamma * scale, np.log(scale)])
+    options = {"initial_simplex": start + 0.05 * np.eye(4, 3, -1), "xatol": 1e-5, "maxiter": 2000}
+    shape, location, log_scale = minimize(loss, start, method="Nelder-Mead", options=options).x
+    return shape, location, np.exp(log_scale)
+
+
 class _Fit:
     """SciPy works on standardised values, so that the measurements' unit changes nothing."""
 
@@ -54,13 +72,9 @@ class _Fit:
         self.bic = len(parameters_of(kind)) * np.log(len(x)) - 2 * log_likelihood
 
     def _fitted_to(self, x: Array) -> Any:
-        from scipy.stats import gumbel_r
-
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            if self.kind != "gev":
-                return self.scipys(*self.scipys.fit(x, **{f"f{key}": at for key, at in self.family.known.items()}))
-            location, scale = gumbel_r.fit(x)  # its support holds every value, which that of SciPy's own start may not
-            return self.scipys(*self.scipys.fit(x, -0.01, loc=location, scale=scale))
+            known = {f"f{key}": value for key, value in self.family.known.items()}
+            return self.scipys(*_likeliest_gev(x) if self.kind == "gev" else self.scipys.fit(x, **known))
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -80,7 +94,7 @@ class _Fit:
 
     @property
     def is_regular(self) -> bool:
-        return bool(np.isfinite(self.bic)) and abs(self.parameters.get("shape", 0) * (self.kind == "gev")) < 1
+        return bool(np.isfinite(self.bic)) and abs(self.parameters.get("shape", 0) * (self.kind == "gev")) < 0.999
 
     def p_value(self) -> float:
         """Anderson and Darling's test, which weighs the tails. Each resample is fitted again."""

@@ -90,7 +90,7 @@ def _with_moments(kind: str, numbers: dict[str, float]) -> ot.Distribution:
 
 def numbers_in(given: Mapping[str, Any], signed: tuple[str, ...] = ()) -> dict[str, float]:
     for key, value in given.items():
-        check_finite(key, None if isinstance(value, bool) else value)
+        check_finite(key, str(value).lower() if isinstance(value, bool) else value)
         if key in _POSITIVE and key not in signed:
             check_size(key, value)
         if abs(value) > (_MAX_SHAPE if key in _POSITIVE[2:] else _MAX_PARAMETER):

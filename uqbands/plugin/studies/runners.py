@@ -14,7 +14,7 @@ from uqbands.data.run_log import State
 from uqbands.data.table import order_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.external import ExternalCode
-from uqbands.simulator.batch import paced
+from uqbands.simulator.batch import check_formats, paced
 from uqbands.simulator.workers import Workers
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _FIRST_PLANNING_SECONDS = 2.0  # a guess, which stands until a fit takes longer
 
 
 class Runner(Protocol):
+    retries: bool  # whether it makes crashed runs again
+
     @property
     def under_way(self) -> list[int]: ...
 
@@ -44,6 +46,8 @@ class Runner(Protocol):
 
 
 class InTurn:
+    retries = False
+
     def __init__(self, study: Study, simulator: Any) -> None:
         """Check all that could waste a run."""
         if not callable(simulator):
@@ -92,15 +96,13 @@ class InParallel:
 
     def __init__(self, study: Study, workers: Workers) -> None:
         self._study, self._workers, self._planning_seconds = study, workers, _FIRST_PLANNING_SECONDS
-        self._last_arrival = time.monotonic()
+        self._last_arrival, self.retries = time.monotonic(), workers.retry
 
     @classmethod
     @contextmanager
     def of(cls, study: Study, simulator: ExternalCode, force: bool) -> Iterator[InParallel]:
         (code := simulator.reread()).check_inputs(study.input_names, "the study")
         code, times = study.prepare_for(code, force)
-        if simulator.retry:
-            study.await_crashed_runs()
         with simulator.workers(code, has_result=bool(study.log.among(State.DONE).any()), times=times) as workers:
             yield cls(study, workers)
 
@@ -125,6 +127,7 @@ class InParallel:
             cells = [labels[round(x)] if labels else x for x, labels in zip(point.tolist(), study.labels, strict=True)]
             replicate = int((study.log.x[:row] == point).all(axis=1).sum())
             jobs.append(self._workers.job(row, dict(zip(study.input_names, cells, strict=True)), replicate))
+        check_formats(jobs, dict(zip(study.input_names, study.log.x.T, strict=True)))
         self._workers.submit(jobs, to_come)
 
     def pace(self, write: Callable[[], None]) -> Callable[[], None]:

@@ -187,9 +187,11 @@ class Study(ABC):
     def expect_outputs_of(self, code: Code, times: Array | None) -> None:
         """Take their names, if the study has none yet, and their units."""
 
-    def await_crashed_runs(self) -> None:
+    def _await_crashed_runs(self, write: Callable[[], None]) -> None:
+        """They are saved as lost first, since no file's crash may be forgotten in one step."""
         if len(ids := np.flatnonzero(self.log.among(State.CRASHED))):
             self.markLost(ids)
+            write()
             y = np.where(np.isin(np.arange(len(self.log)), ids)[:, None], np.nan, self.log.y)
             self._set_log(replace(self.log, y=y).marking(ids, State.AWAITED))
 
@@ -216,17 +218,21 @@ class Study(ABC):
                 write()
             return ids
 
+        if runner.retries:
+            self._await_crashed_runs(write)
         write_result = runner.pace(write)
-
-        while True:
-            while left and runner.shortfall() and len(ids := plan()):
-                left -= len(ids)
-                runner.start(ids, min(self._runs_to_come(), left))
-            if not runner.under_way:
-                return write()
-            for row, cells in runner.finished():
-                self._keep(row, cells.reshape(1, -1))
-            write_result()
+        try:
+            while True:
+                while left and runner.shortfall() and len(ids := plan()):
+                    left -= len(ids)
+                    runner.start(ids, min(self._runs_to_come(), left))
+                if not runner.under_way:
+                    return
+                for row, cells in runner.finished():
+                    self._keep(row, cells.reshape(1, -1))
+                write_result()
+        finally:
+            write()
 
 
 def _ids_in(ids: Any) -> Array:

@@ -1,5 +1,7 @@
 """A study of 80 runs against the peers: on random runs, on their own sequential designs, and with more runs."""
 
+from contextlib import suppress
+
 import numpy as np
 import openturns as ot
 import pandas as pd
@@ -13,6 +15,7 @@ from .problems import Draw
 RUNS, FIRST_RUNS, BATCH = 80, 20, 10
 PEERS = "scikit-learn", "scikit-learn, Gaussian", "y", "x", "x and y", "BoTorch", "sparse chaos"
 CANDIDATES, NODES = 300, 128  # of BoTorch's criterion, drawn afresh for each batch
+LOLA_TRIES = 20
 
 
 def integrated_variance_design(problem):
@@ -56,7 +59,16 @@ def lola_voronoi_design(problem):
     return x
 
 
-DESIGNS = {"integrated variance": integrated_variance_design, "LOLA-Voronoi": lola_voronoi_design}
+def seeded_lola_voronoi_design(problem):
+    """On some draws its local regressions are singular, and it raises. It then gets another."""
+    for seed in range(LOLA_TRIES):
+        ot.RandomGenerator.SetSeed(seed)
+        with suppress(TypeError):
+            return lola_voronoi_design(problem)
+    raise ValueError(f"LOLA-Voronoi failed on {LOLA_TRIES} draws")
+
+
+DESIGNS = {"integrated variance": integrated_variance_design, "LOLA-Voronoi": seeded_lola_voronoi_design}
 
 
 def peer_cell(name, seed, data):

@@ -17,7 +17,7 @@ result = algorithm.getResult()
 print(result)
 
 fresh = flood.distribution.getSample(1000)
-check = uqbands.BandValidation(result, fresh, simulator(fresh))
+check = uqbands.BandValidation(result, fresh, simulator(fresh), distribution=flood.distribution)
 print(f"\nCoverage on 1,000 fresh runs: {check.computeCoverage()[0]:.3f}, mean width {check.computeMeanWidth()[0]:.3g}")
 
 check.writeReport(

@@ -58,9 +58,9 @@ def table_guard(
     return Guard(is_replaceable=is_replaceable)
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(text: str) -> str:
     """Keep a spreadsheet from running text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _is_whole(column: Array) -> bool:
@@ -68,32 +68,27 @@ def _is_whole(column: Array) -> bool:
     return bool((column == column.round()).all() and np.abs(column).max(initial=0) < 1e15)
 
 
-def _rows(block: Array, labels: Labels) -> list[list[Any]]:
-    rows = block.tolist()
+def _cells(block: Array, labels: Labels) -> Array:
+    cells = block.astype(object)
     for place, texts in enumerate(labels):
-        for row in rows if _is_whole(block[:, place]) else ():
-            row[place] = texts[round(row[place])] if texts else round(row[place])
-    return rows
+        if _is_whole(block[:, place]):
+            codes = block[:, place].astype(np.int64)
+            cells[:, place] = np.array(texts, object)[codes] if texts else codes.tolist()
+    return cells
 
 
-def _csv(rows: Iterable[Sequence[Any]]) -> str:
-    """Quotes keep a row that opens with a label such as #4 from being read as a comment."""
-    text = io.StringIO()
-    writers = [csv.writer(text, lineterminator="\n", quoting=how) for how in (csv.QUOTE_MINIMAL, csv.QUOTE_STRINGS)]
-    for row in rows:
-        writers[isinstance(row[0], str) and row[0].lstrip().startswith(COMMENTS)].writerow(map(_as_text, row))
-    return text.getvalue()
+def _quoted(text: str) -> str:
+    """Quotes also keep a row that opens with a label such as #4 from being read as a comment."""
+    quoting = csv.QUOTE_ALL if text.lstrip().startswith(COMMENTS) else csv.QUOTE_MINIMAL
+    csv.writer(cell := io.StringIO(), quoting=quoting).writerow([_as_text(text)])  # type: ignore[arg-type]
+    return cell.getvalue().removesuffix("\r\n")
 
 
 def _write_text(stream: IO[bytes], names: Sequence[str], blocks: Iterable[Array], labels: Labels) -> None:
-    header = _csv([names])  # it waits for the first block, so that an error leaves no lone header
+    header = ",".join(map(_quoted, names)) + "\n"  # it waits for the first block, so an error leaves no lone header
+    template, quoted = ",".join(["%s"] * len(names)) + "\n", [texts and tuple(map(_quoted, texts)) for texts in labels]
     for block in blocks:
-        if any(labels):
-            text = _csv(_rows(block, labels))
-        else:  # quicker, where there are only numbers
-            formats = ("%d" if labels and _is_whole(column) else "%r" for column in block.T)
-            text = (",".join(formats) + "\n") * len(block) % tuple(np.ravel(block).tolist())
-        stream.write((header + text).encode())
+        stream.write((header + template * len(block) % tuple(_cells(block, quoted).flat)).encode())
         header = ""
     stream.flush()
 
@@ -115,7 +110,7 @@ def _write_workbook(stream: IO[bytes], names: Sequence[str], blocks: Iterable[Ar
             raise ValueError(f"a workbook holds {MAX_WORKBOOK_ROWS:,} rows at most: write a .csv file")
     sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
     sheet.append(list(map(cell, names)))
-    for row in (row for block in kept for row in _rows(block, labels)):
+    for row in (row for block in kept for row in _cells(block, labels)):
         sheet.append(list(map(cell, row)))
     book.save(whole := io.BytesIO())  # an archive that fails half written complains again when it is collected
     stream.write(whole.getbuffer())

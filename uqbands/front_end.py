@@ -14,6 +14,7 @@ SHELL_SPELLINGS = {
     "computeLearningCurve": "`uqbands plan`",
     "confidence=": "--confidence",
     'design="random"': "--design random",
+    "count=": "--count",
     "decimal": "--decimal",
     'decimal = "{}"': "--decimal {}",
     "distribution=": "--laws",

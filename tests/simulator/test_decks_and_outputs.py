@@ -116,6 +116,19 @@ def test_a_drawn_category_reaches_the_deck_and_the_results_as_it_was_typed(comma
     assert runs.grade.tolist() == drawn and set(drawn) == set(labels)
 
 
+@pytest.mark.parametrize("labels", [["007", "1.10"], ["304", "316L"], ["fine"]])
+def test_declared_labels_stay_text_in_a_fitted_band_and_among_candidates(command, labels):
+    write_code('echo "SAG = $load" > result.out', inputs="load grade")
+    grade = f'grade = {{ law = "categories", values = {labels} }}'
+    Path("laws.toml").write_text(f'[inputs]\n{grade}\nload = {{ law = "normal", mean = 1, sd = 1 }}')
+    uqbands.Laws("laws.toml").getSample(30).to_csv("points.csv", index=False)
+    pd.read_csv("points.csv", dtype=str).eval("sag = load").to_csv("runs.csv", index=False)
+    assert command("fit", "runs.csv", "--laws", "laws.toml", "--method", "GPScaled", "--save", "fit.uqb")[0] == 0
+    assert command("start", "points.csv", "--categorical", "grade", "--budget", 22, "--save", "list.uqb")[0] == 0
+    assert [command("run", name, "code.toml", "--count", 4)[0] for name in ("fit.uqb", "list.uqb")] == [0, 0]
+    assert {deck.read_text().split("'")[3] for deck in Path("code.runs").glob("*/deck.in")} == set(labels)
+
+
 def test_folders_are_copied_and_a_staged_program_is_started_in_the_run():
     Path("case/empty").mkdir(parents=True)
     Path("case/deck.in").write_text("{{load}}")

@@ -8,6 +8,7 @@ import numpy as np
 import openturns as ot
 import pandas as pd
 import pytest
+from scipy import stats
 
 import uqbands
 from tests.helpers import bounds
@@ -80,6 +81,24 @@ def test_first_runs_that_all_fail_stop_the_job_and_never_count(command, work):
     Path("licence").touch()
     assert command(*arguments)[0] == 0
     assert work == "points.csv" or uqbands.load(work).getRuns().state.tolist()[:8] == ["done"] * 8
+
+
+@pytest.mark.parametrize("start", [("start",), ("reliability", "--threshold", "sag>1.9")])
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_an_outage_at_a_resume_spends_no_budget(command, start, jobs):
+    write_code(f"[ $(wc -l < ../../ledger) -le 14 ] || exit 1; {SAG}")
+    command(*start, "laws.toml", "--budget", 40, "--save", "s.uqb")
+    assert command("run", "s.uqb", "code.toml", "--count", 14)[0] == 0
+    assert "all failed" in command("run", "s.uqb", "code.toml", "--jobs", jobs)[2]
+    assert set(uqbands.load("s.uqb").getRuns().state) == {"done", "awaited"} and starts().total() <= 14 + 8
+
+
+def test_a_studys_rigorous_bound_counts_its_last_runs_that_crashed():
+    study = uqbands.Enrichment.start(law := ot.JointDistribution([ot.Uniform(0.0, 1.0)] * 2), 50, **QUICK)
+    band = study.run(lambda x: x[0] if x[1] < 0.7 else np.nan)
+    drawn = study.getRuns().query("role == 'check'").state
+    exact = stats.binomtest((drawn == "crashed").sum().item(), len(drawn), alternative="less").proportion_ci(0.95).high
+    assert "crashed" in set(drawn) and band.computeFailureProbability(2.0, law).bound == pytest.approx(exact)
 
 
 def test_quick_crashes_do_not_stop_a_job_whose_first_run_is_slow():

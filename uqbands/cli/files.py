@@ -99,13 +99,13 @@ def is_saved(path: Path) -> bool:
     return path.suffix.lower() == ".uqb" or (zipfile.is_zipfile(path) and not is_workbook(path))
 
 
-def stated(design: Design, laws: Path | None, simulators: Names, seed: int) -> Design:
+def stated(design: Design, laws: Any, simulators: Names, seed: int) -> Design:
     """Return the design with what is known of where its runs came from."""
     from uqbands.plugin.studies.population import under
 
     if len(simulators) > 1:
         warnings.warn(f"these runs were made by {len(simulators)} simulators: {' and '.join(simulators)}", stacklevel=1)
-    return under(replace(design, provenance=Provenance(simulators=simulators)), laws and uqbands.Laws(laws), seed)
+    return under(replace(design, provenance=Provenance(simulators=simulators)), laws, seed)
 
 
 def scalar_band(opened: Any, path: Path) -> uqbands.BandResult:
@@ -119,11 +119,13 @@ def study(opened: Any, **options: Any) -> Study:
     return opened if isinstance(opened, uqbands.ReliabilityStudy) else uqbands.Enrichment.resume(opened, **options)
 
 
-def population(path: Path, design: Design | None = None) -> Any:
+def population(path: Path, design: Design | None = None, categorical: Sequence[str] = ()) -> Any:
     """Read a file of laws, or else a table of candidates."""
     if path.suffix.lower() == ".toml":
         return uqbands.Laws(path)
-    return Source(path).candidates(None if design is None else design.input_names)
+    if design is None:
+        return Source(path).candidates(None, categorical)
+    return Source(path).candidates(design.input_names, [column.name for column in design.inputs if column.labels])
 
 
 def distribution(path: Path, result: Any) -> Any:

@@ -1,6 +1,6 @@
 """From a file and the options about its columns to runs. What was read is said on standard output."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
@@ -58,6 +58,11 @@ def _check_inputs_are_no_results(x: Table, before_outputs: int) -> None:
             f"results too? A band that reads them cannot predict a new run. Name the inputs, as in --inputs "
             f"'{sure[0]}:{sure[-1]}', or --inputs '{names[0]}:{names[-1]}' if all are known before a run"
         )
+
+
+def _with_labels(table: Table, places: Sequence[int]) -> Table:
+    """Keep these columns' text, even where it could be read as numbers."""
+    return replace(table, texts={**table.texts, **{at: table.texts[at]._replace(is_text=True) for at in places}})
 
 
 class Results(NamedTuple):
@@ -158,21 +163,37 @@ class Source:
         simulators = made_by.texts[0].labels if made_by.names else ()
         return ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen, simulators)
 
-    def runs(self, inputs: list[str] | None, outputs: list[str] | None, categorical: list[str] | None) -> ReadRuns:
-        """Read the runs to fit a band on, guessing the columns that the user did not name."""
+    def runs(
+        self,
+        inputs: list[str] | None,
+        outputs: list[str] | None,
+        categorical: list[str] | None,
+        declared: Mapping[str, Names | None] | None = None,
+    ) -> ReadRuns:
+        """Read the runs to fit a band on, guessing the columns that the user did not name.
+
+        `declared` are the categorical inputs of a file of laws, with their labels if those are text.
+        """
         if self.fields and outputs:
             raise ValueError("--field names the outputs of a wide table: leave --output out")
         with self.opened() as table:
             nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
             reserved, named = list(chain(*self._reserved(table))), places_of(table, categorical)
             typed = _split_names(table, inputs), _split_names(table, sum(nodes, ()) or outputs)
+            allowed = table.require(typed[0]) or range(len(table.names))
+            stated = {
+                place: labels for name, labels in (declared or {}).items() if (place := table.find(name)) in allowed
+            }
+            named += [place for place in stated if place is not None]
             x_columns, y_columns, notes = choose_columns(table, *typed, reserved, named)
             if not set(named) <= set(x_columns):
                 raise ValueError("--categorical names a column that is no input")
             is_text = ((table.holds_text if place in named else table.holds_only_text)(place) for place in x_columns)
-            text = list(compress(range(len(x_columns)), is_text))
+            labelled = [at for at, place in enumerate(x_columns) if stated.get(place)]
+            text = sorted({*compress(range(len(x_columns)), is_text), *labelled})
             max_rows = MAX_SIZES["runs"] if self.time is None else MAX_LONG_ROWS
             runs = self._read(table, x_columns, y_columns, text, max_rows)
+        runs = runs._replace(x=_with_labels(runs.x, labelled))
         x_names, y_names = runs.x.names_or("X"), runs.y.names_or("Y")
         lines = [f"Read {len(runs.x):,} {'runs' if self.time is None else 'rows'}."]
         lines += [f"Inputs: {listed(x_names, 200)}", f"Outputs: {listed(y_names, 12)}"]
@@ -183,12 +204,16 @@ class Source:
             _check_inputs_are_no_results(runs.x, sum(place < min(y_columns) for place in x_columns))
         return runs
 
-    def candidates(self, inputs: Names | None) -> Table:
+    def candidates(self, inputs: Names | None, categorical: Sequence[str]) -> Table:
         """Read a table of inputs alone: these or, failing them, every column that holds data."""
         with self.opened() as table:
-            columns = data_columns(table, []) if inputs is None else match_columns(table, inputs)[0]
-            text = [place for place, column in enumerate(columns) if table.holds_only_text(column)]
-            found = table.read(columns, MAX_SIZES["runs"], text)
+            named = places_of(table, categorical)
+            columns = (
+                sorted({*data_columns(table, named), *named}) if inputs is None else match_columns(table, inputs)[0]
+            )
+            labelled = [at for at, place in enumerate(columns) if place in named and table.holds_labels(place)]
+            text = [at for at, place in enumerate(columns) if at in labelled or table.holds_only_text(place)]
+            found = _with_labels(table.read(columns, MAX_SIZES["runs"], text), labelled)
         if inputs is None:
             remark(f"Read {len(found):,} candidates, with the inputs {listed(found.names_or('X'), 200)}.")
         return found if inputs is None else replace(found, names=inputs)

@@ -44,7 +44,7 @@ def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]
     names, values, found = table.names_or("X"), table.values.copy(), {}
     chosen = [] if categorical is None else [categorical] if np.ndim(categorical) == 0 else list(categorical)
     named = {position(choice, names, "input") for choice in chosen}
-    evident = {place for place, text in table.texts.items() if text.is_category or _is_all_text(text)}
+    evident = {place for place, text in table.texts.items() if text.is_category or text.is_text or _is_all_text(text)}
     for place in sorted(named | evident):
         texts, labels = table.texts.get(place), None
         if texts is not None and (texts.is_text or np.isnan(list(map(number_in, texts.labels))).any()):

@@ -141,7 +141,7 @@ def write_reliability_report(path: PathLike, statement: Statement, about: About)
     graphs = [reliability.convergence(statement), *(reliability.checks(statement, output) for output in outputs)]
     importance = picture([reliability.importance(statement)], 1, 2.2)
     plots = {"run_plots": picture(graphs, 2, 2.8), "importance_plot": importance}
-    heading = about.heading(f"The probability that {record['event']}", record["simulators"])
+    heading = about.heading(f"The probability of {statement.event()}", record["simulators"])
     write_page(path, "reliability.html", record, service_laws=None, **plots, **heading)
 
 

@@ -143,10 +143,22 @@ class Workers:
         oldest = min((self._turns[job.number] for job in self._started.values()), default=len(self._turns))
         return sum(turn < oldest and outcome.is_new for turn, _, outcome in self._held) >= self.code.give_up_after
 
+    @property
+    def _has_new_failures(self) -> bool:
+        return any(outcome.is_new for *_, outcome in self._held)
+
+    @property
+    def load(self) -> int:
+        """How many runs it has in hand. If all have failed, it wants others, to show whether the simulator works."""
+        return len(self.under_way) if self._started else 0
+
     def finished(self) -> list[Outcome]:
-        """Wait for a run to end. Return all that have, but for failures that are held back."""
-        released = []
-        for job, outcome in self._arrivals():
+        """Wait for a run to end. Return all that have, but for failures that are held back.
+
+        Those are given up last, when it is asked again with no run going.
+        """
+        released, was_idle = [], not self._started
+        for job, outcome in () if was_idle else self._arrivals():
             if outcome.status == DONE:
                 self._check_times(outcome)
                 self.has_result, self._is_trusted = True, self._is_trusted or outcome.is_new
@@ -156,7 +168,7 @@ class Workers:
         self._feed()
         if self._held and not self._is_trusted and not self._started and (self._gives_up or not self.has_result):
             raise ValueError(self._why_all_failed())
-        if self._is_trusted or not self._started:
+        if self._is_trusted or was_idle or not (self._started or self._has_new_failures):
             released, self._held = released + [outcome for *_, outcome in self._held], []
         self.outcomes += released
         self.under_way -= {outcome.number for outcome in released}

@@ -10,9 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from uqbands.conformal.band import Band
 from uqbands.conformal.guarantee import why_unproven
 from uqbands.conformal.predictor import Predictor
-from uqbands.data.repeats import one_of_each
+from uqbands.data.repeats import identical_rows, one_of_each
+from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome, Role
 from uqbands.metrics import coverage_interval
 from uqbands.numerics.arrays import Array, Indices, Mask
@@ -38,10 +40,19 @@ class Trials(NamedTuple):
     remark: str  # why there is no reading, or no run held out
 
 
+def _crashed_last_runs(band: Band) -> Mask:
+    """Mark those of a study's rows. They were drawn at random, though only the ones that succeed are set aside."""
+    table = band.design.table
+    if band.additions is None or band.design.is_pooled:
+        return np.zeros(len(table), bool)
+    drawn = (log := band.additions.log).x[(log.roles == Purpose.CHECK) & log.among(State.CRASHED)]
+    return (table.outcomes == Outcome.FAILED) & identical_rows(drawn, table.x)
+
+
 def trials_of(extreme: Extreme, points: Array) -> Trials:
     design = extreme.predictor.design
     table, points = design.table, design.canonical(points)
-    pools = [table.roles != Role.ADAPTIVE]
+    pools = [(table.roles != Role.ADAPTIVE) | _crashed_last_runs(extreme.predictor.band)]
     if (given := table.roles == Role.GIVEN).any():
         pools = [*pools, given] if design.is_random_sample(pools[0] & ~given) else [given]
     for pool in pools if design.pattern.flaw is None else ():

@@ -86,6 +86,12 @@ class TableFile:
     def holds_text(self, column: int) -> bool:
         return not all(is_number(cell) or is_missing(cell) for cell in self.sample(column))
 
+    def holds_labels(self, column: int) -> bool:
+        """Tell whether a number would not give some cell back, as for 316L, 007 or 1.10."""
+        return any(
+            cell and not re.fullmatch(r"-?(0|[1-9]\d*)([.,](0|\d*[1-9]))?", cell) for cell in self.sample(column)
+        )
+
     def holds_only_text(self, column: int) -> bool:
         return not any(map(is_number, self.sample(column))) and self.holds_text(column)
 

@@ -90,7 +90,8 @@ def fit(
     cli.typed.refuse_unused("without --field or --time", not source.has_curves, pointwise=pointwise)
     cli.typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
     options = dict[str, Any](calibration=cli.typed.calibration_in(calibration), failed=cli.typed.codes_in(failed))
-    read = source.runs(inputs, outputs, categorical)
+    stated = None if laws is None else uqbands.Laws(laws)
+    read = source.runs(inputs, outputs, categorical, None if stated is None else stated.categories)
     x, y, times, names = read.x, read.y, read.times, read.names
 
     def further(path: Path, group: str | None, errors: list[str] | None = None) -> Any:
@@ -115,7 +116,7 @@ def fit(
     else:
         options["method"] = method and getattr(uqbands, method)()
         algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, **options)
-    algorithm.design = cli.files.stated(algorithm.design, laws, read.simulators, seed)
+    algorithm.design = cli.files.stated(algorithm.design, stated, read.simulators, seed)
     Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
     with cli.texts.suspects_unsaid():
         algorithm.run()

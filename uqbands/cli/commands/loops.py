@@ -62,7 +62,7 @@ def start(
 ) -> None:
     """Start a study that chooses the runs for a narrow band. Go on with `run`, or with `propose` and `add`."""
     cli.files.check([laws], [save])
-    population = cli.files.population(laws)
+    population = cli.files.population(laws, categorical=categorical or ())
     named = dict.fromkeys(name for text in categorical or () for name in text.split(","))
     ends = cli.typed.limits_in(limits, tuple(outputs or ["Y0"]))
     options: dict[str, Any] = {"level": level, "side": side, "confidence": confidence, "by": by}

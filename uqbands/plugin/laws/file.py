@@ -163,6 +163,11 @@ class Laws:
         ]
         return "\n".join([*lines, self.dependence(self.names)] if np.tril(self._ranks, -1).any() else lines)
 
+    @property
+    def categories(self) -> dict[str, Names | None]:
+        """The categorical inputs, with their labels if those are text."""
+        return {name: given.labels for name, given in self.inputs.items() if given.categories}
+
     def _places(self, names: Names) -> list[int]:
         places = [place_of(name, self.names) for name in names]
         if None in places:

@@ -19,6 +19,7 @@ from uqbands.data.repeats import spans
 from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.runs import label_numbers
 from uqbands.data.table import Names, Table, are_generated, chosen_output, position, with_text
+from uqbands.front_end import option
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
@@ -524,7 +525,10 @@ class Enrichment(Study):
             The band fitted on all the runs, or None while they are too few for one.
         """
         if count is None and self._progress.schedule is None:
-            raise ValueError("this study has no budget: say how many runs to make")
+            raise ValueError(
+                f"this study has no budget: say how many runs to make in {option('count=')}, or give "
+                f"{option('uqbands.Enrichment.resume')} a {option('budget=')}"
+            )
         check_count("batch", 1 if batch is None else batch, 1, MAX_PROPOSALS)
         if hasattr(simulator, "getOutputDescription"):
             names = unique_names(simulator.getOutputDescription(), "the simulator")

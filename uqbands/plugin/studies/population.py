@@ -57,8 +57,7 @@ def labels_under(population: Any, categorical: Any) -> Any:
     """Return `categorical=`, with the text of any categories that a file of laws has."""
     if not isinstance(population, Laws):
         return categorical
-    stated = {name: given.labels for name, given in population.inputs.items() if given.categories}
-    return named_categories(categorical) | stated
+    return named_categories(categorical) | population.categories
 
 
 def named_categories(categorical: Any) -> dict[Any, Any]:

@@ -111,13 +111,13 @@ class InParallel:
         return list(self._workers.under_way)
 
     def idle(self) -> int:
-        return max(self._workers.count - len(self._workers.under_way), 0)
+        return max(self._workers.count - self._workers.load, 0)
 
     def shortfall(self) -> int:
         """A lone worker has no reserve, so that the seed alone fixes its study."""
         count, seconds = self._workers.count, [outcome.seconds for outcome in self._workers.outcomes]
         ending = 2 * count * self._planning_seconds / (np.mean(seconds) + 1e-3) if seconds and count > 1 else 0
-        return max(count + min(ceil(ending), count) - len(self._workers.under_way), 0)
+        return max(count + min(ceil(ending), count) - self._workers.load, 0)
 
     def start(self, ids: Indices, to_come: int) -> None:
         self._planning_seconds = max(time.monotonic() - self._last_arrival, self._planning_seconds)

@@ -98,9 +98,12 @@ def event_of(campaign: Campaign) -> str:
 class Statement(Assessment):
     """A result prints its cautions, then its headline, then its explanations."""
 
-    def headline(self) -> str:
+    def event(self) -> str:
         counts_crashes = self.campaign.limit_states.crashes_fail and self.crashes is not None
-        found = f"P({event_of(self.campaign)}{', or a crash' * counts_crashes}) is about {self.estimate:.3g}"
+        return f"{event_of(self.campaign)}{', or a crash' * counts_crashes}"
+
+    def headline(self) -> str:
+        found = f"P({self.event()}) is about {self.estimate:.3g}"
         between = "between {:.3g} and {:.3g}".format(*self.bracket)
         condition = "if no failure lies outside the enlarged failure domain"
         if self.domain is None:
@@ -163,7 +166,7 @@ class Statement(Assessment):
                 f"{count} run(s) of the search crashed, and no region of the inputs explains them. If they occur at "
                 f"random, their probability is {_in_words(self.crash_rate(self.random_crashes))}. They count as "
                 f"{counted}. The probability of exceeding a threshold is {_in_words(self.limit_state)}. Find the "
-                "cause of the crashes or, if those jobs were only lost, mark them as lost."
+                "cause of the crashes. If the inputs were not to blame, make those runs again, or mark them as lost."
             )
         elif (lone := self.lost & ~self.checks).any():
             yield (
@@ -210,5 +213,5 @@ class Statement(Assessment):
             else:
                 yield (
                     "The interval is wide, since the model is uncertain about the limit state. Such a model may also "
-                    "have left failures outside the enlarged failure domain: raise the budget."
+                    "have left failures outside the enlarged failure domain: start a study with a larger budget."
                 )

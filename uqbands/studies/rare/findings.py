@@ -33,13 +33,15 @@ class Findings:
 def _design_point(model: LimitStateModel, law: Law, start: Array) -> Array:
     """Solve FORM's problem: find the failure that is nearest to the origin. Keep `start` if the solver does worse.
 
-    No gradient guides a discrete input, so it keeps its value.
+    No gradient guides a discrete input, so it keeps its value, unless its median fails too.
     """
-    ends = np.where(np.isin(np.arange(len(start)), law.stepped), start, [[-np.inf], [np.inf]])
 
     def performance(u: Array) -> float:
         return float(model.performance(law.physical(u[None]), 0.0)[0, 0])
 
+    for variable in law.stepped:
+        start = usual if performance(usual := np.where(np.arange(len(start)) == variable, 0, start)) >= 0 else start
+    ends = np.where(np.isin(np.arange(len(start)), law.stepped), start, [[-np.inf], [np.inf]])
     options = {"constraints": {"type": "ineq", "fun": performance}, "options": {"maxiter": 30, "eps": 1e-3}}
     u = minimize(lambda u: (u @ u / 2, u), start, jac=True, method="SLSQP", bounds=ends.T, **options).x
     return u if performance(u) > -1e-4 and u @ u <= start @ start else start

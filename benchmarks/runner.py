@@ -12,7 +12,7 @@ import pandas as pd
 
 import uqbands
 
-from .harness import band_figures, bounds_of, fingerprint, geometric_mean, options, publish, run_cells, timed
+from .harness import band_figures, bounds_of, fingerprint, fit, geometric_mean, options, publish, run_cells, timed
 
 WORKERS, LEVEL = 8, 0.9
 # Each formula is read by awk and by OpenTURNS, with its inputs' ranges.
@@ -99,6 +99,7 @@ def band_quality(problem, seed):
 def main():
     arguments = options(__doc__)
     cache = f"runner-{fingerprint('uqbands/**/*.py', 'benchmarks/runner.py')}{'-quick' * arguments.quick}"
+    fit(x := np.linspace(0, 1, 30) ** 2, np.sin(5 * x))  # no study below pays for compiling the loops
     spread = list(LENGTHS)[:2]
     kinds = [
         (study, lengths, mean)

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,17 @@ from uqbands.means.gp.process import PLAIN
 QUICK = {"method": uqbands.GPScaled(), "mean": PLAIN, "level": 0.8}
 
 
+@contextmanager
 def started(*arguments):
-    """Start the command, and return once it has started a further run or has ended."""
-    before = starts().total()
-    runner = subprocess.Popen([sys.executable, "-m", "uqbands", "run", *arguments], stderr=subprocess.PIPE, text=True)
-    wait_until(lambda: starts().total() > before or runner.poll() is not None)
-    return runner
+    """Start the command, and give it once it has started a further run or has ended."""
+    before, command = starts().total(), [sys.executable, "-m", "uqbands", "run", *arguments]
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as runner:
+        try:
+            wait_until(lambda: starts().total() > before or runner.poll() is not None)
+            yield runner
+        finally:
+            runner.kill()
 
 
 def kill(processes):

@@ -216,7 +216,7 @@ class Job:
 
     def _make(self, lock: int, attempt: int) -> None:
         command, results = self._prepare(), self.code.results
-        told = map(str, (self.folder, self.stop_file, self.code.timeout, attempt, len(results)))
+        told = map(str, (lock, self.folder, self.stop_file, self.code.timeout, attempt, len(results)))
         with (self.folder / STDOUT).open("wb") as output, (self.folder / STDERR).open("wb") as errors:
             subprocess.run(
                 [sys.executable, "-P", "-S", supervisor.__file__, *told, *results, *command],

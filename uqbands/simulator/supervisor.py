@@ -59,7 +59,6 @@ def _start(command: list[str], folder: str) -> int:
         return pid
     try:
         os.setsid()
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # the run's lock is ours alone
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them
             signal.signal(number, signal.SIG_DFL)
         if sys.platform == "linux":  # unwatched, it would have no time limit, and nobody to record its end
@@ -128,5 +127,6 @@ def supervise(
 
 
 if __name__ == "__main__":
-    _, folder, stop_file, timeout, attempt, count, *words = sys.argv
+    _, lock, folder, stop_file, timeout, attempt, count, *words = sys.argv
+    os.set_inheritable(int(lock), False)  # a simulator that outlived us would keep its run locked
     supervise(folder, stop_file, float(timeout), attempt, words[: int(count)], words[int(count) :])

@@ -8,7 +8,8 @@ import gzip
 import io
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import chain
 from math import isfinite
 from pathlib import Path
 from typing import IO, Any
@@ -109,10 +110,17 @@ def _write_workbook(stream: IO[bytes], names: Sequence[str], blocks: Iterable[Ar
         if (count := count + len(block)) > MAX_WORKBOOK_ROWS:
             raise ValueError(f"a workbook holds {MAX_WORKBOOK_ROWS:,} rows at most: write a .csv file")
     sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
-    sheet.append(list(map(cell, names)))
-    for row in (row for block in kept for row in _cells(block, labels)):
-        sheet.append(list(map(cell, row)))
-    book.save(whole := io.BytesIO())  # an archive that fails half written complains again when it is collected
+    # On a full disk, whatever openpyxl leaves half written complains again when it is collected. So its archive goes
+    # to memory, and the writer of its temporary file is closed here.
+    try:
+        for row in chain([names], (row for block in kept for row in _cells(block, labels))):
+            sheet.append(list(map(cell, row)))
+        book.save(whole := io.BytesIO())
+    except OSError:
+        for writer in filter(None, (sheet._rows, sheet._writer)):
+            with suppress(Exception):
+                writer.close()
+        raise
     stream.write(whole.getbuffer())
 
 

@@ -26,8 +26,8 @@ from .plugin.result import BandResult as BandResult
 from .plugin.studies.enrichment import Enrichment as Enrichment
 from .plugin.studies.learning_curve import LearningCurve as LearningCurve
 from .plugin.studies.population import generateDesign as generateDesign
-from .plugin.studies.reliability import ReliabilityResult as ReliabilityResult
 from .plugin.studies.reliability import ReliabilityStudy as ReliabilityStudy
+from .plugin.studies.reliability_result import ReliabilityResult as ReliabilityResult
 from .plugin.studies.sensitivity import SobolIndices as SobolIndices
 from .plugin.validation import BandValidation as BandValidation
 from .studies.planning.fidelity import CodeChoice as CodeChoice

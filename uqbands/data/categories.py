@@ -39,11 +39,15 @@ def _check_spelling(table: Table, place: int, labels: Sequence[str]) -> None:
             )
 
 
+def choices_in(categorical: Any) -> list[Any]:
+    """Read `categorical=`: nothing, one input, or several."""
+    return [] if categorical is None else [categorical] if np.ndim(categorical) == 0 else list(categorical)
+
+
 def with_codes(table: Table, categorical: Any) -> tuple[Table, dict[int, Column]]:
     """Return a table of numbers, and its categorical columns by place."""
     names, values, found = table.names_or("X"), table.values.copy(), {}
-    chosen = [] if categorical is None else [categorical] if np.ndim(categorical) == 0 else list(categorical)
-    named = {position(choice, names, "input") for choice in chosen}
+    named = {position(choice, names, "input") for choice in choices_in(categorical)}
     evident = {place for place, text in table.texts.items() if text.is_category or text.is_text or _is_all_text(text)}
     for place in sorted(named | evident):
         texts, labels = table.texts.get(place), None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
+from uqbands.data.categories import choices_in
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
 from uqbands.data.patterns.recognition import Pattern
@@ -62,8 +63,7 @@ def labels_under(population: Any, categorical: Any) -> Any:
 
 def named_categories(categorical: Any) -> dict[Any, Any]:
     """Return `categorical=` as a dict, with None for the labels that it does not give."""
-    chosen = () if categorical is None else [categorical] if isinstance(categorical, str | int) else categorical
-    return dict(chosen) if isinstance(chosen, Mapping) else dict.fromkeys(chosen)
+    return dict(categorical) if isinstance(categorical, Mapping) else dict.fromkeys(choices_in(categorical))
 
 
 def empty_design(population: Any, categorical: Any) -> Design:

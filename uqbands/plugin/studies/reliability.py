@@ -13,7 +13,7 @@ from uqbands.data.options import check_choice, check_count
 from uqbands.data.outputs import LARGEST_VALUE, failing_sign
 from uqbands.data.provenance import Provenance
 from uqbands.data.repeats import spans
-from uqbands.data.run_log import Purpose, RunLog, State, how_to_withdraw, names_of
+from uqbands.data.run_log import RunLog, State, how_to_withdraw
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of, position, with_text
 from uqbands.numerics.arrays import Array, Indices, Mask
@@ -22,16 +22,15 @@ from uqbands.plugin.laws.transform import law_of, names_in
 from uqbands.plugin.laws.wording import laws_in_words, units_under
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_campaign
-from uqbands.reporting import reliability as drawing
-from uqbands.reporting.record import About
 from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike
-from uqbands.studies.rare.assessment import Assessment, Statement, event_of
+from uqbands.studies.rare.assessment import Assessment, event_of
 from uqbands.studies.rare.campaign import Campaign
 from uqbands.studies.rare.law import Law
 from uqbands.studies.rare.model import LimitStates
 
 from .population import labels_under, named_categories
+from .reliability_result import ReliabilityResult
 from .study import Study, warn_of
 
 MAX_RUNS, MAX_INPUTS, MAX_LIMIT_STATES = 2000, 100, 50
@@ -328,133 +327,3 @@ class ReliabilityStudy(Study):
             A file that holds finished runs which this study lacks is never replaced.
         """
         write_campaign(path, self._concluded() if self.isFinished() else self.campaign)
-
-
-class ReliabilityResult:
-    """What a reliability study found. It prints as plain sentences, which say what is proven and what is not.
-
-    Attributes
-    ----------
-    estimate : float
-        The failure probability, from a model of all the runs or, if the check runs contradict that model, from them.
-    bracket : tuple of two floats
-        A 95% confidence interval, sampling error included, for the probability of the failures inside the enlarged
-        failure domain. Before any check run is drawn, it is only the model's own range.
-    limit_state : tuple of a float and a pair of floats
-        The estimate and the bracket for the runs that pass a threshold.
-    crashes : tuple of a float and a pair of floats, or None
-        The same for the runs that crash. It is None if none did, or if they count as safe and lie in a region, whose
-        probability the study then does not estimate.
-    doubts : list of str
-        Reasons to distrust the bracket. The printed result opens with them.
-    checked : bool
-        Whether the check runs are in, and some gave a result.
-    runs : int
-        How many runs have finished, crashes included.
-    design_points : ot.Sample of shape (regions, d)
-        The most probable point of each failure region, starting with the most probable.
-    importance : ot.PointWithDescription of size d
-        Each input's importance factor. They add up to 1, and for a linear limit state they are FORM's.
-    """
-
-    def __init__(self, campaign: Campaign) -> None:
-        self._campaign, self._statement = campaign, (statement := Statement(campaign))
-        self.estimate, self.bracket = statement.estimate, statement.bracket
-        self.limit_state, self.crashes = statement.limit_state, statement.crashes
-        self.doubts, self.checked = list(statement.cautions()), statement.is_checked
-        self.runs = int(campaign.log.finished.sum())
-        self.design_points = to_sample(campaign.law.physical(statement.findings.design_points), campaign.law.names)
-        self.importance = ot.PointWithDescription(ot.Point(statement.findings.importance))
-        self.importance.setDescription(campaign.law.names)
-
-    def __repr__(self) -> str:
-        return "\n".join([*self.doubts, self._statement.headline(), *self._statement.explanations()])
-
-    def getInputSample(self) -> ot.Sample:
-        """Return the inputs of the runs so far.
-
-        Returns
-        -------
-        ot.Sample of shape (runs, d)
-            One row for each finished run, in the order of their ids.
-        """
-        return to_sample(self._campaign.log.x[self._campaign.log.finished], self._campaign.law.names)
-
-    def getOutputSample(self) -> ot.Sample:
-        """Return the outputs of the runs so far.
-
-        Returns
-        -------
-        ot.Sample of shape (runs, outputs)
-            One row for each finished run, with NaN for a crash.
-        """
-        return to_sample(self._campaign.log.results[self._campaign.log.finished], self._campaign.output_names)
-
-    def getRoles(self) -> list[str]:
-        """Return why each run was made.
-
-        Returns
-        -------
-        list of str
-            For each finished run: "first" (the initial design), "near" (the limit state), "exploring", "probe" (beside
-            a crash), "check" or "given" (by you).
-        """
-        return names_of(Purpose, self._campaign.log.roles[self._campaign.log.finished])
-
-    def drawConvergence(self) -> ot.Graph:
-        """Draw the failure probability against the number of runs.
-
-        Returns
-        -------
-        ot.Graph
-            The model's estimate and range at each fit, and the confidence interval at the end.
-        """
-        return drawing.convergence(self._statement)
-
-    def drawImportance(self) -> ot.Graph:
-        """Draw the inputs' importance factors.
-
-        Returns
-        -------
-        ot.Graph
-            A bar for each input.
-        """
-        return drawing.importance(self._statement)
-
-    def getFigures(self) -> dict[str, Any]:
-        """Return all that the report says.
-
-        Returns
-        -------
-        dict
-            Plain data that `json` can write. Its ``"zone"`` is the enlarged failure domain.
-        """
-        return drawing.record(self._statement)
-
-    def writeReport(
-        self,
-        path: PathLike,
-        title: str | None = None,
-        *,
-        study: str | None = None,
-        data: Any = None,
-        simulator: Any = None,
-    ) -> None:
-        """Write one self-contained HTML page.
-
-        Parameters
-        ----------
-        path : str or path
-            The file to write. One that may hold runs is never replaced.
-        title : str, optional
-            The page's heading. By default it names the failure.
-        study : str, optional
-            The study's name, for the page's header.
-        data : str, optional
-            Where the runs come from.
-        simulator : str or ExternalCode, optional
-            The simulator's name and version. By default, those that the study recorded.
-        """
-        from uqbands.reporting.report import write_reliability_report
-
-        write_reliability_report(path, self._statement, About(title, study, data, simulator))

@@ -36,6 +36,11 @@ class AttachedModel:
     def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
         return Intervals._make(member[0] for member in self._stack.intervals(x, errors))
 
+    def left_out_errors(self) -> Array:
+        """Return (snapshots, cells), in each component's unit."""
+        tables = self.model.tables(self.y, None, slice(None))
+        return tables.snapshots - self.model.left_out @ tables.modes
+
     def describe(self) -> Facts:
         return self.model.describe()
 

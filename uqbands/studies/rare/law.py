@@ -78,9 +78,10 @@ class Law:
 
     def marginal_quantiles(self, *scores: float) -> Array:
         """Return each input's values at these normal scores, with shape (inputs, scores)."""
-        return self._at(np.tile(np.array(scores, float)[:, None], self.dimension)).T
+        return self.at(np.tile(np.array(scores, float)[:, None], self.dimension)).T
 
-    def _at(self, scores: Array) -> Array:
+    def at(self, scores: Array) -> Array:
+        """Return the inputs at these normal scores of the random ones."""
         count = self.quantiles.shape[1]
         places = ((scores / MAX_SCORE + 1) / 2 * (count - 1)).clip(0, count - 1 - 1e-9)
         below = places.astype(np.intp)
@@ -92,7 +93,7 @@ class Law:
         return x
 
     def physical(self, u: Array) -> Array:
-        return self._at(self.copula.scores(u))
+        return self.at(self.copula.scores(u))
 
     def standard(self, x: Array) -> Array:
         grid = np.linspace(-MAX_SCORE, MAX_SCORE, self.quantiles.shape[1])

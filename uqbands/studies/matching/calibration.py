@@ -1,0 +1,168 @@
+"""The region, the intervals and the test of fit, each calibrated on the rehearsals of every fold.
+
+A measurement is scored by each fold's model, and compared with that fold's rehearsals: this is CV+ (Barber et al., 2021)
+with each run as a group of rehearsals (Lee, Barber and Willett, 2023). A split has one fold, and is exact.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+from scipy.special import ndtri
+
+from uqbands.conformal.band import Band
+from uqbands.conformal.ranking.ranks import exact
+from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.imports import imported
+from uqbands.studies.rare.law import Law
+
+from .estimates import Forecast, of_inputs
+from .likelihood import Likelihood
+from .measurements import Measurements, Probes
+from .peaks import Climber, Peaks, Pool
+from .rehearsals import Rehearsals
+from .surrogate import Surrogate
+
+FALSE_ALARM_RATE = 0.05
+_ENOUGH_RUNS = 150  # further folds would only take time
+_REHEARSALS = 480
+_POOL_POINTS = 2**10
+_PROBES_AT_ONCE = 256
+
+
+def calibration_runs(band: Band, fewest: int) -> list[Indices]:
+    """Return one run of each group, for each of the first folds."""
+    plan, wanted = band.plan, max(_ENOUGH_RUNS, 2 * fewest)
+    runs = np.random.default_rng(0).permutation(np.intersect1d(plan.representatives, plan.calibrating))
+    by_fold = [runs[plan.folds[runs] == fold][: max(wanted, _REHEARSALS)] for fold in range(plan.fold_count)]
+    return by_fold[: np.searchsorted(np.cumsum(list(map(len, by_fold))), wanted) + 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """All that a match depends on. Its rehearsals do not depend on the measured values."""
+
+    band: Band
+    law: Law
+    measurements: Measurements
+    runs: list[Indices]  # those of each fold that calibrate
+    runs_are_truths: bool  # or the truths are drawn from the prior
+    seed: int
+    plausible: Array | None = None  # a sample of the region that the runs were drawn from, if that is not the prior
+
+    @cached_property
+    def _prior_sample(self) -> Array:
+        sobol = imported("scipy.stats.qmc").Sobol(self.law.dimension, rng=np.random.default_rng([self.seed, 0]))
+        return ndtri(sobol.random(_POOL_POINTS).clip(1e-12, 1 - 1e-12))
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.law, np.vstack([self._prior_sample, *[self.plausible] * (self.plausible is not None)]))
+
+    @property
+    def run_count(self) -> int:
+        return sum(map(len, self.runs))
+
+    def surrogate(self, fold: int) -> Surrogate:
+        return Surrogate(self.band, fold, self.law, self.measurements.probes)
+
+    def climber(self, surrogate: Surrogate, measurements: Measurements) -> Climber:
+        plausible = self._prior_sample if self.plausible is None else self.plausible
+        return Climber(Likelihood(surrogate, measurements, plausible), self.pool)
+
+    @cached_property
+    def final(self) -> Climber:
+        """That of the band's mean."""
+        last = len(self.band.outputs[0].models) - 1
+        return self.folds[0].climber if not last else self.climber(self.surrogate(last), self.measurements)
+
+    @cached_property
+    def folds(self) -> list[Rehearsals]:
+        generator, folds = np.random.default_rng([self.seed, 1]), []
+        for fold, runs in enumerate(self.runs):
+            runs = np.repeat(runs, ceil(_REHEARSALS / self.run_count))
+            if self.runs_are_truths:
+                truths = self.law.standard(self.band.design.x[runs][:, self.measurements.probes.is_unknown])
+            else:
+                truths = self.law.centred(generator.normal(size=(len(runs), self.law.dimension)))
+            folds.append(Rehearsals(self.climber(self.surrogate(fold), self.measurements), runs, truths, self.seed))
+        return folds
+
+    def rank(self, level: float) -> int:
+        """Return how many rehearsals a bound must hold.
+
+        A proof counts one more run, and takes the worst of it. Waves have no proof to pay that for.
+        """
+        count, runs = sum(len(fold.runs) for fold in self.folds), self.run_count
+        return min(ceil(exact(level) * count * (runs + (self.plausible is None)) / runs), count)
+
+    def threshold(self, level: float) -> float:
+        """Return the score that bounds a region like the calibrated one, for a single model."""
+        return max(float(np.sort(np.concatenate([fold.region_scores for fold in self.folds]))[self.rank(level) - 1]), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    setting: Setting
+    measured: Array
+    level: float
+
+    @cached_property
+    def _folds(self) -> list[tuple[Rehearsals, Peaks]]:
+        return [(fold, fold.climber.peaks(self.measured[None])) for fold in self.setting.folds]
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        """Those of the band's mean."""
+        return self.setting.final.peaks(self.measured[None])
+
+    def scores(self, u: Array) -> Array:
+        """Return twice the log-likelihood ratio of the best point to these, by the band's mean."""
+        return self.setting.final.likelihood.losses_at(u, self.measured) - self.peaks.losses[self.peaks.best]
+
+    def contains(self, u: Array) -> Mask:
+        """A point is ruled out if its score passes those of too many rehearsals."""
+        passed = np.zeros(len(u), np.intp)
+        for fold, peaks in self._folds:
+            scores = fold.likelihood.losses_at(u, self.measured) - peaks.losses[peaks.best]
+            passed += np.searchsorted(np.sort(np.maximum(fold.region_scores, 0)), scores)
+        return passed < self.setting.rank(self.level)
+
+    def _outermost(self, bounds: Iterable[Array]) -> Array:
+        (lower, upper), rank = np.sort(np.concatenate(list(bounds), axis=1), axis=1), self.setting.rank(self.level)
+        return np.array([lower[-rank], upper[rank - 1]])
+
+    @cached_property
+    def intervals(self) -> Array:
+        """(2 sides, the prior's inputs)."""
+        law = self.setting.law
+        return law.at(self._outermost(of_inputs(law, peaks).bounds(fold.input_scores) for fold, peaks in self._folds))
+
+    def predictions(self, probes: Probes) -> Array:
+        """Return the best estimate and the two bounds: (3, probes)."""
+        batches = (probes[start : start + _PROBES_AT_ONCE] for start in range(0, len(probes), _PROBES_AT_ONCE))
+        limits = self.setting.band.design.limits[:, probes.outputs]
+        return np.hstack(list(map(self._predictions, batches))).clip(*limits)
+
+    def _predictions(self, probes: Probes) -> Array:
+        def bounds(fold: Rehearsals, peaks: Peaks) -> Array:
+            forecast = Forecast(fold.likelihood, target := fold.likelihood.surrogate.at(probes))
+            return forecast(peaks).bounds(fold.forecast_scores(target, forecast))
+
+        lower, upper = self._outermost(bounds(*pair) for pair in self._folds)
+        final = self.setting.final.likelihood
+        best = Forecast(final, final.surrogate.at(probes))(self.peaks).centres[self.peaks.best[0]]
+        return np.array([best, np.minimum(lower, best), np.maximum(upper, best)])
+
+    @cached_property
+    def p_value(self) -> float:
+        """The conformal p-value of the misfit: how often sound measurements fit as badly."""
+        share = np.concatenate([fold.peaks.misfits >= peaks.misfits for fold, peaks in self._folds]).mean()
+        return float(1 + share * self.setting.run_count) / (self.setting.run_count + 1)
+
+    @property
+    def is_consistent(self) -> bool:
+        """Too few runs cannot reach the usual rate. The misfit must then pass every rehearsal's."""
+        return self.p_value > max(FALSE_ALARM_RATE, 1 / (self.setting.run_count + 1))

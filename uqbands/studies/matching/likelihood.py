@@ -1,0 +1,59 @@
+"""The likelihood of measurements z under one model: z = μ(u) + error, of covariance N + s(u)²·C.
+
+N holds the measurements' errors and the simulator's own. C is the covariance of the surrogate's typical error, and s
+follows its widths. In one basis N is the identity and C is diagonal, so no point needs a factorisation of its own.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh
+
+from uqbands.numerics.arrays import Array
+
+from .measurements import Measurements
+from .surrogate import Surrogate
+
+_TYPICAL_POINTS = 256
+
+
+class Likelihood:
+    """`plausible` is a sample of the unknowns that matter: at first, of the prior."""
+
+    def __init__(self, surrogate: Surrogate, measurements: Measurements, plausible: Array) -> None:
+        self.surrogate, self.measurements, self.plausible = surrogate, measurements, plausible
+        self.discrepancy = measurements.discrepancy(surrogate.design, measurements.probes)
+        noise = measurements.covariance + self.discrepancy
+        self._units = np.sqrt(noise.diagonal())
+        self.typical = np.sqrt(np.mean(surrogate.widths(plausible[:_TYPICAL_POINTS]) ** 2, axis=0))
+        relative = self.typical / self._units
+        covariance = surrogate.correlation(surrogate, plausible) * np.outer(relative, relative)
+        eigenvalues, basis = eigh(covariance, noise / np.outer(self._units, self._units))
+        self._eigenvalues, self.basis = np.maximum(eigenvalues, 0), basis / self._units[:, None]
+
+    @cached_property
+    def log_determinant(self) -> float:
+        """That of N, which `losses` leave out."""
+        return -2 * float(np.linalg.slogdet(self.basis)[1])
+
+    def means(self, u: Array) -> Array:
+        """Return μ(u) in the basis."""
+        return self.surrogate.means(u) @ self.basis
+
+    def scales(self, u: Array) -> Array:
+        """Return s(u)."""
+        widths = self.surrogate.widths(u)
+        return np.linalg.norm(widths / self._units, axis=1) / np.linalg.norm(self.typical / self._units)
+
+    def variances(self, scales: Array) -> Array:
+        """Return the covariance's diagonal in the basis."""
+        return 1 + scales[..., None] ** 2 * self._eigenvalues
+
+    def losses(self, residuals: Array, scales: Array) -> Array:
+        """Return minus twice the log-likelihood, from residuals in the basis."""
+        variances = self.variances(scales)
+        return (residuals**2 / variances + np.log(variances)).sum(axis=-1)
+
+    def losses_at(self, u: Array, measured: Array) -> Array:
+        """`measured` is one vector, or one for each point."""
+        return self.losses(measured @ self.basis - self.means(u), self.scales(u))

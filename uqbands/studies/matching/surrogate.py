@@ -1,0 +1,137 @@
+"""One fold's model as a function of the unknown inputs: its mean at some probes, and the law of its error there.
+
+All of it comes from that fold's training runs, so the runs that it left out can calibrate a region.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from uqbands.baselines.scaled import AroundMean, stack_of_processes
+from uqbands.conformal.band import Band
+from uqbands.numerics.arrays import Array, Indices, centred_ranks, evenly_spaced, in_blocks
+from uqbands.studies.rare.law import Law
+
+from .measurements import Probes, nearness
+
+_VALUES_AT_ONCE = 2**20
+_INDEPENDENT_RUNS = 4  # the correlations' prior counts as so many runs whose errors are independent
+_MAX_RUNS = 500  # more would hardly change a correlation
+_MAX_PROCESSES, _MAX_POINTS = 4, 8  # that show how errors at two conditions are correlated
+
+
+class Surrogate:
+    """The unknowns come as `u`, the prior's standard normal variables. Values at the probes are (points, probes)."""
+
+    def __init__(self, band: Band, fold: int, law: Law, probes: Probes) -> None:
+        self.band, self.fold, self.law, self.probes, self.design = band, fold, law, probes, band.design
+        method, outputs = band.recipe.method, len(self.design.output_names)
+        read = probes.nodes * outputs + probes.outputs[:, None]
+        if self.design.response.mesh is None:
+            self._cells = np.unique(read)
+            self._models: list[Any] = [band.outputs[output].models[fold] for output in self._cells]
+        else:
+            self._cells = (np.unique(probes.nodes)[:, None] * outputs + np.arange(outputs)).ravel()
+            self._models = [replace(band.blocks[0], cells=self._cells).model(band.outputs[0].models[fold]).model]
+        self._columns, self._stack = np.searchsorted(self._cells, read).T, method.stack(self._models)
+        self._limits = self.design.response.cell_limits[:, self._cells]
+        self._training = np.flatnonzero(band.plan.folds != fold)
+        are_around_means = all(isinstance(model, AroundMean) for model in self._models)
+        self._processes = stack_of_processes(self._models) if are_around_means else None
+
+    def at(self, probes: Probes) -> Surrogate:
+        return Surrogate(self.band, self.fold, self.law, probes)
+
+    def _means(self, x: Array) -> Array:
+        features = self.design.features(x)
+        if self._processes is None:
+            return np.vstack([model.predict(features) for model in self._models]).T.clip(*self._limits)
+        return self._processes.predict(features).T.clip(*self._limits)
+
+    def _widths(self, x: Array, errors: Array | None = None) -> Array:
+        """Return the model's own guess of its error. A slope that awaits calibration for its unit is no such guess."""
+        intervals = self._stack.intervals(self.design.features(x), errors)
+        slopes = (intervals.below + intervals.above) * (not self.band.recipe.method.scores_have_units)
+        widths = np.abs(intervals.high - intervals.low + slopes).reshape(-1, len(x)).T / 2
+        return np.maximum(widths, 1e-100)
+
+    def _of_cells(self, values: Array) -> Array:
+        return self.probes.between(values[:, self._columns[0]], values[:, self._columns[1]])
+
+    def _at_probes(self, function: Callable[[Array], Array], u: Array) -> Array:
+        probes, cells = self.probes, len(self._cells)
+        first, second = probes.rows * cells + self._columns
+
+        def of_batch(batch: Array) -> Array:
+            values = function(probes.points(self.law.physical(batch))).reshape(len(batch), -1)
+            return probes.between(values[:, first], values[:, second]).T
+
+        size = len(probes.conditions) * max(cells, len(probes.is_unknown))
+        return in_blocks(of_batch, u, max(_VALUES_AT_ONCE // size, 1)).T
+
+    def means(self, u: Array) -> Array:
+        return self._at_probes(self._means, u)
+
+    def widths(self, u: Array) -> Array:
+        return self._at_probes(self._widths, u)
+
+    def _residuals(self, runs: Indices) -> Array:
+        return self._of_cells(self.design.y[np.ix_(runs, self._cells)] - self._means(self.design.x[runs]))
+
+    def standardised_errors(self, runs: Indices) -> Array:
+        """Return held-out runs' errors over the model's widths, each at its run's own condition."""
+        errors = None
+        if self.design.has_errors and self.band.recipe.method.takes_errors:
+            errors = self.design.runs.errors[np.ix_(runs, self._cells)].T
+        return self._residuals(runs) / self._of_cells(self._widths(self.design.x[runs], errors))
+
+    @cached_property
+    def _error_scores(self) -> Array:
+        """Return the training runs' errors as signed normal scores, (runs, probes).
+
+        A process's residual at its own run is the leave-one-out error times a positive factor, however small.
+        """
+        if self.design.response.mesh is not None:
+            errors = self._of_cells(self._models[0].left_out_errors())
+        elif len(runs := self._training[evenly_spaced(len(self._training), _MAX_RUNS)]):
+            errors = self._residuals(runs)
+        else:
+            return np.empty((0, len(self.probes)))
+        return np.sign(errors) * ndtri((1 + np.apply_along_axis(centred_ranks, 0, np.abs(errors)) / len(errors)) / 2)
+
+    def between_conditions(self, conditions: Array, u: Array) -> Array:
+        """Return the errors' correlation between these conditions and the probes', averaged over some unknowns."""
+        model, own = self._models[0], self.probes.conditions
+        if self.design.response.mesh is not None:
+            processes = list(model.model.processes)
+        else:
+            processes = [getattr(model, "process", None) for model in self._models]
+        processes = [process for process in processes if process and not process.is_constant][:_MAX_PROCESSES]
+        if not (processes and self.probes.has_conditions):
+            return nearness(self.design, conditions, own)
+        both, correlations = replace(self.probes, conditions=np.vstack([conditions, own])), []
+        for unknowns in self.law.physical(u[:_MAX_POINTS]):
+            features = self.design.features(both.points(unknowns[None]))
+            for process in processes:
+                leader = process.members[0]
+                covariance = leader.covariance(features[:, process.columns]) + leader.noise * _equal_rows(features)
+                stds = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+                correlations.append((covariance / stds / stds[:, None])[: len(conditions), len(conditions) :])
+        return np.clip(np.mean(correlations, axis=0), -1, 1)
+
+    def correlation(self, other: Surrogate, u: Array) -> Array:
+        """Return that of the errors, between another's probes and these. It separates into cells and conditions."""
+        theirs, ours = other._error_scores, self._error_scores
+        products = theirs.T @ ours + _INDEPENDENT_RUNS * other.probes.same_cell(self.probes)
+        norms = (np.sqrt((scores**2).sum(axis=0) + _INDEPENDENT_RUNS) for scores in (theirs, ours))
+        conditions = self.between_conditions(other.probes.conditions, u)[np.ix_(other.probes.rows, self.probes.rows)]
+        return products / np.outer(*norms) * conditions
+
+
+def _equal_rows(x: Array) -> Array:
+    numbers = np.unique(x, axis=0, return_inverse=True)[1]
+    return (numbers[:, None] == numbers).astype(float)

@@ -96,7 +96,12 @@ _DAYS = np.arange(2.0, 62, 2)
 
 def epidemic(x):
     """The share who are ill in an SEIR model, every second day."""
-    contact, recovery, onset, first = 0.4 + 0.5 * x[:, 0], 0.08 + 0.12 * x[:, 1], 0.2 + 0.3 * x[:, 2], 0.002 * 10 ** x[:, 3]
+    contact, recovery, onset, first = (
+        0.4 + 0.5 * x[:, 0],
+        0.08 + 0.12 * x[:, 1],
+        0.2 + 0.3 * x[:, 2],
+        0.002 * 10 ** x[:, 3],
+    )
     susceptible, exposed, ill, curve = 1 - first, 0 * first, first, []
     for _ in range(240):
         caught, fallen = contact * susceptible * ill / 4, onset * exposed / 4

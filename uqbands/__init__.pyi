@@ -22,6 +22,9 @@ from .plugin.fields.result import FieldBandResult as FieldBandResult
 from .plugin.fields.validation import FieldBandValidation as FieldBandValidation
 from .plugin.laws.file import Laws as Laws
 from .plugin.loading import load as load
+from .plugin.matching.posterior import MisfitWarning as MisfitWarning
+from .plugin.matching.posterior import Posterior as Posterior
+from .plugin.matching.study import MatchingStudy as MatchingStudy
 from .plugin.result import BandResult as BandResult
 from .plugin.studies.enrichment import Enrichment as Enrichment
 from .plugin.studies.learning_curve import LearningCurve as LearningCurve

@@ -1,4 +1,5 @@
 from . import files as files
+from . import measured as measured
 from . import points as points
 from . import predictions as predictions
 from . import runs as runs

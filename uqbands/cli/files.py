@@ -76,8 +76,17 @@ def alone_with(study: Path) -> Iterator[None]:
 
 
 def band(path: Path) -> Any:
-    if isinstance(opened := uqbands.load(path), uqbands.ReliabilityStudy):
-        raise ValueError(f"{path} holds a reliability study, not a band: use `uqbands info`, `propose` or `add`")
+    return band_in(uqbands.load(path), path)
+
+
+def has_no_band(opened: Any) -> bool:
+    return isinstance(opened, uqbands.ReliabilityStudy | uqbands.MatchingStudy)
+
+
+def band_in(opened: Any, path: Path) -> Any:
+    if has_no_band(opened):
+        kind = "matching" if isinstance(opened, uqbands.MatchingStudy) else "reliability"
+        raise ValueError(f"{path} holds a {kind} study, not a band: use `uqbands info`, `propose` or `add`")
     return opened.getResult() if isinstance(opened, uqbands.Enrichment) else opened
 
 
@@ -116,7 +125,7 @@ def scalar_band(opened: Any, path: Path) -> uqbands.BandResult:
 
 def study(opened: Any, **options: Any) -> Study:
     """Return a saved study, or one that adds runs to a saved band."""
-    return opened if isinstance(opened, uqbands.ReliabilityStudy) else uqbands.Enrichment.resume(opened, **options)
+    return opened if has_no_band(opened) else uqbands.Enrichment.resume(opened, **options)
 
 
 def population(path: Path, design: Design | None = None, categorical: Sequence[str] = ()) -> Any:

@@ -20,7 +20,7 @@ def method_name(typed: str) -> str:
 
 Runs = Annotated[Path, Argument(help="A table of runs: text with any usual separator, or .xlsx.")]
 BandFile = Annotated[Path, Argument(help="A band saved by `uqbands fit`, or a study from `uqbands start`.")]
-SavedFile = Annotated[Path, Argument(help="A band, or a study from `uqbands start` or `uqbands reliability`.")]
+SavedFile = Annotated[Path, Argument(help="A band, or a study from `uqbands start`, `reliability` or `match`.")]
 LawsFile = Annotated[Path, Argument(help="A TOML file of the inputs' laws.")]
 Population = Annotated[Path, Argument(help="A TOML file of the inputs' laws, or a table of candidates.")]
 Width = Annotated[

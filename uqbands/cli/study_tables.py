@@ -17,6 +17,7 @@ from uqbands.tables.writer import table_guard, write_table
 
 from .layouts import ReadRuns
 from .runs import Source
+from .typed import refuse_unused
 
 
 def guard(study: Study, names: Sequence[str]) -> Guard:
@@ -50,6 +51,17 @@ def results_for(study: Enrichment, source: Source) -> ReadRuns:
     if source.has_curves:
         study.expect(read.names, mesh_of(np.arange(read.y.shape[1]) if read.times is None else read.times))
     return read
+
+
+def known_results(study: Study, source: Source) -> ReadRuns:
+    """Read results for a study whose outputs were fixed when it started."""
+    response = getattr(study, "response", None)
+    if response is None or response.mesh is None:
+        refuse_unused("for this study, whose outputs are no curves", True, field=source.fields, time=source.time)
+        return source.matching(study.input_names, study.output_names, study.labels)
+    if not source.has_curves:
+        raise ValueError("this study's outputs are curves: give --field or --time")
+    return source.matching(study.input_names, response.names, study.labels, response.mesh.vertices)
 
 
 def write_runs(study: Study, to: Path | None) -> None:

@@ -11,16 +11,14 @@ from uqbands.data.design import Design
 from uqbands.data.run_log import Purpose, State
 from uqbands.data.runs import Outcome
 from uqbands.data.table import digits_for
+from uqbands.plugin.matching.posterior import MisfitWarning
+from uqbands.plugin.matching.study import MatchingStudy
 from uqbands.plugin.studies.reliability import ReliabilityStudy
 from uqbands.protocols import Method
+from uqbands.reporting.summary import aligned
 from uqbands.studies.rare.campaign import MIN_SUCCESSES
 from uqbands.validation.output_metrics import OutputMetrics, compare_methods
 from uqbands.validation.usefulness import leading_lines, why_useless
-
-
-def _aligned(cells: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
 
 
 def suspects_unsaid() -> AbstractContextManager[Any]:
@@ -42,10 +40,13 @@ def band_text(result: Any) -> str:
         counts += f" {additions.log.outstanding.sum():,} are awaited."
     assumptions = (f"- {text}" for text in result.getGuarantee().assumptions)
     shown = cells if any(design.units) else [row[::2] for row in cells]
-    return "\n".join([repr(result), "The band assumes that:", *assumptions, "", _aligned(shown), counts])
+    return "\n".join([repr(result), "The band assumes that:", *assumptions, "", aligned(shown), counts])
 
 
-def study_text(study: ReliabilityStudy) -> str:
+def study_text(study: ReliabilityStudy | MatchingStudy) -> str:
+    if isinstance(study, MatchingStudy):
+        with warnings.catch_warnings(action="ignore", category=MisfitWarning):  # the text opens with it
+            return f"{study}\n{study.getResult()}" if study.isFinished() else repr(study)
     log = study.log
     has_answer = not log.outstanding[log.roles == Purpose.FIRST].any() and log.among(State.DONE).sum() >= MIN_SUCCESSES
     return f"{study}\n{study.getResult()}" if has_answer else repr(study)
@@ -57,7 +58,7 @@ def _metrics_table(rows: Sequence[tuple[str, OutputMetrics]], label: str) -> str
         shares = f"{metrics.coverage():.3f}", "{:.3f} to {:.3f}".format(*metrics.coverage_interval())
         sizes = metrics.width(), metrics.interval_score(), metrics.rmse(), metrics.largest_error()
         cells.append([name, *shares, *(f"{size:.4g}" for size in sizes), f"{metrics.q2():.4f}"])
-    return _aligned(cells)
+    return aligned(cells)
 
 
 def validation_text(check: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from uqbands.storage.guard import PathLike
 from uqbands.studies.planning.progress import Progress
 
+from .matching.study import MatchingStudy
 from .saving import UsersObjects, read_content
 from .studies.enrichment import Enrichment, result_of
 from .studies.reliability import ReliabilityStudy
@@ -30,11 +31,12 @@ def load(
     design_distribution, service_distribution : ot.Distribution, optional
         Those of a weighted band, checked likewise.
     distribution : ot.Distribution, optional
-        That of a reliability study, if its copula is neither Gaussian nor a usual one of two inputs.
+        A reliability study's, or a matching study's prior, if its copula is neither Gaussian nor a usual one of two
+        inputs.
 
     Returns
     -------
-    BandResult, FieldBandResult, Enrichment or ReliabilityStudy
+    BandResult, FieldBandResult, Enrichment, ReliabilityStudy or MatchingStudy
         What was saved. An `Enrichment` with no budget is saved as its band.
 
     Raises
@@ -47,6 +49,8 @@ def load(
         content = read_content(stream, str(path), given)
     if "campaign" in content:
         return ReliabilityStudy.of(content["campaign"])
+    if "waves" in content:
+        return MatchingStudy.of(content["waves"])
     if "schedule" in content:
         return Enrichment.of(Progress(content["band"] or content["opening"], content["promise"], content["schedule"]))
     return result_of(**content)

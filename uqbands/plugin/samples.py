@@ -22,6 +22,10 @@ def to_sample(values: Array, names: Sequence[str]) -> ot.Sample:
     return sample
 
 
+def covariance_matrix(values: Array) -> ot.CovarianceMatrix:
+    return ot.CovarianceMatrix(np.ascontiguousarray(values))
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed OpenTURNS' generator, and leave it as it was found."""

@@ -16,6 +16,7 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.guard import Guard, PathLike, study_guard
 from uqbands.storage.records import Record
+from uqbands.studies.matching.waves import Waves
 from uqbands.studies.planning.progress import Progress
 from uqbands.studies.rare.campaign import Campaign
 
@@ -159,6 +160,11 @@ def write_band(path: PathLike, band: Band, promise: Promise) -> None:
 def write_campaign(path: PathLike, campaign: Campaign) -> None:
     with study_guard(campaign.log).writing(path) as stream:
         archive.write(stream, {"campaign": campaign}, UsersObjects().stand_in)
+
+
+def write_waves(path: PathLike, waves: Waves) -> None:
+    with study_guard(waves.log).writing(path) as stream, one_blas_thread():
+        archive.write(stream, {"waves": waves}, UsersObjects().stand_in)
 
 
 def write_progress(path: PathLike, progress: Progress) -> None:

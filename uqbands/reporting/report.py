@@ -30,11 +30,16 @@ from . import reliability
 from . import validation_graphs as drawing
 from .fields import along_nodes, worst_curves
 from .graphs import crash_graphs
+from .matching import graphs as matching_graphs
+from .matching import text as matching_text
+from .matching.record import record as matching_record
+from .matching.text import Subject
 from .record import About
 from .summary import as_text, shown_facts
 
 _MAX_DETAILED = 10  # outputs with a section of their own, the worst first
 _MAX_INPUT_PLOTS = 12
+_MAX_ROWS = 30  # of measurements
 _STYLE = {
     "text.parse_math": False,
     "font.size": 8,
@@ -44,14 +49,18 @@ _STYLE = {
 }
 
 
-def _image(graphs: Sequence[ot.Graph], columns: int, height: float, kind: str = "svg") -> bytes:
+def _image(
+    graphs: Sequence[ot.Graph | None], columns: int, height: float, width: float = 8, kind: str = "svg"
+) -> bytes:
     rows, image = ceil(len(graphs) / columns), io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
-        figure = Figure(figsize=(8, rows * height))
+        figure = Figure(figsize=(width, rows * height))
         # Fixed margins: a layout engine would draw everything twice.
         margins = {"left": 0.08, "right": 0.95, "top": 1 - 0.25 / (rows * height), "bottom": 0.55 / (rows * height)}
         cells = figure.add_gridspec(rows, columns, wspace=0.42, hspace=0.75 / (height - 0.7), **margins)
         for place, graph in enumerate(graphs):
+            if graph is None:
+                continue
             axes = figure.add_subplot(cells[place])
             View(graph, figure=figure, axes=[axes], legend_kw={"fontsize": 7}, scatter_kw={"s": 12})
             axes.set_title(graph.getTitle(), fontsize=9)
@@ -69,14 +78,14 @@ def _image(graphs: Sequence[ot.Graph], columns: int, height: float, kind: str = 
     return image.getvalue()
 
 
-def picture(graphs: Sequence[ot.Graph], columns: int, height: float) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(_image(graphs, columns, height)).decode()
+def picture(graphs: Sequence[ot.Graph | None], columns: int, height: float, width: float = 8) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(_image(graphs, columns, height, width)).decode()
 
 
 def write_picture(path: Path, graph: ot.Graph) -> None:
     check_choice("a plot's suffix", path.suffix.lower(), (".png", ".svg", ".pdf"))
     with Guard(is_replaceable=lambda _: True).writing(path) as stream:
-        stream.write(_image([graph], 1, 4.5, path.suffix.lower()[1:]))
+        stream.write(_image([graph], 1, 4.5, kind=path.suffix.lower()[1:]))
 
 
 def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputMetrics) -> dict[str, Any]:
@@ -143,6 +152,23 @@ def write_reliability_report(path: PathLike, statement: Statement, about: About)
     plots = {"run_plots": picture(graphs, 2, 2.8), "importance_plot": importance}
     heading = about.heading(f"The probability of {statement.event()}", record["simulators"])
     write_page(path, "reliability.html", record, service_laws=None, **plots, **heading)
+
+
+def write_matching_report(path: PathLike, subject: Subject, about: About) -> None:
+    record, rows, fits = matching_record(subject), matching_graphs.pairs(subject), matching_graphs.fit(subject)
+    triangle = [cell for row in rows for cell in [*row, *[None] * (len(rows) - len(row))]]
+    measured = record["measurements"]
+    parts = {
+        "table": matching_text.table(subject),
+        "sampler_line": matching_text.sampler(subject),
+        "pairs_plot": picture(triangle, len(rows), min(max(7.5 / len(rows), 1.5), 3), max(8, 1.6 * len(rows))),
+        "fit_plots": picture(fits, min(len(fits), 2), 2.8),
+        "worst": measured
+        if len(measured) <= _MAX_ROWS
+        else sorted(measured, key=lambda row: -abs(row["residual"]))[:_MAX_ROWS],
+    }
+    parts |= about.heading(f"What the measurements say of {listed(subject.setting.law.names, 4)}", record["simulators"])
+    write_page(path, "matching.html", record, service_laws=None, **parts)
 
 
 def write_json(path: PathLike, record: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """What a result says about itself."""
 
 import re
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -139,3 +140,8 @@ def study_line(progress: Progress) -> str:
     elif schedule.width is not None:
         line += f" The width that was asked for is {'reached' if progress.is_narrow_enough else 'not reached'}."
     return f"{line} To go on, give {option('uqbands.Enrichment.resume')} a larger {option('budget=')}."
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)

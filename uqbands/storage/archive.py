@@ -16,16 +16,22 @@ from . import version1, version2, version3, version4, version5, version6
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 7
+VERSION = 8
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
-_ROOTS = {"schedule": "enrichment-file", "campaign": "study-file", "band": "file"}  # by the field that tells them apart
+_ROOTS = {
+    "waves": "matching-file",
+    "schedule": "enrichment-file",
+    "campaign": "study-file",
+    "band": "file",
+}  # by the field that tells them apart
 _MIGRATIONS = {
     2: version2.migrated,
     3: version3.migrated,
     4: version4.migrated,
     5: version5.migrated,
     6: version6.migrated,
+    7: lambda root: root,  # version 8 only added a kind of study
 }  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes

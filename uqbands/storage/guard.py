@@ -93,7 +93,7 @@ def _keys(x: Array, y: Array, is_result: Mask | bool) -> set[bytes]:
 
 
 def _log_in(root: Record) -> Record | None:
-    study = root["campaign"] if "campaign" in root.fields else (root["band"] or root["opening"])["additions"]
+    study = root.fields.get("campaign") or root.fields.get("waves") or (root["band"] or root["opening"])["additions"]
     return None if study is None else study["log"]
 
 

@@ -144,7 +144,7 @@ def info(
         cli.typed.refuse_unused("for a file of laws", True, level=level, laws=laws, service=service, report=report)
         return typer.echo(repr(uqbands.Laws(saved)))
     cli.typed.refuse_unused("without --service or --report", service is None and report is None, laws=laws)
-    if isinstance(opened := uqbands.load(saved), uqbands.ReliabilityStudy):
+    if cli.files.has_no_band(opened := uqbands.load(saved)):
         cli.typed.refuse_unused("for a study", True, level=level, laws=laws, service=service)
         typer.echo(cli.texts.study_text(opened))
         subject: Any = report and opened.getResult()

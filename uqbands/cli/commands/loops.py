@@ -125,9 +125,7 @@ def propose(
             meant = cli.typed.name_among(output, study.design.output_names)
             study = uqbands.Enrichment.resume(study, law, output=meant, proof=not no_proof, **aims)
         else:
-            cli.typed.refuse_unused(
-                "for a reliability study", True, laws=laws, output=output, no_proof=no_proof, **aims
-            )
+            cli.typed.refuse_unused("for this kind of study", True, laws=laws, output=output, no_proof=no_proof, **aims)
         if to is not None:
             cli.study_tables.guard(study, study.input_names).check(to)
         ids = study.propose(count)
@@ -190,8 +188,8 @@ def add(
                     study.addRuns(read.x, read.y, read.x.groups, read.errors, ids=read.ids, force=force)
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed}
-            cli.typed.refuse_unused("for a reliability study", True, field=field, time=time, coarse=coarse, **unused)
-            read = source.matching(study.input_names, study.output_names, study.labels)
+            cli.typed.refuse_unused("for this kind of study", True, coarse=coarse, **unused)
+            read = cli.study_tables.known_results(opened, source)
             study.note_simulators(read.simulators, force)
             opened.addRuns(read.x, read.y, read.ids)
         study.save(saved)

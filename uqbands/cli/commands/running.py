@@ -31,7 +31,7 @@ def _cluster(scheduler: str | None) -> Iterator[Any]:
 
 def run(
     work: Annotated[
-        Path, Argument(help="A study from `uqbands start` or `uqbands reliability`, or a table of points.")
+        Path, Argument(help="A study from `uqbands start`, `reliability` or `match`, or a table of points.")
     ],
     code: Annotated[Path, Argument(help="A TOML file of the simulator's command, templates and outputs.")],
     jobs: Annotated[
@@ -80,4 +80,4 @@ def run(
         with cli.files.alone_with(work), cli.texts.suspects_unsaid():
             study: Any = cli.files.study(uqbands.load(work))
             study.run(simulator, save=work, count=count, force=force)
-    return typer.echo(cli.texts.study_text(study) if isinstance(study, uqbands.ReliabilityStudy) else repr(study))
+    return typer.echo(cli.texts.study_text(study) if cli.files.has_no_band(study) else repr(study))

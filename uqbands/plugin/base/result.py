@@ -15,6 +15,8 @@ from uqbands.data.table import Table, chosen_output, position
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.plugin.adapters.fitted import framed
 from uqbands.plugin.laws.transform import UnusableCopula, law_of
+from uqbands.plugin.matching.posterior import Posterior
+from uqbands.plugin.matching.priors import match_of
 from uqbands.plugin.samples import draw_inputs, input_law, to_sample
 from uqbands.plugin.saving import write_band
 from uqbands.plugin.service import ServiceRatio
@@ -276,6 +278,58 @@ class CalibratedBand:
             It prints as plain sentences, and its `runs_for` says how many runs a width needs.
         """
         return LearningCurve(self.predictor, chosen_output(output, self.predictor.design.output_names))
+
+    def computePosterior(
+        self,
+        prior: Any,
+        measured: Any,
+        standard_errors: Any,
+        conditions: Any = None,
+        level: float = 0.9,
+        *,
+        tolerance: Any = None,
+        seed: int = 0,
+    ) -> Posterior:
+        """Find the inputs that reproduce measurements, in a region that is calibrated on the held-out runs.
+
+        Parameters
+        ----------
+        prior : ot.Distribution, Laws or None
+            That of the inputs which are no conditions. With None they are uniform over the runs' ranges.
+        measured : dict, ot.Sample, array or DataFrame of shape (m, outputs), or a field's values
+            A row for each condition or repeat, with NaN for what is missing. Named columns may be some of the outputs,
+            and may include the conditions. For a field, give its values at the nodes, an `ot.Field`, or a table that
+            has the mesh's coordinates too.
+        standard_errors : float, dict, array_like, ot.CovarianceMatrix or None
+            One for all, for each output or for each measurement. A covariance matrix lists the measurements row by
+            row. With None they are estimated from repeats.
+        conditions : dict, ot.Sample, array or DataFrame of shape (m, known inputs), optional
+            The inputs that are known. Without names, they are those that the prior lacks, or else the last.
+        level : float
+            The probability that the region holds the true inputs.
+        tolerance : float, dict or "learn", optional
+            The standard deviation of the simulator's own error, for all outputs or for each.
+        seed : int
+            Fixes every random choice.
+
+        Returns
+        -------
+        Posterior
+            It prints as plain sentences.
+
+        Raises
+        ------
+        ValueError
+            If a measurement names no output or has no error, or if the prior or a condition lies outside the design.
+
+        Warns
+        -----
+        MisfitWarning
+            If no inputs reproduce the measurements within their errors.
+        """
+        return Posterior(
+            *match_of(self.predictor, prior, measured, standard_errors, conditions, level, tolerance, seed)
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the band to one file, without pickle. A failed write leaves any earlier file whole.

@@ -1,6 +1,6 @@
 """A TOML file of the inputs' laws. It is data: a law is looked up in a fixed table, and nothing is evaluated."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import openturns as ot
 
 from uqbands.data.categories import MAX_CATEGORIES
-from uqbands.data.design import Design
+from uqbands.data.columns import Column
 from uqbands.data.options import check_count, check_finite, check_size
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import MISSING, Names, listed, place_of
@@ -205,16 +205,16 @@ class Laws:
             By default, a category that is text has its place in sorted order as its code.
         """
         if result is not None:
-            return self.distribution_for(result.predictor.design)
+            return self.distribution_over(result.predictor.design.inputs)
         return self._joint(self.names, [given.law for given in self.inputs.values()])
 
-    def distribution_for(self, design: Design) -> ot.Distribution:
-        marginals = []
-        for column, given in zip(design.inputs, self.of(design.input_names), strict=True):
+    def distribution_over(self, columns: Sequence[Column]) -> ot.Distribution:
+        marginals, names = [], tuple(column.name for column in columns)
+        for column, given in zip(columns, self.of(names), strict=True):
             if unseen := [label for label in given.labels or () if label not in column.codes]:
                 raise ValueError(f"{self.path} gives {column.name!r} categories that no run had: {listed(unseen)}")
             marginals.append(_coded(given.categories, column.codes) if given.labels else given.law)
-        return self._joint(design.input_names, marginals)
+        return self._joint(names, marginals)
 
     def getSample(self, size: int, seed: int = 0) -> Any:
         """Draw inputs at random, as test runs need.

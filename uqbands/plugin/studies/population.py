@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.data.categories import choices_in
+from uqbands.data.categories import MAX_CATEGORIES, choices_in
+from uqbands.data.columns import Column
 from uqbands.data.design import Design
 from uqbands.data.options import check_count
 from uqbands.data.patterns.recognition import Pattern
@@ -22,6 +23,7 @@ from uqbands.plugin.samples import draw_inputs, draw_points, to_sample
 from uqbands.studies.planning.progress import Progress
 from uqbands.studies.planning.proposals import CANDIDATES, MAX_PROPOSALS, Sampler, is_new
 from uqbands.studies.planning.variance import space_filling
+from uqbands.studies.rare.law import Law
 
 _KEPT_POINTS = 1000
 
@@ -33,7 +35,7 @@ def is_law(population: Any) -> bool:
 def sampler_of(design: Design, population: Any) -> Sampler:
     """A list gives its rows in a random order, and never more than it has."""
     if is_law(population):
-        law = population.distribution_for(design) if isinstance(population, Laws) else population
+        law = population.distribution_over(design.inputs) if isinstance(population, Laws) else population
         return lambda size, seed: draw_inputs(design, law, size, seed)
     if np.ndim(population) == 0 and not isinstance(population, Table):
         raise ValueError(f"distribution must be an ot.Distribution, or a table of candidates; got {population!r:.60}")
@@ -64,6 +66,20 @@ def labels_under(population: Any, categorical: Any) -> Any:
 def named_categories(categorical: Any) -> dict[Any, Any]:
     """Return `categorical=` as a dict, with None for the labels that it does not give."""
     return dict(categorical) if isinstance(categorical, Mapping) else dict.fromkeys(choices_in(categorical))
+
+
+def columns_under(law: Law, categorical: Any) -> tuple[Column, ...]:
+    columns, levels = [Column(name) for name in law.names], {steps.place: steps.values for steps in law.steps}
+    for name, labels in named_categories(categorical).items():
+        values = levels.get(place := position(name, law.names, "input"), np.unique(law.quantiles[place]))
+        if len(values) > MAX_CATEGORIES:
+            raise ValueError(f"{law.names[place]!r} takes over {MAX_CATEGORIES} values, too many for categories")
+        if labels is not None and values.tolist() != list(range(len(labels))):
+            raise ValueError(
+                f"{name!r} has {len(labels)} labels, so its values must be the codes 0 to {len(labels) - 1}"
+            )
+        columns[place] = Column(law.names[place], "category", values, labels and tuple(map(str, labels)))
+    return tuple(columns)
 
 
 def empty_design(population: Any, categorical: Any) -> Design:

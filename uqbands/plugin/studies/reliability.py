@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 import openturns as ot
 
-from uqbands.data.categories import MAX_CATEGORIES, with_known_codes
-from uqbands.data.columns import Column
+from uqbands.data.categories import with_known_codes
 from uqbands.data.options import check_choice, check_count
 from uqbands.data.outputs import LARGEST_VALUE, failing_sign
 from uqbands.data.provenance import Provenance
@@ -26,10 +25,9 @@ from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike
 from uqbands.studies.rare.assessment import Assessment, event_of
 from uqbands.studies.rare.campaign import Campaign
-from uqbands.studies.rare.law import Law
 from uqbands.studies.rare.model import LimitStates
 
-from .population import labels_under, named_categories
+from .population import columns_under, labels_under
 from .reliability_result import ReliabilityResult
 from .study import Study, warn_of
 
@@ -72,20 +70,6 @@ def _cut_sets(system: Any, names: Names) -> Mask:
     if not (sets.size and sets.any(axis=0).all() and sets.any(axis=1).all()):
         raise ValueError("in system, each list needs an output, and each output must be in some list")
     return sets
-
-
-def _columns_of(law: Law, categorical: Any) -> tuple[Column, ...]:
-    columns, levels = [Column(name) for name in law.names], {steps.place: steps.values for steps in law.steps}
-    for name, labels in named_categories(categorical).items():
-        values = levels.get(place := position(name, law.names, "input"), np.unique(law.quantiles[place]))
-        if len(values) > MAX_CATEGORIES:
-            raise ValueError(f"{law.names[place]!r} takes over {MAX_CATEGORIES} values, too many for categories")
-        if labels is not None and values.tolist() != list(range(len(labels))):
-            raise ValueError(
-                f"{name!r} has {len(labels)} labels, so its values must be the codes 0 to {len(labels) - 1}"
-            )
-        columns[place] = Column(law.names[place], "category", values, labels and tuple(map(str, labels)))
-    return tuple(columns)
 
 
 class ReliabilityStudy(Study):
@@ -157,7 +141,7 @@ class ReliabilityStudy(Study):
             )
         check_count("the number of random inputs", law.dimension, 1, MAX_INPUTS)
         check_count(f"with {law.dimension} input(s), budget", budget, 2 * law.dimension + 25, MAX_RUNS)
-        inputs = _columns_of(law, labels_under(distribution, categorical))
+        inputs = columns_under(law, labels_under(distribution, categorical))
         units = units_under(distribution, names, ("",) * (len(names) + len(outputs)))
         told = {"inputs": inputs, "units": units, "provenance": Provenance(*laws_in_words(distribution, names))}
         self._adopt(Campaign.start(law, outputs, failed, limit_states=limit_states, budget=budget, seed=seed, **told))

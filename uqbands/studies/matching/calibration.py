@@ -1,7 +1,7 @@
 """The region, the intervals and the test of fit, each calibrated on the rehearsals of every fold.
 
-A measurement is scored by each fold's model, and compared with that fold's rehearsals: this is CV+ (Barber et al., 2021)
-with each run as a group of rehearsals (Lee, Barber and Willett, 2023). A split has one fold, and is exact.
+A measurement is scored by each fold's model, and compared with that fold's rehearsals: this is CV+ (Barber et al.,
+2021) with each run as a group of rehearsals (Lee, Barber and Willett, 2023). A split has one fold, and is exact.
 """
 
 from collections.abc import Iterable
@@ -23,12 +23,12 @@ from .likelihood import Likelihood
 from .measurements import Measurements, Probes
 from .peaks import Climber, Peaks, Pool
 from .rehearsals import Rehearsals
-from .surrogate import Surrogate
+from .surrogate import USUAL_COST, Surrogate
 
 FALSE_ALARM_RATE = 0.05
-_ENOUGH_RUNS = 150  # further folds would only take time
+_ENOUGH_RUNS = 100  # further folds would only take time
 _REHEARSALS = 480
-_POOL_POINTS = 2**10
+_POOL_POINTS, _FINAL_STARTS = 2**10, 24
 _PROBES_AT_ONCE = 256
 
 
@@ -36,7 +36,7 @@ def calibration_runs(band: Band, fewest: int) -> list[Indices]:
     """Return one run of each group, for each of the first folds."""
     plan, wanted = band.plan, max(_ENOUGH_RUNS, 2 * fewest)
     runs = np.random.default_rng(0).permutation(np.intersect1d(plan.representatives, plan.calibrating))
-    by_fold = [runs[plan.folds[runs] == fold][: max(wanted, _REHEARSALS)] for fold in range(plan.fold_count)]
+    by_fold = [runs[plan.folds[runs] == fold][: 2 * wanted] for fold in range(plan.fold_count)]
     return by_fold[: np.searchsorted(np.cumsum(list(map(len, by_fold))), wanted) + 1]
 
 
@@ -59,11 +59,17 @@ class Setting:
 
     @cached_property
     def pool(self) -> Pool:
-        return Pool(self.law, np.vstack([self._prior_sample, *[self.plausible] * (self.plausible is not None)]))
+        u = self._prior_sample
+        return Pool(self.law, u if self.plausible is None else np.vstack([u, self.plausible]))
 
     @property
     def run_count(self) -> int:
         return sum(map(len, self.runs))
+
+    @cached_property
+    def effort(self) -> float:
+        """The share of the usual work that a costly surrogate gets."""
+        return min(USUAL_COST / self.surrogate(0).cost, 1)
 
     def surrogate(self, fold: int) -> Surrogate:
         return Surrogate(self.band, fold, self.law, self.measurements.probes)
@@ -74,15 +80,16 @@ class Setting:
 
     @cached_property
     def final(self) -> Climber:
-        """That of the band's mean."""
-        last = len(self.band.outputs[0].models) - 1
-        return self.folds[0].climber if not last else self.climber(self.surrogate(last), self.measurements)
+        """That of the band's mean or, if a single fold calibrates, that fold's."""
+        if len(self.runs) == 1:
+            return self.folds[0].climber
+        return self.climber(self.surrogate(self.band.plan.fold_count), self.measurements)
 
     @cached_property
     def folds(self) -> list[Rehearsals]:
         generator, folds = np.random.default_rng([self.seed, 1]), []
         for fold, runs in enumerate(self.runs):
-            runs = np.repeat(runs, ceil(_REHEARSALS / self.run_count))
+            runs = np.repeat(runs, max(round(self.effort * _REHEARSALS / self.run_count), 1))
             if self.runs_are_truths:
                 truths = self.law.standard(self.band.design.x[runs][:, self.measurements.probes.is_unknown])
             else:
@@ -116,7 +123,7 @@ class Match:
     @cached_property
     def peaks(self) -> Peaks:
         """Those of the band's mean."""
-        return self.setting.final.peaks(self.measured[None])
+        return self.setting.final.peaks(self.measured[None], _FINAL_STARTS)
 
     def scores(self, u: Array) -> Array:
         """Return twice the log-likelihood ratio of the best point to these, by the band's mean."""

@@ -57,15 +57,15 @@ class Forecast:
     def __call__(self, peaks: Peaks) -> Estimates:
         target, first, second = self._target, self._of_surrogate, self._of_simulator
         means, widths = target.means(peaks.u), target.widths(peaks.u)
-        factors, precisions = widths * peaks.scales[:, None], 1 / peaks.variances
+        factors, inverses = widths * peaks.scales[:, None], 1 / peaks.variances
 
         def kriged(values: Array) -> Array:
-            weighted = values * precisions[:, None]
+            weighted = values * inverses[:, None]
             return factors[:, None] * (weighted @ first) + weighted @ second
 
         slopes = slopes_of(target.means, target.law, peaks.u, means) - kriged(peaks.slopes)
-        explained = factors**2 * (precisions @ first**2) + 2 * factors * (precisions @ (first * second))
-        left = widths**2 + self._tolerances**2 - explained - precisions @ second**2
+        explained = factors**2 * (inverses @ first**2) + 2 * factors * (inverses @ (first * second))
+        left = widths**2 + self._tolerances**2 - explained - inverses @ second**2
         centres = means + kriged(peaks.residuals[:, None])[:, 0]
         rounding = (1e-12 * centres) ** 2 + 1e-200
         return Estimates(peaks, centres, _spread(slopes, peaks) + np.maximum(left, 0) + rounding)

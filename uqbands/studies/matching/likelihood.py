@@ -12,9 +12,10 @@ from scipy.linalg import eigh
 from uqbands.numerics.arrays import Array
 
 from .measurements import Measurements
-from .surrogate import Surrogate
+from .surrogate import USUAL_COST, Surrogate
 
-_TYPICAL_POINTS = 256
+_TYPICAL_POINTS = 128
+_GAUGED_OUTPUTS = 4  # a costly surrogate's s follows the widths of only those whose errors matter most
 
 
 class Likelihood:
@@ -24,12 +25,17 @@ class Likelihood:
         self.surrogate, self.measurements, self.plausible = surrogate, measurements, plausible
         self.discrepancy = measurements.discrepancy(surrogate.design, measurements.probes)
         noise = measurements.covariance + self.discrepancy
-        self._units = np.sqrt(noise.diagonal())
+        units = np.sqrt(noise.diagonal())
         self.typical = np.sqrt(np.mean(surrogate.widths(plausible[:_TYPICAL_POINTS]) ** 2, axis=0))
-        relative = self.typical / self._units
+        relative = self.typical / units
         covariance = surrogate.correlation(surrogate, plausible) * np.outer(relative, relative)
-        eigenvalues, basis = eigh(covariance, noise / np.outer(self._units, self._units))
-        self._eigenvalues, self.basis = np.maximum(eigenvalues, 0), basis / self._units[:, None]
+        eigenvalues, basis = eigh(covariance, noise / np.outer(units, units))
+        self._eigenvalues, self.basis = np.maximum(eigenvalues, 0), basis / units[:, None]
+        outputs = measurements.probes.outputs
+        leading = np.argsort(-np.bincount(outputs, relative**2), kind="stable")[:_GAUGED_OUTPUTS]
+        gauged = np.isin(outputs, leading) | (surrogate.cost <= USUAL_COST)
+        self._gauge = surrogate if gauged.all() else surrogate.at(measurements.probes[gauged])
+        self._gauge_units = units[gauged] * np.linalg.norm(relative[gauged])
 
     @cached_property
     def log_determinant(self) -> float:
@@ -42,8 +48,7 @@ class Likelihood:
 
     def scales(self, u: Array) -> Array:
         """Return s(u)."""
-        widths = self.surrogate.widths(u)
-        return np.linalg.norm(widths / self._units, axis=1) / np.linalg.norm(self.typical / self._units)
+        return np.linalg.norm(self._gauge.widths(u) / self._gauge_units, axis=1)
 
     def variances(self, scales: Array) -> Array:
         """Return the covariance's diagonal in the basis."""

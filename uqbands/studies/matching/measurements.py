@@ -82,6 +82,7 @@ class Measurements:
     covariance: Array  # of the measurements' errors
     tolerances: Array  # for each output, the standard deviation of the simulator's own error
     is_tolerance_learned: bool = False
+    are_errors_estimated: bool = False  # from repeats
 
     @property
     def errors(self) -> Array:

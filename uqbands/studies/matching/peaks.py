@@ -16,10 +16,10 @@ from uqbands.studies.rare.law import Law
 
 from .likelihood import Likelihood
 
-_STARTS = 4
+_STARTS = 6
 _MAX_STEPS = 25
 _DIFFERENCE = 5e-3  # in u
-_SETTLED = 0.05  # a smaller gain in the loss is not worth a step
+_SETTLED = 0.2  # a smaller gain in the loss is not worth a step
 
 
 def slopes_of(function: Callable[[Array], Array], law: Law, u: Array, values: Array) -> Array:
@@ -45,7 +45,7 @@ class Peaks:
     @cached_property
     def covariances(self) -> Array:
         """Those of u around each peak."""
-        return np.linalg.inv(_precisions(self.slopes, self.variances))
+        return np.linalg.inv(precisions(self.slopes, self.variances))
 
     @cached_property
     def depths(self) -> Array:
@@ -76,7 +76,7 @@ class Peaks:
         return np.minimum.reduceat(values, self._firsts)
 
 
-def _precisions(slopes: Array, variances: Array) -> Array:
+def precisions(slopes: Array, variances: Array) -> Array:
     return (slopes / variances[:, None]) @ slopes.mT + np.eye(slopes.shape[1])
 
 
@@ -87,9 +87,10 @@ class Pool:
         self.u = law.centred(u)
         self.neighbours = KDTree(self.u).query(self.u, 2 * law.dimension + 5)[1]
 
-    def starts(self, depths: Array) -> Indices:
+    def starts(self, depths: Array, most: int) -> Indices:
+        """Return them from the best."""
         is_lowest = depths <= depths[self.neighbours].min(axis=1)
-        return np.flatnonzero(is_lowest)[np.unique(depths[is_lowest], return_index=True)[1][:_STARTS]]
+        return np.flatnonzero(is_lowest)[np.unique(depths[is_lowest], return_index=True)[1][:most]]
 
 
 class Climber:
@@ -97,41 +98,66 @@ class Climber:
         self.likelihood, self._pool, self._law = likelihood, pool, likelihood.surrogate.law
         self._means, self._scales = likelihood.means(pool.u), likelihood.scales(pool.u)
 
-    def _starts(self, measured: Array) -> tuple[Indices, Indices]:
+    def peaks(self, measured: Array, most: int = _STARTS) -> Peaks:
+        """Climb from each measurement's best start, drop the starts on that peak's slopes, and repeat."""
+        owners, starts = self._starts(measured := measured @ self.likelihood.basis, most)
+        found = []
+        while len(owners):
+            climbing, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
+            u, means, scales, slopes = self._climbed(starts[firsts], measured[climbing])
+            found.append((climbing, u, measured[climbing] - means, scales, slopes))
+            owners, starts, places = (np.delete(values, firsts) for values in (owners, starts, places))
+            if len(owners):
+                is_apart = self._are_apart(starts, u[places], scales[places], measured[owners])
+                owners, starts = owners[is_apart], starts[is_apart]
+        owners, *rest = map(np.concatenate, zip(*found, strict=True))
+        order = np.argsort(owners, kind="stable")
+        u, residuals, scales, slopes = (values[order] for values in rest)
+        variances, losses = self.likelihood.variances(scales), self.likelihood.losses(residuals, scales)
+        return Peaks(owners[order], u, residuals, scales, variances, slopes, losses)
+
+    def _starts(self, measured: Array, most: int) -> tuple[Indices, Indices]:
         """Expand the squares, so that products of matrices give every measurement's loss at every point."""
         variances, centre = self.likelihood.variances(self._scales), self._means.mean(axis=0)
         means, measured = self._means - centre, measured - centre
         constants = (means**2 / variances + np.log(variances)).sum(axis=1) + (self._pool.u**2).sum(axis=1)
         depths = measured**2 @ (1 / variances).T - 2 * measured @ (means / variances).T + constants
-        starts = list(map(self._pool.starts, depths))
+        starts = [self._pool.starts(row, most) for row in depths]
         return np.repeat(np.arange(len(starts)), list(map(len, starts))), np.concatenate(starts)
 
-    def peaks(self, measured: Array) -> Peaks:
-        """Climb by Gauss and Newton's method, within a trust region."""
+    def _depths(self, u: Array, residuals: Array, scales: Array) -> Array:
+        return self.likelihood.losses(residuals, scales) + (u**2).sum(axis=-1)
+
+    def _are_apart(self, starts: Indices, peaks: Array, scales: Array, measured: Array) -> Mask:
+        """Tell whether a valley, or a discrete input's step, lies between each start and a peak (Ursem, 1999)."""
+        u = self._pool.u[starts]
+        path = u + np.array([0, 0.25, 0.5, 0.75])[:, None, None] * (peaks - u)
+        means = self.likelihood.means(np.vstack(path[1:])).reshape(3, len(u), -1)
+        depths = self._depths(path, measured - np.vstack([self._means[starts][None], means]), scales)
+        return (np.diff(depths, axis=0) > 0).any(axis=0) | (peaks != u)[:, self._law.stepped].any(axis=1)
+
+    def _climbed(self, starts: Indices, measured: Array) -> tuple[Array, Array, Array, Array]:
+        """Return u, μ, s and the slopes of μ, after Gauss and Newton's method within a trust region."""
         likelihood, law = self.likelihood, self._law
-        owners, starts = self._starts(measured := measured @ likelihood.basis)
-        u, means, scales, targets = self._pool.u[starts], self._means[starts], self._scales[starts], measured[owners]
-        slopes, radii = slopes_of(likelihood.means, law, u, means), np.ones(len(u))
-        depths = likelihood.losses(targets - means, scales) + (u**2).sum(axis=1)
-        rows = np.arange(len(u))
+        u, means, scales = self._pool.u[starts], self._means[starts], self._scales[starts]
+        slopes, depths = slopes_of(likelihood.means, law, u, means), self._depths(u, measured - means, scales)
+        rows, radii = np.arange(len(u)), np.ones(len(u))
         for _ in range(_MAX_STEPS):
             variances = likelihood.variances(scales[rows])
-            descents = np.matvec(slopes[rows], (targets[rows] - means[rows]) / variances) - u[rows]
+            descents = np.matvec(slopes[rows], (measured[rows] - means[rows]) / variances) - u[rows]
             descents[:, law.stepped] = 0
-            steps = np.linalg.solve(_precisions(slopes[rows], variances), descents[..., None])[..., 0]
+            steps = np.linalg.solve(precisions(slopes[rows], variances), descents[..., None])[..., 0]
             steps *= np.minimum(radii[rows] / (np.linalg.norm(steps, axis=1) + 1e-300), 1)[:, None]
-            moves: Mask = np.vecdot(steps, descents) > _SETTLED
-            if not moves.any():
+            if not (moves := np.vecdot(steps, descents) > _SETTLED).any():
                 break
             rows, steps = rows[moves], steps[moves]
             tried = u[rows] + steps
             new_means, new_scales = likelihood.means(tried), likelihood.scales(tried)
-            new_depths = likelihood.losses(targets[rows] - new_means, new_scales) + (tried**2).sum(axis=1)
+            new_depths = self._depths(tried, measured[rows] - new_means, new_scales)
             gains = new_depths < depths[rows]
             radii[rows] = np.linalg.norm(steps, axis=1) * np.where(gains, 2, 0.25)
             if len(moved := rows[gains]):
                 u[moved], means[moved] = tried[gains], new_means[gains]
                 scales[moved], depths[moved] = new_scales[gains], new_depths[gains]
                 slopes[moved] = slopes_of(likelihood.means, law, u[moved], means[moved])
-        losses = likelihood.losses(targets - means, scales)
-        return Peaks(owners, u, targets - means, scales, likelihood.variances(scales), slopes, losses)
+        return u, means, scales, slopes

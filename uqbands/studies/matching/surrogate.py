@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from uqbands.baselines.scaled import AroundMean, stack_of_processes
 from uqbands.conformal.band import Band
-from uqbands.numerics.arrays import Array, Indices, centred_ranks, evenly_spaced, in_blocks
+from uqbands.means.gp.links import stacked
+from uqbands.numerics.arrays import Array, Indices, centred_ranks, evenly_spaced
+from uqbands.numerics.parallel import map_threads
 from uqbands.studies.rare.law import Law
 
 from .measurements import Probes, nearness
 
-_VALUES_AT_ONCE = 2**20
+USUAL_COST = 2500  # that of 200 runs of a dozen outputs: a costlier surrogate gets less work
+_VALUES_AT_ONCE, _COST_A_TASK, _MIN_ROWS = 2**20, 300_000, 32
 _INDEPENDENT_RUNS = 4  # the correlations' prior counts as so many runs whose errors are independent
 _MAX_RUNS = 500  # more would hardly change a correlation
 _MAX_PROCESSES, _MAX_POINTS = 4, 8  # that show how errors at two conditions are correlated
@@ -31,7 +33,8 @@ class Surrogate:
         self.band, self.fold, self.law, self.probes, self.design = band, fold, law, probes, band.design
         method, outputs = band.recipe.method, len(self.design.output_names)
         read = probes.nodes * outputs + probes.outputs[:, None]
-        if self.design.response.mesh is None:
+        self._is_field = self.design.response.mesh is not None
+        if not self._is_field:
             self._cells = np.unique(read)
             self._models: list[Any] = [band.outputs[output].models[fold] for output in self._cells]
         else:
@@ -40,17 +43,22 @@ class Surrogate:
         self._columns, self._stack = np.searchsorted(self._cells, read).T, method.stack(self._models)
         self._limits = self.design.response.cell_limits[:, self._cells]
         self._training = np.flatnonzero(band.plan.folds != fold)
-        are_around_means = all(isinstance(model, AroundMean) for model in self._models)
-        self._processes = stack_of_processes(self._models) if are_around_means else None
+        if self._is_field:
+            self._processes = list(self._models[0].model.processes)
+        else:
+            self._processes = [process for model in self._models if (process := getattr(model, "process", None))]
+        self._stacked = stacked(self._processes) if self._processes and not self._is_field else None
+        count = len(self._processes or self._models) * len(probes.conditions)
+        self.cost = count * max(len(self._training), 1)  # of one point, in kernels
 
     def at(self, probes: Probes) -> Surrogate:
         return Surrogate(self.band, self.fold, self.law, probes)
 
     def _means(self, x: Array) -> Array:
         features = self.design.features(x)
-        if self._processes is None:
+        if self._stacked is None:
             return np.vstack([model.predict(features) for model in self._models]).T.clip(*self._limits)
-        return self._processes.predict(features).T.clip(*self._limits)
+        return self._stacked.predict(features).T.clip(*self._limits)
 
     def _widths(self, x: Array, errors: Array | None = None) -> Array:
         """Return the model's own guess of its error. A slope that awaits calibration for its unit is no such guess."""
@@ -68,10 +76,12 @@ class Surrogate:
 
         def of_batch(batch: Array) -> Array:
             values = function(probes.points(self.law.physical(batch))).reshape(len(batch), -1)
-            return probes.between(values[:, first], values[:, second]).T
+            return probes.between(values[:, first], values[:, second])
 
         size = len(probes.conditions) * max(cells, len(probes.is_unknown))
-        return in_blocks(of_batch, u, max(_VALUES_AT_ONCE // size, 1)).T
+        rows = max(min(_VALUES_AT_ONCE // size, max(_COST_A_TASK // self.cost, _MIN_ROWS)), 1)
+        batches = [u[start : start + rows] for start in range(0, len(u), rows)]
+        return np.vstack(list(map_threads(of_batch, batches, len(batches) if self._processes else 1)))
 
     def means(self, u: Array) -> Array:
         return self._at_probes(self._means, u)
@@ -95,7 +105,7 @@ class Surrogate:
 
         A process's residual at its own run is the leave-one-out error times a positive factor, however small.
         """
-        if self.design.response.mesh is not None:
+        if self._is_field:
             errors = self._of_cells(self._models[0].left_out_errors())
         elif len(runs := self._training[evenly_spaced(len(self._training), _MAX_RUNS)]):
             errors = self._residuals(runs)
@@ -105,12 +115,8 @@ class Surrogate:
 
     def between_conditions(self, conditions: Array, u: Array) -> Array:
         """Return the errors' correlation between these conditions and the probes', averaged over some unknowns."""
-        model, own = self._models[0], self.probes.conditions
-        if self.design.response.mesh is not None:
-            processes = list(model.model.processes)
-        else:
-            processes = [getattr(model, "process", None) for model in self._models]
-        processes = [process for process in processes if process and not process.is_constant][:_MAX_PROCESSES]
+        own = self.probes.conditions
+        processes = [process for process in self._processes if not process.is_constant][:_MAX_PROCESSES]
         if not (processes and self.probes.has_conditions):
             return nearness(self.design, conditions, own)
         both, correlations = replace(self.probes, conditions=np.vstack([conditions, own])), []

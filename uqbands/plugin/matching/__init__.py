@@ -1,0 +1,1 @@
+"""Matching measurements: what users give, and what they get back."""

@@ -1,0 +1,117 @@
+"""The prior of the unknown inputs, and the match of a band under it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import openturns as ot
+
+from uqbands.conformal.predictor import Predictor
+from uqbands.data.categories import with_known_codes
+from uqbands.data.columns import Column
+from uqbands.data.design import Design
+from uqbands.data.options import check_count, check_probability
+from uqbands.data.provenance import Provenance
+from uqbands.data.table import Names, Table, are_generated, listed, place_of
+from uqbands.numerics.arrays import Array
+from uqbands.numerics.parallel import one_blas_thread
+from uqbands.plugin.laws.file import Laws
+from uqbands.plugin.laws.transform import law_of, names_in
+from uqbands.plugin.laws.wording import laws_in_words, units_under
+from uqbands.plugin.samples import discrete_law, input_law
+from uqbands.studies.matching.calibration import Match
+from uqbands.studies.matching.proof import matched
+from uqbands.studies.rare.law import Law
+
+from .measurements import conditions_of, measurements_of
+from .readings import Readings, readings_of
+
+MAX_UNKNOWNS = 50
+
+
+def _over_the_runs(column: Column, values: Array) -> ot.Distribution:
+    """Random runs stop short of their range's ends, by about one gap between them."""
+    distinct = np.unique(values)
+    if column.is_category or column.is_count or len(distinct) == 1:
+        return discrete_law(distinct, np.ones(len(distinct)))
+    gap = np.ptp(distinct) / (len(distinct) - 1) * (column.levels is None)
+    return ot.Uniform(distinct[0] - min(gap, np.ptp(distinct) / 5), distinct[-1] + min(gap, np.ptp(distinct) / 5))
+
+
+def random_law(joint: ot.Distribution, names: Names) -> Law:
+    if (law := law_of(joint, names)) is None:
+        raise ValueError("the prior needs a random input, and any discrete ones in an ot.JointDistribution")
+    return law
+
+
+def prior_of(given: Any, inputs: Sequence[Column], is_unknown: Any) -> tuple[Law, Provenance]:
+    """A law of all the inputs will do: those that are known are left out."""
+    every, unknown = tuple(column.name for column in inputs), np.flatnonzero(is_unknown).tolist()
+    columns, names = [inputs[place] for place in unknown], tuple(every[place] for place in unknown)
+    if not unknown:
+        raise ValueError("every input is among the conditions, so nothing is left to find")
+    if isinstance(given, Laws):
+        joint = given.distribution_over(columns)
+    elif not hasattr(given, "computePDF"):
+        raise ValueError(f"the prior must be an ot.Distribution or Laws; got a {type(given).__name__}")
+    elif given.getDimension() == len(every):
+        joint = given = input_law(given, every, "the prior").getMarginal(unknown)
+    else:
+        theirs = names_in(given)
+        is_wrong = not are_generated(theirs) and any(place_of(name, every) not in (None, *unknown) for name in theirs)
+        if is_wrong or len(theirs) != len(names):
+            raise ValueError(
+                f"the prior is for {listed(theirs, 30)}, but the unknown inputs are {listed(names, 30)}: each input "
+                "needs a law in the prior, or a value among the conditions"
+            )
+        joint = input_law(given, names, "the prior")
+    law = random_law(joint, names)
+    check_count("the number of unknown inputs", law.dimension, 1, MAX_UNKNOWNS)
+    with_known_codes(Table(law.quantiles.T[::100], names, "the prior"), columns)
+    return law, Provenance(*laws_in_words(given, names))
+
+
+def _known_places(prior: Any, names: Names) -> list[int]:
+    """Return where conditions go that have no name: to the inputs that the prior does not name, or else last."""
+    if prior is None or not (isinstance(prior, Laws) or hasattr(prior, "computePDF")):
+        return []
+    theirs = prior.names if isinstance(prior, Laws) else names_in(prior)
+    unnamed = [place for place, name in enumerate(names) if place_of(name, theirs) is None]
+    return unnamed if len(unnamed) < len(names) and not are_generated(theirs) else list(range(len(theirs), len(names)))
+
+
+def given_once(readings: Readings, conditions: Any) -> Any:
+    if readings.conditions is not None and conditions is not None:
+        named = listed(readings.conditions.names_or("X"))
+        raise ValueError(f"the measurements hold conditions already ({named}): give them all in one place")
+    return readings.conditions if conditions is None else conditions
+
+
+def _uniform(design: Design) -> ot.Distribution:
+    joint = ot.JointDistribution(list(map(_over_the_runs, design.inputs, design.x.T, strict=True)))
+    joint.setDescription(list(design.input_names))
+    return joint
+
+
+@one_blas_thread()
+def match_of(
+    predictor: Predictor,
+    prior: Any,
+    measured: Any,
+    errors: Any,
+    conditions: Any,
+    level: float,
+    tolerance: Any,
+    seed: int,
+) -> tuple[Match, Provenance, Names]:
+    """Also return the prior in words, and the units of the inputs and the outputs."""
+    check_probability("level", level)
+    check_count("seed", seed, 0, 2**32 - 1)
+    design, names = predictor.design, predictor.design.input_names
+    readings = readings_of(measured, names, design.response)
+    known = conditions_of(given_once(readings, conditions), design.inputs, _known_places(prior, names))
+    measurements = measurements_of(readings, known, design.response, errors, tolerance)
+    is_unknown, units = measurements.probes.is_unknown, np.array(design.units, object)
+    law, provenance = prior_of(_uniform(design) if prior is None else prior, design.inputs, is_unknown)
+    units[np.flatnonzero(is_unknown)] = units_under(prior, law.names, tuple(units[np.flatnonzero(is_unknown)]))
+    return matched(predictor, law, measurements, level, seed), provenance, tuple(units)

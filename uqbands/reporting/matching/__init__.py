@@ -1,0 +1,1 @@
+"""A match of measurements, in words, in graphs and as plain data."""

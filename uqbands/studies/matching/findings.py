@@ -1,0 +1,112 @@
+"""What a match and its sample show: the modes, the inputs left undetermined, and the fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from uqbands.numerics.arrays import Array, Mask
+from uqbands.numerics.parallel import one_blas_thread
+
+from .calibration import Match
+from .sampling import Chain, sampled, share_of_prior
+
+UNDETERMINED = 2 / 3  # of the prior
+_BINS = 20
+_MIN_MODE = 0.02  # of the sample
+_TIED = 0.9  # a correlation
+
+
+class Mode(NamedTuple):
+    inputs: Array
+    share: float
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """Each is worked out when it is first asked for. Inputs are in the prior's order, with any constant ones."""
+
+    match: Match
+
+    @cached_property
+    @one_blas_thread()
+    def chain(self) -> Chain:
+        return sampled(self.match)
+
+    @cached_property
+    def sample(self) -> Array:
+        return self.match.setting.law.physical(self.chain.u)
+
+    @cached_property
+    @one_blas_thread()
+    def size(self) -> float:
+        return share_of_prior(self.match, self.chain.mixture)
+
+    @cached_property
+    def _best(self) -> Array:
+        return self.match.peaks.u[self.match.peaks.best]
+
+    @property
+    def best(self) -> Array:
+        return self.match.setting.law.physical(self._best)[0]
+
+    @property
+    def best_quantiles(self) -> Array:
+        """The prior probability of a lower value than the best, for each random input."""
+        return ndtr(self.match.setting.law.copula.scores(self._best)[0])
+
+    @cached_property
+    def _scores(self) -> Array:
+        return self.match.setting.law.copula.scores(self.chain.u)
+
+    @cached_property
+    def shares_left(self) -> Array:
+        """For each random input, the prior probability of the least set that holds 90% of the sample, over 90%."""
+        bins = (ndtr(self._scores.T) * _BINS).astype(np.intp).clip(0, _BINS - 1)
+        counts = np.array([np.sort(np.bincount(row, minlength=_BINS))[::-1] for row in bins])
+        needed = [np.interp(0.9 * row.sum(), np.append(0, row.cumsum()), np.arange(_BINS + 1)) for row in counts]
+        return np.minimum(np.array(needed) / _BINS / 0.9, 1)
+
+    @property
+    def is_undetermined(self) -> Mask:
+        return self.shares_left > UNDETERMINED
+
+    @cached_property
+    def ties(self) -> list[tuple[int, int, float]]:
+        """The pairs of random inputs that the measurements fix together far better than apart."""
+        correlations = np.atleast_2d(np.corrcoef(self._scores.T))
+        pairs = [(*pair, float(correlations[pair])) for pair in combinations(range(len(correlations)), 2)]
+        return sorted((pair for pair in pairs if abs(pair[2]) > _TIED), key=lambda pair: -abs(pair[2]))
+
+    @cached_property
+    @one_blas_thread()
+    def modes(self) -> list[Mode]:
+        """Peaks count as one if the point halfway between them fits too. The largest comes first."""
+        match, peaks = self.match, self.match.peaks
+        shares = np.bincount(self.chain.peaks, minlength=len(peaks.u)) / len(self.chain.u)
+        leaders: dict[int, float] = {}
+        for peak in np.argsort(peaks.depths):
+            halfway = (peaks.u[[peak, *leaders]] + peaks.u[peak]) / 2
+            own, *scores = match.scores(halfway)
+            joined = np.flatnonzero(np.array(scores) <= max(own, match.setting.threshold(match.level)))
+            leader = list(leaders)[joined[0]] if len(joined) else peak
+            leaders[leader] = leaders.get(leader, 0) + shares[peak]
+        kept = sorted((peak for peak, share in leaders.items() if share >= _MIN_MODE), key=lambda peak: -leaders[peak])
+        return [Mode(x, leaders[peak]) for peak, x in zip(kept, match.setting.law.physical(peaks.u[kept]), strict=True)]
+
+    @cached_property
+    @one_blas_thread()
+    def fitted(self) -> tuple[Array, Array]:
+        """The surrogate's mean for each measurement at the best point, and its error with the simulator's own."""
+        likelihood = self.match.setting.final.likelihood
+        errors = np.hypot(likelihood.surrogate.widths(self._best)[0], np.sqrt(likelihood.discrepancy.diagonal()))
+        return likelihood.surrogate.means(self._best)[0], errors
+
+    @property
+    def residuals(self) -> Array:
+        """Each measurement less that mean, over all the errors together."""
+        means, errors = self.fitted
+        return (self.match.measured - means) / np.hypot(errors, self.match.setting.measurements.errors)

@@ -1,0 +1,110 @@
+"""Whether a band's runs can stand for the truth, and so what is proven of a match."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from uqbands.conformal.guarantee import why_unproven
+from uqbands.conformal.predictor import Predictor
+from uqbands.conformal.ranking.promise import Promise
+from uqbands.conformal.ranking.ranks import cv_plus_worst_case
+from uqbands.data.design import Design
+from uqbands.data.runs import Role
+from uqbands.data.table import digits_for
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.studies.laws import follow_law
+from uqbands.studies.rare.law import Law
+
+from .calibration import Match, Setting, calibration_runs
+from .measurements import Measurements
+from .tolerance import learned_tolerances
+
+_PRIOR_POINTS = 20_000
+_MAX_OUTSIDE = 0.05  # of the prior, beyond the design's domain in one input
+_ROUNDING = 1e-3  # of the runs' range
+
+
+def _drawn_runs(design: Design) -> Array:
+    """Crashes thin the runs, so they count too."""
+    table = design.table
+    is_drawn = table.roles >= Role.GIVEN if design.has_runs_set_aside else table.roles == Role.FREE
+    return table[is_drawn | design.is_pooled].input_readings()[0]
+
+
+def _could_have_drawn(law: Law, sample: Array, runs: Array) -> bool:
+    slack = _ROUNDING * np.ptp(runs, axis=0) + 1e-12 * np.abs(runs).max(axis=0)
+    are_possible = (law.quantiles[:, 0] - slack <= runs) & (runs <= law.quantiles[:, -1] + slack)
+    return bool(are_possible.all()) and follow_law(runs[:, law.random], sample[:, law.random])
+
+
+def _check_inside(design: Design, values: Array, places: Indices, what: str, most: float) -> None:
+    low, high = (ends[places] for ends in design.domain)
+    shares = ((values < low) | (values > high)).mean(axis=0)
+    if len(shares) and shares.max() > most:
+        runs, given = (
+            design.x[:, place := places[shares.argmax()]],
+            np.quantile(values[:, shares.argmax()], [0.01, 0.99]),
+        )
+        digits = digits_for(runs, 3)
+        raise ValueError(
+            f"{what} outside the design: {design.input_names[place]!r} goes from {given[0]:.{digits}g} to "
+            f"{given[1]:.{digits}g} there, and from {runs.min():.{digits}g} to {runs.max():.{digits}g} in the runs. "
+            "The surrogate knows nothing so far out: check the unit, keep to the runs' range, or add runs"
+        )
+
+
+def matched(predictor: Predictor, law: Law, measurements: Measurements, level: float, seed: int) -> Match:
+    """Check that the band can speak of this prior and these conditions, and set the match up."""
+    band, design, probes, promise = predictor.band, predictor.design, measurements.probes, Promise(level)
+    runs = calibration_runs(band, promise.fewest_runs())
+    promise.require(sum(map(len, runs)), design.why_fewer())
+    sample = law.physical(np.random.default_rng(0).normal(size=(_PRIOR_POINTS, law.dimension)))
+    unknown, known = np.flatnonzero(probes.is_unknown), np.flatnonzero(~probes.is_unknown)
+    are_truths = _could_have_drawn(law, sample, _drawn_runs(design)[:, unknown])
+    _check_inside(design, sample, unknown, "the prior lies", 1 if are_truths else _MAX_OUTSIDE)
+    _check_inside(design, probes.conditions[:, known], known, "the conditions lie", 0)
+    return match_in(Setting(band, law, measurements, runs, are_truths, seed), level)
+
+
+def match_in(setting: Setting, level: float) -> Match:
+    if (measurements := setting.measurements).is_tolerance_learned:
+        setting = replace(setting, measurements=measurements.tolerating(learned_tolerances(setting)))
+    return Match(setting, measurements.values, level)
+
+
+def reasons_for_no_proof(setting: Setting) -> Iterator[str]:
+    measurements, design = setting.measurements, setting.band.design
+    if setting.plausible is not None:
+        yield (
+            "Each wave's region was found from these very measurements, so the truth is only roughly like a run drawn "
+            "in it, and each risk is an estimate."
+        )
+    elif reason := why_unproven(Predictor(setting.band, Promise(0.5))):
+        yield reason
+    elif not setting.runs_are_truths:
+        yield (
+            "The runs do not pass for a random sample of this prior, so their errors were moved to points drawn from "
+            "it. The surrogate may err more there than it seems to."
+        )
+    if measurements.probes.has_conditions:
+        yield (
+            "No run was made at all the conditions at once, so each run's error was spread over them as the "
+            "surrogate expects."
+        )
+    if design.has_errors:
+        yield "The runs are noisy, and none shows the noise-free value that is measured."
+    if measurements.are_errors_estimated:
+        yield "The measurements' errors were estimated from their repeats, and are taken as exact."
+    if measurements.is_tolerance_learned:
+        yield (
+            "The tolerance was learned from the same measurements. They cannot tell an error of the simulator from "
+            "other inputs that would mimic it."
+        )
+
+
+def worst_case(setting: Setting, level: float) -> float:
+    """Return the coverage that is proven."""
+    if any(reasons_for_no_proof(setting)):
+        return 0.0
+    return level if len(setting.runs) == 1 else cv_plus_worst_case(level, np.array(list(map(len, setting.runs))))

@@ -1,0 +1,178 @@
+"""A study that spends its runs in waves, each drawn from the prior within the region that is still plausible.
+
+This is history matching (Craig et al., 1997), with a calibrated region in place of three standard deviations. Every run
+trains the surrogate, and the latest wave's calibrate it. A region may miss the truth, so the waves' risks add up.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+from typing import Self
+
+import numpy as np
+
+from uqbands.conformal.band import Band
+from uqbands.conformal.plans import TRAINS_ONLY, CVPlus, Plan
+from uqbands.conformal.ranking.ranks import exact, fewest_scores
+from uqbands.data.columns import Column, Encoding
+from uqbands.data.crash_codes import CrashCodes
+from uqbands.data.design import Design
+from uqbands.data.outputs import Response
+from uqbands.data.patterns.recognition import Pattern
+from uqbands.data.provenance import Provenance
+from uqbands.data.run_log import Purpose, RunLog, State
+from uqbands.data.runs import RunTable
+from uqbands.data.table import Names, Table
+from uqbands.fields.method import Modes
+from uqbands.ksos.residual import ResidualKSoS
+from uqbands.means.choice import resolved_mean
+from uqbands.numerics.arrays import Array, Indices, Mask
+from uqbands.numerics.parallel import one_blas_thread, workers
+from uqbands.protocols import Method, Recipe
+from uqbands.studies.fitting import band_with_crashes
+from uqbands.studies.rare.law import Law
+from uqbands.studies.rare.sampler import subset_simulation
+
+from .calibration import Match, Setting, calibration_runs
+from .measurements import Measurements
+from .proof import match_in
+
+_SPENT = (0.3, 0.5, 0.7, 1.0)  # of the budget, by the end of each wave
+WAVES = len(_SPENT)
+_RISK_A_WAVE = 0.1  # of the whole risk
+_FOLDS = 5
+_KEPT_POINTS = 256
+_SMALLEST_REGION = 1e-40
+
+
+def smallest_budget(level: float) -> int:
+    """The last wave must be able to calibrate the level."""
+    return max(ceil(fewest_scores(exact(level)) / (1 - _SPENT[-2]) - 1e-9), 30)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    law: Law  # of the unknown inputs
+    plausible: Array | None = None  # a sample of the latest wave's region, as u
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """The whole state of a study. Each step returns a new one."""
+
+    inputs: tuple[Column, ...]
+    response: Response
+    units: Names
+    provenance: Provenance
+    stated_codes: CrashCodes
+    prior: Prior
+    measurements: Measurements
+    level: float
+    budget: int
+    seed: int
+    log: RunLog
+    starts: Indices  # the id of each wave's first run
+    narrowings: int = 0  # the waves that were drawn from less than the whole prior
+    band: Band | None = None  # of all the runs so far, if it was fitted
+
+    @property
+    def law(self) -> Law:
+        return self.prior.law
+
+    @property
+    def risk(self) -> float:
+        """The chance that one wave's region misses a truth that the earlier ones hold."""
+        return round(_RISK_A_WAVE * (1 - self.level), 12)
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.starts) == WAVES and not self.log.outstanding.any()
+
+    @property
+    def _crash_codes(self) -> CrashCodes:
+        return self.stated_codes.with_those_in(self.log.x[self.log.finished], self.log.y[self.log.finished])
+
+    def with_log(self, log: RunLog) -> Self:
+        changed = replace(self, log=log, band=None)
+        return replace(changed, log=log.with_crashes(changed._crash_codes.marking(log.y)))
+
+    @cached_property
+    def _calibrating(self) -> Mask:
+        """Mark the latest wave's results or, if they are too few, those of earlier waves too."""
+        drawn = self.log.among(State.DONE) & (self.log.roles != Purpose.GIVEN)
+        since = (drawn & (np.arange(len(drawn)) >= start) for start in self.starts[::-1])
+        return next((runs for runs in since if runs.sum() >= self.fewest_runs), np.zeros_like(drawn))
+
+    @property
+    def fewest_runs(self) -> int:
+        return max(fewest_scores(exact(self.level)), 9)
+
+    @property
+    def has_answer(self) -> bool:
+        return bool(self._calibrating.any())
+
+    def fitted(self) -> Self:
+        if self.band is not None or not self.has_answer:
+            return self
+        log, ids = self.log, np.flatnonzero(self.log.finished)
+        x, y, done = Table(log.x[ids], None, "X", ids), Table(log.y[ids], None, "Y"), log.among(State.DONE)
+        table = RunTable.of(x, y, np.empty((len(ids), 0)), np.arange(len(ids)), done[ids])
+        pattern, encoding = Pattern(flaw="adaptive"), Encoding.of(self.inputs)
+        design = Design(self.inputs, self.response, table, pattern, encoding, self.units, self._crash_codes)
+        calibrating = self._calibrating[done]
+        folds = np.where(calibrating, np.cumsum(calibrating) % _FOLDS, TRAINS_ONLY)
+        method: Method = ResidualKSoS() if self.response.mesh is None else Modes(len(self.response.names))
+        recipe = Recipe(method, (resolved_mean(method, None, design),) * len(self.response.blocks), 0.9, self.seed)
+        with workers(None, None):
+            return replace(self, band=band_with_crashes(design, Plan(CVPlus(), folds, np.arange(len(folds))), recipe))
+
+    def match(self, level: float | None = None) -> Match:
+        """By default the region takes the risk that the waves have left."""
+        assert self.band is not None
+        plausible = self._from_prior(_KEPT_POINTS) if self.prior.plausible is None else self.prior.plausible
+        runs = calibration_runs(self.band, self.fewest_runs)
+        setting = Setting(self.band, self.law, self.measurements, runs, True, self.seed, plausible)
+        return match_in(setting, level or round(self.level + self.narrowings * self.risk, 12))
+
+    def _generator(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, len(self.starts), purpose])
+
+    def _from_prior(self, count: int) -> Array:
+        return self._generator(0).normal(size=(count, self.law.dimension))
+
+    @one_blas_thread()
+    def _from_region(self, count: int) -> Array:
+        """Draw from the prior, where the measurements rule nothing out and runs are not likely to crash."""
+        match, generator = self.match(1 - self.risk), self._generator(1)
+        goal = -match.setting.threshold(match.level)
+        u = subset_simulation(lambda u: -match.scores(u), self.law.dimension, generator, _SMALLEST_REGION, goal)[1]
+        u, band = generator.permutation(np.unique(u, axis=0)), match.setting.band
+        if band.crashes is not None:
+            probes = self.measurements.probes
+            chances = band.crashes.chance(band.design.features(probes.points(self.law.physical(u))))
+            is_safe = chances.reshape(len(u), -1).mean(axis=1) <= 0.5
+            u = u[is_safe] if is_safe.sum() >= count else u
+        return np.resize(u, (count, u.shape[1]))
+
+    def with_next_wave(self) -> Self:
+        """While too few runs have succeeded for a surrogate, a wave is drawn from the whole prior."""
+        wave, study = len(self.starts), self.fitted()
+        count = max(round(_SPENT[wave] * self.budget) - self.log.asked_for, 1)
+        if study.has_answer:
+            u = study._from_region(count + _KEPT_POINTS)
+            study = replace(study, narrowings=self.narrowings + 1, prior=Prior(self.law, u[count:]))
+        else:
+            u = self._from_prior(count)
+        # The conditions take turns, in a random order.
+        probes = self.measurements.probes
+        x = np.resize(self._generator(2).permutation(probes.conditions), (count, len(self.inputs)))
+        x[:, probes.is_unknown] = self.law.physical(u[:count])
+        log = self.log.appending(x, Purpose.PROPOSED if wave else Purpose.FIRST)
+        return replace(study, log=log, starts=np.append(self.starts, len(self.log)), band=None)
+
+    def proposing(self, count: int | None) -> tuple[Self, Indices]:
+        """Hand out runs. The next wave waits for all of this one, so those that are awaited may come again."""
+        study = self if self.log.outstanding.any() or self.is_finished else self.with_next_wave()
+        queued = np.flatnonzero(study.log.among(State.QUEUED))
+        ids = (queued if len(queued) else np.flatnonzero(study.log.among(State.AWAITED)))[:count]
+        return replace(study, log=study.log.marking(ids, State.AWAITED)), ids

@@ -81,7 +81,7 @@ def _further_inputs(conditions: Any, names: Names) -> tuple[Column, ...]:
 class MatchingStudy(Study):
     """Find the inputs from measurements, and spend the runs where the answer lies.
 
-    The first wave of runs is drawn from the prior. Each of three more is drawn from the region that the runs so far
+    The first wave of runs is drawn from the prior. Each of two more is drawn from the region that the runs so far
     leave plausible, so the surrogate grows accurate where it matters.
 
     Parameters
@@ -92,7 +92,7 @@ class MatchingStudy(Study):
         As in `BandResult.computePosterior`. The simulator's outputs are those of `measured`: write NaN for one that is
         only to be predicted. Each run is made at one of the conditions.
     budget : int
-        How many runs the study asks for: from 30, or more at a high level, to 2,000.
+        How many runs the study asks for: from 40, or more at a high level, to 2,000.
     seed : int
         The seed of every random choice.
     level : float
@@ -115,7 +115,7 @@ class MatchingStudy(Study):
     --------
     >>> import openturns as ot
     >>> import uqbands
-    >>> study = uqbands.MatchingStudy(ot.Uniform(1, 3), {"area": 4.0}, 0.04, budget=30)
+    >>> study = uqbands.MatchingStudy(ot.Uniform(1, 3), {"area": 4.0}, 0.04, budget=40)
     >>> study.run(lambda point: point[0] ** 2)
     >>> print(f"{study.getResult().best[0]:.2f}")
     2.00

@@ -2,6 +2,7 @@
 
 N holds the measurements' errors and the simulator's own. C is the covariance of the surrogate's typical error, and s
 follows its widths. In one basis N is the identity and C is diagonal, so no point needs a factorisation of its own.
+A surrogate's errors have heavy tails, so s is also multiplied by a random factor.
 """
 
 from functools import cached_property
@@ -14,6 +15,7 @@ from uqbands.numerics.arrays import Array
 from .measurements import Measurements
 from .surrogate import USUAL_COST, Surrogate
 
+_FACTORS, _CHANCES = (0.5, 1, 2, 4), (0.3, 0.45, 0.2, 0.05)
 _TYPICAL_POINTS = 128
 _GAUGED_OUTPUTS = 4  # a costly surrogate's s follows the widths of only those whose errors matter most
 
@@ -56,8 +58,9 @@ class Likelihood:
 
     def losses(self, residuals: Array, scales: Array) -> Array:
         """Return minus twice the log-likelihood, from residuals in the basis."""
-        variances = self.variances(scales)
-        return (residuals**2 / variances + np.log(variances)).sum(axis=-1)
+        squares, each = residuals**2, (self.variances(factor * scales) for factor in _FACTORS)
+        losses = np.array([(squares / variances + np.log(variances)).sum(axis=-1) for variances in each])
+        return -2 * np.logaddexp.reduce((np.log(_CHANCES) - losses.T / 2).T)
 
     def losses_at(self, u: Array, measured: Array) -> Array:
         """`measured` is one vector, or one for each point."""

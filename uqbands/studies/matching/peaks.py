@@ -68,7 +68,7 @@ class Peaks:
 
     @property
     def misfits(self) -> Array:
-        """Each measurement's χ² at its highest peak, with that of the prior."""
+        """Each measurement's χ² at its highest peak, with that of the prior, softened by the errors' heavy tails."""
         return (self.depths - np.log(self.variances).sum(axis=1))[self.best]
 
     def least(self, values: Array) -> Array:

@@ -21,7 +21,7 @@ from .measurements import Probes, nearness
 
 USUAL_COST = 2500  # that of 200 runs of a dozen outputs: a costlier surrogate gets less work
 _VALUES_AT_ONCE, _COST_A_TASK, _MIN_ROWS = 2**20, 300_000, 32
-_INDEPENDENT_RUNS = 4  # the correlations' prior counts as so many runs whose errors are independent
+_INDEPENDENT_RUNS = 4  # as if so many more had independent errors, so that no combination of cells seems exact
 _MAX_RUNS = 500  # more would hardly change a correlation
 _MAX_PROCESSES, _MAX_POINTS = 4, 8  # that show how errors at two conditions are correlated
 
@@ -129,13 +129,21 @@ class Surrogate:
                 correlations.append((covariance / stds / stds[:, None])[: len(conditions), len(conditions) :])
         return np.clip(np.mean(correlations, axis=0), -1, 1)
 
+    def _between_cells(self, other: Surrogate) -> Array:
+        theirs, ours = (one._error_scores / (np.linalg.norm(one._error_scores, axis=0) + 1e-100) for one in (other, self))
+        return theirs.T @ ours
+
+    @cached_property
+    def _trust(self) -> float:
+        """The share of the correlations' mean square that chance does not explain (Schäfer and Strimmer, 2005)."""
+        squares, runs = self._between_cells(self)[~self.probes.same_cell(self.probes)] ** 2, len(self._error_scores)
+        return max(1 - 1 / (runs * squares.mean() + 1e-100), 0) * runs / (runs + _INDEPENDENT_RUNS) if len(squares) else 0
+
     def correlation(self, other: Surrogate, u: Array) -> Array:
         """Return that of the errors, between another's probes and these. It separates into cells and conditions."""
-        theirs, ours = other._error_scores, self._error_scores
-        products = theirs.T @ ours + _INDEPENDENT_RUNS * other.probes.same_cell(self.probes)
-        norms = (np.sqrt((scores**2).sum(axis=0) + _INDEPENDENT_RUNS) for scores in (theirs, ours))
-        conditions = self.between_conditions(other.probes.conditions, u)[np.ix_(other.probes.rows, self.probes.rows)]
-        return products / np.outer(*norms) * conditions
+        cells = np.where(other.probes.same_cell(self.probes), 1, self._trust * self._between_cells(other))
+        conditions = self.between_conditions(other.probes.conditions, u)
+        return cells * conditions[np.ix_(other.probes.rows, self.probes.rows)]
 
 
 def _equal_rows(x: Array) -> Array:

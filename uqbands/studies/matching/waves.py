@@ -37,17 +37,17 @@ from .calibration import Match, Setting, calibration_runs
 from .measurements import Measurements
 from .proof import match_in
 
-_SPENT = (0.3, 0.5, 0.7, 1.0)  # of the budget, by the end of each wave
+_SPENT = (0.25, 0.5, 1.0)  # of the budget, by the end of each wave
 WAVES = len(_SPENT)
 _RISK_A_WAVE = 0.1  # of the whole risk
-_FOLDS = 5
+_FOLDS = 3
 _KEPT_POINTS = 256
 _SMALLEST_REGION = 1e-40
 
 
 def smallest_budget(level: float) -> int:
     """The last wave must be able to calibrate the level."""
-    return max(ceil(fewest_scores(exact(level)) / (1 - _SPENT[-2]) - 1e-9), 30)
+    return max(ceil(fewest_scores(exact(level)) / (1 - _SPENT[-2])), 40)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,14 @@ def in_waves(problem, number):
     values, errors, conditions = laid_out(problem, measured), laid_out(problem, problem.errors), problem.conditions
     if problem.times is not None:
         values = ot.Field(ot.Mesh(problem.times[:, None]), values.T)
-    study = uqbands.MatchingStudy(uniform(problem.unknowns), values, errors[0] if problem.times is not None else errors, list(conditions) or None, BUDGET, number)
+    study = uqbands.MatchingStudy(
+        uniform(problem.unknowns),
+        values,
+        errors[0] if problem.times is not None else errors,
+        list(conditions) or None,
+        BUDGET,
+        number,
+    )
 
     def whole():
         study.run(lambda point: problem.simulator(np.array([point]))[0])
@@ -52,7 +59,11 @@ def in_waves(problem, number):
 
 def at_random(problem, count):
     x = np.random.default_rng(0).uniform(size=(BUDGET, problem.inputs))
-    given = laid_out(problem, truth_of(problem, 0)[1]), laid_out(problem, problem.errors), list(problem.conditions) or None
+    given = (
+        laid_out(problem, truth_of(problem, 0)[1]),
+        laid_out(problem, problem.errors),
+        list(problem.conditions) or None,
+    )
     first = band_of(x, problem.simulator(x), problem.times).computePosterior(uniform(problem.unknowns), *given)
     truths = (truth_of(problem, number) for number in range(count))
     return [judged(problem, rematched(first, measured), truth) for truth, measured in truths]

@@ -118,6 +118,13 @@ def test_skewed_noise(use_case):
     assert errors.mean() < np.abs(truth - np.median(truth, axis=1, keepdims=True)).mean() / 2
 
 
+def test_tensile_test(use_case):
+    posterior, truth = use_case.posterior, np.array(use_case.truth)
+    assert posterior.is_consistent and posterior.contains(truth)[0] and posterior.size < 0.02
+    assert use_case.lower < use_case.voce([*truth, 0.095])[0] < use_case.upper < use_case.lower + 40
+    assert posterior.interval.contains(truth) and not posterior.contains(truth * [1.1, 1, 1])[0]
+
+
 def test_transient(use_case):
     result, truth = use_case.result, use_case.truth
     lower, upper = (np.array(side).reshape(truth.shape) for side in result.computeBounds(use_case.fresh))

@@ -52,18 +52,16 @@ class _Error(NamedTuple):
         return cls(output, share=number / 100) if size.endswith("%") else cls(output, number)
 
 
-def _sizes(errors: Sequence[_Error], names: Names, values: Array, columns: dict[int, Array], missing: float) -> Array:
-    """Return one for each value. Those that name their output come last, and so prevail."""
-    sizes = np.full(values.shape, missing)
-    if sum(not error.output for error in errors) > 1:
-        raise ValueError("two errors are given for every output: name each one's, as in OUTPUT=0.5")
-    for error in sorted(errors, key=lambda error: bool(error.output)):
-        if error.output and place_of(error.output, names) is None:
-            raise ValueError(f"an error is given for {error.output!r}, but the measurements are {listed(names, 30)}")
-        at = [place for place in range(len(names)) if not error.output or place == place_of(error.output, names)]
-        sizes[:, at] = error.number + error.share * np.abs(values[:, at])
-        if error.column is not None:
-            sizes[:, at] = columns[error.column][:, None]
+def _sizes(errors: Sequence[_Error], names: Names, values: Array, columns: dict[int, Array]) -> Array:
+    """Return one for each value, or zero. An output's own errors replace those for all, and several add as variances."""
+    if foreign := [error.output for error in errors if error.output and place_of(error.output, names) is None]:
+        raise ValueError(f"an error is given for {foreign[0]!r}, but the measurements are {listed(names, 30)}")
+    sizes = np.zeros(values.shape)
+    for place, measured in enumerate(values.T):
+        own = [error for error in errors if error.output and place_of(error.output, names) == place]
+        for error in own or [error for error in errors if not error.output]:
+            size = error.number + error.share * np.abs(measured) if error.column is None else columns[error.column]
+            sizes[:, place] = np.hypot(sizes[:, place], size)
     return sizes
 
 
@@ -122,10 +120,10 @@ class MeasuredTable(NamedTuple):
         measured = replace(read.columns(list(range(len(outputs) + len(others)))), label="the table of measurements")
         if not own:
             return measured, None
-        sizes, is_measured = _sizes(own, names, values, columns, np.nan), ~np.isnan(values)
+        sizes, is_measured = _sizes(own, names, values, columns), ~np.isnan(values)
         if not shared or not (sizes[is_measured] > 0).all() or is_measured.sum() > MAX_MEASUREMENTS:
             return measured, sizes  # if they are wrong, this form gets the clearest message
-        each = [np.nan_to_num(_sizes([error], names, values, columns, 0.0))[is_measured] for error in shared]
+        each = [np.nan_to_num(_sizes([error], names, values, columns))[is_measured] for error in shared]
         return measured, covariance_matrix(np.diag(sizes[is_measured] ** 2) + np.transpose(each) @ np.array(each))
 
 

@@ -161,7 +161,7 @@ def write_matching_report(path: PathLike, subject: Subject, about: About) -> Non
     parts = {
         "table": matching_text.table(subject),
         "sampler_line": matching_text.sampler(subject),
-        "pairs_plot": picture(triangle, len(rows), min(max(7.5 / len(rows), 1.5), 3), max(8, 1.6 * len(rows))),
+        "pairs_plot": picture(triangle, len(rows), min(max(8 / len(rows), 2), 3), max(8, 2 * len(rows))),
         "fit_plots": picture(fits, min(len(fits), 2), 2.8),
         "worst": measured
         if len(measured) <= _MAX_ROWS

@@ -143,7 +143,7 @@ def observations(subject: Subject) -> Iterator[str]:
         modes = "; ".join(
             f"{subject.point(mode.inputs)} ({mode.share:.0%} of the sample)" for mode in findings.modes[:4]
         )
-        yield f"There are {len(findings.modes)} distinct fits, and each interval spans them: {modes}."
+        yield f"There are {len(findings.modes)} distinct fits: {modes}."
     if measurements.are_errors_estimated:
         errors = dict(zip(measurements.probes.outputs.tolist(), measurements.errors, strict=True))
         yield f"From their repeats, the measurements' standard error is {_by_output(subject, errors)}."

@@ -130,14 +130,18 @@ class Surrogate:
         return np.clip(np.mean(correlations, axis=0), -1, 1)
 
     def _between_cells(self, other: Surrogate) -> Array:
-        theirs, ours = (one._error_scores / (np.linalg.norm(one._error_scores, axis=0) + 1e-100) for one in (other, self))
+        theirs, ours = (
+            one._error_scores / (np.linalg.norm(one._error_scores, axis=0) + 1e-100) for one in (other, self)
+        )
         return theirs.T @ ours
 
     @cached_property
     def _trust(self) -> float:
         """The share of the correlations' mean square that chance does not explain (Schäfer and Strimmer, 2005)."""
         squares, runs = self._between_cells(self)[~self.probes.same_cell(self.probes)] ** 2, len(self._error_scores)
-        return max(1 - 1 / (runs * squares.mean() + 1e-100), 0) * runs / (runs + _INDEPENDENT_RUNS) if len(squares) else 0
+        return (
+            max(1 - 1 / (runs * squares.mean() + 1e-100), 0) * runs / (runs + _INDEPENDENT_RUNS) if len(squares) else 0
+        )
 
     def correlation(self, other: Surrogate, u: Array) -> Array:
         """Return that of the errors, between another's probes and these. It separates into cells and conditions."""

@@ -24,9 +24,8 @@ posterior = algorithm.getResult().computePosterior(inputs, measured, standard_er
 print(posterior)
 print("The region holds the truth:", posterior.contains(truth)[0])
 best, lower, upper = np.ravel(posterior.predict({"strain": 0.095}))
-print(
-    f"At a strain of 0.095: {best:.0f} MPa, from {lower:.0f} to {upper:.0f}. The truth is {voce([*truth, 0.095])[0]:.0f}."
-)
+print(f"At a strain of 0.095: {best:.0f} MPa, from {lower:.0f} to {upper:.0f}.")
+print(f"The truth is {voce([*truth, 0.095])[0]:.0f} MPa.")
 
 posterior.writeReport("tensile_test.html", study="Tensile test")
 for name, graph, size in (("pairs", posterior.drawPairs(), (8, 7)), ("fit", posterior.drawFit(), (9, 3.6))):

@@ -53,7 +53,7 @@ class _Error(NamedTuple):
 
 
 def _sizes(errors: Sequence[_Error], names: Names, values: Array, columns: dict[int, Array]) -> Array:
-    """Return one for each value, or zero. An output's own errors replace those for all, and several add as variances."""
+    """Return one for each value, or zero. An output's own errors replace those for all. Several add as variances."""
     if foreign := [error.output for error in errors if error.output and place_of(error.output, names) is None]:
         raise ValueError(f"an error is given for {foreign[0]!r}, but the measurements are {listed(names, 30)}")
     sizes = np.zeros(values.shape)

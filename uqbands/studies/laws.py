@@ -7,15 +7,18 @@ from scipy.special import bdtrc, kolmogorov, ndtr, ndtri
 
 from uqbands.numerics.arrays import Array
 
-_FALSE_ALARM_RATE = 1e-4  # of each of the three tests
+_FALSE_ALARM_RATE = 1e-4
 _REFERENCE_POINTS = 20_000
 _MAX_RUNS = 2000  # the reference must stay far the larger sample
 
 
-def follow_law(runs: Array, points: Array, summary: Callable[[Array], Array] | None = None) -> bool:
+def follow_law(
+    runs: Array, points: Array, summary: Callable[[Array], Array] | None = None, rate: float = _FALSE_ALARM_RATE
+) -> bool:
     """Test the marginals, the dependence, and whether the runs cluster anywhere.
 
     `summary` gives further columns to test, such as a metamodel's predictions, along which chosen runs would gather.
+    Each test has this `rate` of false alarms.
     """
     if len(runs) < 2:
         return True
@@ -23,7 +26,7 @@ def follow_law(runs: Array, points: Array, summary: Callable[[Array], Array] | N
     runs, points = runs[generator.permutation(len(runs))[:_MAX_RUNS]], points[:_REFERENCE_POINTS]
     marginals, reference = _uniform(runs, points, generator), _uniform(points, points, generator)
     scores, reference_scores = ndtri(marginals), ndtri(reference)
-    if _correlations_differ(scores, reference_scores):
+    if _correlations_differ(scores, reference_scores, rate):
         return False
 
     # The Mahalanobis distance from the centre shows runs where the law has none.
@@ -33,7 +36,7 @@ def follow_law(runs: Array, points: Array, summary: Callable[[Array], Array] | N
     if summary is not None:
         columns.append(_uniform(summary(runs), summary(points), generator))
     uniform = np.sort(np.hstack(columns), axis=0)
-    return not (_marginals_differ(uniform, len(points)) or _are_clustered(uniform[:, runs.shape[1] :]))
+    return not (_marginals_differ(uniform, len(points), rate) or _are_clustered(uniform[:, runs.shape[1] :], rate))
 
 
 def _uniform(values: Array, reference: Array, generator: np.random.Generator) -> Array:
@@ -45,15 +48,15 @@ def _uniform(values: Array, reference: Array, generator: np.random.Generator) ->
     return places / (len(reference) + 1)
 
 
-def _marginals_differ(uniform: Array, reference_size: int) -> bool:
+def _marginals_differ(uniform: Array, reference_size: int, rate: float) -> bool:
     """Kolmogorov and Smirnov's test on each sorted column, with Bonferroni's correction."""
     count = len(uniform)
     distances = np.abs(uniform - (np.arange(count)[:, None] + 0.5) / count).max(axis=0) + 0.5 / count
     p_value = kolmogorov(distances.max() / np.sqrt(1 / count + 1 / reference_size))
-    return bool(p_value * uniform.shape[1] < _FALSE_ALARM_RATE)
+    return bool(p_value * uniform.shape[1] < rate)
 
 
-def _correlations_differ(scores: Array, reference: Array) -> bool:
+def _correlations_differ(scores: Array, reference: Array, rate: float) -> bool:
     """Fisher's test of each pair's correlation, with the variance that the law's own tails give it."""
     count, inputs = scores.shape
     if inputs < 2 or count < 8:
@@ -63,12 +66,12 @@ def _correlations_differ(scores: Array, reference: Array) -> bool:
     kurtosis = np.maximum((squares.T @ squares / len(squares))[pairs] / (1 + 2 * expected**2), 1)
     stds = np.sqrt(kurtosis * (1 / (count - 3) + 1 / len(reference)))
     distance = np.max(np.abs(np.arctanh(found) - np.arctanh(expected)) / stds)
-    return bool(2 * ndtr(-distance) * len(found) < _FALSE_ALARM_RATE)
+    return bool(2 * ndtr(-distance) * len(found) < rate)
 
 
-def _are_clustered(uniform: Array) -> bool:
+def _are_clustered(uniform: Array, rate: float) -> bool:
     """A scan test: tell whether some narrow window of a sorted column holds far too many of the runs."""
     count, columns = uniform.shape
     sizes = [size for size in (count // 16, count // 8, count // 4) if size >= 4]
     p_values = [bdtrc(size - 1, count, (uniform[size:] - uniform[:-size]).min() + 1e-3) for size in sizes]
-    return bool(min(p_values, default=1.0) * count * columns * len(sizes) < _FALSE_ALARM_RATE) if sizes else False
+    return bool(min(p_values, default=1.0) * count * columns * len(sizes) < rate) if sizes else False

@@ -19,6 +19,7 @@ from uqbands.plugin.laws.file import Laws
 from uqbands.plugin.laws.transform import law_of, names_in
 from uqbands.plugin.laws.wording import laws_in_words, units_under
 from uqbands.plugin.samples import discrete_law, input_law
+from uqbands.plugin.studies.population import is_law
 from uqbands.studies.matching.calibration import Match
 from uqbands.studies.matching.proof import matched
 from uqbands.studies.rare.law import Law
@@ -52,8 +53,6 @@ def prior_of(given: Any, inputs: Sequence[Column], is_unknown: Any) -> tuple[Law
         raise ValueError("every input is among the conditions, so nothing is left to find")
     if isinstance(given, Laws):
         joint = given.distribution_over(columns)
-    elif not hasattr(given, "computePDF"):
-        raise ValueError(f"the prior must be an ot.Distribution or Laws; got a {type(given).__name__}")
     elif given.getDimension() == len(every):
         joint = given = input_law(given, every, "the prior").getMarginal(unknown)
     else:
@@ -73,7 +72,7 @@ def prior_of(given: Any, inputs: Sequence[Column], is_unknown: Any) -> tuple[Law
 
 def _known_places(prior: Any, names: Names) -> list[int]:
     """Return where conditions go that have no name: to the inputs that the prior does not name, or else last."""
-    if prior is None or not (isinstance(prior, Laws) or hasattr(prior, "computePDF")):
+    if prior is None:
         return []
     theirs = prior.names if isinstance(prior, Laws) else names_in(prior)
     unnamed = [place for place, name in enumerate(names) if place_of(name, theirs) is None]
@@ -107,6 +106,8 @@ def match_of(
     """Also return the prior in words, and the units of the inputs and the outputs."""
     check_probability("level", level)
     check_count("seed", seed, 0, 2**32 - 1)
+    if prior is not None and not is_law(prior):
+        raise ValueError(f"the prior must be an ot.Distribution, Laws or None; got a {type(prior).__name__}")
     design, names = predictor.design, predictor.design.input_names
     readings = readings_of(measured, names, design.response)
     known = conditions_of(given_once(readings, conditions), design.inputs, _known_places(prior, names))

@@ -21,14 +21,14 @@ from uqbands.studies.rare.law import Law
 from .estimates import Forecast, of_inputs
 from .likelihood import Likelihood
 from .measurements import Measurements, Probes
-from .peaks import Climber, Peaks, Pool
+from .peaks import THOROUGH, Climber, Peaks, Pool
 from .rehearsals import Rehearsals
 from .surrogate import USUAL_COST, Surrogate
 
 FALSE_ALARM_RATE = 0.05
 _ENOUGH_RUNS = 100  # further folds would only take time
 _REHEARSALS = 480
-_POOL_POINTS, _FINAL_STARTS = 2**10, 24
+_POOL_POINTS = 2**10
 _PROBES_AT_ONCE = 256
 
 
@@ -123,7 +123,7 @@ class Match:
     @cached_property
     def peaks(self) -> Peaks:
         """Those of the band's mean."""
-        return self.setting.final.peaks(self.measured[None], _FINAL_STARTS)
+        return self.setting.final.peaks(self.measured[None], THOROUGH)
 
     def scores(self, u: Array) -> Array:
         """Return twice the log-likelihood ratio of the best point to these, by the band's mean."""

@@ -7,6 +7,7 @@ search that misses a peak costs width, not coverage.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -16,10 +17,16 @@ from uqbands.studies.rare.law import Law
 
 from .likelihood import Likelihood
 
-_STARTS = 6
 _MAX_STEPS = 25
 _DIFFERENCE = 5e-3  # in u
-_SETTLED = 0.2  # a smaller gain in the loss is not worth a step
+
+
+class Search(NamedTuple):
+    starts: int
+    least_gain: float  # in the loss, that is worth another step
+
+
+QUICK, THOROUGH = Search(6, 0.1), Search(24, 1e-3)
 
 
 def slopes_of(function: Callable[[Array], Array], law: Law, u: Array, values: Array) -> Array:
@@ -98,13 +105,13 @@ class Climber:
         self.likelihood, self._pool, self._law = likelihood, pool, likelihood.surrogate.law
         self._means, self._scales = likelihood.means(pool.u), likelihood.scales(pool.u)
 
-    def peaks(self, measured: Array, most: int = _STARTS) -> Peaks:
+    def peaks(self, measured: Array, search: Search = QUICK) -> Peaks:
         """Climb from each measurement's best start, drop the starts on that peak's slopes, and repeat."""
-        owners, starts = self._starts(measured := measured @ self.likelihood.basis, most)
+        owners, starts = self._starts(measured := measured @ self.likelihood.basis, search.starts)
         found = []
         while len(owners):
             climbing, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
-            u, means, scales, slopes = self._climbed(starts[firsts], measured[climbing])
+            u, means, scales, slopes = self._climbed(starts[firsts], measured[climbing], search.least_gain)
             found.append((climbing, u, measured[climbing] - means, scales, slopes))
             owners, starts, places = (np.delete(values, firsts) for values in (owners, starts, places))
             if len(owners):
@@ -136,7 +143,7 @@ class Climber:
         depths = self._depths(path, measured - np.vstack([self._means[starts][None], means]), scales)
         return (np.diff(depths, axis=0) > 0).any(axis=0) | (peaks != u)[:, self._law.stepped].any(axis=1)
 
-    def _climbed(self, starts: Indices, measured: Array) -> tuple[Array, Array, Array, Array]:
+    def _climbed(self, starts: Indices, measured: Array, least_gain: float) -> tuple[Array, Array, Array, Array]:
         """Return u, μ, s and the slopes of μ, after Gauss and Newton's method within a trust region."""
         likelihood, law = self.likelihood, self._law
         u, means, scales = self._pool.u[starts], self._means[starts], self._scales[starts]
@@ -148,7 +155,7 @@ class Climber:
             descents[:, law.stepped] = 0
             steps = np.linalg.solve(precisions(slopes[rows], variances), descents[..., None])[..., 0]
             steps *= np.minimum(radii[rows] / (np.linalg.norm(steps, axis=1) + 1e-300), 1)[:, None]
-            if not (moves := np.vecdot(steps, descents) > _SETTLED).any():
+            if not (moves := np.vecdot(steps, descents) > least_gain).any():
                 break
             rows, steps = rows[moves], steps[moves]
             tried = u[rows] + steps

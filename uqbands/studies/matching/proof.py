@@ -22,6 +22,7 @@ from .tolerance import learned_tolerances
 
 _PRIOR_POINTS = 20_000
 _MAX_OUTSIDE = 0.05  # of the prior, beyond the design's domain in one input
+_FALSE_ALARM_RATE = 0.01  # an alarm costs only the proof, so the test may be keen
 _ROUNDING = 1e-3  # of the runs' range
 
 
@@ -35,7 +36,7 @@ def _drawn_runs(design: Design) -> Array:
 def _could_have_drawn(law: Law, sample: Array, runs: Array) -> bool:
     slack = _ROUNDING * np.ptp(runs, axis=0) + 1e-12 * np.abs(runs).max(axis=0)
     are_possible = (law.quantiles[:, 0] - slack <= runs) & (runs <= law.quantiles[:, -1] + slack)
-    return bool(are_possible.all()) and follow_law(runs[:, law.random], sample[:, law.random])
+    return bool(are_possible.all()) and follow_law(runs[:, law.random], sample[:, law.random], rate=_FALSE_ALARM_RATE)
 
 
 def _check_inside(design: Design, values: Array, places: Indices, what: str, most: float) -> None:

@@ -22,6 +22,7 @@ _WALKERS, _STEPS, _MIN_STEPS = 64, 120, 30  # in a round
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 9
 _LAPLACE_POINTS = 100  # of a chain, that a peak's own shape counts for
 _DRAWS, _MIN_DRAWS = 1024, 512
+_DRAWS_A_POINT = 40
 _MAX_R_HAT = 1.1  # Gelman et al. (2013)
 
 
@@ -151,6 +152,15 @@ def sampled(match: Match) -> Chain:
     u, acceptance = chain.reshape(-1, size), float(sampler.acceptance_fraction.mean())
     found = acceptance, len(u) / max(times.max(), 1), _r_hat(chain), temperature
     return Chain(u, first.nearest(u), mixture, Diagnostics(walkers, steps * len(rounds), *found))
+
+
+def from_region(match: Match, count: int, generator: np.random.Generator) -> Array:
+    """Draw distinct points from the prior within the region of the band's mean, by importance resampling."""
+    mixture = StudentMixture.around(match.peaks, temperature_of(match))
+    u = mixture.draw(_DRAWS_A_POINT * count, generator)
+    u = u[match.scores(u) <= match.setting.threshold(match.level)]
+    u = u if len(u) >= count else mixture.draw(count, generator)
+    return u[weighted_draw(softmax(_log_prior(u) - mixture.log_density(u)), count, generator)]
 
 
 def share_of_prior(match: Match, mixture: StudentMixture) -> float:

@@ -31,18 +31,17 @@ from uqbands.numerics.parallel import one_blas_thread, workers
 from uqbands.protocols import Method, Recipe
 from uqbands.studies.fitting import band_with_crashes
 from uqbands.studies.rare.law import Law
-from uqbands.studies.rare.sampler import subset_simulation
 
 from .calibration import Match, Setting, calibration_runs
 from .measurements import Measurements
 from .proof import match_in
+from .sampling import from_region
 
 _SPENT = (0.25, 0.5, 1.0)  # of the budget, by the end of each wave
 WAVES = len(_SPENT)
 _RISK_A_WAVE = 0.1  # of the whole risk
 _FOLDS = 3
 _KEPT_POINTS = 256
-_SMALLEST_REGION = 1e-40
 
 
 def smallest_budget(level: float) -> int:
@@ -142,17 +141,13 @@ class Waves:
 
     @one_blas_thread()
     def _from_region(self, count: int) -> Array:
-        """Draw from the prior, where the measurements rule nothing out and runs are not likely to crash."""
-        match, generator = self.match(1 - self.risk), self._generator(1)
-        goal = -match.setting.threshold(match.level)
-        u = subset_simulation(lambda u: -match.scores(u), self.law.dimension, generator, _SMALLEST_REGION, goal)[1]
-        u, band = generator.permutation(np.unique(u, axis=0)), match.setting.band
-        if band.crashes is not None:
-            probes = self.measurements.probes
-            chances = band.crashes.chance(band.design.features(probes.points(self.law.physical(u))))
-            is_safe = chances.reshape(len(u), -1).mean(axis=1) <= 0.5
-            u = u[is_safe] if is_safe.sum() >= count else u
-        return np.resize(u, (count, u.shape[1]))
+        """Draw from the prior, where the measurements rule nothing out. Points that are likely to crash come last."""
+        match, probes = self.match(1 - self.risk), self.measurements.probes
+        u, band = from_region(match, count, self._generator(1)), match.setting.band
+        if band.crashes is None:
+            return u
+        chances = band.crashes.chance(band.design.features(probes.points(self.law.physical(u))))
+        return u[np.argsort(chances.reshape(count, -1).mean(axis=1) > 0.5, kind="stable")]
 
     def with_next_wave(self) -> Self:
         """While too few runs have succeeded for a surrogate, a wave is drawn from the whole prior."""

@@ -1,0 +1,85 @@
+"""Waves of runs: what they gain, what they count, and that no run is lost."""
+
+import numpy as np
+import openturns as ot
+import pytest
+
+import uqbands
+from tests.matching.simulators import TIMES, cooling, ends, named_cube, sag
+
+
+def kinked(point):
+    return [np.abs(np.sin(9 * point[0])) / 20 + point[0]]
+
+
+def new_study(**options):
+    return uqbands.MatchingStudy(named_cube("a"), {"y": kinked([0.6])[0]}, 1e-4, budget=40, **options)
+
+
+def test_waves_close_in_on_the_simulators_own_interval_and_count_their_risks():
+    study = new_study()
+    study.run(kinked)
+    posterior, runs = study.getResult(), study.getRuns()
+    assert runs.role.tolist() == ["first"] * 10 + ["proposed"] * 30 and np.ptp(runs.a[20:]) < 0.05 * np.ptp(runs.a[:10])
+    slope = (kinked([0.6001])[0] - kinked([0.6])[0]) / 1e-4
+    np.testing.assert_allclose((ends(posterior)[:, 0] - 0.6) * slope / 1e-4, [-1.75, 1.75], rtol=0.15)  # 92%
+    assert (posterior.level, posterior.worst_case) == (0.9, 0) and "calibrated at 92%" in repr(posterior)
+    assert study.isFinished() and not len(study.proposeRuns())
+
+
+def test_a_study_by_hand_with_saves_between_is_the_same_study(tmp_path):
+    (whole := new_study()).run(kinked)
+    study = new_study()
+    with pytest.raises(ValueError, match="needs 9 proposed runs"):
+        study.getResult()
+    while len(points := study.proposeRuns(7)):
+        study.save(tmp_path / "study.uqb")
+        study = uqbands.load(tmp_path / "study.uqb")
+        study.addRuns(np.array(points)[::-1], list(map(kinked, points))[::-1])
+        if study.getRuns().shape[0] == 10:
+            assert "provisional" in repr(study.getResult())
+    np.testing.assert_array_equal(ends(study.getResult()), ends(whole.getResult()))
+    study.save(tmp_path / "study.uqb")
+    np.testing.assert_array_equal(ends(uqbands.load(tmp_path / "study.uqb").getResult()), ends(whole.getResult()))
+    with pytest.raises(ValueError, match="holds 40 finished run"):
+        new_study(seed=1).save(tmp_path / "study.uqb")
+
+
+def test_crashes_lost_jobs_and_own_runs_all_stay_in_the_table():
+    study = new_study(failed=-999)
+    first = np.array(study.proposeRuns())
+    study.addRuns(first[:8], [[-999] if point[0] < 0.3 else kinked(point) for point in first[:8]])
+    assert np.array_equal(study.proposeRuns(), first[8:])  # the next wave waits for these
+    study.markLost([8, 9])
+    study.addRuns([[0.123]], [kinked([0.123])])
+    study.run(lambda point: [np.nan] if point[0] < 0.3 else kinked(point))
+    runs, posterior = study.getRuns(), study.getResult()
+    assert len(runs) == 41 and (runs.state == "lost").sum() == 2 and (runs.role == "given").sum() == 1
+    assert ((runs.state == "crashed") == ((runs.a < 0.3) & (runs.role != "given") & (runs.state != "lost"))).all()
+    # The first wave was too thin for a surrogate, so the second took no risk.
+    assert posterior.contains([0.6])[0] and "calibrated at 91%" in repr(posterior)
+
+
+def test_each_run_is_made_at_a_measured_condition_and_another_is_warned_of():
+    loads = [0.3, 0.9]
+    study = uqbands.MatchingStudy(
+        named_cube("stiffness", "softening"), sag([[0.4, 0.6, x] for x in loads]), 0.002, {"load": loads}, 40
+    )
+    study.run(lambda point: sag(np.array(point)))
+    assert study.getRuns().load.value_counts().to_dict() == {0.3: 20, 0.9: 20}
+    assert study.getResult().contains([[0.4, 0.6], [0.6, 0.6]]).tolist() == [True, False]
+    with pytest.warns(uqbands.ExtrapolationWarning, match="load = 0.6"):
+        study.getResult().predict([0.6])
+
+
+def test_a_curve_is_matched_as_a_field():
+    measured = ot.Field(ot.Mesh(TIMES[:, None]), cooling([[0.4, 0.6]]).T)
+    study = uqbands.MatchingStudy(named_cube("start", "rate"), measured, 0.001, budget=40)
+    study.addRuns(first := study.proposeRuns(), cooling(first))
+    study.run(lambda point: cooling([list(point)])[0])
+    np.testing.assert_allclose(ends(study.getResult()), [[0.4, 0.6]] * 2, atol=0.003)
+
+
+def test_a_budget_too_small_for_the_level_is_refused():
+    with pytest.raises(ValueError, match=r"at the level 0.99, budget.*198"):
+        new_study(level=0.99)

@@ -32,17 +32,13 @@ def judged(problem, match, truth):
 
 def in_waves(problem, number):
     truth, measured = truth_of(problem, number)
-    values, errors, conditions = laid_out(problem, measured), laid_out(problem, problem.errors), problem.conditions
+    values, errors, conditions = laid_out(problem, measured), laid_out(problem, problem.errors), None
+    if problem.conditions:  # the study must run at the condition to predict at
+        values, errors = (np.vstack([table, np.full(table.shape[1], np.nan)]) for table in (values, errors))
+        conditions = [*problem.conditions, problem.new_condition]
     if problem.times is not None:
-        values = ot.Field(ot.Mesh(problem.times[:, None]), values.T)
-    study = uqbands.MatchingStudy(
-        uniform(problem.unknowns),
-        values,
-        errors[0] if problem.times is not None else errors,
-        list(conditions) or None,
-        BUDGET,
-        number,
-    )
+        values, errors = ot.Field(ot.Mesh(problem.times[:, None]), values.T), errors[0]
+    study = uqbands.MatchingStudy(uniform(problem.unknowns), values, errors, conditions, BUDGET, number)
 
     def whole():
         study.run(lambda point: problem.simulator(np.array([point]))[0])
@@ -51,8 +47,8 @@ def in_waves(problem, number):
     seconds, posterior = timed(whole)
     low, high = posterior.match.intervals
     row = dict(zip(("region", "volume"), judged(problem, posterior.match, truth), strict=True))
-    cells = slice(None) if conditions else list(problem.unmeasured)
-    predicted = holds(posterior, None, cells, problem.cells(truth)[0, cells])
+    new, cells = ([problem.new_condition], slice(None)) if conditions else (None, list(problem.unmeasured))
+    predicted = holds(posterior, new, cells, problem.predicted(truth)[0])
     row |= {"intervals": np.mean((low <= truth) & (truth <= high)), "predictions": predicted.mean()}
     return row | {"false alarms": not posterior.is_consistent, "seconds": seconds}
 

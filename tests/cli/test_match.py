@@ -55,10 +55,11 @@ def test_each_output_has_its_errors_and_a_misfit_has_its_status(match):
         (linear_band, "p,AMAZON\n1,2\n", ["--standard-errors=1"], "'AMAZON' name no output.*--output OUTPUT=COLUMN"),
         (linear_band, "p,q\n1,2\n", [], "give --standard-errors"),
         (linear_band, "p,q\n1,0\n", ["--standard-errors=5%"], "'q' is 0 in line 2"),
-        (linear_band, "p,q\n1,2\n", ["--standard-errors=z=1"], "given for 'z'"),
+        (linear_band, "p,q\n1,2\n", ["--standard-errors=1", "--standard-errors=z=1"], "given for 'z'"),
         (linear_band, "p,q\n1,2\n", ["--standard-errors=1", "--budget=50"], "--budget has no use"),
         (linear_band, "p,q\n1,2\n", ["--standard-errors=1", "--time=p"], "--time has no use"),
         (linear_band, "p,q\n1,2\n", ["--standard-errors=1", "--to=measured.csv"], "given twice"),
+        (linear_band, "p,q\n1,2\n", ["--standard-errors=p=1"], "gives none for 'q'"),
         (curve_band, "seconds,heat\n1,2\n", ["--standard-errors=1"], "name the column of times in --time"),
     ],
 )
@@ -68,12 +69,12 @@ def test_a_mistake_is_named(match, band, table, options, message):
 
 
 def test_a_study_of_a_curve_runs_an_external_code_at_the_measured_times(command):
-    Path("measured.csv").write_text("seconds,heat\n" + "".join(f"{t},{np.exp(-1.3 * t)}\n" for t in (0.5, 0.2, 1.0)))
+    Path("measured.csv").write_text("t,T\n" + "".join(f"{t},{np.exp(-1.3 * t)}\n" for t in (0.5, 0.2, 1.0)))
     curve = 'BEGIN { print "t,heat"; for (t = 0; t < 12; t++) print t / 10 "," exp(-r * t / 10) }'
-    outputs = 'heat = { file = "out.csv", column = "heat", time = "t" }'
+    outputs = 'T = { file = "out.csv", column = "heat", time = "t" }'
     write_code(f"awk -v r=$rate '{curve}' > out.csv", outputs, inputs="rate")
     Path("laws.toml").write_text('inputs.rate = { law = "uniform", low = 0.5, high = 2, unit = "1/s" }')
-    options = "--time", "seconds", "--standard-errors", "0.001", "--budget", 40, "--save", "study.uqb"
+    options = "--time", "t", "--standard-errors", "0.001", "--budget", 40, "--save", "study.uqb"
     assert command("match", "laws.toml", "measured.csv", *options)[0] == 0
     assert "needs 9 proposed runs" in command("match", "study.uqb")[2]
     status, output, remarks = command("run", "study.uqb", "code.toml", "--jobs", 2)
@@ -81,3 +82,15 @@ def test_a_study_of_a_curve_runs_an_external_code_at_the_measured_times(command)
     assert command("match", "study.uqb", "--sample", "sample.csv")[1].splitlines()[0] == output.splitlines()[1]
     assert pd.read_csv("sample.csv").rate.mean() == pytest.approx(1.3, abs=0.002)
     assert "not a band" in command("predict", "study.uqb", "measured.csv")[2]
+
+
+def test_a_table_in_other_units_than_the_laws_is_refused(match):
+    laws = [
+        f'inputs.{name} = {{ law = "uniform", low = 0, high = 1, unit = "N" }}'
+        for name in ("stiffness", "softening", "load")
+    ]
+    Path("laws.toml").write_text("\n".join(laws))
+    status, _, remarks = match(
+        spring_band, "load,sag\n[kN],[mm]\n0.2,0.17\n0.5,0.5\n", "--standard-errors=1", "--laws=laws.toml"
+    )
+    assert status == 1 and "'load' in kN, but it is in N" in remarks

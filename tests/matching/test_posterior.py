@@ -157,9 +157,9 @@ def test_measurements_that_nothing_reproduces_lead_the_text_and_a_learned_tolera
         posterior = linear_band().computePosterior(ot.Normal(2), off, 0.05)
     assert not posterior.is_consistent and repr(posterior).startswith("No inputs reproduce")
     assert posterior.p_value == pytest.approx(1 / 201) and rematched(posterior, sound).is_consistent
-    # A sound measurement's χ², with the prior's, has as many degrees of freedom as there are measurements.
-    middling = sound + 0.05 * 2 * np.linalg.svd(MATRIX)[2][-1]
-    assert rematched(posterior, middling).p_value == pytest.approx(stats.chi2(4).sf(4 + 0.8**2 + 0.5**2), abs=0.06)
+    # Four measurements and two unknowns leave a sound χ² two degrees of freedom.
+    middling = sound + 0.05 * 2.2 * np.linalg.svd(MATRIX)[2][-1]
+    assert rematched(posterior, middling).p_value == pytest.approx(stats.chi2(2).sf(2.2**2), abs=0.04)
     learned = linear_band().computePosterior(ot.Normal(2), off, 0.05, tolerance="learn")
     assert learned.is_consistent and learned.worst_case == 0 and 0.15 < learned.tolerance["p"] < 0.8
     assert "The tolerance was learned" in repr(learned)
@@ -168,9 +168,10 @@ def test_measurements_that_nothing_reproduces_lead_the_text_and_a_learned_tolera
 def test_the_answer_does_not_depend_on_the_units():
     x, factors, offsets = uniform_runs(30, "a", "b").to_numpy(), np.array([1e-9, 0.02]), np.array([0, 293.15])
     sizes, options = np.array([1e11, 1, 1e-12]), {"calibration": uqbands.CVPlus(3), **QUICK}
-    plain = fit(x, rough(x), **options).computePosterior(None, rough([[0.3, 0.6]]), 0.05)
+    plain = fit(x, rough(x), **options).computePosterior(named_cube("a", "b"), rough([[0.3, 0.6]]), 0.05)
     scaled = fit(offsets + factors * x, rough(x) * sizes, **options)
-    awkward = scaled.computePosterior(None, rough([[0.3, 0.6]]) * sizes, 0.05 * sizes)
+    prior = ot.JointDistribution(list(map(ot.Uniform, offsets, offsets + factors)))
+    awkward = scaled.computePosterior(prior, rough([[0.3, 0.6]]) * sizes, 0.05 * sizes)
     np.testing.assert_allclose((ends(awkward) - offsets) / factors, ends(plain), atol=0.01)
     points = np.random.default_rng(0).uniform(size=(400, 2))
     assert (
@@ -238,3 +239,31 @@ def test_the_report_and_the_plots_keep_names_as_text(tmp_path):
     assert posterior.drawPairs().getGraph(1, 0).getXTitle() == "<b>a</b>"
     residuals = np.array(posterior.drawFit().getDrawables()[-1].getData())[:, 1]
     np.testing.assert_allclose(residuals, [row["residual"] for row in figures["measurements"]])
+
+
+def test_an_exact_fit_at_the_priors_end_is_no_misfit_and_a_narrow_input_has_its_true_share():
+    posterior = linear_band().computePosterior(ot.Normal(2), {"p": 2.6 * 1.3, "q": -2.6 * 0.5}, 0.001)
+    assert posterior.is_consistent and "at the far end of its prior" in repr(posterior)
+    central = linear_band().computePosterior(ot.Normal(2), {"p": 0.0, "q": 0.0}, 0.01)
+    stds = np.sqrt(linear_posterior([0, 0], 1e-4 * np.eye(2), [0, 1])[1].diagonal())
+    shares = [row["prior_left"] for row in central.getFigures()["inputs"]]
+    np.testing.assert_allclose(shares, 3.29 * stds * stats.norm.pdf(0) / 0.9, rtol=0.2)
+
+
+def test_errors_from_five_repeats_give_students_interval():
+    repeats = 0.7 + np.array([-0.1, 0.05, 0.0, 0.12, -0.07])
+    prior = ot.JointDistribution([ot.Normal(), ot.Dirac(0.0)])
+    posterior = linear_band().computePosterior(prior, {"p": repeats}, None)
+    np.testing.assert_allclose(np.ptp(ends(posterior)[:, 0]), 2 * stats.t(4).ppf(0.95) * stats.sem(repeats), rtol=0.13)
+
+
+def test_precise_measurements_between_a_curves_nodes_still_hold_the_truth():
+    times, generator = np.arange(0.125, 3, 0.5), np.random.default_rng(0)
+    first = curve_band().computePosterior(None, {"t": times, "heat": cooling([[0.5, 0.5]], times)[0]}, 1e-5)
+    truths = generator.uniform(0.05, 0.95, size=(30, 1, 2))
+    matches = (rematched(first, cooling(truth, times)[0]) for truth in truths)
+    held = [match.contains(match.setting.law.standard(truth))[0] for match, truth in zip(matches, truths, strict=True)]
+    assert np.mean(held) >= 0.8 and first.worst_case == 0 and "between the curve's nodes" in repr(first)
+    probes, design = first.match.setting.measurements.probes, first.match.setting.band.design
+    missed = cooling(design.x, times) - [np.interp(times, design.response.mesh.vertices[:, 0], y) for y in design.y]
+    np.testing.assert_allclose(probes.interpolation_errors(design, np.arange(30)), missed, rtol=0.05)

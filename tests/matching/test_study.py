@@ -60,16 +60,17 @@ def test_crashes_lost_jobs_and_own_runs_all_stay_in_the_table():
     assert posterior.contains([0.6])[0] and "calibrated at 91%" in repr(posterior)
 
 
-def test_each_run_is_made_at_a_measured_condition_and_another_is_warned_of():
-    loads = [0.3, 0.9]
-    study = uqbands.MatchingStudy(
-        named_cube("stiffness", "softening"), sag([[0.4, 0.6, x] for x in loads]), 0.002, {"load": loads}, 40
-    )
-    study.run(lambda point: sag(np.array(point)))
-    assert study.getRuns().load.value_counts().to_dict() == {0.3: 20, 0.9: 20}
-    assert study.getResult().contains([[0.4, 0.6], [0.6, 0.6]]).tolist() == [True, False]
-    with pytest.warns(uqbands.ExtrapolationWarning, match="load = 0.6"):
-        study.getResult().predict([0.6])
+def test_each_run_is_made_at_a_listed_condition_and_no_other_is_predicted():
+    measured = {"sag": [*sag([[0.4, 0.6, 0.3], [0.4, 0.6, 0.9]]), np.nan]}
+    study = uqbands.MatchingStudy(named_cube("stiffness", "softening"), measured, 0.002, {"load": [0.3, 0.9, 2]}, 48)
+    study.run(lambda point: {"sag": sag(np.array(point))})
+    posterior = study.getResult()
+    assert study.getRuns().load.value_counts().to_dict() == {0.3: 16, 0.9: 16, 2: 16}
+    assert posterior.contains([[0.4, 0.6], [0.6, 0.6]]).tolist() == [True, False]
+    _, lower, upper = np.ravel(posterior.predict([2]))
+    assert lower < sag([0.4, 0.6, 2]) < upper < lower + 0.2
+    with pytest.raises(ValueError, match=r"made no run at load = 0\.6"):
+        posterior.predict([0.9, 0.6])
 
 
 def test_a_curve_is_matched_as_a_field():

@@ -47,7 +47,8 @@ class _Error(NamedTuple):
     @classmethod
     def of(cls, typed: str, table: TableFile) -> _Error:
         output, _, size = ("", "", typed) if table.find(typed) is not None else map(str.strip, typed.rpartition("="))
-        if (number := read_number(size.removesuffix("%").strip(), ".")) is None or table.find(size) is not None:
+        digits = size.removesuffix("%").strip()
+        if (number := read_number(digits, "," if "," in digits else ".")) is None or table.find(size) is not None:
             return cls(output, column=table.require([size])[0])
         return cls(output, share=number / 100) if size.endswith("%") else cls(output, number)
 
@@ -60,7 +61,11 @@ def _sizes(errors: Sequence[_Error], names: Names, values: Array, columns: dict[
     for place, measured in enumerate(values.T):
         own = [error for error in errors if error.output and place_of(error.output, names) == place]
         for error in own or [error for error in errors if not error.output]:
-            size = error.number + error.share * np.abs(measured) if error.column is None else columns[error.column]
+            size = (
+                error.number + error.share * np.abs(np.nan_to_num(measured, posinf=0, neginf=0))
+                if error.column is None
+                else columns[error.column]
+            )
             sizes[:, place] = np.hypot(sizes[:, place], size)
     return sizes
 
@@ -86,9 +91,9 @@ class MeasuredTable(NamedTuple):
 
     def _outputs(self, table: TableFile, taken: Sequence[int], response: Response | None) -> list[tuple[str, int]]:
         if not self.outputs:
-            named = [
-                at for at, name in enumerate(table.names) if response and place_of(name, response.names) is not None
-            ]
+            # An empty column is an output to predict.
+            named = [at for at, name in enumerate(table.names) if name and not any(table.sample(at)) and not response]
+            named += [at for at in map(table.find, response.names if response else ()) if at is not None]
             places = sorted({*data_columns(table, taken), *named} - set(taken))
             return [(table.names[place], place) for place in places]
         pairs = [(text, "", text) if table.find(text) is not None else text.partition("=") for text in self.outputs]
@@ -103,8 +108,9 @@ class MeasuredTable(NamedTuple):
         with self.source.opened() as table:
             own, shared = ([_Error.of(text, table) for text in typed or ()] for typed in (self.errors, self.shared))
             of_errors = [error.column for error in own + shared if error.column is not None]
-            axes = self._axes(table, response)
-            known = {name: at for name in inputs if (at := table.find(name)) not in (None, *of_errors, *axes.values())}
+            axes, outputs_known = self._axes(table, response), response.names if response else ()
+            taken = [*of_errors, *axes.values(), *(at for at, name in enumerate(table.names) if name in outputs_known)]
+            known = {name: at for name in inputs if (at := table.find(name)) not in (None, *taken)}
             others: list[Any] = [*axes.items(), *known.items()]
             outputs = self._outputs(table, [*of_errors, *(place for _, place in others)], response)
             names, places = zip(*outputs, *others, *(("", place) for place in of_errors), strict=True)
@@ -120,6 +126,12 @@ class MeasuredTable(NamedTuple):
         measured = replace(read.columns(list(range(len(outputs) + len(others)))), label="the table of measurements")
         if not own:
             return measured, None
+        given = [place_of(error.output, names) for error in own]
+        lacking = [
+            name for place, name in enumerate(names) if place not in given and np.isfinite(values[:, place]).any()
+        ]
+        if lacking and all(error.output for error in own):
+            raise ValueError(f"--standard-errors gives none for {listed(map(repr, lacking))}")
         sizes, is_measured = _sizes(own, names, values, columns), ~np.isnan(values)
         if not shared or not (sizes[is_measured] > 0).all() or is_measured.sum() > MAX_MEASUREMENTS:
             return measured, sizes  # if they are wrong, this form gets the clearest message

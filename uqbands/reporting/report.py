@@ -70,7 +70,7 @@ def _image(
                 axes.yaxis.set_minor_formatter(NullFormatter())
             else:
                 axes.locator_params(nbins=4)
-                axes.ticklabel_format(scilimits=(-3, 4))
+                axes.ticklabel_format(scilimits=(-3, 4), useOffset=False)
             axes.grid(color="#e8e8e8")
             axes.set_axisbelow(True)
         figure.suptitle("")

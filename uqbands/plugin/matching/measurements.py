@@ -13,7 +13,7 @@ from uqbands.data.categories import with_known_codes
 from uqbands.data.columns import Column
 from uqbands.data.options import check_count
 from uqbands.data.outputs import LARGEST_VALUE, Mesh, Response
-from uqbands.data.table import Names, Table, listed, place_of
+from uqbands.data.table import Names, Table, check_same_order, listed, place_of
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.studies.matching.measurements import Measurements, Probes
@@ -21,7 +21,7 @@ from uqbands.studies.matching.measurements import Measurements, Probes
 from .readings import Readings, has_names, named_table
 
 MAX_MEASUREMENTS = 2000
-_MIN_REPEATS = 5  # beyond each measurement's first
+_MIN_FREEDOM = 4
 _ON_A_NODE = 1e-6  # of the mesh's size
 _SMALLEST_ERROR = 1e-12  # of the value: a smaller one is lost in rounding
 _CONDITIONS = "the table of conditions"
@@ -84,21 +84,16 @@ def _probes_of(readings: Readings, conditions: Array, response: Response, kept: 
     return Probes(conditions, at, readings.outputs[columns], nodes, shares)[:]
 
 
-def _by_name(given: Any, label: str, names: Names) -> Table | None:
-    """Return None if the values are not named after outputs."""
-    if not (isinstance(given, Mapping | Table | ot.PointWithDescription | ot.Sample) or hasattr(given, "iloc")):
-        return None
-    table = named_table(given, label)
-    is_named = isinstance(given, Mapping) or any(place_of(name, names) is not None for name in table.names or ())
-    return table if is_named else None
-
-
 def _errors_like(given: Any, readings: Readings, names: Names) -> Array:
     label, shape = option("standard_errors="), readings.values.values.shape
-    if (table := _by_name(given, label, names)) is not None:
-        given = table.select(tuple(names[output] for output in readings.outputs)).numeric().values
-        if len(given) > 1:  # a dict's single number stands for its column
-            given = np.where(np.isnan(given[1:]).all(axis=0), given[:1], given)
+    if isinstance(given, Mapping | Table | ot.PointWithDescription | ot.Sample) or hasattr(given, "iloc"):
+        table = named_table(given, label)
+        foreign = [name for name in table.names or () if place_of(name, names) is None]
+        if isinstance(given, Mapping) and foreign:
+            raise ValueError(f"in {label}, {foreign[0]!r} names no output: the outputs are {listed(names, 30)}")
+        if len(foreign) < len(table.names or ()):
+            given = table.select(tuple(names[output] for output in readings.outputs)).numeric().values
+        check_same_order(readings.values, table.index, label)
     given = given.getValues() if isinstance(given, ot.Field) else given
     for like in (readings.shape, shape, shape[:1]):
         with suppress(TypeError, ValueError):
@@ -109,64 +104,63 @@ def _errors_like(given: Any, readings: Readings, names: Names) -> Array:
     )
 
 
-def _from_repeats(probes: Probes, values: Array, names: Names) -> Array:
-    """Pool each output's scatter among its repeats."""
+def _from_repeats(probes: Probes, values: Array, names: Names) -> tuple[Array, int]:
+    """Pool each output's scatter among its repeats. Also return the fewest degrees of freedom."""
     keys = np.column_stack([probes.rows, probes.outputs, probes.nodes, probes.shares])
     groups = np.unique(keys, axis=0, return_inverse=True)[1]
     sizes = np.bincount(groups)
     squares = (values - (np.bincount(groups, values) / sizes)[groups]) ** 2
     freedoms = np.round(np.bincount(probes.outputs, 1 - 1 / sizes[groups]))[probes.outputs]
-    if freedoms.min() < _MIN_REPEATS:
+    if freedoms.min() < _MIN_FREEDOM:
         raise ValueError(
-            f"the measurements' errors are not given, and {names[probes.outputs[freedoms.argmin()]]!r} has "
-            f"{freedoms.min():g} repeat(s), too few to estimate them from ({_MIN_REPEATS} are needed): give "
-            f"{option('standard_errors=')}"
+            f"the measurements' errors are not given, and {names[probes.outputs[freedoms.argmin()]]!r} is repeated "
+            f"{freedoms.min():g} time(s) after its first, too few to estimate them from ({_MIN_FREEDOM} are needed): "
+            f"give {option('standard_errors=')}"
         )
-    return np.sqrt(np.bincount(probes.outputs, squares)[probes.outputs] / freedoms)
+    return np.sqrt(np.bincount(probes.outputs, squares)[probes.outputs] / freedoms), int(freedoms.min())
 
 
-def _covariance_of(given: Any, readings: Readings, kept: Mask, probes: Probes, names: Names) -> Array:
-    values = readings.values.values[kept]
-    if isinstance(given, ot.CovarianceMatrix):
-        if (size := given.getDimension()) not in (kept.size, kept.sum()):
-            raise ValueError(f"the covariance matrix has {size:,} rows, but there are {kept.sum():,} measurements")
-        covariance = np.array(given)[np.ix_(*[kept.ravel()] * 2)] if size == kept.size else np.array(given)
-        errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
-    else:
-        errors = _from_repeats(probes, values, names) if given is None else _errors_like(given, readings, names)[kept]
-        covariance = np.diag(errors.clip(-LARGEST_VALUE, LARGEST_VALUE) ** 2)
-    if not (is_usable := (errors > _SMALLEST_ERROR * np.abs(values)) & (errors < LARGEST_VALUE)).all():
-        first = int(is_usable.argmin())
-        where = readings.values.name_rows(np.arange(len(kept)) == np.nonzero(kept)[0][first])
+def _stated_covariance(given: Any, readings: Readings, kept: Mask, names: Names) -> tuple[Array, Array]:
+    """Return the standard errors, which may be wrong in any way, and the covariance."""
+    if isinstance(given, ot.CorrelationMatrix):
+        raise ValueError("a correlation matrix gives no sizes: scale it by the errors, as an ot.CovarianceMatrix")
+    if not isinstance(given, ot.CovarianceMatrix):
+        errors = _errors_like(given, readings, names)[kept]
+        return errors, np.diag(errors.clip(-LARGEST_VALUE, LARGEST_VALUE) ** 2)
+    if (size := given.getDimension()) not in (kept.size, kept.sum()):
+        raise ValueError(f"the covariance matrix has {size:,} rows, but there are {kept.sum():,} measurements")
+    covariance = np.array(given)[np.ix_(*[kept.ravel()] * 2)] if size == kept.size else np.array(given)
+    return np.sqrt(np.maximum(covariance.diagonal(), 0)), covariance
+
+
+def _check_errors(errors: Array, covariance: Array, readings: Readings, kept: Mask, names: Names) -> None:
+    table = readings.values
+    if not (is_usable := (errors > _SMALLEST_ERROR * np.abs(table.values[kept])) & (errors < LARGEST_VALUE)).all():
+        row, column = np.argwhere(kept)[first := int(is_usable.argmin())]
         raise ValueError(
-            f"the standard error of {names[probes.outputs[first]]!r} is {errors[first]:g} in {where}, and must be "
-            "above zero: no measurement is exact, so give at least its rounding"
+            f"the standard error of {names[readings.outputs[column]]!r} is {errors[first]:g} in "
+            f"{table.name_rows(np.arange(len(table)) == row)}. It must be above zero, and above {_SMALLEST_ERROR:g} of "
+            "the value: no measurement is exact, so give at least its rounding"
         )
     if not np.isfinite(covariance).all() or np.linalg.eigvalsh(covariance / np.outer(errors, errors))[0] < 1e-10:
         raise ValueError(
             "the covariance matrix is not positive definite, so some combination of the measurements would have no "
             "error: give each an error of its own, beside any that they share"
         )
-    return covariance
 
 
 def _tolerances_of(given: Any, names: Names) -> Array:
-    label, tolerances = option("tolerance="), np.zeros(len(names))
-    wrong = ValueError(f"{label} takes a standard deviation, one for each output, or 'learn'; got {given!r:.60}")
-    try:
-        if isinstance(given, Mapping) or hasattr(given, "iloc"):
-            for name, value in given.items():
-                if (place := place_of(str(name), names)) is None:
-                    wrong = ValueError(f"the tolerance {name!r} names no output: the outputs are {listed(names, 30)}")
-                    raise wrong
-                tolerances[place] = value
-        elif given is not None:
-            tolerances[:] = given
-    except (TypeError, ValueError) as error:
-        raise wrong from error
-    if not ((tolerances >= 0) & (tolerances < LARGEST_VALUE)).all():
-        raise wrong
-    return tolerances
+    label, values = option("tolerance="), 0.0 if given is None else given
+    if isinstance(given, Mapping) or hasattr(given, "iloc"):
+        if foreign := [name for name, _ in given.items() if place_of(str(name), names) is None]:
+            raise ValueError(f"in {label}, {foreign[0]!r} names no output: the outputs are {listed(names, 30)}")
+        by_place = {place_of(str(name), names): value for name, value in given.items()}
+        values = [by_place.get(place, 0.0) for place in range(len(names))]
+    with suppress(TypeError, ValueError):
+        tolerances = np.full(len(names), values, float)
+        if ((tolerances >= 0) & (tolerances < LARGEST_VALUE)).all():
+            return tolerances
+    raise ValueError(f"{label} takes a standard deviation, one for each output, or 'learn'; got {given!r:.60}")
 
 
 def measurements_of(
@@ -177,8 +171,13 @@ def measurements_of(
     if not (kept := ~np.isnan(table.values)).any():
         raise ValueError("every measurement is missing")
     check_count("the number of measurements (average or thin a longer curve)", kept.sum(), 1, MAX_MEASUREMENTS)
-    probes, is_learned = _probes_of(readings, conditions, response, kept), isinstance(tolerance, str)
-    is_learned = is_learned and tolerance.casefold() == "learn"
-    covariance = _covariance_of(standard_errors, readings, kept, probes, response.names)
-    tolerances = _tolerances_of(None if is_learned else tolerance, response.names)
-    return Measurements(probes, table.values[kept], covariance, tolerances, is_learned, standard_errors is None)
+    probes, names, freedom = _probes_of(readings, conditions, response, kept), response.names, 0
+    if standard_errors is None:
+        errors, freedom = _from_repeats(probes, table.values[kept], names)
+        covariance = np.diag(errors**2)
+    else:
+        errors, covariance = _stated_covariance(standard_errors, readings, kept, names)
+    _check_errors(errors, covariance, readings, kept, names)
+    is_learned = isinstance(tolerance, str) and tolerance.casefold() == "learn"
+    tolerances = _tolerances_of(None if is_learned else tolerance, names)
+    return Measurements(probes, table.values[kept], covariance, tolerances, is_learned, freedom)

@@ -11,6 +11,7 @@ from uqbands.conformal.cautions import ExtrapolationWarning
 from uqbands.data.categories import with_known_codes
 from uqbands.data.options import check_count
 from uqbands.data.provenance import Provenance
+from uqbands.data.repeats import seen_rows
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, listed
 from uqbands.numerics.arrays import Array, Mask
@@ -24,7 +25,7 @@ from uqbands.storage.guard import PathLike
 from uqbands.studies.matching.calibration import Match
 from uqbands.studies.matching.findings import Findings
 from uqbands.studies.matching.measurements import Probes
-from uqbands.studies.matching.proof import worst_case
+from uqbands.studies.matching.proof import beyond_the_runs, worst_case
 
 from .measurements import conditions_of
 from .readings import named_table
@@ -57,7 +58,7 @@ class Posterior:
     interval : ot.Interval
         Each input's bounds.
     best : ot.Point
-        The posterior's highest peak, in the prior's normal scores: an undetermined input is at its median.
+        The posterior's highest peak, in the prior's normal scores: an undetermined input is near its median.
     tolerance : dict of float
         For each output, the standard deviation of the simulator's own error, as it was stated or learned.
     """
@@ -144,14 +145,17 @@ class Posterior:
         conditions = conditions_of(given, design.inputs, known)
         if (np.isnan(conditions[0]) != probes.is_unknown).any():
             raise ValueError(f"the conditions must give {listed(names, 30)}, and no other input")
-        for place, name in zip(known, names, strict=True):
-            runs, values = design.x[:, place], conditions[:, place]
-            is_unseen = (values < design.domain[0][place]) | (values > design.domain[1][place])
-            if self._subject.waves is not None:
-                is_unseen = ~np.isclose(values[:, None], np.unique(runs), 0, _ROUNDING * np.abs(runs).max()).any(axis=1)
-            if is_unseen.any():
-                message = f"no run was made near {name} = {values[is_unseen][0]:g}, so no run checks the bounds there"
-                warnings.warn(message, ExtrapolationWarning, stacklevel=3)
+        if self._subject.waves is not None:
+            is_run = seen_rows(design.x[:, known], conditions[:, known])
+            if not is_run.all():
+                raise ValueError(
+                    f"the study made no run at {self._subject.condition(conditions[is_run.argmin()])}, so it cannot "
+                    "bound the outputs there: list such a condition when the study starts, with NaN as its measurement"
+                )
+        elif (is_beyond := beyond_the_runs(design, conditions)).any():
+            where = self._subject.condition(conditions[is_beyond.argmax()])
+            message = f"no run was made near {where}, so no run checks the bounds there"
+            warnings.warn(message, ExtrapolationWarning, stacklevel=3)
         return conditions
 
     def predict(self, conditions: Any = None) -> tuple[Any, Any, Any]:
@@ -169,10 +173,15 @@ class Posterior:
         best, lower, upper : ot.Sample of shape (m, outputs), or ot.ProcessSample of size m
             For a field, the level holds at each node separately.
 
+        Raises
+        ------
+        ValueError
+            For a study, if it made no run at a condition.
+
         Warns
         -----
         ExtrapolationWarning
-            If the runs say nothing of a condition.
+            If a condition lies beyond the band's runs.
         """
         response, rows = self._design.response, self.conditions_in(conditions)
         cells = self.predicted_cells(rows)

@@ -12,12 +12,12 @@ from uqbands.data.columns import Column
 from uqbands.data.design import Design
 from uqbands.data.options import check_count, check_probability
 from uqbands.data.provenance import Provenance
-from uqbands.data.table import Names, Table, are_generated, listed, place_of
+from uqbands.data.table import Names, Table, are_generated, check_same_order, index_of, listed, place_of
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.plugin.laws.file import Laws
 from uqbands.plugin.laws.transform import law_of, names_in
-from uqbands.plugin.laws.wording import laws_in_words, units_under
+from uqbands.plugin.laws.wording import laws_in_words
 from uqbands.plugin.samples import discrete_law, input_law
 from uqbands.plugin.studies.population import is_law
 from uqbands.studies.matching.calibration import Match
@@ -25,18 +25,21 @@ from uqbands.studies.matching.proof import matched
 from uqbands.studies.rare.law import Law
 
 from .measurements import conditions_of, measurements_of
-from .readings import Readings, readings_of
+from .readings import LABEL, Readings, readings_of
 
 MAX_UNKNOWNS = 50
 
 
 def _over_the_runs(column: Column, values: Array) -> ot.Distribution:
-    """Random runs stop short of their range's ends, by about one gap between them."""
+    """Random runs stop short of their range's ends, by about one gap between them. The sign is kept."""
     distinct = np.unique(values)
     if column.is_category or column.is_count or len(distinct) == 1:
         return discrete_law(distinct, np.ones(len(distinct)))
-    gap = np.ptp(distinct) / (len(distinct) - 1) * (column.levels is None)
-    return ot.Uniform(distinct[0] - min(gap, np.ptp(distinct) / 5), distinct[-1] + min(gap, np.ptp(distinct) / 5))
+    gap = np.ptp(distinct) / max(len(distinct) - 1, 5) * (column.levels is None)
+    low, high = distinct[[0, -1]]
+    return ot.Uniform(
+        max(low - gap, low / 2 if low >= 0 else -np.inf), min(high + gap, high / 2 if high <= 0 else np.inf)
+    )
 
 
 def random_law(joint: ot.Distribution, names: Names) -> Law:
@@ -51,17 +54,20 @@ def prior_of(given: Any, inputs: Sequence[Column], is_unknown: Any) -> tuple[Law
     columns, names = [inputs[place] for place in unknown], tuple(every[place] for place in unknown)
     if not unknown:
         raise ValueError("every input is among the conditions, so nothing is left to find")
+    theirs = (
+        () if isinstance(given, Laws) or are_generated(every) or are_generated(names_in(given)) else names_in(given)
+    )
+    if foreign := [name for name in theirs if place_of(name, every) is None]:
+        raise ValueError(f"the prior names {listed(map(repr, foreign))}, but the inputs are {listed(every, 30)}")
     if isinstance(given, Laws):
         joint = given.distribution_over(columns)
     elif given.getDimension() == len(every):
         joint = given = input_law(given, every, "the prior").getMarginal(unknown)
     else:
-        theirs = names_in(given)
-        is_wrong = not are_generated(theirs) and any(place_of(name, every) not in (None, *unknown) for name in theirs)
-        if is_wrong or len(theirs) != len(names):
+        if given.getDimension() != len(names) or any(place_of(name, names) is None for name in theirs):
             raise ValueError(
-                f"the prior is for {listed(theirs, 30)}, but the unknown inputs are {listed(names, 30)}: each input "
-                "needs a law in the prior, or a value among the conditions"
+                f"the prior is for {listed(names_in(given), 30)}, but the unknown inputs are {listed(names, 30)}: "
+                "each input needs a law in the prior, or a value among the conditions"
             )
         joint = input_law(given, names, "the prior")
     law = random_law(joint, names)
@@ -83,7 +89,24 @@ def given_once(readings: Readings, conditions: Any) -> Any:
     if readings.conditions is not None and conditions is not None:
         named = listed(readings.conditions.names_or("X"))
         raise ValueError(f"the measurements hold conditions already ({named}): give them all in one place")
+    check_same_order(readings.values, index_of(conditions), "the conditions")
     return readings.conditions if conditions is None else conditions
+
+
+def units_of(prior: Any, readings: Readings, names: Names, known: Names) -> Names:
+    """Return those of the inputs and outputs that have these `names`: as `known`, or as the laws or the table state."""
+    units = list(known)
+    stated = (
+        [(name, law.unit, str(prior.path)) for name, law in prior.inputs.items()] if isinstance(prior, Laws) else []
+    )
+    for table in filter(None, (readings.values, readings.conditions)):
+        stated += [(name, unit, LABEL) for name, unit in zip(table.names or (), table.units, strict=False)]
+    for name, unit, source in stated:
+        if unit and (place := place_of(name, names)) is not None:
+            if units[place] not in ("", unit):
+                raise ValueError(f"{source} has {name!r} in {unit}, but it is in {units[place]} elsewhere: convert it")
+            units[place] = unit
+    return tuple(units)
 
 
 def _uniform(design: Design) -> ot.Distribution:
@@ -112,7 +135,8 @@ def match_of(
     readings = readings_of(measured, names, design.response)
     known = conditions_of(given_once(readings, conditions), design.inputs, _known_places(prior, names))
     measurements = measurements_of(readings, known, design.response, errors, tolerance)
-    is_unknown, units = measurements.probes.is_unknown, np.array(design.units, object)
-    law, provenance = prior_of(_uniform(design) if prior is None else prior, design.inputs, is_unknown)
-    units[np.flatnonzero(is_unknown)] = units_under(prior, law.names, tuple(units[np.flatnonzero(is_unknown)]))
-    return matched(predictor, law, measurements, level, seed), provenance, tuple(units)
+    law, provenance = prior_of(
+        _uniform(design) if prior is None else prior, design.inputs, measurements.probes.is_unknown
+    )
+    units = units_of(prior, readings, (*names, *design.output_names), design.units)
+    return matched(predictor, law, measurements, level, seed), provenance, units

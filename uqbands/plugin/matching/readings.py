@@ -27,15 +27,31 @@ class Readings(NamedTuple):
     rows_a_condition: int = 1
 
 
-def named_table(data: Any, label: str, point_size: int = 1) -> Table:
-    """Read a table as usual. A dict lists its columns, and a point whose values have names is one row."""
+def _from_dict(columns: Mapping[Any, Any], label: str, repeatable: Names | None) -> Any:
+    columns = {str(name): values if hasattr(values, "iloc") else np.ravel(values) for name, values in columns.items()}
+    count = max(map(len, columns.values()), default=0)
+    for name, values in columns.items():
+        if len(values) == 1 < count and (repeatable is None or place_of(name, repeatable) is not None):
+            columns[name] = np.repeat(np.asarray(values), count)
+        elif len(values) != count:
+            raise ValueError(
+                f"in {label}, {name!r} has {len(values)} value(s) where another column has {count}: write NaN for "
+                "those that are missing"
+            )
+    return imported("pandas").DataFrame(columns)
+
+
+def named_table(data: Any, label: str, point_size: int = 1, repeatable: Names | None = None) -> Table:
+    """Read a table as usual. A point whose values have names is one row.
+
+    A dict lists its columns. A single value stands for a whole column: for any, or else for the `repeatable` ones.
+    """
     if isinstance(data, ot.PointWithDescription):
         data = dict(zip(data.getDescription(), data, strict=True))
     if hasattr(data, "iloc") and data.ndim == 1 and all(isinstance(name, str) for name in data.index):
         data = data.to_dict()
     if isinstance(data, Mapping):
-        pandas = imported("pandas")
-        data = pandas.DataFrame({str(name): pandas.Series(np.ravel(values)) for name, values in data.items()})
+        data = _from_dict(data, label, repeatable)
     return with_text([data] if np.isscalar(data) else data, label, point_size)
 
 
@@ -63,25 +79,32 @@ def _outputs_of(table: Table, names: Names) -> Indices:
     return np.array(list(places.values()))
 
 
-def columns_among(table: Table, names: Names) -> list[int]:
-    return [place for place, name in enumerate(table.names or ()) if place_of(name, names) is not None]
+def columns_among(table: Table, names: Names, outputs: Names = ()) -> list[int]:
+    """A column that is spelled exactly as one of the `outputs` is that output, as T is beside the time t."""
+    own = table.names or ()
+    return [place for name in names if (place := place_of(name, own)) is not None and own[place] not in outputs]
 
 
 def _from_table(table: Table, inputs: Names, response: Response) -> Readings:
     """Its other columns may give the conditions and, on a field, must give the places."""
     mesh, names = response.mesh, response.names
-    axes = [] if mesh is None else columns_among(table, mesh.axes)
-    known = columns_among(table, inputs) if has_names(table, (*inputs, *names)) else []
-    known = [place for place in known if place not in axes and (table.names or ())[place] not in names]
+    axes = [] if mesh is None else columns_among(table, mesh.axes, names)
+    known = columns_among(table, inputs, names) if has_names(table, (*inputs, *names)) else []
+    known = [place for place in known if place not in axes]
     values = table.columns([place for place in range(table.values.shape[1]) if place not in axes + known]).numeric()
     if not values.values.size:
         raise ValueError(f"{LABEL} holds no output: the outputs are {listed(names, 30)}")
+    counts_nodes = len(table) == response.nodes and (
+        table.index is None or list(table.index) == list(range(len(table)))
+    )
     if mesh is None:
         vertices = np.empty((len(table), 0))
-    elif not axes and len(table) == response.nodes:
+    elif len(axes) == len(mesh.axes):
+        vertices = table.columns(axes).numeric().finite().values
+    elif not axes and counts_nodes:
         vertices = mesh.vertices
     else:
-        vertices = table.select(mesh.axes).numeric().finite().values
+        raise ValueError(f"{LABEL} needs the column(s) {listed(map(repr, mesh.axes))}, to say where each row lies")
     conditions = table.columns(known) if known else None
     return Readings(values, _outputs_of(values, names), vertices, values.values.shape, conditions)
 
@@ -111,16 +134,18 @@ def _from_array(measured: Any, response: Response, mesh: Mesh) -> Readings:
 
 def readings_of(measured: Any, inputs: Names, response: Response) -> Readings:
     mesh, is_field = response.mesh, isinstance(measured, ot.Field | ot.ProcessSample)
+    if hasattr(measured, "iloc") and set(measured.index.names) <= {*inputs, *(mesh.axes if mesh else ())}:
+        measured = measured.reset_index()
     if mesh is None:
         if is_field:
             raise ValueError(
                 "the measurements are a field, but the band's outputs are single values: give them by name"
             )
-        return _from_table(named_table(measured, LABEL, len(response.names)), inputs, response)
+        return _from_table(named_table(measured, LABEL, len(response.names), inputs), inputs, response)
     if is_field:
         return _from_fields(measured, response, mesh)
     if isinstance(measured, Mapping | Table | ot.Sample) or hasattr(measured, "columns"):
-        table = named_table(measured, LABEL)
+        table = named_table(measured, LABEL, repeatable=inputs)
         if isinstance(measured, Mapping | Table) or columns_among(table, (*mesh.axes, *response.names)):
             return _from_table(table, inputs, response)
     return _from_array(measured, response, mesh)

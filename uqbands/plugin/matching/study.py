@@ -1,5 +1,6 @@
 """A study that chooses its runs to match measurements."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,7 +21,6 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.plugin.fields.meshes import mesh_of
 from uqbands.plugin.laws.file import Laws
 from uqbands.plugin.laws.transform import names_in
-from uqbands.plugin.laws.wording import units_under
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import write_waves
 from uqbands.plugin.studies.population import columns_under, labels_under
@@ -29,12 +29,13 @@ from uqbands.plugin.studies.study import Study, warn_of
 from uqbands.reporting.matching.text import WaveCount
 from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike
+from uqbands.studies.matching.measurements import distinct
 from uqbands.studies.matching.waves import WAVES, Prior, Waves, smallest_budget
 
 from .measurements import conditions_of, measurements_of
 from .posterior import Posterior
-from .priors import given_once, prior_of, random_law
-from .readings import LABEL, has_names, named_table, readings_of
+from .priors import given_once, prior_of, random_law, units_of
+from .readings import LABEL, columns_among, has_names, named_table, readings_of
 
 MAX_RUNS = 2000
 
@@ -54,8 +55,8 @@ def _response_of(measured: Any, inputs: Names, time: str | None, has_conditions:
             times = table.select((time,)).numeric().finite()
             mesh = mesh_of(Table(np.unique(times.values)[:, None], (time,), LABEL))
             mesh = replace(mesh, axes=(time,))
-        others = (*inputs, *(mesh.axes if mesh else ())) if has_names(table, ()) else ()
-        names = tuple(name for name in table.names_or("Y") if place_of(name, others) is None)
+        others = columns_among(table, (*inputs, *(mesh.axes if mesh else ()))) if has_names(table, ()) else []
+        names = tuple(name for place, name in enumerate(table.names_or("Y")) if place not in others)
     if not names:
         raise ValueError(f"{LABEL} holds no output, only {listed(inputs)}")
     return Response(names, limits_of(None, names), mesh)
@@ -90,7 +91,7 @@ class MatchingStudy(Study):
         That of the unknown inputs. The simulator takes these first, and then any conditions that it does not name.
     measured, standard_errors, conditions : optional
         As in `BandResult.computePosterior`. The simulator's outputs are those of `measured`: write NaN for one that is
-        only to be predicted. Each run is made at one of the conditions.
+        only to be predicted. Each run is made at one of the conditions, so list any other to predict at, with NaN.
     budget : int
         How many runs the study asks for: from 40, or more at a high level, to 2,000.
     seed : int
@@ -148,14 +149,17 @@ class MatchingStudy(Study):
         known = conditions_of(given_once(readings, conditions), inputs, range(joint.getDimension(), len(inputs)))
         measurements = measurements_of(readings, known, response, standard_errors, tolerance)
         law, provenance = prior_of(prior, inputs, measurements.probes.is_unknown)
-        stated = units_under(prior, names_in(joint), ("",) * joint.getDimension())
-        units = (*stated, *[""] * (len(inputs) - len(stated) + len(response.names)))
+        units = units_of(prior, readings, every := (*names, *response.names), ("",) * len(every))
         codes, log = CrashCodes.stated(failed, len(response.names)), RunLog.empty(len(inputs), len(response.cell_names))
-        starts = np.empty(0, np.intp)
+        told: dict[str, Any] = {
+            "level": level,
+            "budget": budget,
+            "seed": seed,
+            "log": log,
+            "starts": np.empty(0, np.intp),
+        }
         self._adopt(
-            Waves(
-                inputs, response, units, provenance, codes, Prior(law), measurements, level, budget, seed, log, starts
-            )
+            Waves(inputs, response, units, provenance, codes, Prior(law), measurements, distinct(known)[0], **told)
         )
 
     @classmethod
@@ -174,7 +178,7 @@ class MatchingStudy(Study):
             if plausible is None
             else np.quantile(law.physical(plausible), [0.16, 0.84], axis=0)
         )
-        self._spread = spans(np.nan_to_num(probes.conditions))
+        self._spread = spans(np.nan_to_num(waves.conditions))
         self._spread[probes.is_unknown] = spans(central)
 
     def _set_log(self, log: RunLog) -> None:
@@ -197,6 +201,8 @@ class MatchingStudy(Study):
         self._take(None, Table(outputs, None, "the outputs"), [row])
 
     def cells_of(self, answer: Any) -> Array:
+        if isinstance(answer, Mapping):
+            return named_table(answer, "the simulator's answer").select(self.response.names).values.ravel()
         return super().cells_of(answer.getValues() if isinstance(answer, ot.Field) else answer)
 
     def prepare_for(self, code: Code, force: bool) -> tuple[Code, Array | None]:
@@ -215,9 +221,11 @@ class MatchingStudy(Study):
 
     def status(self) -> str:
         stage = "finished" if self.isFinished() else f"wave {max(len(self.waves.starts), 1)} of {WAVES}"
+        crashed = f", {count} of them crashed," if (count := self.log.among(State.CRASHED).sum()) else ""
         return (
-            f"MatchingStudy of {listed(self.waves.law.names)}, {stage}: {self.log.finished.sum()} runs done and "
-            f"{self.log.among(State.AWAITED).sum()} awaited, of a budget of {self.waves.budget}."
+            f"MatchingStudy of {listed(self.waves.law.names)} from the measured {listed(self.response.names)}, "
+            f"{stage}: {self.log.finished.sum()} runs done{crashed} and {self.log.among(State.AWAITED).sum()} awaited, "
+            f"of a budget of {self.waves.budget}."
         )
 
     def isFinished(self) -> bool:

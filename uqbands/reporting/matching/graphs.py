@@ -34,7 +34,14 @@ def _density(subject: Subject, unknown: int, ends: Array) -> ot.Graph:
         curve(steps, np.repeat(prior, 2), GREY, "prior", "dashed"),
         curve(steps, np.repeat(shares, 2), BLUE, "sample"),
     )
-    made = graph("", law.names[unknown], "", held, *lines, curve([findings.best[unknown]] * 2, [0, top], RED, "best"))
+    made = graph(
+        "",
+        subject.titled(law.names[unknown]),
+        "",
+        held,
+        *lines,
+        curve([findings.best[unknown]] * 2, [0, top], RED, "best"),
+    )
     made.setBoundingBox(ot.Interval([ends[0], 0], [ends[1], top]))
     return made
 
@@ -51,7 +58,9 @@ def pairs(subject: Subject) -> list[list[ot.Graph]]:
             made = _density(subject, x, ranges[x])
         else:
             best = cloud(findings.best[[x]], findings.best[[y]], RED, style="fcircle")
-            made = graph("", law.names[x], law.names[y], cloud(sample[:, x], sample[:, y]), best)
+            made = graph(
+                "", subject.titled(law.names[x]), subject.titled(law.names[y]), cloud(sample[:, x], sample[:, y]), best
+            )
             made.setBoundingBox(ot.Interval(*np.transpose([ranges[x], ranges[y]]).tolist()))
         made.setLegendPosition("")
         return named_categories(made, subject.columns[x])
@@ -87,7 +96,7 @@ def _against(subject: Subject, output: int) -> ot.Graph:
     ]
     doubt = ribbon(x[order], (means - 2 * errors)[order], (means + 2 * errors)[order], "± 2 of its errors")
     simulated, measured = curve(x[order], means[order], BLUE, "best fit"), cloud(x, values, RED, "measured, ± 2 errors")
-    return graph("", title, name, doubt, *bars, simulated, measured)
+    return graph("", subject.titled(title), subject.titled(name), doubt, *bars, simulated, measured)
 
 
 def fit(subject: Subject) -> list[ot.Graph]:

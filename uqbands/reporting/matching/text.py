@@ -19,7 +19,7 @@ from uqbands.numerics.arrays import Array
 from uqbands.reporting.summary import aligned
 from uqbands.studies.matching.calibration import FALSE_ALARM_RATE, Setting
 from uqbands.studies.matching.findings import Findings
-from uqbands.studies.matching.proof import reasons_for_no_proof, worst_case
+from uqbands.studies.matching.proof import beyond_the_runs, reasons_for_no_proof, worst_case
 
 _EDGE = 0.005  # of the prior
 
@@ -77,15 +77,23 @@ class Subject:
             return " or ".join(column.label_of(code) for code in column.codes.values() if low <= code <= high)
         return f"{self.written(unknown, low)} to {self.written(unknown, high)}"
 
+    def condition(self, x: Array) -> str:
+        known = ((column, value) for column, value in zip(self.design.inputs, x, strict=True) if not np.isnan(value))
+        return ", ".join(f"{column.name} = {column.label_of(value)}" for column, value in known)
+
+    def titled(self, name: str) -> str:
+        """Return an input's or an output's name, with its unit."""
+        unit = dict(zip((*self.design.input_names, *self.design.output_names), self.units, strict=True)).get(name)
+        return f"{name} ({unit})" if unit else name
+
     @cached_property
     def measurement_names(self) -> list[str]:
         probes, design = self.setting.measurements.probes, self.design
         axes, names = design.response.mesh.axes if design.response.mesh else (), []
         for output, row, vertex in zip(probes.outputs, probes.rows, probes.vertices(design), strict=True):
-            where = [f"{axis} = {value:.6g}" for axis, value in zip(axes, vertex, strict=True)]
-            for column, value in zip(design.inputs, probes.conditions[row], strict=True):
-                where += [] if np.isnan(value) else [f"{column.name} = {column.label_of(value)}"]
-            names.append(design.output_names[output] + f" at {', '.join(where)}" * bool(where))
+            place = (f"{axis} = {value:.6g}" for axis, value in zip(axes, vertex, strict=True))
+            where = ", ".join(filter(None, [*place, self.condition(probes.conditions[row])]))
+            names.append(design.output_names[output] + f" at {where}" * bool(where))
         return names
 
 
@@ -94,12 +102,15 @@ def misfit(subject: Subject) -> str:
     worst, rate = int(np.abs(findings.residuals).argmax()), max(FALSE_ALARM_RATE, 1 / (subject.setting.run_count + 1))
     measured, simulated = measurements.values[worst], findings.fitted[0][worst]
     digits, learn = digits_for([measured, simulated], 3), option("tolerance='learn'")
-    remedy = "." if measurements.is_tolerance_learned else f", or allow for the simulator's own error, as with {learn}."
+    again = "" if subject.waves is None else ", in a new study to which you add these runs"
+    remedy = f", or allow for the simulator's own error, as with {learn}{again}" * (
+        not measurements.is_tolerance_learned
+    )
     return (
         f"No inputs reproduce these measurements within their errors{' and the tolerance' * has_tolerance(subject)}, "
         f"so the region and the intervals cannot be trusted. Even at the best point, "
         f"{subject.measurement_names[worst]} is {abs(findings.residuals[worst]):.1f} errors off: {measured:.{digits}g} "
-        f"measured, {simulated:.{digits}g} simulated. Check the units, the errors and the prior's range{remedy} Sound "
+        f"measured, {simulated:.{digits}g} simulated. Check the units, the errors and the prior's range{remedy}. Sound "
         f"measurements get this verdict about one time in {1 / rate:.0f} at most."
     )
 
@@ -115,17 +126,24 @@ def cautions(subject: Subject) -> Iterator[str]:
     if subject.waves is not None and not subject.waves.is_finished:
         yield "The study has not finished, so this answer is provisional."
     if edged := [law.names[at] for at in law.random[np.abs(findings.best_quantiles - 0.5) > 0.5 - _EDGE]]:
-        yield f"The best value of {listed(edged)} is at the edge of its prior, and the truth may lie beyond it."
+        yield f"The best value of {listed(edged)} is at the far end of its prior: check that the prior is wide enough."
     best = subject.setting.measurements.probes.points(findings.best[None])
-    if design.outside(best).any():
-        yield "The best point lies where no run was made, so the surrogate extrapolates there: add runs near it."
+    if (is_beyond := design.outside(best) | beyond_the_runs(design, best)).any():
+        where = subject.condition(subject.setting.measurements.probes.conditions[is_beyond.argmax()])
+        yield (
+            f"The best point{f', at {where},' * bool(where)} lies where no run was made, so the surrogate "
+            "extrapolates: check the units, or add runs there."
+        )
     if (crashes := subject.setting.band.crashes) is not None and crashes.chance(design.features(best)).max() > 0.5:
         yield "The best point lies where runs crash, so the surrogate extrapolates there."
 
 
+def _share(value: float) -> str:
+    return f"{value:.0%}" if value >= 0.1 else f"{100 * value:.2g}%" if value >= 1e-4 else f"{value:.0e}"
+
+
 def headline(subject: Subject) -> str:
-    count, size = len(subject.setting.measurements.values), subject.findings.size
-    share = f"{100 * size:.2g}%" if 1e-4 <= size < 0.995 else "all" if size >= 0.995 else f"{size:.0e}"
+    count, share = len(subject.setting.measurements.values), _share(subject.findings.size)
     return f"The {percent(subject.level)} region for {count:,} measurement(s) takes about {share} of the prior."
 
 
@@ -143,8 +161,8 @@ def observations(subject: Subject) -> Iterator[str]:
         modes = "; ".join(
             f"{subject.point(mode.inputs)} ({mode.share:.0%} of the sample)" for mode in findings.modes[:4]
         )
-        yield f"There are {len(findings.modes)} distinct fits: {modes}."
-    if measurements.are_errors_estimated:
+        yield f"The sample has {len(findings.modes)} peaks, which lie apart or along a curved ridge: {modes}."
+    if measurements.freedom:
         errors = dict(zip(measurements.probes.outputs.tolist(), measurements.errors, strict=True))
         yield f"From their repeats, the measurements' standard error is {_by_output(subject, errors)}."
     if has_tolerance(subject):
@@ -216,7 +234,7 @@ def table(subject: Subject) -> list[list[str]]:
     rows = [["input", "unit", "best", f"{percent(subject.level)} interval", "prior left"]]
     for at, left in zip(law.random.tolist(), findings.shares_left, strict=True):
         unit, best = subject.units[subject.places[at]], subject.written(at, findings.best[at])
-        rows.append([law.names[at], unit, best, subject.interval(at), f"{left:.0%}" if left > 0.06 else "under 6%"])
+        rows.append([law.names[at], unit, best, subject.interval(at), _share(left)])
     return rows if any(row[1] for row in rows[1:]) else [[row[0], *row[2:]] for row in rows]
 
 

@@ -15,7 +15,7 @@ from .calibration import Match
 from .sampling import Chain, sampled, share_of_prior
 
 UNDETERMINED = 2 / 3  # of the prior
-_BINS = 20
+_SLICES = 40  # of the sample
 _MIN_MODE = 0.02  # of the sample
 _TIED = 0.9  # a correlation
 
@@ -65,10 +65,8 @@ class Findings:
     @cached_property
     def shares_left(self) -> Array:
         """For each random input, the prior probability of the least set that holds 90% of the sample, over 90%."""
-        bins = (ndtr(self._scores.T) * _BINS).astype(np.intp).clip(0, _BINS - 1)
-        counts = np.array([np.sort(np.bincount(row, minlength=_BINS))[::-1] for row in bins])
-        needed = [np.interp(0.9 * row.sum(), np.append(0, row.cumsum()), np.arange(_BINS + 1)) for row in counts]
-        return np.minimum(np.array(needed) / _BINS / 0.9, 1)
+        widths = np.diff(np.quantile(ndtr(self._scores), np.linspace(0, 1, _SLICES + 1), axis=0), axis=0)
+        return np.minimum(np.sort(widths, axis=0)[: round(0.9 * _SLICES)].sum(axis=0) / 0.9, 1)
 
     @property
     def is_undetermined(self) -> Mask:
@@ -102,8 +100,8 @@ class Findings:
     def fitted(self) -> tuple[Array, Array]:
         """The surrogate's mean for each measurement at the best point, and its error with the simulator's own."""
         likelihood = self.match.setting.final.likelihood
-        errors = np.hypot(likelihood.surrogate.widths(self._best)[0], np.sqrt(likelihood.discrepancy.diagonal()))
-        return likelihood.surrogate.means(self._best)[0], errors
+        surrogate, others = likelihood.surrogate, likelihood.discrepancy + likelihood.surrogate.interpolation_covariance
+        return surrogate.means(self._best)[0], np.hypot(surrogate.widths(self._best)[0], np.sqrt(others.diagonal()))
 
     @property
     def residuals(self) -> Array:

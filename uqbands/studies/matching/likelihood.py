@@ -1,7 +1,8 @@
 """The likelihood of measurements z under one model: z = μ(u) + error, of covariance N + s(u)²·C.
 
-N holds the measurements' errors and the simulator's own. C is the covariance of the surrogate's typical error, and s
-follows its widths. In one basis N is the identity and C is diagonal, so no point needs a factorisation of its own.
+N holds the errors of the measurements, of the simulator and of any interpolation. C is the covariance of the
+surrogate's typical error, and s follows its widths. In one basis N is the identity and C is diagonal, so no point needs
+a factorisation of its own.
 A surrogate's errors have heavy tails, so s is also multiplied by a random factor.
 """
 
@@ -26,7 +27,7 @@ class Likelihood:
     def __init__(self, surrogate: Surrogate, measurements: Measurements, plausible: Array) -> None:
         self.surrogate, self.measurements, self.plausible = surrogate, measurements, plausible
         self.discrepancy = measurements.discrepancy(surrogate.design, measurements.probes)
-        noise = measurements.covariance + self.discrepancy
+        noise = measurements.covariance + self.discrepancy + surrogate.interpolation_covariance
         units = np.sqrt(noise.diagonal())
         self.typical = np.sqrt(np.mean(surrogate.widths(plausible[:_TYPICAL_POINTS]) ** 2, axis=0))
         relative = self.typical / units

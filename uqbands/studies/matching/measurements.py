@@ -11,6 +11,12 @@ from uqbands.data.design import Design
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 
+def distinct(conditions: Array) -> tuple[Array, Indices]:
+    """Return each once, in rising order, and where each of those given is among them."""
+    _, firsts, places = np.unique(np.nan_to_num(conditions), return_index=True, return_inverse=True, axis=0)
+    return conditions[firsts], places
+
+
 @dataclass(frozen=True, eq=False)
 class Probes:
     """Each probe reads one output at one of the `conditions`. On a field it lies between two nodes, or on one."""
@@ -32,9 +38,8 @@ class Probes:
 
     def __getitem__(self, kept: Mask | Indices | slice) -> Self:
         """Equal conditions become one, so that the surrogate is asked once for repeated measurements."""
-        conditions, rows = self.conditions[self.rows[kept]], self.rows[kept]
-        _, firsts, rows = np.unique(np.nan_to_num(conditions), True, True, axis=0)
-        return type(self)(conditions[firsts], rows, self.outputs[kept], self.nodes[kept], self.shares[kept])
+        conditions, rows = distinct(self.conditions[self.rows[kept]])
+        return type(self)(conditions, rows, self.outputs[kept], self.nodes[kept], self.shares[kept])
 
     @cached_property
     def is_unknown(self) -> Mask:
@@ -60,6 +65,19 @@ class Probes:
             return np.empty((len(self), 0))
         return self.between(*mesh.vertices[self.nodes].transpose(1, 2, 0)).T
 
+    def interpolation_errors(self, design: Design, runs: Indices) -> Array:
+        """Return (runs, probes): about what a line between two nodes misses, from a cubic through the nearest four."""
+        if (mesh := design.response.mesh) is None or not self.shares.any():
+            return np.zeros((len(runs), len(self)))
+        (rising, nodes), times = np.unique(mesh.vertices[:, 0], return_index=True), self.vertices(design)
+        count = min(len(rising), 4)
+        stencils = np.clip(np.searchsorted(rising, times) - 2, 0, len(rising) - count) + np.arange(count)
+        gaps = (rising[stencils] - times) / np.ptp(rising[stencils], axis=1, keepdims=True)
+        weights = np.linalg.inv(gaps[..., None] ** np.arange(count))[:, 0]
+        y, outputs = design.response.shaped(design.y), self.outputs[:, None]
+        around, ends = (y[runs[:, None, None], at, outputs] for at in (nodes[stencils], self.nodes))
+        return (np.vecdot(around, weights) - self.between(ends[..., 0], ends[..., 1])) * (self.shares > 0)
+
     def same_cell(self, other: Probes) -> Mask:
         ours, theirs = (np.column_stack([one.outputs, one.nodes, one.shares]) for one in (self, other))
         return cdist(ours, theirs, "cityblock") == 0
@@ -82,7 +100,7 @@ class Measurements:
     covariance: Array  # of the measurements' errors
     tolerances: Array  # for each output, the standard deviation of the simulator's own error
     is_tolerance_learned: bool = False
-    are_errors_estimated: bool = False  # from repeats
+    freedom: int = 0  # the degrees of freedom of errors that were estimated from repeats
 
     @property
     def errors(self) -> Array:

@@ -18,6 +18,7 @@ from uqbands.studies.rare.law import Law
 from .likelihood import Likelihood
 
 _MAX_STEPS = 25
+_PLAIN_FIT = 4.0  # a χ² of two errors in all: any smaller is as good
 _DIFFERENCE = 5e-3  # in u
 
 
@@ -75,8 +76,8 @@ class Peaks:
 
     @property
     def misfits(self) -> Array:
-        """Each measurement's χ² at its highest peak, with that of the prior, softened by the errors' heavy tails."""
-        return (self.depths - np.log(self.variances).sum(axis=1))[self.best]
+        """Each measurement's χ² at its highest peak, softened by the errors' heavy tails."""
+        return np.maximum((self.losses - np.log(self.variances).sum(axis=1))[self.best], _PLAIN_FIT)
 
     def least(self, values: Array) -> Array:
         """Turn (peaks, ...) into each measurement's smallest value."""

@@ -12,7 +12,7 @@ from uqbands.conformal.ranking.ranks import cv_plus_worst_case
 from uqbands.data.design import Design
 from uqbands.data.runs import Role
 from uqbands.data.table import digits_for
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.studies.laws import follow_law
 from uqbands.studies.rare.law import Law
 
@@ -45,7 +45,7 @@ def _check_inside(design: Design, values: Array, places: Indices, what: str, mos
     if len(shares) and shares.max() > most:
         runs, given = (
             design.x[:, place := places[shares.argmax()]],
-            np.quantile(values[:, shares.argmax()], [0.01, 0.99]),
+            np.quantile(values[:, shares.argmax()], [0.01, 0.99], method="nearest"),
         )
         digits = digits_for(runs, 3)
         raise ValueError(
@@ -53,6 +53,12 @@ def _check_inside(design: Design, values: Array, places: Indices, what: str, mos
             f"{given[1]:.{digits}g} there, and from {runs.min():.{digits}g} to {runs.max():.{digits}g} in the runs. "
             "The surrogate knows nothing so far out: check the unit, keep to the runs' range, or add runs"
         )
+
+
+def beyond_the_runs(design: Design, x: Array) -> Mask:
+    """Mark the points with an input farther out than chance would leave the runs: by three gaps between them."""
+    margins = 3 * np.ptp(design.x, axis=0) / design.group_count + 1e-12 * np.abs(design.x).max(axis=0)
+    return ((x < design.x.min(axis=0) - margins) | (x > design.x.max(axis=0) + margins)).any(axis=1)
 
 
 def matched(predictor: Predictor, law: Law, measurements: Measurements, level: float, seed: int) -> Match:
@@ -93,10 +99,12 @@ def reasons_for_no_proof(setting: Setting) -> Iterator[str]:
             "No run was made at all the conditions at once, so each run's error was spread over them as the "
             "surrogate expects."
         )
+    if measurements.probes.shares.any():
+        yield "Some measurements lie between the curve's nodes, where its error is only estimated from its curvature."
     if design.has_errors:
         yield "The runs are noisy, and none shows the noise-free value that is measured."
-    if measurements.are_errors_estimated:
-        yield "The measurements' errors were estimated from their repeats, and are taken as exact."
+    if measurements.freedom:
+        yield f"The measurements' errors were estimated from repeats, with {measurements.freedom} degrees of freedom."
     if measurements.is_tolerance_learned:
         yield (
             "The tolerance was learned from the same measurements. They cannot tell an error of the simulator from "

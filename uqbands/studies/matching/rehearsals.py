@@ -49,6 +49,9 @@ class Rehearsals:
         self._patterns = patterns * np.sign(patterns[:, :1]) / np.sqrt(np.mean(patterns**2, axis=1, keepdims=True))
         self._discrepancies = _drawn(self.likelihood.discrepancy, count, generator)
         noise = _drawn(measurements.covariance, count, generator)
+        if freedom := measurements.freedom:  # the true errors may be larger than their estimates, as in Student's law
+            noise /= np.sqrt(generator.chisquare(freedom, (count, 1)) / freedom)
+        noise += measurements.probes.interpolation_errors(surrogate.design, runs)
         self.measured = measured = self._simulated(surrogate, self._patterns) + self._discrepancies + noise
         self.peaks = climber.peaks(measured)
         self.region_scores = self.likelihood.losses_at(truths, measured) - self.peaks.losses[self.peaks.best]

@@ -42,14 +42,15 @@ class Surrogate:
             self._models = [replace(band.blocks[0], cells=self._cells).model(band.outputs[0].models[fold]).model]
         self._columns, self._stack = np.searchsorted(self._cells, read).T, method.stack(self._models)
         self._limits = self.design.response.cell_limits[:, self._cells]
-        self._training = np.flatnonzero(band.plan.folds != fold)
+        training = np.flatnonzero(band.plan.folds != fold)
+        self._some_training_runs = training[evenly_spaced(len(training), _MAX_RUNS)]
         if self._is_field:
             self._processes = list(self._models[0].model.processes)
         else:
             self._processes = [process for model in self._models if (process := getattr(model, "process", None))]
         self._stacked = stacked(self._processes) if self._processes and not self._is_field else None
         count = len(self._processes or self._models) * len(probes.conditions)
-        self.cost = count * max(len(self._training), 1)  # of one point, in kernels
+        self.cost = count * max(len(training), 1)  # of one point, in kernels
 
     def at(self, probes: Probes) -> Surrogate:
         return Surrogate(self.band, self.fold, self.law, probes)
@@ -107,11 +108,18 @@ class Surrogate:
         """
         if self._is_field:
             errors = self._of_cells(self._models[0].left_out_errors())
-        elif len(runs := self._training[evenly_spaced(len(self._training), _MAX_RUNS)]):
-            errors = self._residuals(runs)
+        elif len(self._some_training_runs):
+            errors = self._residuals(self._some_training_runs)
         else:
             return np.empty((0, len(self.probes)))
         return np.sign(errors) * ndtri((1 + np.apply_along_axis(centred_ranks, 0, np.abs(errors)) / len(errors)) / 2)
+
+    @cached_property
+    def interpolation_covariance(self) -> Array:
+        """That of the error of reading a curve between its nodes. It is a guess, so each probe also has its own."""
+        errors = self.probes.interpolation_errors(self.design, self._some_training_runs)
+        products, runs = errors.T @ errors, len(errors) + _INDEPENDENT_RUNS
+        return (products + _INDEPENDENT_RUNS / runs * products * self.probes.same_cell(self.probes)) / runs
 
     def between_conditions(self, conditions: Array, u: Array) -> Array:
         """Return the errors' correlation between these conditions and the probes', averaged over some unknowns."""

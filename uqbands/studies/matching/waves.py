@@ -66,6 +66,7 @@ class Waves:
     stated_codes: CrashCodes
     prior: Prior
     measurements: Measurements
+    conditions: Array  # at which runs are made: those of the measurements, and any to predict at
     level: float
     budget: int
     seed: int
@@ -160,7 +161,7 @@ class Waves:
             u = self._from_prior(count)
         # The conditions take turns, in a random order.
         probes = self.measurements.probes
-        x = np.resize(self._generator(2).permutation(probes.conditions), (count, len(self.inputs)))
+        x = np.resize(self._generator(2).permutation(self.conditions), (count, len(self.inputs)))
         x[:, probes.is_unknown] = self.law.physical(u[:count])
         log = self.log.appending(x, Purpose.PROPOSED if wave else Purpose.FIRST)
         return replace(study, log=log, starts=np.append(self.starts, len(self.log)), band=None)

@@ -107,7 +107,7 @@ def test_errors_are_pooled_over_the_repeats():
         ({"prior": named_cube("beta", "alpha")}, "the prior names 'beta', 'alpha'"),
         ({"measured": SAGS[:2]}, "3 conditions, but 2 rows"),
         ({"measured": {"sag": SAGS, "load": LOADS}}, "hold conditions already"),
-        ({"measured": np.zeros(2001), "conditions": 0.5}, "2,000"),
+        ({"measured": np.zeros(1001), "conditions": 0.5}, "1,000"),
         ({"standard_errors": 0}, "standard error of 'sag' is 0 in row 0.*above zero"),
         ({"standard_errors": [0.1, -0.1, 0.1]}, "is -0.1 in row 1"),
         ({"standard_errors": [0.1, 0.1]}, "one for each output or measurement"),

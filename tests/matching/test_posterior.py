@@ -170,7 +170,7 @@ def test_the_answer_does_not_depend_on_the_units():
     sizes, options = np.array([1e11, 1, 1e-12]), {"calibration": uqbands.CVPlus(3), **QUICK}
     plain = fit(x, rough(x), **options).computePosterior(named_cube("a", "b"), rough([[0.3, 0.6]]), 0.05)
     scaled = fit(offsets + factors * x, rough(x) * sizes, **options)
-    prior = ot.JointDistribution(list(map(ot.Uniform, offsets, offsets + factors)))
+    prior = ot.JointDistribution(list(map(ot.Uniform, offsets, offsets + factors, strict=True)))
     awkward = scaled.computePosterior(prior, rough([[0.3, 0.6]]) * sizes, 0.05 * sizes)
     np.testing.assert_allclose((ends(awkward) - offsets) / factors, ends(plain), atol=0.01)
     points = np.random.default_rng(0).uniform(size=(400, 2))

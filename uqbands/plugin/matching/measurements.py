@@ -20,7 +20,7 @@ from uqbands.studies.matching.measurements import Measurements, Probes
 
 from .readings import Readings, has_names, named_table
 
-MAX_MEASUREMENTS = 2000
+MAX_MEASUREMENTS = 1000
 _MIN_FREEDOM = 4
 _ON_A_NODE = 1e-6  # of the mesh's size
 _SMALLEST_ERROR = 1e-12  # of the value: a smaller one is lost in rounding

@@ -18,8 +18,8 @@ from .surrogate import Surrogate
 
 def _drawn(covariance: Array, count: int, generator: np.random.Generator) -> Array:
     """Draw from a centred normal law, which may be singular and have any units."""
-    if not (stds := np.sqrt(covariance.diagonal())).any():
-        return np.zeros((count, len(stds)))
+    if np.count_nonzero(covariance) == np.count_nonzero(stds := np.sqrt(covariance.diagonal())):
+        return generator.normal(size=(count, len(stds))) * stds
     units = np.where(stds > 0, stds, 1)
     values, vectors = eigh(covariance / np.outer(units, units))
     return generator.normal(size=(count, len(stds))) @ (vectors * np.sqrt(np.maximum(values, 0))).T * stds

@@ -83,6 +83,9 @@ def openturns_calibration(model, measured, errors, starts, truth):
     algorithm = ot.GaussianNonLinearCalibration(
         parametric, ot.Sample(1, 0), [measured / errors], *prior, ot.CovarianceMatrix(count)
     )
+    solver = algorithm.getOptimizationAlgorithm()
+    solver.setCheckStatus(False)  # it may stop at its limit of steps, near the optimum
+    algorithm.setOptimizationAlgorithm(solver)
     algorithm.setBootstrapSize(0)
     algorithm.run()
     law = algorithm.getResult().getParameterPosterior()

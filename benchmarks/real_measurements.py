@@ -48,7 +48,7 @@ def row(name, data):
         "R-hat": r"R-hat ([\d.]+\d)",
     }
     figures = {key: re.search(pattern, done.stdout)[1] for key, pattern in found.items()}
-    verdict = f"no: {re.search(r'point, (.*? errors off)', done.stdout)[1]}" if done.returncode else "yes"
+    verdict = f"no: {re.search(r'closest fit, (.*?)[.] Check', done.stdout)[1]}" if done.returncode else "yes"
     return {"simulator": name, **figures, "some inputs fit": verdict, "seconds": seconds}
 
 

@@ -267,3 +267,28 @@ def test_precise_measurements_between_a_curves_nodes_still_hold_the_truth():
     probes, design = first.match.setting.measurements.probes, first.match.setting.band.design
     missed = cooling(design.x, times) - [np.interp(times, design.response.mesh.vertices[:, 0], y) for y in design.y]
     np.testing.assert_allclose(probes.interpolation_errors(design, np.arange(30)), missed, rtol=0.05)
+
+
+def test_a_small_constant_output_shows_a_misfit():
+    x = uniform_runs(20, "a")
+    result = fit(x, x.assign(leak=2e-6).rename(columns={"a": "p"}), calibration=uqbands.CVPlus(2), **QUICK)
+    posterior = result.computePosterior(None, {"p": 0.5, "leak": 3e-6}, {"p": 0.01, "leak": 2e-8})
+    assert not posterior.is_consistent and posterior.best[0] == pytest.approx(0.5, abs=0.01)
+    np.testing.assert_allclose(predicted(posterior)[:, 1], 2e-6)
+
+
+def test_a_measurement_on_a_limit_bounds_an_input_on_one_side():
+    x = uniform_runs(40, "a")
+    y = pd.DataFrame({"set": np.maximum(0.5 - x.a, 0), "cap": 10 * x.a})
+    result = fit(x, y, limits={"set": (0, None)}, calibration=uqbands.CVPlus(3), **QUICK)
+    posterior = result.computePosterior(named_cube("a"), {"set": 0.0}, 0.002)
+    np.testing.assert_allclose(ends(posterior)[:, 0], [0.525, 0.975], atol=0.08)
+    np.testing.assert_allclose(predicted(posterior)[1:, 1], [5.25, 9.75], atol=0.8)
+
+
+def test_the_sample_keeps_to_the_region_where_the_surrogate_has_false_peaks():
+    x, generator = uniform_runs(14, "a", "b").to_numpy(), np.random.default_rng(0)
+    result = fit(x, rough(x), calibration=uqbands.CVPlus(7), **QUICK)
+    for truth in generator.uniform(size=(3, 1, 2)):
+        posterior = result.computePosterior(None, rough(truth), 0.001)
+        assert posterior.contains(posterior.getSample(2000)).mean() > 0.88 and posterior.contains(posterior.best)[0]

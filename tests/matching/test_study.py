@@ -84,3 +84,12 @@ def test_a_curve_is_matched_as_a_field():
 def test_a_budget_too_small_for_the_level_is_refused():
     with pytest.raises(ValueError, match=r"at the level 0.99, budget.*198"):
         new_study(level=0.99)
+
+
+def test_a_result_that_the_surrogate_leaves_out_is_named():
+    study = new_study()
+    study.run(kinked, count=20)
+    results = np.array(list(map(kinked, points := study.proposeRuns())))
+    results[5] *= 1000
+    study.addRuns(points, results)
+    assert "The run(s) 25 lie far from" in repr(study.getResult())

@@ -249,5 +249,5 @@ class Source:
             errors = runs.errors if runs.errors is None or runs.errors.shape[2] == 1 else runs.errors[..., order]
             runs = runs._replace(y=runs.y[..., order], errors=errors, names=components)
         if runs.times is not None and np.shape(times)[1:] == (1,) and not same_nodes(times, runs.times.values):
-            raise ValueError(f"{self.path} has other times than the band's {len(times):,}")
+            raise ValueError(f"{self.path} has other times than the {len(times):,} expected: {listed(times[:, 0], 12)}")
         return runs

@@ -12,6 +12,7 @@ from uqbands.conformal.guarantee import percent
 from uqbands.data.columns import Column
 from uqbands.data.design import Design
 from uqbands.data.provenance import Provenance
+from uqbands.data.run_log import how_to_withdraw
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Names, digits_for, listed
 from uqbands.front_end import option
@@ -21,6 +22,7 @@ from uqbands.studies.matching.calibration import FALSE_ALARM_RATE, Setting
 from uqbands.studies.matching.findings import Findings
 from uqbands.studies.matching.proof import beyond_the_runs, reasons_for_no_proof, worst_case
 
+_CRASH_POINTS = 200
 _EDGE = 0.005  # of the prior
 
 
@@ -108,10 +110,10 @@ def misfit(subject: Subject) -> str:
     )
     return (
         f"No inputs reproduce these measurements within their errors{' and the tolerance' * has_tolerance(subject)}, "
-        f"so the region and the intervals cannot be trusted. Even at the best point, "
-        f"{subject.measurement_names[worst]} is {abs(findings.residuals[worst]):.1f} errors off: {measured:.{digits}g} "
-        f"measured, {simulated:.{digits}g} simulated. Check the units, the errors and the prior's range{remedy}. Sound "
-        f"measurements get this verdict about one time in {1 / rate:.0f} at most."
+        f"so the region and the intervals cannot be trusted. At the closest fit, {subject.measurement_names[worst]} "
+        f"is measured as {measured:.{digits}g} ± {measurements.errors[worst]:.2g} and simulated as "
+        f"{simulated:.{digits}g} ± {round(findings.fitted[1][worst], 99):.2g}. Check the units, the errors and the "
+        f"prior's range{remedy}. Sound measurements get this verdict about one time in {1 / rate:.0f} at most."
     )
 
 
@@ -134,8 +136,17 @@ def cautions(subject: Subject) -> Iterator[str]:
             f"The best point{f', at {where},' * bool(where)} lies where no run was made, so the surrogate "
             "extrapolates: check the units, or add runs there."
         )
-    if (crashes := subject.setting.band.crashes) is not None and crashes.chance(design.features(best)).max() > 0.5:
-        yield "The best point lies where runs crash, so the surrogate extrapolates there."
+    band, probes = subject.setting.band, subject.setting.measurements.probes
+    if band.crashes is not None:
+        chances = band.crashes.chance(design.features(probes.points(findings.sample[:_CRASH_POINTS])))
+        if (share := np.mean(chances > 0.5)) > 1 - subject.level:
+            yield f"About {share:.0%} of the sample lies where runs crash, so the surrogate extrapolates there."
+    left_out = {run for output in band.outputs if output.discounted is not None for run in output.discounted}
+    if subject.waves is not None and left_out:
+        yield (
+            f"The run(s) {listed(design.runs.rows[sorted(left_out)])} lie far from what the others predict, and did "
+            f"not train the surrogate. If they are wrong, withdraw them {how_to_withdraw()}."
+        )
 
 
 def _share(value: float) -> str:
@@ -161,7 +172,7 @@ def observations(subject: Subject) -> Iterator[str]:
         modes = "; ".join(
             f"{subject.point(mode.inputs)} ({mode.share:.0%} of the sample)" for mode in findings.modes[:4]
         )
-        yield f"The sample has {len(findings.modes)} peaks, which lie apart or along a curved ridge: {modes}."
+        yield f"The sample has several peaks, apart or along a curved ridge, such as: {modes}."
     if measurements.freedom:
         errors = dict(zip(measurements.probes.outputs.tolist(), measurements.errors, strict=True))
         yield f"From their repeats, the measurements' standard error is {_by_output(subject, errors)}."

@@ -59,8 +59,7 @@ class Setting:
 
     @cached_property
     def pool(self) -> Pool:
-        u = self._prior_sample
-        return Pool(self.law, u if self.plausible is None else np.vstack([u, self.plausible]))
+        return Pool(self.law, self._prior_sample, self.plausible)
 
     @property
     def run_count(self) -> int:
@@ -122,20 +121,33 @@ class Match:
 
     @cached_property
     def peaks(self) -> Peaks:
-        """Those of the band's mean."""
-        return self.setting.final.peaks(self.measured[None], THOROUGH)
+        """Those of the band's mean. It may have false ones where it is unsure, which the folds together rule out."""
+        peaks = self.setting.final.peaks(self.measured[None], THOROUGH)
+        return peaks[inside] if (inside := self.contains(peaks.u)).any() else peaks
+
+    @cached_property
+    def best(self) -> Array:
+        """(1, unknowns). If nothing fits, the surrogate's error is ignored: its least sure place would seem best."""
+        setting, peaks = self.setting, self.peaks
+        if not self.is_consistent:
+            trusting = Climber(setting.final.likelihood.without_surrogate_error(), setting.pool)
+            peaks = trusting.peaks(self.measured[None], THOROUGH)
+        return peaks.u[peaks.best]
 
     def scores(self, u: Array) -> Array:
         """Return twice the log-likelihood ratio of the best point to these, by the band's mean."""
         return self.setting.final.likelihood.losses_at(u, self.measured) - self.peaks.losses[self.peaks.best]
 
-    def contains(self, u: Array) -> Mask:
-        """A point is ruled out if its score passes those of too many rehearsals."""
+    def passed(self, u: Array) -> Indices:
+        """Count the rehearsals whose scores are under each point's."""
         passed = np.zeros(len(u), np.intp)
         for fold, peaks in self._folds:
             scores = fold.likelihood.losses_at(u, self.measured) - peaks.losses[peaks.best]
             passed += np.searchsorted(np.sort(np.maximum(fold.region_scores, 0)), scores)
-        return passed < self.setting.rank(self.level)
+        return passed
+
+    def contains(self, u: Array) -> Mask:
+        return self.passed(u) < self.setting.rank(self.level)
 
     def _outermost(self, bounds: Iterable[Array]) -> Array:
         (lower, upper), rank = np.sort(np.concatenate(list(bounds), axis=1), axis=1), self.setting.rank(self.level)
@@ -143,9 +155,11 @@ class Match:
 
     @cached_property
     def intervals(self) -> Array:
-        """(2 sides, the prior's inputs)."""
+        """(2 sides, the prior's inputs). Like the predictions' bounds, they are stretched to hold the best value."""
         law = self.setting.law
-        return law.at(self._outermost(of_inputs(law, peaks).bounds(fold.input_scores) for fold, peaks in self._folds))
+        lower, upper = self._outermost(of_inputs(law, peaks).bounds(fold.input_scores) for fold, peaks in self._folds)
+        best = law.copula.scores(self.best)[0]
+        return law.at(np.array([np.minimum(lower, best), np.maximum(upper, best)]))
 
     def predictions(self, probes: Probes) -> Array:
         """Return the best estimate and the two bounds: (3, probes)."""
@@ -160,7 +174,7 @@ class Match:
 
         lower, upper = self._outermost(bounds(*pair) for pair in self._folds)
         final = self.setting.final.likelihood
-        best = Forecast(final, final.surrogate.at(probes))(self.peaks).centres[self.peaks.best[0]]
+        best = Forecast(final, final.surrogate.at(probes)).at_peaks(self.peaks)[self.peaks.best[0]]
         return np.array([best, np.minimum(lower, best), np.maximum(upper, best)])
 
     @cached_property

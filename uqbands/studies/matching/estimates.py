@@ -1,8 +1,10 @@
 """What the peaks say of a quantity, be it an input or a prediction: nested intervals, which calibration picks from."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from uqbands.numerics.arrays import Array
 from uqbands.studies.rare.law import Law
@@ -10,6 +12,8 @@ from uqbands.studies.rare.law import Law
 from .likelihood import Likelihood
 from .peaks import Peaks, slopes_of
 from .surrogate import Surrogate
+
+Kriging = Callable[[Array], Array]
 
 
 class Estimates(NamedTuple):
@@ -35,12 +39,30 @@ def _spread(slopes: Array, peaks: Peaks) -> Array:
     return np.einsum("pkq,pkq->pq", peaks.covariances @ slopes, slopes)
 
 
+def _with_draws(
+    peaks: Peaks, centres: Array, variances: Array, values: Array, beside: Array | float = 0.0
+) -> Estimates:
+    """A broad posterior is seldom normal. So replace its peaks' laws by the one that has its draws' central 90%.
+
+    The `values` are (those posteriors, draws, quantities), and each has a further variance `beside`.
+    """
+    (low, high), owners = np.quantile(values, [0.05, 0.95], axis=1, method="hazen"), peaks.draws.owners
+    is_broad = np.isin(peaks.owners, owners)
+    places = np.searchsorted(owners, peaks.owners[is_broad])
+    centres[is_broad] = ((low + high) / 2)[places]
+    variances[is_broad] = (((high - low) / (2 * ndtri(0.95))) ** 2 + beside)[places]
+    return Estimates(peaks, centres, variances + (1e-12 * centres) ** 2 + 1e-200)
+
+
 def of_inputs(law: Law, peaks: Peaks) -> Estimates:
     """They are for each input's normal score, so that no interval leaves the prior's range."""
-    scores = law.copula.scores(peaks.u)
+    scores, u = law.copula.scores(peaks.u), peaks.draws.u
     variances = _spread(slopes_of(law.copula.scores, law, peaks.u, scores), peaks)
     variances[:, law.stepped] = 1
-    return Estimates(peaks, scores, variances + 1e-300)
+    drawn = law.copula.scores(u.reshape(-1, law.dimension)).reshape(u.shape)
+    return _with_draws(
+        peaks, scores.copy(), variances, drawn, np.where(np.isin(np.arange(law.dimension), law.stepped), 0.01, 0.0)
+    )
 
 
 class Forecast:
@@ -54,18 +76,29 @@ class Forecast:
         self._of_simulator = (measurements.discrepancy(target.design, probes) @ likelihood.basis).T
         self._tolerances = measurements.tolerances[probes.outputs]
 
-    def __call__(self, peaks: Peaks) -> Estimates:
-        target, first, second = self._target, self._of_surrogate, self._of_simulator
-        means, widths = target.means(peaks.u), target.widths(peaks.u)
-        factors, inverses = widths * peaks.scales[:, None], 1 / peaks.variances
+    def _at(self, u: Array, residuals: Array, scales: Array) -> tuple[Array, Array, Array, Kriging]:
+        """Return the surrogate's means, the system's, its variances, and what turns residuals into their difference."""
+        first, second = self._of_surrogate, self._of_simulator
+        means, widths = self._target.means(u), self._target.widths(u)
+        factors, inverses = widths * scales[:, None], 1 / self._likelihood.variances(scales)
 
         def kriged(values: Array) -> Array:
             weighted = values * inverses[:, None]
             return factors[:, None] * (weighted @ first) + weighted @ second
 
-        slopes = slopes_of(target.means, target.law, peaks.u, means) - kriged(peaks.slopes)
         explained = factors**2 * (inverses @ first**2) + 2 * factors * (inverses @ (first * second))
-        left = widths**2 + self._tolerances**2 - explained - inverses @ second**2
-        centres = means + kriged(peaks.residuals[:, None])[:, 0]
-        rounding = (1e-12 * centres) ** 2 + 1e-200
-        return Estimates(peaks, centres, _spread(slopes, peaks) + np.maximum(left, 0) + rounding)
+        left = np.maximum(widths**2 + self._tolerances**2 - explained - inverses @ second**2, 0)
+        return means, means + kriged(residuals[:, None])[:, 0], left, kriged
+
+    def at_peaks(self, peaks: Peaks) -> Array:
+        return self._at(peaks.u, peaks.residuals, peaks.scales)[1]
+
+    def __call__(self, peaks: Peaks) -> Estimates:
+        target, draws = self._target, peaks.draws
+        means, centres, left, kriged = self._at(peaks.u, peaks.residuals, peaks.scales)
+        variances = left + _spread(slopes_of(target.means, target.law, peaks.u, means) - kriged(peaks.slopes), peaks)
+        values = beside = np.empty((*draws.scales.shape, len(target.probes)))
+        if len(draws.owners):
+            found = self._at(*(np.concatenate(part) for part in draws[1:]))
+            values, beside = (part.reshape(values.shape) for part in found[1:3])
+        return _with_draws(peaks, centres, variances, values, beside.mean(axis=1))

@@ -45,9 +45,10 @@ class Findings:
     def size(self) -> float:
         return share_of_prior(self.match, self.chain.mixture)
 
-    @cached_property
+    @property
+    @one_blas_thread()
     def _best(self) -> Array:
-        return self.match.peaks.u[self.match.peaks.best]
+        return self.match.best
 
     @property
     def best(self) -> Array:
@@ -84,16 +85,20 @@ class Findings:
     def modes(self) -> list[Mode]:
         """Peaks count as one if the point halfway between them fits too. The largest comes first."""
         match, peaks = self.match, self.match.peaks
-        shares = np.bincount(self.chain.peaks, minlength=len(peaks.u)) / len(self.chain.u)
+        law, nearest = match.setting.law, self.chain.peaks
+        discrete = [steps.place for steps in law.steps]
+        is_its_own = (self.sample == law.physical(peaks.u)[nearest])[:, discrete].all(axis=1)
+        shares = np.bincount(nearest, is_its_own, len(peaks.u)) / len(nearest)
         leaders: dict[int, float] = {}
         for peak in np.argsort(peaks.depths):
             halfway = (peaks.u[[peak, *leaders]] + peaks.u[peak]) / 2
             own, *scores = match.scores(halfway)
-            joined = np.flatnonzero(np.array(scores) <= max(own, match.setting.threshold(match.level)))
+            are_alike = (peaks.u[list(leaders)] == peaks.u[peak])[:, law.stepped].all(axis=1)
+            joined = np.flatnonzero(are_alike & (np.array(scores) <= max(own, match.setting.threshold(match.level))))
             leader = list(leaders)[joined[0]] if len(joined) else peak
             leaders[leader] = leaders.get(leader, 0) + shares[peak]
         kept = sorted((peak for peak, share in leaders.items() if share >= _MIN_MODE), key=lambda peak: -leaders[peak])
-        return [Mode(x, leaders[peak]) for peak, x in zip(kept, match.setting.law.physical(peaks.u[kept]), strict=True)]
+        return [Mode(x, leaders[peak]) for peak, x in zip(kept, law.physical(peaks.u[kept]), strict=True)]
 
     @cached_property
     @one_blas_thread()

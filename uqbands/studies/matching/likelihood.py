@@ -6,7 +6,9 @@ a factorisation of its own.
 A surrogate's errors have heavy tails, so s is also multiplied by a random factor.
 """
 
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.linalg import eigh
@@ -44,6 +46,10 @@ class Likelihood:
     def log_determinant(self) -> float:
         """That of N, which `losses` leave out."""
         return -2 * float(np.linalg.slogdet(self.basis)[1])
+
+    def without_surrogate_error(self) -> Self:
+        (trusting := copy(self))._eigenvalues = np.zeros_like(self._eigenvalues)
+        return trusting
 
     def means(self, u: Array) -> Array:
         """Return μ(u) in the basis."""

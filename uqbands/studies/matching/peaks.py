@@ -5,18 +5,20 @@ search that misses a peak costs width, not coverage.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import softmax
 
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.studies.rare.law import Law
 
 from .likelihood import Likelihood
 
+_DRAWS, _MIN_EFFECTIVE_POINTS = 40, 50
 _MAX_STEPS = 25
 _PLAIN_FIT = 4.0  # a χ² of two errors in all: any smaller is as good
 _DIFFERENCE = 5e-3  # in u
@@ -38,6 +40,15 @@ def slopes_of(function: Callable[[Array], Array], law: Law, u: Array, values: Ar
     return (shifted - values[:, None]) / _DIFFERENCE
 
 
+class Draws(NamedTuple):
+    """A small sample for each posterior that is broad enough for the pool to show its shape: (those, draws, ...)."""
+
+    owners: Indices
+    u: Array
+    residuals: Array
+    scales: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Peaks:
     """Each measurement has at least one. They are listed by measurement, and `owners` says whose each is."""
@@ -49,6 +60,10 @@ class Peaks:
     variances: Array
     slopes: Array  # of the mean
     losses: Array
+    draws: Draws
+
+    def __getitem__(self, kept: Mask) -> Peaks:
+        return Peaks(*(getattr(self, field.name)[kept] for field in fields(self)[:-1]), self.draws)  # type: ignore[call-arg]
 
     @cached_property
     def covariances(self) -> Array:
@@ -91,8 +106,9 @@ def precisions(slopes: Array, variances: Array) -> Array:
 class Pool:
     """Points from which to climb. A start is one that fits better than its neighbours (Törn and Viitanen, 1992)."""
 
-    def __init__(self, law: Law, u: Array) -> None:
-        self.u = law.centred(u)
+    def __init__(self, law: Law, from_prior: Array, others: Array | None) -> None:
+        self.prior_count = len(from_prior)
+        self.u = law.centred(from_prior if others is None else np.vstack([from_prior, others]))
         self.neighbours = KDTree(self.u).query(self.u, 2 * law.dimension + 5)[1]
 
     def starts(self, depths: Array, most: int) -> Indices:
@@ -108,8 +124,9 @@ class Climber:
 
     def peaks(self, measured: Array, search: Search = QUICK) -> Peaks:
         """Climb from each measurement's best start, drop the starts on that peak's slopes, and repeat."""
-        owners, starts = self._starts(measured := measured @ self.likelihood.basis, search.starts)
-        found = []
+        at_pool = self._pool_losses(measured := measured @ self.likelihood.basis)
+        each = [self._pool.starts(depths, search.starts) for depths in at_pool + (self._pool.u**2).sum(axis=1)]
+        owners, starts, found = np.repeat(np.arange(len(each)), list(map(len, each))), np.concatenate(each), []
         while len(owners):
             climbing, firsts, places = np.unique(owners, return_index=True, return_inverse=True)
             u, means, scales, slopes = self._climbed(starts[firsts], measured[climbing], search.least_gain)
@@ -122,16 +139,28 @@ class Climber:
         order = np.argsort(owners, kind="stable")
         u, residuals, scales, slopes = (values[order] for values in rest)
         variances, losses = self.likelihood.variances(scales), self.likelihood.losses(residuals, scales)
-        return Peaks(owners[order], u, residuals, scales, variances, slopes, losses)
+        np.minimum.at(least := np.full(len(measured), np.inf), owners[order], losses)
+        return Peaks(
+            owners[order], u, residuals, scales, variances, slopes, losses, self._draws(measured, at_pool, least)
+        )
 
-    def _starts(self, measured: Array, most: int) -> tuple[Indices, Indices]:
-        """Expand the squares, so that products of matrices give every measurement's loss at every point."""
+    def _pool_losses(self, measured: Array) -> Array:
+        """Return (measurements, points), for normal errors. Expanded, the squares are products of matrices."""
         variances, centre = self.likelihood.variances(self._scales), self._means.mean(axis=0)
         means, measured = self._means - centre, measured - centre
-        constants = (means**2 / variances + np.log(variances)).sum(axis=1) + (self._pool.u**2).sum(axis=1)
-        depths = measured**2 @ (1 / variances).T - 2 * measured @ (means / variances).T + constants
-        starts = [self._pool.starts(row, most) for row in depths]
-        return np.repeat(np.arange(len(starts)), list(map(len, starts))), np.concatenate(starts)
+        constants = (means**2 / variances + np.log(variances)).sum(axis=1)
+        return measured**2 @ (1 / variances).T - 2 * measured @ (means / variances).T + constants
+
+    def _draws(self, measured: Array, at_pool: Array, least: Array) -> Draws:
+        """Resample the prior's points, if many of them fit and no peak fits far better."""
+        weights = softmax(-at_pool[:, : self._pool.prior_count] / 2, axis=1)
+        owners = np.flatnonzero((weights**2).sum(axis=1) < 1 / _MIN_EFFECTIVE_POINTS)
+        marks, order = (np.arange(_DRAWS) + 0.5) / _DRAWS, np.argsort(self._pool.u[: self._pool.prior_count, 0])
+        places = np.array([row.searchsorted(marks) for row in weights[np.ix_(owners, order)].cumsum(axis=1)], np.intp)
+        places = order[places.reshape(-1, _DRAWS)]
+        draws = Draws(owners, self._pool.u[places], measured[owners, None] - self._means[places], self._scales[places])
+        is_whole = self.likelihood.losses(draws.residuals, draws.scales).min(axis=1) < least[owners] + _PLAIN_FIT
+        return Draws._make(values[is_whole] for values in draws)
 
     def _depths(self, u: Array, residuals: Array, scales: Array) -> Array:
         return self.likelihood.losses(residuals, scales) + (u**2).sum(axis=-1)

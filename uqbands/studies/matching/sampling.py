@@ -6,6 +6,7 @@ far it lies from the others. The rest are differential evolution (ter Braak, 200
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ _WALKERS, _STEPS, _MIN_STEPS = 64, 120, 30  # in a round
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 9
 _LAPLACE_POINTS = 100  # of a chain, that a peak's own shape counts for
 _DRAWS, _MIN_DRAWS = 1024, 512
+_KEPT_POINTS, _MIN_KEPT = 2500, 100
 _DRAWS_A_POINT = 40
 _MAX_R_HAT = 1.1  # Gelman et al. (2013)
 
@@ -124,6 +126,13 @@ def _r_hat(chain: Array) -> float:
     return float(np.sqrt(1 - 1 / len(halves) + between / (within + 1e-300)).max())
 
 
+def _near_region(match: Match, u: Array) -> Array:
+    """Drop the points that lie farthest outside the region, until it holds the level's share of the rest."""
+    passed = match.passed(u)
+    inside = np.count_nonzero(passed < match.setting.rank(match.level))
+    return u[np.sort(np.lexsort([match.scores(u), passed])[: max(ceil(inside / match.level), _MIN_KEPT)])]
+
+
 def sampled(match: Match) -> Chain:
     """Walk in rounds until the walkers agree. The later half is kept, and the next jumps are fitted to it."""
     emcee, setting, temperature = imported("emcee"), match.setting, temperature_of(match)
@@ -150,8 +159,10 @@ def sampled(match: Match) -> Chain:
     with np.errstate(invalid="ignore"):  # a walker that never moved has no autocorrelation, and counts as one point
         times = np.nan_to_num(emcee.autocorr.integrated_time(chain, tol=0), nan=len(chain))
     u, acceptance = chain.reshape(-1, size), float(sampler.acceptance_fraction.mean())
-    found = acceptance, len(u) / max(times.max(), 1), _r_hat(chain), temperature
-    return Chain(u, first.nearest(u), mixture, Diagnostics(walkers, steps * len(rounds), *found))
+    u = generator.permutation(u)[:_KEPT_POINTS]
+    kept, effective = _near_region(match, u), 1 / (1 / len(u) + max(times.max() - 1, 0) / chain[..., 0].size)
+    found = acceptance, effective * len(kept) / len(u), _r_hat(chain), temperature
+    return Chain(kept, first.nearest(kept), mixture, Diagnostics(walkers, steps * len(rounds), *found))
 
 
 def from_region(match: Match, count: int, generator: np.random.Generator) -> Array:

@@ -48,6 +48,8 @@ class Surrogate:
             self._processes = list(self._models[0].model.processes)
         else:
             self._processes = [process for model in self._models if (process := getattr(model, "process", None))]
+        # A constant has a width of 1, in no unit.
+        self._varies = self._is_field or np.array([not process.is_constant for process in self._processes] or True)
         self._stacked = stacked(self._processes) if self._processes and not self._is_field else None
         count = len(self._processes or self._models) * len(probes.conditions)
         self.cost = count * max(len(training), 1)  # of one point, in kernels
@@ -66,7 +68,7 @@ class Surrogate:
         intervals = self._stack.intervals(self.design.features(x), errors)
         slopes = (intervals.below + intervals.above) * (not self.band.recipe.method.scores_have_units)
         widths = np.abs(intervals.high - intervals.low + slopes).reshape(-1, len(x)).T / 2
-        return np.maximum(widths, 1e-100)
+        return np.maximum(widths * self._varies, 1e-100)
 
     def _of_cells(self, values: Array) -> Array:
         return self.probes.between(values[:, self._columns[0]], values[:, self._columns[1]])

@@ -18,7 +18,7 @@ from uqbands.studies.rare.law import Law
 
 from .likelihood import Likelihood
 
-_DRAWS, _MIN_EFFECTIVE_POINTS = 40, 50
+_DRAWS, _MIN_EFFECTIVE_POINTS = 96, 50
 _MAX_STEPS = 25
 _PLAIN_FIT = 4.0  # a χ² of two errors in all: any smaller is as good
 _DIFFERENCE = 5e-3  # in u

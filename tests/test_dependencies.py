@@ -51,4 +51,6 @@ def test_workers_studies_and_scikit_learn():
     assert result.proposeRuns(3).getSize() == 3
     law = ot.JointDistribution([ot.Uniform(0.0, 1.0)] * 2)
     assert 0.2 < result.computeFailureProbability(np.median(Y), law, size=2000).estimate < 0.8
+    posterior = result.computePosterior(law, Y[0], 0.1)
+    assert posterior.contains(posterior.getSample(500)).mean() > 0.85
     assert BandRegressor(calibration=uqbands.CVPlus(2), n_jobs=2, **QUICK).fit(X, Y).score(X, Y) > 0.7

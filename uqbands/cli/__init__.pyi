@@ -1,6 +1,7 @@
 from . import files as files
 from . import measured as measured
 from . import points as points
+from . import posterior_tables as posterior_tables
 from . import predictions as predictions
 from . import runs as runs
 from . import study_tables as study_tables

@@ -1,28 +1,24 @@
-"""`uqbands match`: its table of measurements, and the tables that it writes."""
+"""`uqbands match`: its table of measurements, and what the options say of their errors."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-import typer
 
 from uqbands.data.outputs import Response
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed, place_of
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.matching.measurements import MAX_MEASUREMENTS
-from uqbands.plugin.matching.posterior import Posterior
+from uqbands.plugin.matching.readings import LABEL
 from uqbands.plugin.samples import covariance_matrix
 from uqbands.tables.columns import data_columns
 from uqbands.tables.numbers import read_number
 from uqbands.tables.reader import TableFile
-from uqbands.tables.writer import ENDINGS, write_table
 
-from .runs import Source, remark
-
-_SAMPLE_SIZE = 1000
+from .runs import Source, remark, split_columns
 
 
 def tolerance_in(typed: Sequence[str] | None) -> Any:
@@ -52,6 +48,11 @@ class _Error(NamedTuple):
             return cls(output, column=table.require([size])[0])
         return cls(output, share=number / 100) if size.endswith("%") else cls(output, number)
 
+    def size(self, measured: Array, columns: dict[int, Array]) -> Array:
+        if self.column is not None:
+            return columns[self.column]
+        return self.number + self.share * np.abs(np.nan_to_num(measured, posinf=0, neginf=0))
+
 
 def _sizes(errors: Sequence[_Error], names: Names, values: Array, columns: dict[int, Array]) -> Array:
     """Return one for each value, or zero. An output's own errors replace those for all. Several add as variances."""
@@ -61,13 +62,20 @@ def _sizes(errors: Sequence[_Error], names: Names, values: Array, columns: dict[
     for place, measured in enumerate(values.T):
         own = [error for error in errors if error.output and place_of(error.output, names) == place]
         for error in own or [error for error in errors if not error.output]:
-            size = (
-                error.number + error.share * np.abs(np.nan_to_num(measured, posinf=0, neginf=0))
-                if error.column is None
-                else columns[error.column]
-            )
-            sizes[:, place] = np.hypot(sizes[:, place], size)
+            sizes[:, place] = np.hypot(sizes[:, place], error.size(measured, columns))
     return sizes
+
+
+def _combined(own: list[_Error], shared: list[_Error], measured: Table, columns: dict[int, Array]) -> Any:
+    """Return the errors as `computePosterior` takes them."""
+    names, values = measured.names_or("Y"), measured.values
+    sizes, is_measured = _sizes(own, names, values, columns), ~np.isnan(values)
+    if all(error.output for error in own) and (lacking := is_measured.any(axis=0) & ~sizes.any(axis=0)).any():
+        raise ValueError(f"--standard-errors gives none for {listed(map(repr, compress(names, lacking)))}")
+    if not shared or not (sizes[is_measured] > 0).all() or is_measured.sum() > MAX_MEASUREMENTS:
+        return sizes  # if they are wrong, this form gets the clearest message
+    each = np.array([np.nan_to_num(_sizes([error], names, values, columns))[is_measured] for error in shared])
+    return covariance_matrix(np.diag(sizes[is_measured] ** 2) + each.T @ each)
 
 
 class MeasuredTable(NamedTuple):
@@ -105,6 +113,7 @@ class MeasuredTable(NamedTuple):
             raise ValueError("name a table of measurements, as in `uqbands match band.uqb measured.csv`")
         if self.shared and not self.errors:
             raise ValueError("--shared-errors adds to each measurement's own: give those in --standard-errors")
+        labelled = list(compress(inputs, labels))
         with self.source.opened() as table:
             own, shared = ([_Error.of(text, table) for text in typed or ()] for typed in (self.errors, self.shared))
             of_errors = [error.column for error in own + shared if error.column is not None]
@@ -114,50 +123,9 @@ class MeasuredTable(NamedTuple):
             others: list[Any] = [*axes.items(), *known.items()]
             outputs = self._outputs(table, [*of_errors, *(place for _, place in others)], response)
             names, places = zip(*outputs, *others, *(("", place) for place in of_errors), strict=True)
-            text = [
-                at
-                for at, name in enumerate(names)
-                if at >= len(outputs) and name in known and labels[inputs.index(name)]
-            ]
-            read = replace(table.read(places, MAX_SIZES["runs"], text), names=names)
-        values, names = read.values[:, : len(outputs)], names[: len(outputs)]
-        remark(f"Measured: {listed(names, 12)}", *[f"Conditions: {listed(known)}"] * bool(known))
-        columns = dict(zip(of_errors, read.values.T[len(outputs) + len(others) :], strict=True))
-        measured = replace(read.columns(list(range(len(outputs) + len(others)))), label="the table of measurements")
-        if not own:
-            return measured, None
-        given = [place_of(error.output, names) for error in own]
-        lacking = [
-            name for place, name in enumerate(names) if place not in given and np.isfinite(values[:, place]).any()
-        ]
-        if lacking and all(error.output for error in own):
-            raise ValueError(f"--standard-errors gives none for {listed(map(repr, lacking))}")
-        sizes, is_measured = _sizes(own, names, values, columns), ~np.isnan(values)
-        if not shared or not (sizes[is_measured] > 0).all() or is_measured.sum() > MAX_MEASUREMENTS:
-            return measured, sizes  # if they are wrong, this form gets the clearest message
-        each = [np.nan_to_num(_sizes([error], names, values, columns))[is_measured] for error in shared]
-        return measured, covariance_matrix(np.diag(sizes[is_measured] ** 2) + np.transpose(each) @ np.array(each))
-
-
-def write_answers(posterior: Posterior, sample: Path | None, predict: Path | None, to: Path | None) -> None:
-    design, is_unknown = posterior.match.setting.band.design, posterior.match.setting.measurements.probes.is_unknown
-    unknown, known = (
-        [column for column, is_so in zip(design.inputs, kept, strict=True) if is_so]
-        for kept in (is_unknown, ~is_unknown)
-    )
-    if sample is not None:
-        points = np.array(posterior.getSample(_SAMPLE_SIZE))
-        write_table(sample, posterior.names, [points], [column.labels for column in unknown])
-        typer.echo(f"Wrote {_SAMPLE_SIZE:,} points of the posterior to {sample}.")
-    if to is None:
-        return
-    names, response = tuple(column.name for column in known), design.response
-    texts = [column.name for column in known if column.labels]
-    conditions = posterior.conditions_in(predict and (Source(predict).candidates(names, texts) if known else predict))
-    cells = response.shaped(posterior.predicted_cells(conditions)).transpose(1, 2, 3, 0)
-    axes, vertices = ((), np.empty((1, 0))) if response.mesh is None else (response.mesh.axes, response.mesh.vertices)
-    where = [np.repeat(conditions[:, ~is_unknown], len(vertices), axis=0), np.tile(vertices, (len(conditions), 1))]
-    header = [name + ending for name in response.names for ending in ENDINGS]
-    labels = [*[None] * len(header), *(column.labels for column in known), *[None] * len(axes)]
-    write_table(to, (*header, *names, *axes), [np.hstack([cells.reshape(-1, len(header)), *where])], labels)
-    typer.echo(f"Wrote the predictions to {to}.")
+            text = [at for at, place in enumerate(places) if known.get(names[at]) == place and names[at] in labelled]
+            read = replace(table.read(places, MAX_SIZES["runs"], text), names=names, label=LABEL)
+        whole, sizes = split_columns(read, len(outputs) + len(others))
+        values = whole.columns(list(range(len(outputs))))
+        remark(f"Measured: {listed(values.names_or('Y'), 12)}", *[f"Conditions: {listed(known)}"] * bool(known))
+        return whole, _combined(own, shared, values, dict(zip(of_errors, sizes.values.T, strict=True))) if own else None

@@ -97,10 +97,14 @@ def match(
         else:
             band = cli.files.band_in(opened, saved)
             design = band.predictor.design
-            values, covariance = table.read(design.input_names, [c.labels for c in design.inputs], design.response)
+            labels = [column.labels for column in design.inputs]
+            values, covariance = table.read(design.input_names, labels, design.response)
             posterior = band.computePosterior(laws and uqbands.Laws(laws), values, covariance, **options)
     typer.echo(posterior)
-    cli.measured.write_answers(posterior, sample, predict, to)
+    if sample is not None:
+        cli.posterior_tables.write_sample(posterior, sample)
+    if to is not None:
+        cli.posterior_tables.write_predictions(posterior, predict, to)
     if report is not None:
         posterior.writeReport(report, study=study, data=(measured or saved).name, simulator=simulator)
         typer.echo(f"Wrote the report to {report}.")

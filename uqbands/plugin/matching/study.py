@@ -44,10 +44,8 @@ def _response_of(measured: Any, inputs: Names, time: str | None, has_conditions:
     """The simulator's outputs are what was measured."""
     mesh = None
     if isinstance(measured, ot.Field | ot.ProcessSample):
-        mesh, values = (
-            mesh_of(measured.getMesh()),
-            measured.getValues() if isinstance(measured, ot.Field) else measured[0],
-        )
+        mesh = mesh_of(measured.getMesh())
+        values = measured.getValues() if isinstance(measured, ot.Field) else measured[0]
         names = named_table(values, LABEL).names_or("Y")
     else:
         table = named_table(measured, LABEL, 1 if has_conditions or np.ndim(measured) != 1 else len(measured))
@@ -150,17 +148,22 @@ class MatchingStudy(Study):
         measurements = measurements_of(readings, known, response, standard_errors, tolerance)
         law, provenance = prior_of(prior, inputs, measurements.probes.is_unknown)
         units = units_of(prior, readings, every := (*names, *response.names), ("",) * len(every))
-        codes, log = CrashCodes.stated(failed, len(response.names)), RunLog.empty(len(inputs), len(response.cell_names))
-        told: dict[str, Any] = {
-            "level": level,
-            "budget": budget,
-            "seed": seed,
-            "log": log,
-            "starts": np.empty(0, np.intp),
-        }
-        self._adopt(
-            Waves(inputs, response, units, provenance, codes, Prior(law), measurements, distinct(known)[0], **told)
+        waves = Waves(
+            inputs=inputs,
+            response=response,
+            units=units,
+            provenance=provenance,
+            stated_codes=CrashCodes.stated(failed, len(response.names)),
+            prior=Prior(law),
+            measurements=measurements,
+            conditions=distinct(known)[0],
+            level=level,
+            budget=budget,
+            seed=seed,
+            log=RunLog.empty(len(inputs), len(response.cell_names)),
+            starts=np.empty(0, np.intp),
         )
+        self._adopt(waves)
 
     @classmethod
     def of(cls, waves: Waves) -> Self:
@@ -172,14 +175,12 @@ class MatchingStudy(Study):
         self.input_names, self.output_names = tuple(column.name for column in waves.inputs), waves.response.cell_names
         self.labels = [column.labels for column in waves.inputs]
         # The last waves crowd together, so a run is recognised on the scale of the latest.
-        probes, law, plausible = waves.measurements.probes, waves.law, waves.prior.plausible
-        central = (
-            law.marginal_quantiles(-1, 1).T
-            if plausible is None
-            else np.quantile(law.physical(plausible), [0.16, 0.84], axis=0)
-        )
-        self._spread = spans(np.nan_to_num(waves.conditions))
-        self._spread[probes.is_unknown] = spans(central)
+        u, self._spread = waves.prior.plausible, spans(np.nan_to_num(waves.conditions))
+        if u is None:
+            central = waves.law.marginal_quantiles(-1, 1).T
+        else:
+            central = np.quantile(waves.law.physical(u), [0.16, 0.84], axis=0)
+        self._spread[waves.measurements.probes.is_unknown] = spans(central)
 
     def _set_log(self, log: RunLog) -> None:
         self._adopt(self.waves.with_log(log))

@@ -13,7 +13,7 @@ from .matching import SOURCE, band_of, holds, label, laid_out, rematched, unifor
 from .matching_peers import highest_density
 from .matching_problems import PROBLEMS
 
-BUDGET, TRUTHS = 100, 40
+BUDGET, TRUTHS = 100, 20
 
 
 def truth_of(problem, number):

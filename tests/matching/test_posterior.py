@@ -1,5 +1,7 @@
 """A posterior against known laws and brute force, and its guarantee against simulated truths."""
 
+from itertools import product
+
 import numpy as np
 import openturns as ot
 import pandas as pd
@@ -118,6 +120,18 @@ def test_two_modes_get_their_weights_and_an_idle_input_is_named():
     assert posterior.worst_case == 0 and "do not pass for a random sample of this prior" in repr(posterior)
 
 
+def test_runs_that_are_not_random_but_follow_each_marginal_stand_for_the_truth():
+    # Each run is about as far out in one input as in the others, which no random sample is.
+    generator = np.random.default_rng(0)
+    signs = np.resize(list(product([-1, 1], repeat=4)), (64, 4))
+    x = 0.5 + signs * (np.arange(64)[:, None] + generator.uniform(size=(64, 4))) / 128
+    result = fit(x, rough(x[:, :2]), calibration=uqbands.Split(0.5), **QUICK)
+    posterior = result.computePosterior(named_cube(*"abcd"), rough([[0.3, 0.6]]), 0.05)
+    (fold,) = posterior.match.setting.folds
+    np.testing.assert_allclose(stats.norm.cdf(fold.truths), x[fold.runs], atol=1e-6)
+    assert posterior.worst_case == 0 and "The runs stand for the truth" in repr(posterior)
+
+
 def test_predictions_at_a_new_condition_hold_the_truth():
     loads, generator, held = np.array([0.2, 0.5, 0.7]), np.random.default_rng(0), []
     first = spring_band().computePosterior(named_cube("stiffness", "softening"), [0.2, 0.5, 0.7], 0.01, loads)
@@ -136,7 +150,7 @@ def test_predictions_at_a_new_condition_hold_the_truth():
 
 def test_the_errors_of_neighbouring_nodes_and_conditions_are_taken_to_be_correlated():
     setting = curve_band().computePosterior(None, cooling([[0.4, 0.6]])[0], 0.01).match.setting
-    u, surrogate = np.random.default_rng(0).normal(size=(300, 2)), setting.surrogate(0)
+    u, surrogate = np.random.default_rng(0).normal(size=(300, 2)), setting.folds[0].likelihood.surrogate
     actual = np.corrcoef(stats.rankdata(cooling(setting.law.physical(u)) - surrogate.means(u), axis=0).T)
     assumed = surrogate.correlation(surrogate, u)
     assert (
@@ -147,7 +161,7 @@ def test_the_errors_of_neighbouring_nodes_and_conditions_are_taken_to_be_correla
         .computePosterior(None, {"sag": [0.3, 0.3, 0.3, 0.9], "load": [0.4, 0.4, 0.42, 0.95]}, 0.1)
         .match.setting
     )
-    same, near, far = (surrogate := setting.surrogate(0)).correlation(surrogate, u)[0, 1:]
+    same, near, far = (surrogate := setting.folds[0].likelihood.surrogate).correlation(surrogate, u)[0, 1:]
     assert same == pytest.approx(1) and near > 0.7 > far
 
 
@@ -164,6 +178,20 @@ def test_measurements_that_nothing_reproduces_lead_the_text_and_a_learned_tolera
     learned = linear_band().computePosterior(ot.Normal(2), off, 0.05, tolerance="learn")
     assert learned.is_consistent and learned.worst_case == 0 and 0.15 < learned.tolerance["p"] < 0.8
     assert "The tolerance was learned" in repr(learned)
+
+
+def test_no_tolerance_is_learned_from_the_runs_that_calibrate_it():
+    x, options = uniform_runs(30, "a", "b").to_numpy(), {"calibration": uqbands.CVPlus(3), **QUICK}
+
+    def by_fold(y):
+        posterior = fit(x, y, **options).computePosterior(named_cube("a", "b"), [3, 0, 1], 0.05, tolerance="learn")
+        folds = posterior.match.setting.folds
+        return folds[1].runs, [fold.likelihood.measurements.tolerances for fold in folds]
+
+    runs, before = by_fold(y := rough(x))
+    y[runs] *= 1.5
+    after = by_fold(y)[1]
+    assert np.array_equal(before[1], after[1]) and (before[0] != after[0]).all()
 
 
 def test_the_answer_does_not_depend_on_the_units():

@@ -60,6 +60,16 @@ def test_crashes_lost_jobs_and_own_runs_all_stay_in_the_table():
     assert posterior.contains([0.6])[0] and "calibrated at 91%" in repr(posterior)
 
 
+def test_runs_that_were_chosen_from_the_calibration_runs_do_not_train_their_model():
+    study = new_study()
+    study.run(kinked, count=23)
+    posterior = study.getResult()
+    assert len(posterior.match.setting.band.design.x) == 20 and posterior.contains([0.6])[0]
+    assert "The latest 3 result(s) are too few" in repr(posterior) and "calibrated at 91%" in repr(posterior)
+    study.run(kinked, count=6)
+    assert len(study.getResult().match.setting.band.design.x) == 29
+
+
 def test_each_run_is_made_at_a_listed_condition_and_no_other_is_predicted():
     measured = {"sag": [*sag([[0.4, 0.6, 0.3], [0.4, 0.6, 0.9]]), np.nan]}
     study = uqbands.MatchingStudy(named_cube("stiffness", "softening"), measured, 0.002, {"load": [0.3, 0.9, 2]}, 48)

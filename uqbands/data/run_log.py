@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
+from .crash_codes import CrashCodes
 from .repeats import rounding_steps
 from .table import Table, listed
 
@@ -100,9 +101,12 @@ class RunLog:
         states[rows] = state
         return replace(self, states=states)
 
-    def with_crashes(self, coded: Mask) -> Self:
+    def crash_codes(self, stated: CrashCodes) -> CrashCodes:
+        return stated.with_those_in(self.x[self.finished], self.y[self.finished])
+
+    def with_crashes(self, codes: CrashCodes) -> Self:
         """Tell the finished runs apart again: a value can prove to be a crash's code when it comes a second time."""
-        crashed = coded | ~np.isfinite(self.y).all(axis=1)
+        crashed = codes.marking(self.y) | ~np.isfinite(self.y).all(axis=1)
         return replace(self, states=np.where(self.finished, np.where(crashed, State.CRASHED, State.DONE), self.states))
 
     def checked_ids(self, ids: Array) -> Indices:

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqbands.conformal.band import Band
 from uqbands.conformal.ranking.promise import Promise
+from uqbands.data.run_log import RunLog
 from uqbands.data.table import Names
 from uqbands.means.user import Learner, Surrogate
 from uqbands.numerics.arrays import Array
@@ -16,9 +17,7 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.guard import Guard, PathLike, study_guard
 from uqbands.storage.records import Record
-from uqbands.studies.matching.waves import Waves
 from uqbands.studies.planning.progress import Progress
-from uqbands.studies.rare.campaign import Campaign
 
 from .adapters.fitted import adapted
 from .adapters.learners import Refitter
@@ -157,14 +156,10 @@ def write_band(path: PathLike, band: Band, promise: Promise) -> None:
         _write(stream, band, promise)
 
 
-def write_campaign(path: PathLike, campaign: Campaign) -> None:
-    with study_guard(campaign.log).writing(path) as stream:
-        archive.write(stream, {"campaign": campaign}, UsersObjects().stand_in)
-
-
-def write_waves(path: PathLike, waves: Waves) -> None:
-    with study_guard(waves.log).writing(path) as stream, one_blas_thread():
-        archive.write(stream, {"waves": waves}, UsersObjects().stand_in)
+def write_study(path: PathLike, log: RunLog, **content: Any) -> None:
+    """`content` has the fields of the file's root record."""
+    with study_guard(log).writing(path) as stream, one_blas_thread():
+        archive.write(stream, content, UsersObjects().stand_in)
 
 
 def write_progress(path: PathLike, progress: Progress) -> None:
@@ -173,10 +168,7 @@ def write_progress(path: PathLike, progress: Progress) -> None:
     if isinstance(fit, Band) and schedule is None:
         return write_band(path, fit, progress.promise)
     content = {"band": None, "opening": None, "promise": progress.promise, "schedule": schedule}
-    with study_guard(progress.log).writing(path) as stream, one_blas_thread():
-        return archive.write(
-            stream, content | {"band" if isinstance(fit, Band) else "opening": fit}, UsersObjects().stand_in
-        )
+    return write_study(path, progress.log, **content | {"band" if isinstance(fit, Band) else "opening": fit})
 
 
 def band_bytes(band: Band, promise: Promise) -> tuple[bytes, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Goodness-of-fit tests of runs against a distribution, which is known here through a large sample of it."""
 
 from collections.abc import Callable
+from enum import IntEnum
 
 import numpy as np
 from scipy.special import bdtrc, kolmogorov, ndtr, ndtri
@@ -12,22 +13,32 @@ _REFERENCE_POINTS = 20_000
 _MAX_RUNS = 2000  # the reference must stay far the larger sample
 
 
-def follow_law(
+class Agreement(IntEnum):
+    NONE = 0
+    MARGINALS = 1  # and the correlations, as a space-filling design may have
+    FULL = 2
+
+
+def follow_law(runs: Array, points: Array, summary: Callable[[Array], Array] | None = None) -> bool:
+    return agreement(runs, points, summary) == Agreement.FULL
+
+
+def agreement(
     runs: Array, points: Array, summary: Callable[[Array], Array] | None = None, rate: float = _FALSE_ALARM_RATE
-) -> bool:
+) -> Agreement:
     """Test the marginals, the dependence, and whether the runs cluster anywhere.
 
     `summary` gives further columns to test, such as a metamodel's predictions, along which chosen runs would gather.
     Each test has this `rate` of false alarms.
     """
     if len(runs) < 2:
-        return True
+        return Agreement.FULL
     generator = np.random.default_rng(0)
     runs, points = runs[generator.permutation(len(runs))[:_MAX_RUNS]], points[:_REFERENCE_POINTS]
     marginals, reference = _uniform(runs, points, generator), _uniform(points, points, generator)
     scores, reference_scores = ndtri(marginals), ndtri(reference)
     if _correlations_differ(scores, reference_scores, rate):
-        return False
+        return Agreement.NONE
 
     # The Mahalanobis distance from the centre shows runs where the law has none.
     inverse = np.linalg.pinv(np.atleast_2d(np.cov(reference_scores.T)), 1e-6)
@@ -35,8 +46,10 @@ def follow_law(
     columns = [marginals, _uniform(radii[0], radii[1], generator)]
     if summary is not None:
         columns.append(_uniform(summary(runs), summary(points), generator))
-    uniform = np.sort(np.hstack(columns), axis=0)
-    return not (_marginals_differ(uniform, len(points), rate) or _are_clustered(uniform[:, runs.shape[1] :], rate))
+    uniform, inputs = np.sort(np.hstack(columns), axis=0), runs.shape[1]
+    if not (_marginals_differ(uniform, len(points), rate) or _are_clustered(uniform[:, inputs:], rate)):
+        return Agreement.FULL
+    return Agreement.NONE if _marginals_differ(uniform[:, :inputs], len(points), rate) else Agreement.MARGINALS
 
 
 def _uniform(values: Array, reference: Array, generator: np.random.Generator) -> Array:

@@ -25,7 +25,7 @@ from uqbands.storage.guard import PathLike
 from uqbands.studies.matching.calibration import Match
 from uqbands.studies.matching.findings import Findings
 from uqbands.studies.matching.measurements import Probes
-from uqbands.studies.matching.proof import beyond_the_runs, worst_case
+from uqbands.studies.matching.proof import beyond_the_runs
 
 from .measurements import conditions_of
 from .readings import named_table
@@ -68,9 +68,9 @@ class Posterior:
         self._design, self._law, self._probes = setting.band.design, setting.law, setting.measurements.probes
         self._subject = text.Subject(findings := Findings(match), provenance, units, waves)
         self.names, self.level = self._law.names, self._subject.level
-        self.tolerance = dict(zip(self._design.output_names, setting.measurements.tolerances.tolist(), strict=True))
         with one_blas_thread():
-            self.worst_case, self.p_value = worst_case(setting, match.level), match.p_value
+            self.tolerance = dict(zip(self._design.output_names, setting.tolerances.tolist(), strict=True))
+            self.worst_case, self.p_value = findings.proof.worst_case, match.p_value
             self.interval, self.best = ot.Interval(*match.intervals.tolist()), ot.Point(findings.best)
         self.is_consistent = match.is_consistent
         if not self.is_consistent:

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import openturns as ot
 
-from uqbands.data.categories import with_known_codes
 from uqbands.data.columns import Column
 from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.options import check_count, check_probability
@@ -15,14 +14,14 @@ from uqbands.data.outputs import LARGEST_VALUE, Response, limits_of
 from uqbands.data.provenance import Provenance
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import RunLog, State
-from uqbands.data.table import Names, Table, are_generated, listed, place_of, with_text
+from uqbands.data.table import Names, Table, are_generated, listed, place_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.plugin.fields.meshes import mesh_of
 from uqbands.plugin.laws.file import Laws
 from uqbands.plugin.laws.transform import names_in
 from uqbands.plugin.samples import to_sample
-from uqbands.plugin.saving import write_waves
+from uqbands.plugin.saving import write_study
 from uqbands.plugin.studies.population import columns_under, labels_under
 from uqbands.plugin.studies.responses import cells_of
 from uqbands.plugin.studies.study import Study, warn_of
@@ -172,8 +171,7 @@ class MatchingStudy(Study):
 
     def _adopt(self, waves: Waves) -> None:
         self.waves, self.log, self.provenance, self.response = waves, waves.log, waves.provenance, waves.response
-        self.input_names, self.output_names = tuple(column.name for column in waves.inputs), waves.response.cell_names
-        self.labels = [column.labels for column in waves.inputs]
+        self.columns, self.output_names = waves.inputs, waves.response.cell_names
         # The last waves crowd together, so a run is recognised on the scale of the latest.
         u, self._spread = waves.prior.plausible, spans(np.nan_to_num(waves.conditions))
         if u is None:
@@ -188,15 +186,8 @@ class MatchingStudy(Study):
     def _set_provenance(self, provenance: Provenance) -> None:
         self._adopt(replace(self.waves, provenance=provenance))
 
-    def _shown_log(self) -> RunLog:
-        return self.log
-
     def _runs_to_come(self) -> int:
         return max(self.waves.budget - self.log.asked_for, 0) + int(self.log.among(State.QUEUED).sum())
-
-    def _points(self, X: Any) -> Table:
-        points = with_text(X, "X", len(self.input_names)).matched(self.input_names, len(self.input_names))
-        return with_known_codes(points, self.waves.inputs)
 
     def _keep(self, row: int, outputs: Array) -> None:
         self._take(None, Table(outputs, None, "the outputs"), [row])
@@ -315,10 +306,10 @@ class MatchingStudy(Study):
         ValueError
             If too few runs have succeeded so far.
         """
-        if not self.waves.has_answer:
+        if (depth := self.waves.depth) is None:
             raise ValueError(f"an answer needs {self.waves.fewest_runs} proposed runs that succeed. {self.status()}")
         self._adopt(waves := self.waves.fitted())
-        count = WaveCount(waves.level, waves.narrowings, waves.risk, waves.is_finished)
+        count = WaveCount(waves.level, depth, waves.risk, waves.is_finished, int(waves.unused.sum()))
         with one_blas_thread():
             return Posterior(waves.match(), waves.provenance, waves.units, count)
 
@@ -330,4 +321,4 @@ class MatchingStudy(Study):
         path : str or path
             A file that holds finished runs which this study lacks is never replaced.
         """
-        write_waves(path, self.waves)
+        write_study(path, self.log, waves=self.waves)

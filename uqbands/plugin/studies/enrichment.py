@@ -304,9 +304,8 @@ class Enrichment(Study):
         design, previous = progress.fit.design, getattr(self, "_progress", None)
         if previous is None or previous.fit.design is not design or previous.additions is not progress.additions:
             self._result = None
-        self._progress, self.log, self.input_names = progress, progress.log, design.input_names
-        self.output_names, self.labels = design.response.cell_names, [column.labels for column in design.inputs]
-        self.provenance = design.provenance
+        self._progress, self.log, self.provenance = progress, progress.log, design.provenance
+        self.columns, self.output_names = design.inputs, design.response.cell_names
         x = design.x if progress.schedule is None else progress.schedule.candidates
         self._spread = np.maximum(2 * x.std(axis=0), 1e-6 * spans(x))
 

@@ -7,20 +7,19 @@ from typing import Any, Self
 import numpy as np
 import openturns as ot
 
-from uqbands.data.categories import with_known_codes
 from uqbands.data.options import check_choice, check_count
 from uqbands.data.outputs import LARGEST_VALUE, failing_sign
 from uqbands.data.provenance import Provenance
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import RunLog, State, how_to_withdraw
 from uqbands.data.runs import MAX_SIZES
-from uqbands.data.table import Names, Table, are_generated, as_table, listed, place_of, position, with_text
+from uqbands.data.table import Names, are_generated, as_table, listed, place_of, position
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.plugin.laws.file import Laws
 from uqbands.plugin.laws.transform import law_of, names_in
 from uqbands.plugin.laws.wording import laws_in_words, units_under
 from uqbands.plugin.samples import to_sample
-from uqbands.plugin.saving import write_campaign
+from uqbands.plugin.saving import write_study
 from uqbands.simulator.code import Code
 from uqbands.storage.guard import PathLike
 from uqbands.studies.rare.assessment import Assessment, event_of
@@ -153,8 +152,7 @@ class ReliabilityStudy(Study):
 
     def _adopt(self, campaign: Campaign) -> None:
         self.campaign, self.log, self.provenance, law = campaign, campaign.log, campaign.provenance, campaign.law
-        self.input_names, self.output_names = law.names, campaign.output_names
-        self.labels = [column.labels for column in campaign.inputs]
+        self.columns, self.output_names = campaign.inputs, campaign.output_names
         # A constant, or a category that nearly all runs have, has no central interval.
         central = np.ptp(law.marginal_quantiles(-1, 1), axis=1)
         self._spread = np.where(central > 0, central, 0.01 * spans(law.quantiles.T))
@@ -183,10 +181,6 @@ class ReliabilityStudy(Study):
         """Only a frozen model can tell that a lone NaN was a lost job."""
         is_known = self.campaign.domain is not None and self.log.among(State.CRASHED).any()
         return self.log.marking(Assessment(self._concluded()).lost, State.LOST) if is_known else self.log
-
-    def _points(self, X: Any) -> Table:
-        points = with_text(X, "X", len(self.input_names)).matched(self.input_names, len(self.input_names))
-        return with_known_codes(points, self.campaign.inputs)
 
     def isFinished(self) -> bool:
         """Tell whether the study has ended.
@@ -310,4 +304,4 @@ class ReliabilityStudy(Study):
         path : str or path
             A file that holds finished runs which this study lacks is never replaced.
         """
-        write_campaign(path, self._concluded() if self.isFinished() else self.campaign)
+        write_study(path, self.log, campaign=self._concluded() if self.isFinished() else self.campaign)

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
+from uqbands.data.categories import with_known_codes
+from uqbands.data.columns import Column
 from uqbands.data.options import check_count
 from uqbands.data.provenance import Provenance
 from uqbands.data.run_log import Intake, Purpose, RunLog, RunsWarning, State, candidates, names_of, taken_in
-from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of
+from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of, with_text
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.plugin.adapters.fitted import framed
 from uqbands.plugin.external import ExternalCode
@@ -34,11 +36,20 @@ class Study(ABC):
     """
 
     log: RunLog
-    input_names: Names
+    columns: Sequence[Column]  # the inputs
     output_names: Names
-    labels: Sequence[Names | None]  # each input's categories, if they are text
     provenance: Provenance
     _spread: Array  # about two standard deviations of each input: the scale on which rounding is judged
+
+    @property
+    def input_names(self) -> Names:
+        """The inputs' names."""
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def labels(self) -> list[Names | None]:
+        """Each input's categories, if they are text."""
+        return [column.labels for column in self.columns]
 
     @abstractmethod
     def _set_log(self, log: RunLog) -> None: ...
@@ -50,17 +61,18 @@ class Study(ABC):
     def _runs_to_come(self) -> int:
         """Return about how many the study has yet to hand out."""
 
-    @abstractmethod
     def _points(self, X: Any) -> Table:
         """Return the user's points with the study's columns."""
+        points = with_text(X, "X", len(self.columns)).matched(self.input_names, len(self.columns))
+        return with_known_codes(points, self.columns)
 
     @abstractmethod
     def _keep(self, row: int, outputs: Array) -> None:
         """Record the result of a run that the study made itself."""
 
-    @abstractmethod
     def _shown_log(self) -> RunLog:
         """Return the table of runs as the user sees it."""
+        return self.log
 
     @abstractmethod
     def propose(self, count: Any) -> Indices:

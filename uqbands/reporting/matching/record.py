@@ -3,7 +3,6 @@
 from typing import Any
 
 from uqbands.reporting.record import hashed, laws_record, plain, stamp
-from uqbands.studies.matching.proof import worst_case
 
 from . import text
 from .text import Subject
@@ -30,7 +29,7 @@ def record(subject: Subject) -> dict[str, Any]:
     columns = subject.measurement_names, measurements.values, measurements.errors, *findings.fitted, findings.residuals
     found = {
         "level": subject.level,
-        "worst_case": worst_case(setting, match.level),
+        "worst_case": findings.proof.worst_case,
         "consistent": match.is_consistent,
         "p_value": match.p_value,
         "size": findings.size,
@@ -41,7 +40,7 @@ def record(subject: Subject) -> dict[str, Any]:
         "assumptions": list(text.assumptions(subject)),
         "inputs": inputs,
         "measurements": [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)],
-        "tolerance": dict(zip(design.output_names, measurements.tolerances, strict=True)),
+        "tolerance": dict(zip(design.output_names, setting.tolerances, strict=True)),
         "sampler": diagnostics(subject),
         "laws": laws_record(subject.provenance, law.names, units),
         "runs": len(design.x),

@@ -18,9 +18,9 @@ from uqbands.data.table import Names, digits_for, listed
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array
 from uqbands.reporting.summary import aligned
-from uqbands.studies.matching.calibration import FALSE_ALARM_RATE, Setting
+from uqbands.studies.matching.calibration import Setting
 from uqbands.studies.matching.findings import Findings
-from uqbands.studies.matching.proof import beyond_the_runs, reasons_for_no_proof, worst_case
+from uqbands.studies.matching.proof import beyond_the_runs
 
 _CRASH_POINTS = 200
 _EDGE = 0.005  # of the prior
@@ -31,6 +31,7 @@ class WaveCount(NamedTuple):
     narrowings: int
     risk: float
     is_finished: bool
+    unused_runs: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,7 @@ class Subject:
 
 def misfit(subject: Subject) -> str:
     findings, measurements = subject.findings, subject.setting.measurements
-    worst, rate = int(np.abs(findings.residuals).argmax()), max(FALSE_ALARM_RATE, 1 / (subject.setting.run_count + 1))
+    worst, rate = int(np.abs(findings.residuals).argmax()), subject.setting.false_alarm_rate
     measured, simulated = measurements.values[worst], findings.fitted[0][worst]
     digits, learn = digits_for([measured, simulated], 3), option("tolerance='learn'")
     again = "" if subject.waves is None else ", in a new study to which you add these runs"
@@ -118,7 +119,7 @@ def misfit(subject: Subject) -> str:
 
 
 def has_tolerance(subject: Subject) -> bool:
-    return bool(subject.setting.measurements.tolerances.any())
+    return bool(subject.setting.tolerances.any())
 
 
 def cautions(subject: Subject) -> Iterator[str]:
@@ -127,6 +128,11 @@ def cautions(subject: Subject) -> Iterator[str]:
         yield misfit(subject)
     if subject.waves is not None and not subject.waves.is_finished:
         yield "The study has not finished, so this answer is provisional."
+    if subject.waves is not None and subject.waves.unused_runs:
+        yield (
+            f"The latest {subject.waves.unused_runs} result(s) are too few to calibrate a region, so it rests on the "
+            "earlier runs alone."
+        )
     if edged := [law.names[at] for at in law.random[np.abs(findings.best_quantiles - 0.5) > 0.5 - _EDGE]]:
         yield f"The best value of {listed(edged)} is at the far end of its prior: check that the prior is wide enough."
     best = subject.setting.measurements.probes.points(findings.best[None])
@@ -177,7 +183,7 @@ def observations(subject: Subject) -> Iterator[str]:
         errors = dict(zip(measurements.probes.outputs.tolist(), measurements.errors, strict=True))
         yield f"From their repeats, the measurements' standard error is {_by_output(subject, errors)}."
     if has_tolerance(subject):
-        tolerances = {output: value for output, value in enumerate(measurements.tolerances) if value}
+        tolerances = {output: value for output, value in enumerate(subject.setting.tolerances) if value}
         how = "learned" if measurements.is_tolerance_learned else "stated"
         yield f"The simulator's own error has a {how} standard deviation of {_by_output(subject, tolerances)}."
     if findings.match.is_consistent and not measurements.is_tolerance_learned:
@@ -193,13 +199,13 @@ def _by_output(subject: Subject, values: dict[int, float]) -> str:
 
 def guarantee(subject: Subject) -> Iterator[str]:
     setting, level, runs = subject.setting, percent(subject.level), subject.setting.run_count
-    reasons, what = list(reasons_for_no_proof(setting)), "the region holds the true inputs, and each interval its own"
+    (worst_case, reasons), what = subject.findings.proof, "the region holds the true inputs, and each interval its own"
     if reasons:
         yield f"It aims at {level}, the chance that {what}, but nothing is proven."
     elif len(setting.runs) == 1:
         yield f"With probability at least {level}, {what}. This is exact."
     else:
-        proven = floor(1000 * worst_case(setting, subject.level) + 1e-9) / 10
+        proven = floor(1000 * worst_case + 1e-9) / 10
         proof = f"the proven worst case is {proven:g}%" if proven else "nothing is proven"
         yield f"It aims at {level}, the chance that {what}; {proof}."
     yield f"Its size comes from matching {runs:,} held-out runs, whose inputs are known, with simulated errors."
@@ -212,7 +218,7 @@ def guarantee(subject: Subject) -> Iterator[str]:
 
 
 def assumptions(subject: Subject) -> Iterator[str]:
-    is_proven = not any(reasons_for_no_proof(subject.setting))
+    is_proven = not subject.findings.proof.obstacles
     drawn = "as the runs were, which pass for a sample of the prior" if is_proven else "from the prior"
     yield (
         f"The true inputs are drawn {drawn}. The level is an average over such truths, their measurements and the "

@@ -16,6 +16,7 @@ from uqbands.conformal.band import Band
 from uqbands.conformal.ranking.ranks import exact
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.imports import imported
+from uqbands.studies.laws import Agreement
 from uqbands.studies.rare.law import Law
 
 from .estimates import Forecast, of_inputs
@@ -24,8 +25,9 @@ from .measurements import Measurements, Probes
 from .peaks import THOROUGH, Climber, Peaks, Pool
 from .rehearsals import Rehearsals
 from .surrogate import USUAL_COST, Surrogate
+from .tolerance import with_learned_tolerances
 
-FALSE_ALARM_RATE = 0.05
+_FALSE_ALARM_RATE = 0.05
 _ENOUGH_RUNS = 100  # further folds would only take time
 _REHEARSALS = 480
 _POOL_POINTS = 2**10
@@ -42,13 +44,13 @@ def calibration_runs(band: Band, fewest: int) -> list[Indices]:
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """All that a match depends on. Its rehearsals do not depend on the measured values."""
+    """All that a match depends on. Its rehearsals depend on the measured values only through a learned tolerance."""
 
     band: Band
     law: Law
     measurements: Measurements
     runs: list[Indices]  # those of each fold that calibrate
-    runs_are_truths: bool  # or the truths are drawn from the prior
+    agreement: Agreement  # of the runs with the prior. With none, the truths are drawn from the prior instead
     seed: int
     plausible: Array | None = None  # a sample of the region that the runs were drawn from, if that is not the prior
 
@@ -65,35 +67,56 @@ class Setting:
     def run_count(self) -> int:
         return sum(map(len, self.runs))
 
+    @property
+    def false_alarm_rate(self) -> float:
+        """Too few runs cannot reach the usual one. A misfit must then pass every rehearsal's."""
+        return max(_FALSE_ALARM_RATE, 1 / (self.run_count + 1))
+
     @cached_property
     def effort(self) -> float:
         """The share of the usual work that a costly surrogate gets."""
-        return min(USUAL_COST / self.surrogate(0).cost, 1)
+        return min(USUAL_COST / self._surrogates[0].cost, 1)
 
-    def surrogate(self, fold: int) -> Surrogate:
+    def _surrogate(self, fold: int) -> Surrogate:
         return Surrogate(self.band, fold, self.law, self.measurements.probes)
 
-    def climber(self, surrogate: Surrogate, measurements: Measurements) -> Climber:
-        plausible = self._prior_sample if self.plausible is None else self.plausible
-        return Climber(Likelihood(surrogate, measurements, plausible), self.pool)
+    @cached_property
+    def _surrogates(self) -> list[Surrogate]:
+        return list(map(self._surrogate, range(len(self.runs))))
+
+    def _climber(self, surrogate: Surrogate) -> Climber:
+        """Each model learns its own tolerance, so that none is learned from the runs that calibrate it."""
+        plausible, measurements = self._prior_sample if self.plausible is None else self.plausible, self.measurements
+
+        def climber_of(measurements: Measurements) -> Climber:
+            return Climber(Likelihood(surrogate, measurements, plausible), self.pool)
+
+        if measurements.is_tolerance_learned:
+            measurements = with_learned_tolerances(measurements, surrogate.spreads(), climber_of)
+        return climber_of(measurements)
 
     @cached_property
     def final(self) -> Climber:
         """That of the band's mean or, if a single fold calibrates, that fold's."""
         if len(self.runs) == 1:
             return self.folds[0].climber
-        return self.climber(self.surrogate(self.band.plan.fold_count), self.measurements)
+        return self._climber(self._surrogate(self.band.plan.fold_count))
+
+    @property
+    def tolerances(self) -> Array:
+        """As they were stated, or as the final model learned them."""
+        return self.final.likelihood.measurements.tolerances
 
     @cached_property
     def folds(self) -> list[Rehearsals]:
         generator, folds = np.random.default_rng([self.seed, 1]), []
-        for fold, runs in enumerate(self.runs):
+        for surrogate, runs in zip(self._surrogates, self.runs, strict=True):
             runs = np.repeat(runs, max(round(self.effort * _REHEARSALS / self.run_count), 1))
-            if self.runs_are_truths:
+            if self.agreement != Agreement.NONE:
                 truths = self.law.standard(self.band.design.x[runs][:, self.measurements.probes.is_unknown])
             else:
                 truths = self.law.centred(generator.normal(size=(len(runs), self.law.dimension)))
-            folds.append(Rehearsals(self.climber(self.surrogate(fold), self.measurements), runs, truths, self.seed))
+            folds.append(Rehearsals(self._climber(surrogate), runs, truths, self.seed))
         return folds
 
     def rank(self, level: float) -> int:
@@ -185,5 +208,4 @@ class Match:
 
     @property
     def is_consistent(self) -> bool:
-        """Too few runs cannot reach the usual rate. The misfit must then pass every rehearsal's."""
-        return self.p_value > max(FALSE_ALARM_RATE, 1 / (self.setting.run_count + 1))
+        return self.p_value > self.setting.false_alarm_rate

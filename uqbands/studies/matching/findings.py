@@ -12,6 +12,7 @@ from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
 
 from .calibration import Match
+from .proof import Proof, proof_of
 from .sampling import Chain, sampled, share_of_prior
 
 UNDETERMINED = 2 / 3  # of the prior
@@ -30,6 +31,10 @@ class Findings:
     """Each is worked out when it is first asked for. Inputs are in the prior's order, with any constant ones."""
 
     match: Match
+
+    @cached_property
+    def proof(self) -> Proof:
+        return proof_of(self.match)
 
     @cached_property
     @one_blas_thread()

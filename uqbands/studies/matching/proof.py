@@ -1,7 +1,7 @@
 """Whether a band's runs can stand for the truth, and so what is proven of a match."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from uqbands.data.design import Design
 from uqbands.data.runs import Role
 from uqbands.data.table import digits_for
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.studies.laws import follow_law
+from uqbands.studies.laws import Agreement, agreement
 from uqbands.studies.rare.law import Law
 
 from .calibration import Match, Setting, calibration_runs
 from .measurements import Measurements
-from .tolerance import learned_tolerances
 
 _PRIOR_POINTS = 20_000
 _MAX_OUTSIDE = 0.05  # of the prior, beyond the design's domain in one input
@@ -33,10 +32,12 @@ def _drawn_runs(design: Design) -> Array:
     return table[is_drawn | design.is_pooled].input_readings()[0]
 
 
-def _could_have_drawn(law: Law, sample: Array, runs: Array) -> bool:
+def _agreement_with(law: Law, sample: Array, runs: Array) -> Agreement:
     slack = _ROUNDING * np.ptp(runs, axis=0) + 1e-12 * np.abs(runs).max(axis=0)
     are_possible = (law.quantiles[:, 0] - slack <= runs) & (runs <= law.quantiles[:, -1] + slack)
-    return bool(are_possible.all()) and follow_law(runs[:, law.random], sample[:, law.random], rate=_FALSE_ALARM_RATE)
+    if not are_possible.all():
+        return Agreement.NONE
+    return agreement(runs[:, law.random], sample[:, law.random], rate=_FALSE_ALARM_RATE)
 
 
 def _check_inside(design: Design, values: Array, places: Indices, what: str, most: float) -> None:
@@ -68,19 +69,13 @@ def matched(predictor: Predictor, law: Law, measurements: Measurements, level: f
     promise.require(sum(map(len, runs)), design.why_fewer())
     sample = law.physical(np.random.default_rng(0).normal(size=(_PRIOR_POINTS, law.dimension)))
     unknown, known = np.flatnonzero(probes.is_unknown), np.flatnonzero(~probes.is_unknown)
-    are_truths = _could_have_drawn(law, sample, _drawn_runs(design)[:, unknown])
-    _check_inside(design, sample, unknown, "the prior lies", 1 if are_truths else _MAX_OUTSIDE)
+    found = _agreement_with(law, sample, _drawn_runs(design)[:, unknown])
+    _check_inside(design, sample, unknown, "the prior lies", 1 if found == Agreement.FULL else _MAX_OUTSIDE)
     _check_inside(design, probes.conditions[:, known], known, "the conditions lie", 0)
-    return match_in(Setting(band, law, measurements, runs, are_truths, seed), level)
+    return Match(Setting(band, law, measurements, runs, found, seed), measurements.values, level)
 
 
-def match_in(setting: Setting, level: float) -> Match:
-    if (measurements := setting.measurements).is_tolerance_learned:
-        setting = replace(setting, measurements=measurements.tolerating(learned_tolerances(setting)))
-    return Match(setting, measurements.values, level)
-
-
-def reasons_for_no_proof(setting: Setting) -> Iterator[str]:
+def _reasons_for_no_proof(setting: Setting) -> Iterator[str]:
     measurements, design = setting.measurements, setting.band.design
     if setting.plausible is not None:
         yield (
@@ -89,7 +84,12 @@ def reasons_for_no_proof(setting: Setting) -> Iterator[str]:
         )
     elif reason := why_unproven(Predictor(setting.band, Promise(0.5))):
         yield reason
-    elif not setting.runs_are_truths:
+    elif setting.agreement == Agreement.MARGINALS:
+        yield (
+            "The runs stand for the truth, since they spread over each input as the prior does, but together they do "
+            "not pass for a random sample of it."
+        )
+    elif setting.agreement == Agreement.NONE:
         yield (
             "The runs do not pass for a random sample of this prior, so their errors were moved to points drawn from "
             "it. The surrogate may err more there than it seems to."
@@ -112,8 +112,13 @@ def reasons_for_no_proof(setting: Setting) -> Iterator[str]:
         )
 
 
-def worst_case(setting: Setting, level: float) -> float:
-    """Return the coverage that is proven."""
-    if any(reasons_for_no_proof(setting)):
-        return 0.0
-    return level if len(setting.runs) == 1 else cv_plus_worst_case(level, np.array(list(map(len, setting.runs))))
+class Proof(NamedTuple):
+    worst_case: float  # the coverage that is proven
+    obstacles: list[str]  # why none is
+
+
+def proof_of(match: Match) -> Proof:
+    runs = match.setting.runs
+    if obstacles := list(_reasons_for_no_proof(match.setting)):
+        return Proof(0.0, obstacles)
+    return Proof(match.level if len(runs) == 1 else cv_plus_worst_case(match.level, np.array(list(map(len, runs)))), [])

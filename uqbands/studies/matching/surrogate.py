@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from uqbands.conformal.band import Band
+from uqbands.data.repeats import group_equal_rows
 from uqbands.means.gp.links import stacked
 from uqbands.numerics.arrays import Array, Indices, centred_ranks, evenly_spaced
 from uqbands.numerics.parallel import map_threads
@@ -56,6 +57,14 @@ class Surrogate:
 
     def at(self, probes: Probes) -> Surrogate:
         return Surrogate(self.band, self.fold, self.law, probes)
+
+    def spreads(self) -> Array:
+        """Return each output's standard deviation over the training runs. A mean that was given stands for them."""
+        design = self.design
+        if len(runs := self._some_training_runs):
+            return np.sqrt(design.response.shaped(design.y[runs].var(axis=0)).mean(axis=0))
+        features = design.features(design.x)
+        return np.array([output.models[self.fold].predict(features).std() for output in self.band.outputs])
 
     def _means(self, x: Array) -> Array:
         features = self.design.features(x)
@@ -132,9 +141,10 @@ class Surrogate:
         both, correlations = replace(self.probes, conditions=np.vstack([conditions, own])), []
         for unknowns in self.law.physical(u[:_MAX_POINTS]):
             features = self.design.features(both.points(unknowns[None]))
+            is_same = np.equal.outer(*[group_equal_rows(features)] * 2)
             for process in processes:
                 leader = process.members[0]
-                covariance = leader.covariance(features[:, process.columns]) + leader.noise * _equal_rows(features)
+                covariance = leader.covariance(features[:, process.columns]) + leader.noise * is_same
                 stds = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
                 correlations.append((covariance / stds / stds[:, None])[: len(conditions), len(conditions) :])
         return np.clip(np.mean(correlations, axis=0), -1, 1)
@@ -158,8 +168,3 @@ class Surrogate:
         cells = np.where(other.probes.same_cell(self.probes), 1, self._trust * self._between_cells(other))
         conditions = self.between_conditions(other.probes.conditions, u)
         return cells * conditions[np.ix_(other.probes.rows, self.probes.rows)]
-
-
-def _equal_rows(x: Array) -> Array:
-    numbers = np.unique(x, axis=0, return_inverse=True)[1]
-    return (numbers[:, None] == numbers).astype(float)

@@ -30,11 +30,11 @@ from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.parallel import one_blas_thread, workers
 from uqbands.protocols import Method, Recipe
 from uqbands.studies.fitting import band_with_crashes
+from uqbands.studies.laws import Agreement
 from uqbands.studies.rare.law import Law
 
 from .calibration import Match, Setting, calibration_runs
 from .measurements import Measurements
-from .proof import match_in
 from .sampling import from_region
 
 _SPENT = (0.25, 0.5, 1.0)  # of the budget, by the end of each wave
@@ -88,38 +88,42 @@ class Waves:
     def is_finished(self) -> bool:
         return len(self.starts) == WAVES and not self.log.outstanding.any()
 
-    @property
-    def _crash_codes(self) -> CrashCodes:
-        return self.stated_codes.with_those_in(self.log.x[self.log.finished], self.log.y[self.log.finished])
-
     def with_log(self, log: RunLog) -> Self:
-        changed = replace(self, log=log, band=None)
-        return replace(changed, log=log.with_crashes(changed._crash_codes.marking(log.y)))
-
-    @cached_property
-    def _calibrating(self) -> Mask:
-        """Mark the latest wave's results or, if they are too few, those of earlier waves too."""
-        drawn = self.log.among(State.DONE) & (self.log.roles != Purpose.GIVEN)
-        since = (drawn & (np.arange(len(drawn)) >= start) for start in self.starts[::-1])
-        return next((runs for runs in since if runs.sum() >= self.fewest_runs), np.zeros_like(drawn))
+        return replace(self, log=log.with_crashes(log.crash_codes(self.stated_codes)), band=None)
 
     @property
     def fewest_runs(self) -> int:
         return max(fewest_scores(exact(self.level)), 9)
 
+    @cached_property
+    def _depths(self) -> Indices:
+        """The number of narrowings behind each run, and -1 for the user's own."""
+        depths = np.searchsorted(self.starts[len(self.starts) - self.narrowings :], np.arange(len(self.log)), "right")
+        return np.where(self.log.roles == Purpose.GIVEN, -1, depths)
+
+    @cached_property
+    def depth(self) -> int | None:
+        """That of the runs that calibrate: the latest that are enough. Later ones were chosen from their results."""
+        depths, counts = np.unique(self._depths[self.log.among(State.DONE)], return_counts=True)
+        return max(depths[(depths >= 0) & (counts >= self.fewest_runs)].tolist(), default=None)
+
     @property
-    def has_answer(self) -> bool:
-        return bool(self._calibrating.any())
+    def unused(self) -> Mask:
+        return self.log.among(State.DONE) & (self._depths > (self.depth or 0))
 
     def fitted(self) -> Self:
-        if self.band is not None or not self.has_answer:
+        if self.band is not None or self.depth is None:
             return self
-        log, ids = self.log, np.flatnonzero(self.log.finished)
-        x, y, done = Table(log.x[ids], None, "X", ids), Table(log.y[ids], None, "Y"), log.among(State.DONE)
-        table = RunTable.of(x, y, np.empty((len(ids), 0)), np.arange(len(ids)), done[ids])
-        pattern, encoding = Pattern(flaw="adaptive"), Encoding.of(self.inputs)
-        design = Design(self.inputs, self.response, table, pattern, encoding, self.units, self._crash_codes)
-        calibrating = self._calibrating[done]
+        log, ids = self.log, np.flatnonzero(self.log.finished & (self._depths <= self.depth))
+        x, y, done = Table(log.x[ids], None, "X", ids), Table(log.y[ids], None, "Y"), log.among(State.DONE)[ids]
+        table = RunTable.of(x, y, np.empty((len(ids), 0)), np.arange(len(ids)), done)
+        pattern, encoding, codes = (
+            Pattern(flaw="adaptive"),
+            Encoding.of(self.inputs),
+            log.crash_codes(self.stated_codes),
+        )
+        design = Design(self.inputs, self.response, table, pattern, encoding, self.units, codes)
+        calibrating = self._depths[ids[done]] == self.depth
         folds = np.where(calibrating, np.cumsum(calibrating) % _FOLDS, TRAINS_ONLY)
         method: Method = ResidualKSoS() if self.response.mesh is None else Modes(len(self.response.names))
         recipe = Recipe(method, (resolved_mean(method, None, design),) * len(self.response.blocks), 0.9, self.seed)
@@ -128,11 +132,13 @@ class Waves:
 
     def match(self, level: float | None = None) -> Match:
         """By default the region takes the risk that the waves have left."""
-        assert self.band is not None
-        plausible = self._from_prior(_KEPT_POINTS) if self.prior.plausible is None else self.prior.plausible
+        assert self.band is not None and self.depth is not None
+        plausible = self.prior.plausible
+        if plausible is None or self.depth < self.narrowings:
+            plausible = self._from_prior(_KEPT_POINTS)
         runs = calibration_runs(self.band, self.fewest_runs)
-        setting = Setting(self.band, self.law, self.measurements, runs, True, self.seed, plausible)
-        return match_in(setting, level or round(self.level + self.narrowings * self.risk, 12))
+        setting = Setting(self.band, self.law, self.measurements, runs, Agreement.FULL, self.seed, plausible)
+        return Match(setting, self.measurements.values, level or round(self.level + self.depth * self.risk, 12))
 
     def _generator(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(self.starts), purpose])
@@ -154,7 +160,7 @@ class Waves:
         """While too few runs have succeeded for a surrogate, a wave is drawn from the whole prior."""
         wave, study = len(self.starts), self.fitted()
         count = max(round(_SPENT[wave] * self.budget) - self.log.asked_for, 1)
-        if study.has_answer:
+        if study.depth is not None:
             u = study._from_region(count + _KEPT_POINTS)
             study = replace(study, narrowings=self.narrowings + 1, prior=Prior(self.law, u[count:]))
         else:

@@ -181,7 +181,7 @@ class Progress:
         additions = replace(self._after_testing(added, (log.roles[ids] != Purpose.GIVEN).all(), force), log=log)
         replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
         design = self._without(replaced).with_adaptive_runs(added)
-        return self.refitted(design, replace(additions, log=log.with_crashes(design.crash_codes.marking(log.y))))
+        return self.refitted(design, replace(additions, log=log.with_crashes(design.crash_codes)))
 
     def _after_testing(self, added: RunTable, are_proposed: bool, force: bool) -> Additions:
         """Refuse runs that seem to come from another simulator, unless they are forced in."""

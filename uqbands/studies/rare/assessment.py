@@ -158,7 +158,7 @@ class Statement(Assessment):
     def cautions(self) -> Iterator[str]:
         """Give the reasons to distrust the interval."""
         campaign, log = self.campaign, self.campaign.log
-        yield from campaign.crash_codes.remarks(log.y[log.among(State.DONE)], campaign.output_names)
+        yield from log.crash_codes(campaign.stated_codes).remarks(log.y[log.among(State.DONE)], campaign.output_names)
         if count := self.random_crashes.sum():
             fail = campaign.limit_states.crashes_fail
             counted = "failures, which raises the interval's upper end" if fail else "safe, and lower no estimate"

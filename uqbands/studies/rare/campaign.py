@@ -89,13 +89,8 @@ class Campaign:
     def _queueing(self, u: Array, purpose: Purpose) -> Self:
         return replace(self, log=self.log.appending(self.law.physical(u), purpose))
 
-    @property
-    def crash_codes(self) -> CrashCodes:
-        return self.stated_codes.with_those_in(self.log.x[self.log.finished], self.log.y[self.log.finished])
-
     def with_log(self, log: RunLog) -> Self:
-        changed = replace(self, log=log, findings=None)
-        return replace(changed, log=log.with_crashes(changed.crash_codes.marking(log.y)))
+        return replace(self, log=log.with_crashes(log.crash_codes(self.stated_codes)), findings=None)
 
     @property
     def is_finished(self) -> bool:

@@ -1,9 +1,7 @@
 """What each rule of the default model earns: the interval score without it, over the score with it."""
 
 import time
-from contextlib import ExitStack
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,7 @@ from uqbands.means.gp.fitting.optimiser import Rules
 from uqbands.protocols import Runs
 
 from . import awkward
-from .harness import LIBRARY, fit, options, publish, run_cells
+from .harness import LIBRARY, fit, options, patched, publish, run_cells
 from .problems import DETERMINISTIC, NOISY, sample
 from .simulators import FEWEST_TEST_RUNS, TABLES, draw_runs, spoiled
 
@@ -70,13 +68,6 @@ RULES = PROCESS | OUTLIERS | WIDTH
 SPECIAL = {"spoiled": list(OUTLIERS), "skewed": ["asymmetry"]}  # designs that only some rules are for
 
 
-def without(rule):
-    stack = ExitStack()
-    for target, value in RULES.get(rule, {}).items():
-        stack.enter_context(patch(f"uqbands.{target}", value))
-    return stack
-
-
 def draw_of(suite, name, output, runs, seed, data):
     if suite == "awkward":
         return awkward.problem(seed)[1]
@@ -107,7 +98,7 @@ def cell(suite, *design):
     draw, rows = draw_of(suite, *design), []
     runs = Runs(draw.x, draw.y, np.arange(len(draw.y)))
     for rule in ["", *SPECIAL.get(suite, [*WIDTH, *PROCESS, *OUTLIERS])]:
-        with without(rule):
+        with patched(RULES.get(rule, {})):
             if rule not in WIDTH:
                 start, (base,) = time.process_time(), uqbands.GaussianProcess().fit([runs], 0)
                 seconds = time.process_time() - start

@@ -6,9 +6,11 @@ import platform
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from importlib import import_module, metadata
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import joblib
 import numpy as np
@@ -63,6 +65,14 @@ def timed(call, repeats=1, clock=time.process_time):
         start, answer = clock(), call()
         times.append(clock() - start)
     return min(times), answer
+
+
+def patched(replacements):
+    """Return a context in which these names in the package have other values."""
+    stack = ExitStack()
+    for target, value in replacements.items():
+        stack.enter_context(patch(f"uqbands.{target}", value))
+    return stack
 
 
 def in_own_process(function, *arguments):

@@ -10,12 +10,13 @@ from scipy.special import ndtr, ndtri
 import uqbands
 from uqbands.plugin.matching.posterior import Posterior
 from uqbands.studies.matching.calibration import Match
+from uqbands.studies.matching.sampling import StudentMixture, share_of_prior, temperature_of
 
 from . import matching_peers as peers
 from .harness import LIBRARY, fingerprint, fit, options, publish, run_cells
 from .matching_problems import PROBLEMS
 
-SOURCE = fingerprint("uqbands/*/matching/*.py", "benchmarks/matching*.py") + LIBRARY
+SOURCE = fingerprint("uqbands/*/matching/*.py", "benchmarks/matching.py", "benchmarks/matching_p*.py") + LIBRARY
 DESIGNS, TRUTHS, SIZED = 10, 20, 4  # the truths of each design, and those of them whose region is measured too
 REAL = {"flyer_plate": ("flyer_plate.csv.gz", 11, 120, 4), "jetscape": ("jetscape.csv", 5, 60, 7)}
 PEERS = "OpenTURNS", "mean alone", "process", "history matching"
@@ -25,10 +26,10 @@ def uniform(size):
     return ot.JointDistribution([ot.Uniform(0, 1)] * size)
 
 
-def band_of(x, y, times):
+def band_of(x, y, times, **choices):
     if times is None:
-        return fit(x, y)
-    algorithm = uqbands.FieldBandAlgorithm(x, y, times, progress=False)
+        return fit(x, y, **choices)
+    algorithm = uqbands.FieldBandAlgorithm(x, y, times, progress=False, **choices)
     algorithm.run()
     return algorithm.getResult()
 
@@ -65,6 +66,11 @@ def spoiled(problem, truth, generator, norm):
     return measured
 
 
+def share(match):
+    """Return about the region's share of the prior, without a sampler."""
+    return share_of_prior(match, StudentMixture.around(match.peaks, temperature_of(match)))
+
+
 def compared(posterior, model, measured, errors, truth, is_sized):
     """Return whether each method holds the truth, and its volume."""
     peaks, bounds = posterior.match.peaks, posterior.interval
@@ -73,9 +79,9 @@ def compared(posterior, model, measured, errors, truth, is_sized):
     found = {
         "uqbands": (posterior.contains(truth[None])[0], volume(posterior, model, *given[:2]) if is_sized else np.nan),
         "OpenTURNS": peers.openturns_calibration(mean_alone, *given),
-        "mean alone": peers.highest_density(mean_alone, *given),
-        "process": peers.highest_density(model, *given),
-        "history matching": peers.history_matching(model, *given),
+        "mean alone": peers.Scan(mean_alone, *given).highest_density(),
+        "process": (scan := peers.Scan(model, *given)).highest_density(),
+        "history matching": scan.history_matching(),
     }
     row = {
         (method, key): value
@@ -116,9 +122,9 @@ def simulated(name, design, count):
         posterior = Posterior(rematched(first, measured), first.provenance, first.units)
         row = compared(posterior, model, measured, errors, truth[0], number < SIZED)
         starts = np.vstack([ndtri(truth), posterior.match.peaks.u[np.argsort(posterior.match.peaks.depths)[:3]]])
-        row["simulator", "holds"], row["simulator", "size"] = peers.highest_density(
+        row["simulator", "holds"], row["simulator", "size"] = peers.Scan(
             exact, measured, errors, starts, truth
-        )
+        ).highest_density()
         new, cells = ([problem.new_condition], slice(None)) if conditions else (None, list(problem.unmeasured))
         row["uqbands", "predictions"] = holds(posterior, new, cells, problem.predicted(truth)[0])
         label, norm = ("alarms", np.inf) if number % 4 else ("alarms, in all", 2)

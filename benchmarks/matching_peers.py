@@ -1,7 +1,7 @@
 """The usual ways to find inputs from measurements. All get uqbands' own mean, and its process's standard deviation.
 
 The prior is uniform over the unit cube. A `model` maps unknowns to the measurements' means and their surrogate's
-variances. A region is a function that marks the points inside it.
+variances.
 """
 
 import math
@@ -55,27 +55,30 @@ def weighted_points(model, measured, errors, starts, count=POINTS):
     return ndtr(u), np.exp(-(u**2).sum(axis=1) / 2 - size / 2 * np.log(2 * np.pi) - mixture.log_density(u)) / count
 
 
-def highest_density(model, measured, errors, starts, truth):
-    """Return whether the posterior's 90% set holds the truth, and that set's volume."""
-    x, volumes = weighted_points(model, measured, errors, starts)
-    means, variances = model(np.vstack([truth, x]))
-    variances = variances + errors**2
-    at_truth, *heights = -((measured - means) ** 2 / variances + np.log(variances)).sum(axis=1) / 2
-    masses = softmax(np.array(heights) + np.log(volumes + 1e-300))
-    lowest = np.quantile(heights, 0.1, weights=masses, method="inverted_cdf")
-    return at_truth >= lowest, volumes[heights >= lowest].sum()
+class Scan:
+    """A model at the truth and around its best fits. Each region gives whether it holds the truth, and its volume."""
 
+    def __init__(self, model, measured, errors, starts, truth):
+        x, self.volumes = weighted_points(model, measured, errors, starts)
+        means, variances = model(np.vstack([truth, x]))
+        self.variances = variances + errors**2
+        self.squares = (measured - means) ** 2 / self.variances
 
-def history_matching(model, measured, errors, starts, truth):
-    """The same, for the points at which no measurement is over three standard deviations off."""
-    x, volumes = weighted_points(model, measured, errors, starts)
-    means, variances = model(np.vstack([truth, x]))
-    inside = ((measured - means) ** 2 <= 9 * (variances + errors**2)).all(axis=1)
-    return inside[0], volumes[inside[1:]].sum()
+    def highest_density(self):
+        """The posterior's 90% set."""
+        at_truth, *heights = -(self.squares + np.log(self.variances)).sum(axis=1) / 2
+        masses = softmax(np.array(heights) + np.log(self.volumes + 1e-300))
+        lowest = np.quantile(heights, 0.1, weights=masses, method="inverted_cdf")
+        return at_truth >= lowest, self.volumes[heights >= lowest].sum()
+
+    def history_matching(self):
+        """The points at which no measurement is over three standard deviations off."""
+        inside = (self.squares <= 9).all(axis=1)
+        return inside[0], self.volumes[inside[1:]].sum()
 
 
 def openturns_calibration(model, measured, errors, starts, truth):
-    """The same, for the 90% ellipsoid of `GaussianNonLinearCalibration`, with the prior's mean and variance."""
+    """As `Scan`'s regions, for the 90% ellipsoid of `GaussianNonLinearCalibration`, with the prior's two moments."""
     size, count = starts.shape[1], len(measured)
     function = ot.PythonFunction(size, count, func_sample=lambda x: model(np.array(x))[0] / errors)
     parametric = ot.ParametricFunction(function, list(range(size)), [0.5] * size)

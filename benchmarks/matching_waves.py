@@ -6,11 +6,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 import uqbands
-from uqbands.studies.matching.sampling import StudentMixture, share_of_prior, temperature_of
 
-from .harness import options, publish, run_cells, timed
-from .matching import SOURCE, band_of, holds, label, laid_out, rematched, uniform
-from .matching_peers import highest_density
+from .harness import fingerprint, options, publish, run_cells, timed
+from .matching import SOURCE, band_of, holds, label, laid_out, rematched, share, uniform
+from .matching_peers import Scan
 from .matching_problems import PROBLEMS
 
 BUDGET, TRUTHS = 100, 20
@@ -25,9 +24,8 @@ def truth_of(problem, number):
 def judged(problem, match, truth):
     """Return whether the region holds the truth, and its volume over the simulator's."""
     starts = np.vstack([ndtri(truth), match.peaks.u[np.argsort(match.peaks.depths)[:3]]])
-    exact = highest_density(lambda x: (problem.measured(x), 0.0), match.measured, problem.errors, starts, truth)[1]
-    size = share_of_prior(match, StudentMixture.around(match.peaks, temperature_of(match)))
-    return match.contains(ndtri(truth))[0], size / exact
+    exact = Scan(lambda x: (problem.measured(x), 0.0), match.measured, problem.errors, starts, truth)
+    return match.contains(ndtri(truth))[0], share(match) / exact.highest_density()[1]
 
 
 def in_waves(problem, number):
@@ -88,7 +86,9 @@ def main():
     count = arguments.truths or (2 if arguments.quick else TRUTHS)
     cells = [(name, "random", count) for name in names]
     cells += [(name, "waves", number) for number in range(count) for name in names]
-    found = run_cells(cell, cells, f"matching_waves-{SOURCE}", arguments.jobs)
+    found = run_cells(
+        cell, cells, f"matching_waves-{SOURCE}{fingerprint('benchmarks/matching_waves.py')}", arguments.jobs
+    )
     random, rows = np.array(found[: len(names)], float), pd.DataFrame(found[len(names) :], dtype=float)
     table = [summary(label(name), rows[place :: len(names)], random[place]) for place, name in enumerate(names)]
     publish("matching_waves", arguments, pd.DataFrame([*table, summary("all", rows, np.vstack(random))]))

@@ -1,8 +1,16 @@
+import os
 import sys
 
 import pytest
 
 from uqbands.cli import main
+
+
+def pytest_configure(config):
+    """Workers fill the cores, so idle threads would only spin in their way. Tests of threads set their own limits."""
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture

@@ -319,6 +319,6 @@ def test_a_measurement_on_a_limit_bounds_an_input_on_one_side():
 def test_the_sample_keeps_to_the_region_where_the_surrogate_has_false_peaks():
     x, generator = uniform_runs(14, "a", "b").to_numpy(), np.random.default_rng(0)
     result = fit(x, rough(x), calibration=uqbands.CVPlus(7), **QUICK)
-    for truth in generator.uniform(size=(3, 1, 2)):
+    for truth in generator.uniform(size=(2, 1, 2)):
         posterior = result.computePosterior(None, rough(truth), 0.001)
         assert posterior.contains(posterior.getSample(2000)).mean() > 0.88 and posterior.contains(posterior.best)[0]

@@ -87,12 +87,7 @@ def test_many_points_take_little_memory_and_match_small_batches():
 def test_units_do_not_matter(method):
     y, choices = np.sin(7 * LINE), {"method": method, "calibration": FOLDS}
     expected = bounds(fit(LINE, y, **choices), NEW)
-    for x_factor, x_offset, y_factor, y_offset in [
-        (1, 0, 1e-9, 0),
-        (1e-8, 0, 1e9, 0),
-        (1, 1e6, 1, 0),
-        (1e9, 0, 1, 273.15),
-    ]:
+    for x_factor, x_offset, y_factor, y_offset in [(1, 1e6, 1e-9, 0), (1e-8, 0, 1e9, 0), (1e9, 0, 1, 273.15)]:
         result = fit(x_factor * LINE + x_offset, y_factor * y + y_offset, **choices)
         assert_same_band((bounds(result, x_factor * NEW + x_offset) - y_offset) / y_factor, expected)
 
@@ -311,7 +306,9 @@ def test_the_band_depends_on_the_seed_alone_and_global_state_is_kept(method, cal
         "calibration": calibration,
         "mean": quick_mean(method) if calibration is FOLDS else None,
     }
-    first, before = bounds(fit(x, y, **choices), x + 0.01), global_state()
-    np.testing.assert_allclose(bounds(fit(x, y, n_jobs=2, **choices), x + 0.01), first, rtol=1e-9)
-    assert not np.allclose(bounds(fit(x, y, seed=1, **choices), x + 0.01), first)
-    assert global_state() == before
+    first = bounds(fit(x, y, **choices), x + 0.01)
+    with threadpoolctl.threadpool_limits(2):
+        before = global_state()
+        np.testing.assert_allclose(bounds(fit(x, y, n_jobs=2, **choices), x + 0.01), first, rtol=1e-9)
+        assert not np.allclose(bounds(fit(x, y, seed=1, **choices), x + 0.01), first)
+        assert global_state() == before

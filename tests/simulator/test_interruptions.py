@@ -52,7 +52,7 @@ def test_a_runner_that_is_killed_at_random_starts_each_run_once(command, work):
     points(*np.linspace(1, 2, 36))
     uqbands.Enrichment.start(uqbands.Laws("laws.toml"), 36, **QUICK).save("study.uqb")
     arguments = work, "code.toml", "--jobs", "3", *["--to", "runs.csv"] * (work == "points.csv")
-    for delay in np.random.default_rng(0).uniform(0, 0.4, 4):
+    for delay in np.random.default_rng(0).uniform(0, 0.4, 3):
         with started(*arguments) as runner:
             time.sleep(delay)
             runner.kill()

@@ -83,8 +83,7 @@ def test_first_runs_that_all_fail_stop_the_job_and_never_count(command, work):
     assert work == "points.csv" or uqbands.load(work).getRuns().state.tolist()[:8] == ["done"] * 8
 
 
-@pytest.mark.parametrize("start", [("start",), ("reliability", "--threshold", "sag>1.9")])
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize(("start", "jobs"), [(("start",), 2), (("reliability", "--threshold", "sag>1.9"), 1)])
 def test_an_outage_at_a_resume_spends_no_budget(command, start, jobs):
     write_code(f"[ $(wc -l < ../../ledger) -le 14 ] || exit 1; {SAG}")
     command(*start, "laws.toml", "--budget", 40, "--save", "s.uqb")

@@ -21,6 +21,7 @@ from .likelihood import Likelihood
 _DRAWS, _MIN_EFFECTIVE_POINTS = 96, 50
 _MAX_STEPS = 25
 _PLAIN_FIT = 4.0  # a χ² of two errors in all: any smaller is as good
+_FAR_BETTER = 4.0  # a gain in the loss
 _DIFFERENCE = 5e-3  # in u
 
 
@@ -159,7 +160,7 @@ class Climber:
         places = np.array([row.searchsorted(marks) for row in weights[np.ix_(owners, order)].cumsum(axis=1)], np.intp)
         places = order[places.reshape(-1, _DRAWS)]
         draws = Draws(owners, self._pool.u[places], measured[owners, None] - self._means[places], self._scales[places])
-        is_whole = self.likelihood.losses(draws.residuals, draws.scales).min(axis=1) < least[owners] + _PLAIN_FIT
+        is_whole = self.likelihood.losses(draws.residuals, draws.scales).min(axis=1) < least[owners] + _FAR_BETTER
         return Draws._make(values[is_whole] for values in draws)
 
     def _depths(self, u: Array, residuals: Array, scales: Array) -> Array:

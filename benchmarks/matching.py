@@ -26,10 +26,10 @@ def uniform(size):
     return ot.JointDistribution([ot.Uniform(0, 1)] * size)
 
 
-def band_of(x, y, times, **choices):
+def band_of(x, y, times):
     if times is None:
-        return fit(x, y, **choices)
-    algorithm = uqbands.FieldBandAlgorithm(x, y, times, progress=False, **choices)
+        return fit(x, y)
+    algorithm = uqbands.FieldBandAlgorithm(x, y, times, progress=False)
     algorithm.run()
     return algorithm.getResult()
 
@@ -196,7 +196,7 @@ def size_row(name, rows):
 
 def main():
     arguments = options(__doc__, only={"nargs": "+", "help": "some of the problems"}, designs={"type": int})
-    names = arguments.only or (["hardening", "oscillator"] if arguments.quick else [*PROBLEMS, *REAL])
+    names = arguments.only or (["hardening", "oscillator"] if arguments.quick else [*REAL, *PROBLEMS])
     designs = {name: REAL[name][3] if name in REAL else DESIGNS for name in names}
     cells = [
         (

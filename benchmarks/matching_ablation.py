@@ -4,26 +4,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-import uqbands
 from uqbands.plugin.matching.posterior import Posterior
-from uqbands.studies.matching.peaks import Pool
 
 from .harness import fingerprint, geometric_mean, options, patched, publish, run_cells
-from .matching import SOURCE, band_of, laid_out, rematched, share, uniform
+from .matching import SOURCE, band_of, laid_out, rematched, share, spoiled, uniform
 from .matching_problems import PROBLEMS
 
-TRUTHS = 8
+TRUTHS = 5
 NOISES = (1, 1, 1, 12)  # each design's errors, over the problem's. Large ones leave a broad posterior
-_starts = Pool.starts
 
 # For each rule, what to replace in the package to switch it off.
 RULES = {
-    "none": {},
+    "nothing": {},
     "heavy tails": {"likelihood._FACTORS": (1,), "likelihood._CHANCES": (1,)},
     "widths that vary": {"likelihood.Likelihood.scales": lambda _, u: np.ones(len(u))},
     "correlation between outputs": {"surrogate.Surrogate._trust": 0.0},
     "its shrinkage": {"surrogate.Surrogate._trust": 1.0},
-    "several peaks": {"peaks.Pool.starts": lambda pool, depths, _: _starts(pool, depths, 1)},
     "draws of a broad posterior": {"peaks._MIN_EFFECTIVE_POINTS": np.inf},
 }
 SIZES = "region", "intervals", "predictions"
@@ -44,9 +40,11 @@ def figures(problem, posterior, truth):
 def cell(name, design):
     problem, generator, rows, found = PROBLEMS[name], np.random.default_rng([design, 29]), [], []
     x, errors = generator.uniform(size=(problem.runs, problem.inputs)), NOISES[design] * problem.errors
-    result = band_of(x, problem.simulator(x), problem.times, calibration=uqbands.CVPlus(4))
+    result = band_of(x, problem.simulator(x), problem.times)
     truths = generator.uniform(size=(TRUTHS, problem.unknowns))
     measured = problem.measured(truths) + errors * generator.normal(size=(TRUTHS, len(errors)))
+    off = [spoiled(problem, truth[None], generator, np.inf) for truth in truths if NOISES[design] == 1]
+    off = [values + errors * generator.normal(size=len(errors)) for values in off]
     given = laid_out(problem, measured[0]), laid_out(problem, errors), list(problem.conditions) or None
     for rule, replacements in RULES.items():
         with patched({f"studies.matching.{target}": value for target, value in replacements.items()}):
@@ -55,8 +53,9 @@ def cell(name, design):
             rows.append(
                 pd.DataFrame([figures(problem, *pair) for pair in zip(posteriors, truths[:, None], strict=True)])
             )
+            alarms = np.mean([not rematched(first, values).is_consistent for values in off] or np.nan)
         ratios = {key: (rows[-1][key] / rows[0][key]).median() for key in SIZES}
-        found.append({"rule": rule, "problem": name} | rows[-1].mean().to_dict() | ratios)
+        found.append({"rule": rule, "problem": name, "alarms": alarms} | rows[-1].mean().to_dict() | ratios)
     return found
 
 
@@ -65,7 +64,7 @@ def summary(rule, rows):
     for key in SIZES:
         row[key] = f"{geometric_mean(rows[key]):.2f}, {rows[f'{key} held'].mean():.2f}"
         row[f"worst {key}"] = f"{rows[key].max():.2g}"
-    return row
+    return row | {"alarms": rows["alarms"].mean()}
 
 
 def main():

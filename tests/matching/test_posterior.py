@@ -132,6 +132,14 @@ def test_runs_that_are_not_random_but_follow_each_marginal_stand_for_the_truth()
     assert posterior.worst_case == 0 and "The runs stand for the truth" in repr(posterior)
 
 
+def test_an_input_that_only_the_surrogates_error_hides_is_told_from_an_idle_one():
+    x = uniform_runs(40, "hidden", "idle")
+    y = x.hidden + np.random.default_rng(0).normal(size=40)
+    result = fit(x, y, mean=ot.SymbolicFunction(["hidden", "idle"], ["hidden"]), calibration=uqbands.Split(0.5))
+    posterior = result.computePosterior(named_cube("hidden", "idle"), [0.5], 0.001)
+    assert posterior.undetermined == ("hidden", "idle") and "For hidden, the cause may be" in repr(posterior)
+
+
 def test_predictions_at_a_new_condition_hold_the_truth():
     loads, generator, held = np.array([0.2, 0.5, 0.7]), np.random.default_rng(0), []
     first = spring_band().computePosterior(named_cube("stiffness", "softening"), [0.2, 0.5, 0.7], 0.01, loads)

@@ -58,6 +58,26 @@ def test_crashes_lost_jobs_and_own_runs_all_stay_in_the_table():
     assert ((runs.state == "crashed") == ((runs.a < 0.3) & (runs.role != "given") & (runs.state != "lost"))).all()
     # The first wave was too thin for a surrogate, so the second took no risk.
     assert posterior.contains([0.6])[0] and "calibrated at 91%" in repr(posterior)
+    assert "38 runs done" in repr(study) and "2 lost, of a budget of 40, and 1 of your own" in repr(study)
+
+
+def test_a_study_whose_runs_were_lost_takes_them_later():
+    study = new_study()
+    while len(points := study.proposeRuns()):
+        study.markLost(study.getIds(points))
+    with pytest.raises(ValueError, match=r"40 lost.*Make the lost or crashed ones again"):
+        study.getResult()
+    study.addRuns(None, [kinked([a]) for a in study.getRuns().a], range(40))
+    assert study.getResult().contains([0.6])[0]
+
+
+@pytest.mark.parametrize(("runs", "is_misled"), [(10, False), (20, True)])
+def test_waves_that_were_drawn_from_a_withdrawn_result_claim_no_risk(runs, is_misled):
+    study = new_study()
+    study.run(kinked, count=runs)
+    study.markLost([3], force=True)
+    study.run(kinked)
+    assert repr(study.getResult()).startswith("The later runs were chosen from results that") == is_misled
 
 
 def test_runs_that_were_chosen_from_the_calibration_runs_do_not_train_their_model():
@@ -65,7 +85,7 @@ def test_runs_that_were_chosen_from_the_calibration_runs_do_not_train_their_mode
     study.run(kinked, count=23)
     posterior = study.getResult()
     assert len(posterior.match.setting.band.design.x) == 20 and posterior.contains([0.6])[0]
-    assert "The latest 3 result(s) are too few" in repr(posterior) and "calibrated at 91%" in repr(posterior)
+    assert "leaves out the latest 3 result(s)" in repr(posterior) and "calibrated at 91%" in repr(posterior)
     study.run(kinked, count=6)
     assert len(study.getResult().match.setting.band.design.x) == 29
 

@@ -8,6 +8,7 @@ import pytest
 
 import uqbands
 from benchmarks import ablation, awkward
+from benchmarks.harness import patched
 from tests.helpers import QUICK, bounds, coverage, coverage_floor, fit, runs_of
 from uqbands.means.gp.fitting.logarithms import asinh_scales
 from uqbands.metrics import interval_score
@@ -107,7 +108,7 @@ def test_a_small_sweep_of_awkward_problems():
 def test_the_ablation_benchmark_still_finds_each_rule(rule):
     targets = [f"uqbands.{target}" for target in ablation.RULES[rule]]
     before = [pkgutil.resolve_name(target) for target in targets]
-    with ablation.without(rule):
+    with patched(ablation.RULES[rule]):
         assert all(pkgutil.resolve_name(target) is not old for target, old in zip(targets, before, strict=True))
 
 

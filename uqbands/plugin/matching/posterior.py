@@ -54,7 +54,8 @@ class Posterior:
     is_consistent : bool
         False if no inputs reproduce the measurements within their errors. Nothing else then holds.
     p_value : float
-        About how often sound measurements fit as badly. It is never under 1/(calibration runs + 1).
+        About how often sound measurements fit as badly. It is never under 1/(calibration runs + 1), and is 1
+        for any fit with a χ² of 4 or less.
     interval : ot.Interval
         Each input's bounds.
     best : ot.Point

@@ -13,7 +13,7 @@ from uqbands.data.options import check_count, check_probability
 from uqbands.data.outputs import LARGEST_VALUE, Response, limits_of
 from uqbands.data.provenance import Provenance
 from uqbands.data.repeats import spans
-from uqbands.data.run_log import RunLog, State
+from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.table import Names, Table, are_generated, listed, place_of
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import one_blas_thread
@@ -213,11 +213,15 @@ class MatchingStudy(Study):
 
     def status(self) -> str:
         stage = "finished" if self.isFinished() else f"wave {max(len(self.waves.starts), 1)} of {WAVES}"
-        crashed = f", {count} of them crashed," if (count := self.log.among(State.CRASHED).sum()) else ""
+        log, is_own = self.log, self.log.roles == Purpose.GIVEN
+        is_asked = ~is_own & (log.roles != Purpose.WITHDRAWN)
+        crashed = f", {count} of them crashed," if (count := (is_asked & log.among(State.CRASHED)).sum()) else ""
+        lost = f", {count} lost" if (count := (is_asked & log.among(State.LOST)).sum()) else ""
+        own = f", and {count} of your own" if (count := (is_own & log.finished).sum()) else ""
         return (
             f"MatchingStudy of {listed(self.waves.law.names)} from the measured {listed(self.response.names)}, "
-            f"{stage}: {self.log.finished.sum()} runs done{crashed} and {self.log.among(State.AWAITED).sum()} awaited, "
-            f"of a budget of {self.waves.budget}."
+            f"{stage}: {(is_asked & log.finished).sum()} runs done{crashed} and {log.among(State.AWAITED).sum()} "
+            f"awaited{lost}, of a budget of {self.waves.budget}{own}."
         )
 
     def isFinished(self) -> bool:
@@ -307,9 +311,12 @@ class MatchingStudy(Study):
             If too few runs have succeeded so far.
         """
         if (depth := self.waves.depth) is None:
-            raise ValueError(f"an answer needs {self.waves.fewest_runs} proposed runs that succeed. {self.status()}")
+            remedy = " Make the lost or crashed ones again, and add their results." * self.isFinished()
+            raise ValueError(
+                f"an answer needs {self.waves.fewest_runs} proposed runs that succeed. {self.status()}{remedy}"
+            )
         self._adopt(waves := self.waves.fitted())
-        count = WaveCount(waves.level, depth, waves.risk, waves.is_finished, int(waves.unused.sum()))
+        count = WaveCount(waves.level, depth, waves.risk, waves.is_finished, int(waves.unused.sum()), waves.was_misled)
         with one_blas_thread():
             return Posterior(waves.match(), waves.provenance, waves.units, count)
 

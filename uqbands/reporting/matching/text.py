@@ -32,6 +32,7 @@ class WaveCount(NamedTuple):
     risk: float
     is_finished: bool
     unused_runs: int
+    was_misled: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ def misfit(subject: Subject) -> str:
     worst, rate = int(np.abs(findings.residuals).argmax()), subject.setting.false_alarm_rate
     measured, simulated = measurements.values[worst], findings.fitted[0][worst]
     digits, learn = digits_for([measured, simulated], 3), option("tolerance='learn'")
-    again = "" if subject.waves is None else ", in a new study to which you add these runs"
+    again = "" if subject.waves is None else ", in a new study: it needs its own runs, and these can be added to them"
     remedy = f", or allow for the simulator's own error, as with {learn}{again}" * (
         not measurements.is_tolerance_learned
     )
@@ -126,13 +127,8 @@ def cautions(subject: Subject) -> Iterator[str]:
     findings, law, design = subject.findings, subject.setting.law, subject.design
     if not findings.match.is_consistent:
         yield misfit(subject)
-    if subject.waves is not None and not subject.waves.is_finished:
-        yield "The study has not finished, so this answer is provisional."
-    if subject.waves is not None and subject.waves.unused_runs:
-        yield (
-            f"The latest {subject.waves.unused_runs} result(s) are too few to calibrate a region, so it rests on the "
-            "earlier runs alone."
-        )
+    if subject.waves is not None:
+        yield from _wave_cautions(subject, subject.waves)
     if edged := [law.names[at] for at in law.random[np.abs(findings.best_quantiles - 0.5) > 0.5 - _EDGE]]:
         yield f"The best value of {listed(edged)} is at the far end of its prior: check that the prior is wide enough."
     best = subject.setting.measurements.probes.points(findings.best[None])
@@ -147,8 +143,20 @@ def cautions(subject: Subject) -> Iterator[str]:
         chances = band.crashes.chance(design.features(probes.points(findings.sample[:_CRASH_POINTS])))
         if (share := np.mean(chances > 0.5)) > 1 - subject.level:
             yield f"About {share:.0%} of the sample lies where runs crash, so the surrogate extrapolates there."
-    left_out = {run for output in band.outputs if output.discounted is not None for run in output.discounted}
-    if subject.waves is not None and left_out:
+
+
+def _wave_cautions(subject: Subject, waves: WaveCount) -> Iterator[str]:
+    band, design = subject.setting.band, subject.design
+    if waves.was_misled:
+        yield (
+            "The later runs were chosen from results that have since been withdrawn, so the risks below do not hold, "
+            "and those runs may lie far from the truth. Start a new study, and add the sound runs to it."
+        )
+    if not waves.is_finished:
+        yield "The study has not finished, so this answer is provisional."
+    if waves.unused_runs:
+        yield f"The answer leaves out the latest {waves.unused_runs} result(s): a wave needs more to calibrate."
+    if left_out := {run for output in band.outputs if output.discounted is not None for run in output.discounted}:
         yield (
             f"The run(s) {listed(design.runs.rows[sorted(left_out)])} lie far from what the others predict, and did "
             f"not train the surrogate. If they are wrong, withdraw them {how_to_withdraw()}."
@@ -172,6 +180,8 @@ def observations(subject: Subject) -> Iterator[str]:
             f"The measurements do not determine {listed(undetermined, 50)}: taken alone, each keeps over two thirds of "
             "its prior."
         )
+    if blurred := [name for name, is_so in zip(names, findings.is_blurred, strict=True) if is_so]:
+        yield f"For {listed(blurred, 50)}, the cause may be the surrogate's error, which more runs would lessen."
     if ties := [f"{names[one]} and {names[other]} ({value:.2f})" for one, other, value in findings.ties]:
         yield f"Some inputs are known better together than apart, with these correlations: {listed(ties, 5)}."
     if len(findings.modes) > 1:
@@ -187,9 +197,10 @@ def observations(subject: Subject) -> Iterator[str]:
         how = "learned" if measurements.is_tolerance_learned else "stated"
         yield f"The simulator's own error has a {how} standard deviation of {_by_output(subject, tolerances)}."
     if findings.match.is_consistent and not measurements.is_tolerance_learned:
+        p_value = findings.match.p_value  # it is 1 for any fit within two errors in all
+        how = "within the errors" if p_value == 1 else f"as well as sound measurements do (p = {p_value:.2f})"
         yield (
-            f"The best point fits as well as sound measurements do (p = {findings.match.p_value:.2f}). That cannot "
-            "rule out an error of the simulator that other inputs would mimic."
+            f"The best point fits {how}. That cannot rule out an error of the simulator that other inputs would mimic."
         )
 
 

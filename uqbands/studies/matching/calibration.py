@@ -177,12 +177,17 @@ class Match:
         return np.array([lower[-rank], upper[rank - 1]])
 
     @cached_property
-    def intervals(self) -> Array:
-        """(2 sides, the prior's inputs). Like the predictions' bounds, they are stretched to hold the best value."""
+    def score_intervals(self) -> Array:
+        """(2 sides, random inputs), as normal scores. They are stretched to hold the best value."""
         law = self.setting.law
         lower, upper = self._outermost(of_inputs(law, peaks).bounds(fold.input_scores) for fold, peaks in self._folds)
         best = law.copula.scores(self.best)[0]
-        return law.at(np.array([np.minimum(lower, best), np.maximum(upper, best)]))
+        return np.array([np.minimum(lower, best), np.maximum(upper, best)])
+
+    @cached_property
+    def intervals(self) -> Array:
+        """(2 sides, the prior's inputs)."""
+        return self.setting.law.at(self.score_intervals)
 
     def predictions(self, probes: Probes) -> Array:
         """Return the best estimate and the two bounds: (3, probes)."""
@@ -191,13 +196,13 @@ class Match:
         return np.hstack(list(map(self._predictions, batches))).clip(*limits)
 
     def _predictions(self, probes: Probes) -> Array:
-        def bounds(fold: Rehearsals, peaks: Peaks) -> Array:
+        """The best estimate is the median of the folds', since the bounds lie around those."""
+        bounds, centres = [], []
+        for fold, peaks in self._folds:
             forecast = Forecast(fold.likelihood, target := fold.likelihood.surrogate.at(probes))
-            return forecast(peaks).bounds(fold.forecast_scores(target, forecast))
-
-        lower, upper = self._outermost(bounds(*pair) for pair in self._folds)
-        final = self.setting.final.likelihood
-        best = Forecast(final, final.surrogate.at(probes)).at_peaks(self.peaks)[self.peaks.best[0]]
+            bounds.append(forecast(peaks).bounds(fold.forecast_scores(target, forecast)))
+            centres.append(forecast.at_peaks(peaks)[peaks.best[0]])
+        (lower, upper), best = self._outermost(bounds), np.median(centres, axis=0)
         return np.array([best, np.minimum(lower, best), np.maximum(upper, best)])
 
     @cached_property

@@ -54,11 +54,16 @@ def _with_draws(
     return Estimates(peaks, centres, variances + (1e-12 * centres) ** 2 + 1e-200)
 
 
+def input_variances(law: Law, peaks: Peaks) -> Array:
+    """Return those of each input's normal score around each peak. A discrete input keeps its prior's."""
+    variances = _spread(slopes_of(law.copula.scores, law, peaks.u, law.copula.scores(peaks.u)), peaks)
+    variances[:, law.stepped] = 1
+    return variances
+
+
 def of_inputs(law: Law, peaks: Peaks) -> Estimates:
     """They are for each input's normal score, so that no interval leaves the prior's range."""
-    scores, u = law.copula.scores(peaks.u), peaks.draws.u
-    variances = _spread(slopes_of(law.copula.scores, law, peaks.u, scores), peaks)
-    variances[:, law.stepped] = 1
+    scores, variances, u = law.copula.scores(peaks.u), input_variances(law, peaks), peaks.draws.u
     drawn = law.copula.scores(u.reshape(-1, law.dimension)).reshape(u.shape)
     return _with_draws(
         peaks, scores.copy(), variances, drawn, np.where(np.isin(np.arange(law.dimension), law.stepped), 0.01, 0.0)

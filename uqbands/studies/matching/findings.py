@@ -1,6 +1,6 @@
 """What a match and its sample show: the modes, the inputs left undetermined, and the fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
 
 from .calibration import Match
+from .estimates import input_variances
 from .proof import Proof, proof_of
 from .sampling import Chain, sampled, share_of_prior
 
@@ -70,13 +71,26 @@ class Findings:
 
     @cached_property
     def shares_left(self) -> Array:
-        """For each random input, the prior probability of the least set that holds 90% of the sample, over 90%."""
+        """For each random input, the prior probability of the least set that holds 90% of the sample, over 90%.
+
+        The sample is widened for the region's sake, so the input's own interval may leave less.
+        """
         widths = np.diff(np.quantile(ndtr(self._scores), np.linspace(0, 1, _SLICES + 1), axis=0), axis=0)
-        return np.minimum(np.sort(widths, axis=0)[: round(0.9 * _SLICES)].sum(axis=0) / 0.9, 1)
+        shares = np.sort(widths, axis=0)[: round(0.9 * _SLICES)].sum(axis=0) / 0.9
+        within = np.ptp(ndtr(self.match.score_intervals), axis=0) / self.match.level
+        within[self.match.setting.law.stepped] = 1  # a discrete input's interval holds whole steps
+        return np.minimum(shares, within).clip(max=1)
 
     @property
     def is_undetermined(self) -> Mask:
         return self.shares_left > UNDETERMINED
+
+    @property
+    def is_blurred(self) -> Mask:
+        """Mark the undetermined inputs that the mean's slopes at the best point would determine, were it exact."""
+        peaks, law = self.match.peaks, self.match.setting.law
+        exact = replace(peaks, variances=np.ones_like(peaks.variances))
+        return self.is_undetermined & (input_variances(law, exact)[peaks.best[0]] < UNDETERMINED**2 / 4)
 
     @cached_property
     def ties(self) -> list[tuple[int, int, float]]:

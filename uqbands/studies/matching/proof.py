@@ -79,8 +79,8 @@ def _reasons_for_no_proof(setting: Setting) -> Iterator[str]:
     measurements, design = setting.measurements, setting.band.design
     if setting.plausible is not None:
         yield (
-            "Each wave's region was found from these very measurements, so the truth is only roughly like a run drawn "
-            "in it, and each risk is an estimate."
+            "A study chooses its later runs from these very measurements, so the truth is only roughly like them, and "
+            "each risk is an estimate."
         )
     elif reason := why_unproven(Predictor(setting.band, Promise(0.5))):
         yield reason

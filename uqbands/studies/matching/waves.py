@@ -96,10 +96,14 @@ class Waves:
         return max(fewest_scores(exact(self.level)), 9)
 
     @cached_property
+    def _narrowings_before(self) -> Indices:
+        """For each row of the log."""
+        return np.searchsorted(self.starts[len(self.starts) - self.narrowings :], np.arange(len(self.log)), "right")
+
+    @cached_property
     def _depths(self) -> Indices:
         """The number of narrowings behind each run, and -1 for the user's own."""
-        depths = np.searchsorted(self.starts[len(self.starts) - self.narrowings :], np.arange(len(self.log)), "right")
-        return np.where(self.log.roles == Purpose.GIVEN, -1, depths)
+        return np.where(self.log.roles == Purpose.GIVEN, -1, self._narrowings_before)
 
     @cached_property
     def depth(self) -> int | None:
@@ -110,6 +114,15 @@ class Waves:
     @property
     def unused(self) -> Mask:
         return self.log.among(State.DONE) & (self._depths > (self.depth or 0))
+
+    @property
+    def was_misled(self) -> bool:
+        """Tell whether the calibration runs were chosen from a result that was withdrawn later."""
+        before, x = self._narrowings_before, self.log.x
+        return any(
+            before[(x == x[row]).all(axis=1).argmax()] < min(before[row], self.depth or 0)
+            for row in np.flatnonzero(self.log.roles == Purpose.WITHDRAWN)
+        )
 
     def fitted(self) -> Self:
         if self.band is not None or self.depth is None:

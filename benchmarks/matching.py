@@ -1,6 +1,6 @@
 """Regions for the inputs, from simulated measurements of known truths, beside the usual methods'."""
 
-from functools import cache
+from collections import defaultdict
 
 import numpy as np
 import openturns as ot
@@ -18,7 +18,6 @@ from .matching_problems import PROBLEMS
 
 SOURCE = fingerprint("uqbands/*/matching/*.py", "benchmarks/matching.py", "benchmarks/matching_p*.py") + LIBRARY
 DESIGNS, TRUTHS, SIZED = 10, 20, 4  # the truths of each design, and those of them whose region is measured too
-REAL = {"flyer_plate": ("flyer_plate.csv.gz", 11, 120, 4), "jetscape": ("jetscape.csv", 5, 60, 7)}
 PEERS = "OpenTURNS", "mean alone", "process", "history matching"
 
 
@@ -108,7 +107,7 @@ def surrogate_model(result, cells):
     return model
 
 
-def simulated(name, design, count):
+def cell(name, design, count):
     problem, generator, rows = PROBLEMS[name], np.random.default_rng([design, 28]), []
     x, errors = generator.uniform(size=(problem.runs, problem.inputs)), problem.errors
     result = band_of(x, problem.simulator(x), problem.times)
@@ -133,48 +132,12 @@ def simulated(name, design, count):
     return rows
 
 
-@cache
-def real_runs(data, name):
-    """Return the inputs in the unit cube, the outputs, and the errors: CMS's, or 1% of the measured velocities."""
-    file, inputs, *_ = REAL[name]
-    runs, measured = (pd.read_csv(data / "simulators" / table) for table in (file, f"{name}_measured.csv"))
-    x, margin = runs.to_numpy()[:, :inputs], 0.5 / len(runs)
-    errors = np.hypot(measured.stat_high, measured.sys_high) if name == "jetscape" else 0.01 * measured.iloc[0]
-    return (
-        margin + (1 - 2 * margin) * (x - x.min(axis=0)) / np.ptp(x, axis=0),
-        runs.to_numpy()[:, inputs:],
-        errors.to_numpy(),
-    )
-
-
-def real(name, design, count, data):
-    """Runs that the band never saw stand for the truth. The last output is left to be predicted."""
-    (x, y, errors), generator, rows = real_runs(data, name), np.random.default_rng([design, 28]), []
-    size, designs = REAL[name][2:]
-    tests, others = np.split(
-        np.roll(np.random.default_rng(0).permutation(len(x)), design * len(x) // designs), [len(x) // designs]
-    )
-    result, errors = fit(x[others[:size]], y[others[:size]]), errors[:-1]
-    model = surrogate_model(result, lambda x, function: function(x)[:, :-1])
-    first = result.computePosterior(uniform(x.shape[1]), [*y[others[0], :-1], np.nan], [*errors, np.nan], seed=design)
-    for number, run in enumerate(np.resize(tests, count)):
-        measured = y[run, :-1] + errors * generator.normal(size=len(errors))
-        posterior = Posterior(rematched(first, measured), first.provenance, first.units)
-        row = compared(posterior, model, measured, errors, x[run], number < count // 5 or not number)
-        rows.append(row | {("uqbands", "predictions"): holds(posterior, None, [-1], y[run, -1])})
-    return rows
-
-
-def cell(name, design, count, data):
-    return real(name, design, count, data) if name in REAL else simulated(name, design, count)
-
-
 def label(name):
-    return name + "*" * (name in REAL or PROBLEMS[name].set_aside)
+    return name + "*" * PROBLEMS[name].set_aside
 
 
 def coverage_row(name, rows):
-    ours, row = rows["uqbands"], {"problem": label(name), "truths": len(rows)}
+    ours, row = rows["uqbands"], {"problem": name, "truths": len(rows)}
     row |= {"unknowns": len(ours["intervals"][0]), "region": ours["holds"].mean()}
     for key in ("intervals", "predictions"):
         each = np.mean(ours[key].tolist(), axis=0)
@@ -185,39 +148,25 @@ def coverage_row(name, rows):
 
 def size_row(name, rows):
     """Sizes are medians over the truths of each one's ratio to ours."""
-    sized, row = rows[rows["uqbands", "size"].notna()], {"problem": label(name)}
+    sized, row = rows[rows["uqbands", "size"].notna()], {"problem": name}
     ratios = {method: (sized[method, "size"] / sized["uqbands", "size"]).median() for method in rows.columns.unique(0)}
     row["share of the prior"] = f"{sized['uqbands', 'size'].median():.1g}"
-    for method in ("uqbands", "simulator", *PEERS):
-        row[method] = f"{rows[method, 'holds'].mean():.2f}, {ratios[method]:.2g}" if method in ratios else ""
+    for method in [method for method in ("uqbands", "simulator", *PEERS) if method in ratios]:
+        row[method] = f"{rows[method, 'holds'].mean():.2f}, {ratios[method]:.2g}"
     covering = [ratios[method] for method in PEERS if rows[method, "holds"].mean() >= 0.88]
     return row | {"ours over the smallest peer that covers": f"{1 / min(covering):.2g}" if covering else "none covers"}
 
 
-def main():
-    arguments = options(__doc__, only={"nargs": "+", "help": "some of the problems"}, designs={"type": int})
-    names = arguments.only or (["hardening", "oscillator"] if arguments.quick else [*REAL, *PROBLEMS])
-    designs = {name: REAL[name][3] if name in REAL else DESIGNS for name in names}
-    cells = [
-        (
-            name,
-            design,
-            4 if arguments.quick and not arguments.designs else -(-DESIGNS * TRUTHS // count),
-            arguments.data,
-        )
-        for name, count in designs.items()
-        for design in range(min(arguments.designs or 1, count) if arguments.quick else count)
-    ]
-    found = run_cells(cell, cells, f"matching-{SOURCE}", arguments.jobs)
-    tables = {
-        name: [row for at, rows in zip(cells, found, strict=True) if at[0] == name for row in rows] for name in names
-    }
-    tables = {
-        name: pd.DataFrame(rows).pipe(lambda t: t.set_axis(pd.MultiIndex.from_tuples(t.columns), axis=1))
-        for name, rows in tables.items()
-    }
+def publish_tables(title, arguments, cells, found, label):
+    """Each cell is a problem's design, and `found` has its rows."""
+    rows = defaultdict(list)
+    for (name, *_), more in zip(cells, found, strict=True):
+        rows[label(name)] += more
+    tables = {name: pd.DataFrame(rows) for name, rows in rows.items()}
+    for table in tables.values():
+        table.columns = pd.MultiIndex.from_tuples(table.columns)
     publish(
-        "matching",
+        title,
         arguments,
         "How often the 90% answers hold the truth, and how often the measurements are flagged. A star marks a problem "
         "that was set aside.",
@@ -225,6 +174,14 @@ def main():
         "Each method's coverage, then its region's volume over ours.",
         pd.DataFrame([size_row(*pair) for pair in tables.items()]),
     )
+
+
+def main():
+    arguments = options(__doc__, only={"nargs": "+", "help": "some of the problems"})
+    names = arguments.only or (["hardening", "oscillator"] if arguments.quick else PROBLEMS)
+    designs, truths = (1, 4) if arguments.quick else (DESIGNS, TRUTHS)
+    cells = [(name, design, truths) for name in names for design in range(designs)]
+    publish_tables("matching", arguments, cells, run_cells(cell, cells, f"matching-{SOURCE}", arguments.jobs), label)
 
 
 if __name__ == "__main__":

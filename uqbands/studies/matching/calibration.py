@@ -86,14 +86,9 @@ class Setting:
 
     def _climber(self, surrogate: Surrogate) -> Climber:
         """Each model learns its own tolerance, so that none is learned from the runs that calibrate it."""
-        plausible, measurements = self._prior_sample if self.plausible is None else self.plausible, self.measurements
-
-        def climber_of(measurements: Measurements) -> Climber:
-            return Climber(Likelihood(surrogate, measurements, plausible), self.pool)
-
-        if measurements.is_tolerance_learned:
-            measurements = with_learned_tolerances(measurements, surrogate.spreads(), climber_of)
-        return climber_of(measurements)
+        plausible = self._prior_sample if self.plausible is None else self.plausible
+        climber = Climber(Likelihood(surrogate, self.measurements, plausible), self.pool)
+        return with_learned_tolerances(climber) if self.measurements.is_tolerance_learned else climber
 
     @cached_property
     def final(self) -> Climber:
@@ -151,10 +146,9 @@ class Match:
     @cached_property
     def best(self) -> Array:
         """(1, unknowns). If nothing fits, the surrogate's error is ignored: its least sure place would seem best."""
-        setting, peaks = self.setting, self.peaks
+        final, peaks = self.setting.final, self.peaks
         if not self.is_consistent:
-            trusting = Climber(setting.final.likelihood.without_surrogate_error(), setting.pool)
-            peaks = trusting.peaks(self.measured[None], THOROUGH)
+            peaks = final.under(final.likelihood.without_surrogate_error()).peaks(self.measured[None], THOROUGH)
         return peaks.u[peaks.best]
 
     def scores(self, u: Array) -> Array:

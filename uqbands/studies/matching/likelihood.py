@@ -7,7 +7,7 @@ A surrogate's errors have heavy tails, so s is also multiplied by a random facto
 """
 
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -27,25 +27,34 @@ class Likelihood:
     """`plausible` is a sample of the unknowns that matter: at first, of the prior."""
 
     def __init__(self, surrogate: Surrogate, measurements: Measurements, plausible: Array) -> None:
-        self.surrogate, self.measurements, self.plausible = surrogate, measurements, plausible
-        self.discrepancy = measurements.discrepancy(surrogate.design, measurements.probes)
-        noise = measurements.covariance + self.discrepancy + surrogate.interpolation_covariance
-        units = np.sqrt(noise.diagonal())
+        self.surrogate, self.plausible = surrogate, plausible
         self.typical = np.sqrt(np.mean(surrogate.widths(plausible[:_TYPICAL_POINTS]) ** 2, axis=0))
+        self._correlation = surrogate.correlation(surrogate, plausible)
+        units, outputs = self._diagonalise(measurements), measurements.probes.outputs
         relative = self.typical / units
-        covariance = surrogate.correlation(surrogate, plausible) * np.outer(relative, relative)
-        eigenvalues, basis = eigh(covariance, noise / np.outer(units, units))
-        self._eigenvalues, self.basis = np.maximum(eigenvalues, 0), basis / units[:, None]
-        outputs = measurements.probes.outputs
         leading = np.argsort(-np.bincount(outputs, relative**2), kind="stable")[:_GAUGED_OUTPUTS]
         gauged = np.isin(outputs, leading) | (surrogate.cost <= USUAL_COST)
         self._gauge = surrogate if gauged.all() else surrogate.at(measurements.probes[gauged])
         self._gauge_units = units[gauged] * np.linalg.norm(relative[gauged])
 
-    @cached_property
+    def _diagonalise(self, measurements: Measurements) -> Array:
+        """Find the basis for these measurements' N, and return the roots of its diagonal."""
+        self.measurements = measurements
+        self.discrepancy = measurements.discrepancy(self.surrogate.design, measurements.probes)
+        noise = measurements.covariance + self.discrepancy + self.surrogate.interpolation_covariance
+        relative = self.typical / (units := np.sqrt(noise.diagonal()))
+        eigenvalues, basis = eigh(self._correlation * np.outer(relative, relative), noise / np.outer(units, units))
+        self._eigenvalues, self.basis = np.maximum(eigenvalues, 0), basis / units[:, None]
+        return units
+
+    @property
     def log_determinant(self) -> float:
         """That of N, which `losses` leave out."""
         return -2 * float(np.linalg.slogdet(self.basis)[1])
+
+    def tolerating(self, tolerances: Array) -> Self:
+        (tolerant := copy(self))._diagonalise(replace(self.measurements, tolerances=tolerances))
+        return tolerant
 
     def without_surrogate_error(self) -> Self:
         (trusting := copy(self))._eigenvalues = np.zeros_like(self._eigenvalues)

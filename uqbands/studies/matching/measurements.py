@@ -1,6 +1,6 @@
 """What was measured: where, with which errors, and how far the simulator itself may be off."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -105,9 +105,6 @@ class Measurements:
     @property
     def errors(self) -> Array:
         return np.sqrt(self.covariance.diagonal())
-
-    def tolerating(self, tolerances: Array) -> Self:
-        return replace(self, tolerances=tolerances)
 
     def discrepancy(self, design: Design, other: Probes) -> Array:
         """Return the covariance of the simulator's own error between other probes and these.

@@ -5,9 +5,10 @@ search that misses a peak costs width, not coverage.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -121,7 +122,14 @@ class Pool:
 class Climber:
     def __init__(self, likelihood: Likelihood, pool: Pool) -> None:
         self.likelihood, self._pool, self._law = likelihood, pool, likelihood.surrogate.law
-        self._means, self._scales = likelihood.means(pool.u), likelihood.scales(pool.u)
+        self._outputs, self._scales = likelihood.surrogate.means(pool.u), likelihood.scales(pool.u)
+        self._means = self._outputs @ likelihood.basis
+
+    def under(self, likelihood: Likelihood) -> Self:
+        """Switch to a likelihood with the same μ and s, which need not be evaluated at the pool again."""
+        climber = copy(self)
+        climber.likelihood, climber._means = likelihood, self._outputs @ likelihood.basis
+        return climber
 
     def peaks(self, measured: Array, search: Search = QUICK) -> Peaks:
         """Climb from each measurement's best start, drop the starts on that peak's slopes, and repeat."""

@@ -139,6 +139,7 @@ def sampled(match: Match) -> Chain:
     first, generator = StudentMixture.around(match.peaks, temperature), np.random.default_rng([setting.seed, 3])
     size = setting.law.dimension
     walkers, steps = max(_WALKERS, 4 * size), max(round(_STEPS * setting.effort), _MIN_STEPS)
+    most_rounds, most_points = (round(most * np.sqrt(setting.effort)) for most in (_MAX_ROUNDS, _KEPT_POINTS))
 
     def log_posterior(u: Array) -> Array:
         return _log_prior(u) - match.scores(u) / (2 * temperature)
@@ -154,12 +155,12 @@ def sampled(match: Match) -> Chain:
         rounds.append(sampler.get_chain())
         chain = np.vstack(rounds[len(rounds) // 2 :])
         mixture = first.refitted(chain.reshape(-1, size))
-        if len(rounds) >= _MIN_ROUNDS and (_r_hat(chain) < _MAX_R_HAT or len(rounds) == _MAX_ROUNDS):
+        if len(rounds) >= _MIN_ROUNDS and (_r_hat(chain) < _MAX_R_HAT or len(rounds) >= most_rounds):
             break
     with np.errstate(invalid="ignore"):  # a walker that never moved has no autocorrelation, and counts as one point
         times = np.nan_to_num(emcee.autocorr.integrated_time(chain, tol=0), nan=len(chain))
     u, acceptance = chain.reshape(-1, size), float(sampler.acceptance_fraction.mean())
-    u = generator.permutation(u)[:_KEPT_POINTS]
+    u = generator.permutation(u)[: max(most_points, 5 * _MIN_KEPT)]
     kept, effective = _near_region(match, u), 1 / (1 / len(u) + max(times.max() - 1, 0) / chain[..., 0].size)
     found = acceptance, effective * len(kept) / len(u), _r_hat(chain), temperature
     return Chain(kept, first.nearest(kept), mixture, Diagnostics(walkers, steps * len(rounds), *found))

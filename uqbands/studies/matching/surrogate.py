@@ -21,7 +21,7 @@ from uqbands.studies.rare.law import Law
 from .measurements import Probes, nearness
 
 USUAL_COST = 2500  # that of 200 runs of a dozen outputs: a costlier surrogate gets less work
-_VALUES_AT_ONCE, _COST_A_TASK, _MIN_ROWS = 2**20, 300_000, 32
+_VALUES_AT_ONCE, _COST_A_TASK, _MIN_ROWS = 2**20, 300_000, 16
 _INDEPENDENT_RUNS = 4  # as if so many more had independent errors, so that no combination of cells seems exact
 _MAX_RUNS = 500  # more would hardly change a correlation
 _MAX_PROCESSES, _MAX_POINTS = 4, 8  # that show how errors at two conditions are correlated

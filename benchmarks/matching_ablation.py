@@ -11,7 +11,7 @@ from .matching import SOURCE, band_of, laid_out, rematched, share, spoiled, unif
 from .matching_problems import PROBLEMS
 
 TRUTHS = 5
-NOISES = (1, 1, 1, 12)  # each design's errors, over the problem's. Large ones leave a broad posterior
+NOISES = (1, 1, 12)  # each design's errors, over the problem's. Large ones leave a broad posterior
 
 # For each rule, what to replace in the package to switch it off.
 RULES = {

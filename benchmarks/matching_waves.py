@@ -12,7 +12,7 @@ from .matching import SOURCE, band_of, holds, label, laid_out, rematched, share,
 from .matching_peers import Scan
 from .matching_problems import PROBLEMS
 
-BUDGET, TRUTHS = 100, 50
+BUDGET, TRUTHS = 100, 20
 
 
 def truth_of(problem, number):

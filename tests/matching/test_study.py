@@ -3,6 +3,7 @@
 import numpy as np
 import openturns as ot
 import pytest
+from scipy import stats
 
 import uqbands
 from tests.matching.simulators import TIMES, cooling, ends, named_cube, sag
@@ -25,6 +26,13 @@ def test_waves_close_in_on_the_simulators_own_interval_and_count_their_risks():
     np.testing.assert_allclose((ends(posterior)[:, 0] - 0.6) * slope / 1e-4, [-1.75, 1.75], rtol=0.15)  # 92%
     assert (posterior.level, posterior.worst_case) == (0.9, 0) and "calibrated at 92%" in repr(posterior)
     assert study.isFinished() and not len(study.proposeRuns())
+
+
+def test_a_wave_follows_a_thin_curved_ridge_to_its_ends():
+    study = uqbands.MatchingStudy(named_cube("a", "b"), {"y": 0.0}, 1e-3, budget=60)
+    study.run(lambda point: [point[1] - 0.1 - 3 * (point[0] - 0.5) ** 2], count=31)
+    along = stats.norm.cdf(study.waves.prior.plausible[:, 0])
+    assert stats.kstest(along, "uniform").statistic < 0.1
 
 
 def test_a_study_by_hand_with_saves_between_is_the_same_study(tmp_path):

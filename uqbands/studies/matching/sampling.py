@@ -16,7 +16,7 @@ from uqbands.numerics.arrays import Array, Indices, weighted_draw
 from uqbands.numerics.imports import imported
 
 from .calibration import Match
-from .peaks import Peaks, precisions
+from .peaks import Peaks, precisions, slopes_of
 
 _FREEDOM = 5  # degrees, of Student's laws
 _WALKERS, _STEPS, _MIN_STEPS = 64, 120, 30  # in a round
@@ -24,7 +24,7 @@ _MIN_ROUNDS, _MAX_ROUNDS = 3, 9
 _LAPLACE_POINTS = 100  # of a chain, that a peak's own shape counts for
 _DRAWS, _MIN_DRAWS = 1024, 512
 _KEPT_POINTS, _MIN_KEPT = 2500, 100
-_DRAWS_A_POINT = 40
+_ROUNDS_A_WAVE, _DRAWS_A_POINT, _CENTRES = 8, 5, 32
 _MAX_R_HAT = 1.1  # Gelman et al. (2013)
 
 
@@ -166,13 +166,32 @@ def sampled(match: Match) -> Chain:
     return Chain(kept, first.nearest(kept), mixture, Diagnostics(walkers, steps * len(rounds), *found))
 
 
+def _along_region(match: Match, u: Array) -> StudentMixture:
+    """Put a law at each of these points, with the posterior's own shape there."""
+    likelihood = match.setting.final.likelihood
+    slopes = slopes_of(likelihood.means, match.setting.law, u, likelihood.means(u))
+    variances = temperature_of(match) * likelihood.variances(likelihood.scales(u))
+    return StudentMixture(u, np.linalg.cholesky(precisions(slopes, variances)), np.full(len(u), 1 / len(u)))
+
+
 def from_region(match: Match, count: int, generator: np.random.Generator) -> Array:
-    """Draw distinct points from the prior within the region of the band's mean, by importance resampling."""
-    mixture = StudentMixture.around(match.peaks, temperature_of(match))
-    u = mixture.draw(_DRAWS_A_POINT * count, generator)
-    u = u[match.scores(u) <= match.setting.threshold(match.level)]
-    u = u if len(u) >= count else mixture.draw(count, generator)
-    return u[weighted_draw(softmax(_log_prior(u) - mixture.log_density(u)), count, generator)]
+    """Draw distinct points from the prior within the region of the band's mean, by adaptive importance sampling.
+
+    Each round draws around the points that the earlier ones reached least well, and so follows a curved ridge to its
+    ends. The weights are for all the rounds together (Cornuet et al., 2012).
+    """
+    mixtures, threshold = (
+        [StudentMixture.around(match.peaks, temperature_of(match))],
+        match.setting.threshold(match.level),
+    )
+    u, weights = match.peaks.u[:0], np.empty(0)
+    for _ in range(_ROUNDS_A_WAVE):
+        drawn = mixtures[-1].draw(_DRAWS_A_POINT * count, generator)
+        if not len(u := np.vstack([u, drawn[match.scores(drawn) <= threshold]])):
+            break
+        weights = softmax(_log_prior(u) - logsumexp([mixture.log_density(u) for mixture in mixtures], axis=0))
+        mixtures.append(_along_region(match, u[weighted_draw(weights, min(_CENTRES, len(u)), generator)]))
+    return u[weighted_draw(weights, count, generator)] if len(u) >= count else mixtures[-1].draw(count, generator)
 
 
 def share_of_prior(match: Match, mixture: StudentMixture) -> float:

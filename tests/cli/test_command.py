@@ -186,9 +186,19 @@ def test_categories_errors_limits_crashes_and_a_coarse_code_reach_every_command(
     for seed, (name, count) in enumerate({"runs": 60, "coarse": 50, "test": 400}.items()):
         table(count, seed).to_csv(f"{name}.csv", index=False, sep=";", decimal=",")
     shared = "--standard-errors", "error", "--drop-failed"
-    options = "--categorical", "bolts", "--limits", "SAG=0:", "--calibration", "cv+:3", *shared
+    options = "--categorical", "bolts", "--limits", "SAG=0:", *shared
     status, output, remarks = command(
-        "fit", "runs.csv", "--save", "b.uqb", "--by", "material", "--coarse", "coarse.csv", *options
+        "fit",
+        "runs.csv",
+        "--save",
+        "b.uqb",
+        "--by",
+        "material",
+        "--coarse",
+        "coarse.csv",
+        "--calibration",
+        "cv+:3",
+        *options,
     )
     assert status == 0, remarks
     assert "Inputs: load, Material, bolts" in output and "0 =brass, 1 none, 2 steel" in output

@@ -145,6 +145,7 @@ def test_a_full_disk_and_a_closed_folder_name_the_file(fitted, command, tmp_path
 
 
 @pytest.mark.parametrize("victim", ["command", "worker"])
+@pytest.mark.slow
 def test_a_signal_leaves_one_line_and_nothing_else(victim, tmp_path):
     np.savetxt(tmp_path / "runs.txt", np.random.default_rng(0).uniform(size=(600, 6)))
     arguments = [

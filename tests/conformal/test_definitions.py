@@ -142,6 +142,7 @@ def test_the_guarantee_states_the_promise_the_worst_case_and_the_assumptions():
 
 
 @pytest.mark.parametrize("calibration", [None, uqbands.CVPlus(4)])
+@pytest.mark.slow
 def test_many_outputs_of_any_units_are_covered_at_once_from_the_runs_that_one_needs(calibration):
     generator, units = np.random.default_rng(0), np.logspace(-6, 6, 20)
     halves = [

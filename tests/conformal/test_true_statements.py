@@ -57,6 +57,7 @@ def test_a_nested_coarse_design_is_found_though_it_was_rounded(scale, inputs):
 
 
 @pytest.mark.parametrize("runs", [30, 90])
+@pytest.mark.slow
 def test_runs_off_a_limit_are_covered_at_the_level(runs):
     generator, held = np.random.default_rng(0), []
     for _ in range(300):

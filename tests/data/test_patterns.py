@@ -106,6 +106,7 @@ def test_a_sweep_and_its_domain(x):
 
 
 @pytest.mark.parametrize("sampler", designs.SAMPLERS)
+@pytest.mark.slow
 def test_ordinary_designs_are_seldom_taken_for_anything_else(sampler):
     names = [design_of(designs.ordinary_design(sampler, seed)).pattern.name for seed in range(120)]
     assert names.count("random") >= 119

@@ -20,6 +20,7 @@ def score(result, x, y):
 
 
 @pytest.mark.parametrize("method", [uqbands.ResidualKSoS(), uqbands.KSoS(), uqbands.KSoS(criterion="width")])
+@pytest.mark.slow
 def test_the_width_follows_the_noise(method):
     runs, test, split = noisy(280), noisy(3000, seed=1), calibrated_on(*noisy(1500, seed=2))
     result = fit(*runs, method=method, mean=PLAIN, calibration=split)
@@ -71,6 +72,7 @@ def test_the_search_is_kept_and_drawn_for_each_b():
     assert list(result.drawSearch().getLegends()) == ["b = 1", "b = 100", "chosen"]
 
 
+@pytest.mark.slow
 def test_an_input_that_does_not_move_the_noise_can_get_an_infinite_lengthscale():
     result = fit(*noisy(400, inputs=4), method=uqbands.KSoS(), calibration=SPLIT)
     scales = result.getChoices()["band lengthscales"]

@@ -75,6 +75,7 @@ def test_a_stated_tolerance_is_not_averaged_away_by_repeats_and_is_in_the_predic
 
 
 @pytest.mark.parametrize("calibration", [uqbands.Split(0.5), uqbands.CVPlus(3)], ids=["split", "cv+"])
+@pytest.mark.slow
 def test_a_rough_surrogates_answers_hold_the_truth_where_its_mean_alone_does_not(calibration):
     found, generator, designs, truths = [], np.random.default_rng(1), 6, 12
     for design in range(designs):

@@ -84,6 +84,7 @@ def test_many_points_take_little_memory_and_match_small_batches():
 
 
 @pytest.mark.parametrize("method", [None, uqbands.KSoS(), uqbands.CQR(trees=30)], ids=method_name)
+@pytest.mark.slow
 def test_units_do_not_matter(method):
     y, choices = np.sin(7 * LINE), {"method": method, "calibration": FOLDS}
     expected = bounds(fit(LINE, y, **choices), NEW)
@@ -218,6 +219,7 @@ def test_tied_or_sorted_outputs_are_covered(kind):
 
 @pytest.mark.parametrize("method", [None, uqbands.KSoS()], ids=method_name)
 @pytest.mark.parametrize("x", [np.indices((3, 3, 2)).reshape(3, -1).T, np.random.default_rng(0).normal(size=(12, 30))])
+@pytest.mark.slow
 def test_a_grid_and_more_inputs_than_runs_fit(x, method):
     lower, upper = bounds(fit(x, x[:, 0] + np.sin(x[:, 1]), method=method, calibration=FOLDS), x + 0.3)
     assert np.isfinite([lower, upper]).all()
@@ -299,6 +301,7 @@ def global_state():
 
 @pytest.mark.parametrize("method", every_method()[:3], ids=method_name)
 @pytest.mark.parametrize("calibration", [FOLDS, uqbands.Split()], ids=["CV+", "split"])
+@pytest.mark.slow
 def test_the_band_depends_on_the_seed_alone_and_global_state_is_kept(method, calibration):
     x, y = noisy(45)
     choices = {

@@ -76,6 +76,7 @@ def test_a_long_job_says_how_long_before_it_starts(monkeypatch):
         algorithm.run()
 
 
+@pytest.mark.slow
 def test_the_first_proposals_leave_pythons_generator_alone():
     program = """
 import random, numpy as np, uqbands

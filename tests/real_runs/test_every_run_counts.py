@@ -30,6 +30,7 @@ def strip(x):
 
 @pytest.mark.parametrize("options", [FOLDS, SPLIT], ids=["CV+", "split"])
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.slow
 def test_runs_on_a_thin_strip_are_held_and_counted(options, sign, tmp_path):
     x = uniform(100, 3)
     y, failing = sign * strip(x), strip(x) > 5
@@ -211,6 +212,7 @@ def test_a_category_with_no_run_left_is_an_error():
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_property_a_bracket_overlaps_the_runs_own_interval(seed):
     generator = np.random.default_rng(seed)
     x = uniform(count := int(generator.integers(30, 90)), seed)

@@ -47,6 +47,7 @@ def assert_right(runs, count):
 
 
 @pytest.mark.parametrize("work", ["points.csv", "study.uqb"])
+@pytest.mark.slow
 def test_a_runner_that_is_killed_at_random_starts_each_run_once(command, work):
     write_code(f"sleep 0.15; {SAG}")
     points(*np.linspace(1, 2, 36))
@@ -110,6 +111,7 @@ def test_a_run_keeps_its_time_limit_when_its_runner_is_gone():
     assert next(Path("code.runs").glob("*/uqbands.status")).read_text().startswith("timeout")
 
 
+@pytest.mark.slow
 def test_a_study_on_a_dask_cluster_survives_the_death_of_a_worker(command):
     distributed = pytest.importorskip("distributed")
     write_code(f"sleep 0.2; {SAG}")

@@ -169,6 +169,7 @@ def test_a_study_takes_failures_for_crashes_until_they_are_made_again():
     assert band.predictor.band.crashes is None and not band.getGuarantee().lost and study.isFinished()
 
 
+@pytest.mark.slow
 def test_a_reliability_study_recovers_from_an_outage(command):
     write_code(f"n=$(wc -l < ../../ledger); [ -f ../../licence -o $n -lt 5 -o $n -gt 9 ] || exit 1; {SAG}")
     command("reliability", "laws.toml", "--threshold", "sag>1.95", "--budget", 40, "--save", "s.uqb")

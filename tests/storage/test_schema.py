@@ -99,6 +99,7 @@ fields.value = ["float", "The quantile."]
 """
 
 
+@pytest.mark.slow
 def test_a_new_method_takes_one_file_and_one_registration_and_may_then_be_renamed(tmp_path):
     package = Path(shutil.copytree(Path(uqbands.__file__).parent, tmp_path / "uqbands"))
     schema = package / "storage" / "schema" / "methods.toml"

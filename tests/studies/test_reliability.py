@@ -44,6 +44,7 @@ def holds(result, truth, tolerance=0.1):
     ],
     ids=["line", "plane", "six branches", "sphere", "plateau", "common"],
 )
+@pytest.mark.slow
 def test_the_sampler_finds_known_probabilities_within_its_own_error(performance, dimension, truth):
     generator, held = np.random.default_rng(0), 0
     for _ in range(20):
@@ -339,6 +340,7 @@ def test_the_samplers_interval_holds_in_a_hundred_inputs(branches):
 
 
 @pytest.mark.parametrize("copula", [ot.JoeCopula(3, 0.5, 0.9), ot.GalambosCopula(1.5)], ids=str)
+@pytest.mark.slow
 def test_a_copula_keeps_all_its_parameters_and_reaches_its_far_corners(copula, tmp_path):
     law = ot.JointDistribution([ot.Normal()] * 2, copula)
     uqbands.ReliabilityStudy(law, 3.0, budget=40).save(tmp_path / "study.uqb")

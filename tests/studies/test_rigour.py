@@ -18,6 +18,7 @@ SUM = {"mean": ot.SymbolicFunction(["X0", "X1"], ["X0 + X1"]), "method": uqbands
 
 
 @pytest.mark.parametrize("crash", [lambda x: x > 1.2, lambda x: x < -1.2], ids=["where it fails", "where it is safe"])
+@pytest.mark.slow
 def test_a_crash_counts_as_a_failure(crash):
     points = np.random.default_rng(99).normal(size=200_000)
     counted = np.where(crash(points), np.inf, points)

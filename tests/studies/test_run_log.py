@@ -103,6 +103,7 @@ def test_lost_check_runs_count_either_way(crashes):
 
 @pytest.mark.parametrize("code", [np.nan, -9999])
 @pytest.mark.parametrize("crashes", ["fail", "safe"])
+@pytest.mark.slow
 def test_chance_crashes_are_given_apart_from_the_limit_state(code, crashes):
     study, truth = uqbands.ReliabilityStudy(ot.Normal(2), 3.4, budget=80, crashes=crashes), stats.norm.sf(3.4)
     generator = np.random.default_rng(0)
@@ -197,6 +198,7 @@ def test_a_batch_that_run_refuses_can_be_withdrawn_and_the_study_goes_on(tmp_pat
     assert np.max(result.getOutputSample()) < 20 and study.getRuns().role.value_counts()["withdrawn"] == 10
 
 
+@pytest.mark.slow
 def test_sound_proposals_that_miss_together_are_added_and_a_changed_simulators_are_not():
     model, law, coverages = (case := Oscillator()).model, case.distribution, []
     ot.RandomGenerator.SetSeed(10**6)

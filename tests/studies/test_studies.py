@@ -86,6 +86,7 @@ def test_failure_probabilities_against_the_known_law(fails, threshold):
     assert "indicative" in str(found)
 
 
+@pytest.mark.slow
 def test_rigorous_bounds_hold_at_their_rate_and_can_fail():
     options, held = {"confidence": 0.7, "size": 20_000}, []
     for seed in range(80):

@@ -60,6 +60,7 @@ def test_the_verdict_tells_bad_luck_from_a_broken_guarantee(calibration_runs, te
     assert ("The band fails" in (tmp_path / "report.html").read_text()) == (status in ("below level", "contradicted"))
 
 
+@pytest.mark.slow
 def test_valid_bands_often_fall_short_but_are_seldom_contradicted():
     generator, statuses = np.random.default_rng(0), []
     for _ in range(150):

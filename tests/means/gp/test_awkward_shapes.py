@@ -45,6 +45,7 @@ def assert_no_worse_than_plain(x, y, new, y_new):
     ],
     ids=["mostly zero", "saturated", "a step", "twelve decades"],
 )
+@pytest.mark.slow
 def test_plateaus_and_decades(function, runs):
     x, new = np.split(np.random.default_rng(runs).uniform(size=(runs + 1000, 3)), [runs])
     assert_no_worse_than_plain(x, function(x), new, function(new))
@@ -95,6 +96,7 @@ def test_runs_beyond_the_envelope_still_calibrate():
         assert np.count_nonzero(errors <= bounds(result, held + 1e-9, level)[1] * (1 + 1e-3)) == inside
 
 
+@pytest.mark.slow
 def test_a_small_sweep_of_awkward_problems():
     rows = [awkward.cell(seed) for seed in range(20_000, 20_008)]
     ratios = np.array([row["ratio"] for row in rows])
@@ -147,6 +149,7 @@ def test_a_threshold_beyond_the_envelope_still_tells_points_apart(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_huge_scores_off_a_plateau_do_not_carry_the_band_away(seed):
     """Few runs lie off the plateau, among many inputs. Held out, they score in the hundreds."""
     x, new = np.split(np.random.default_rng(seed).uniform(size=(535, 8)), [35])

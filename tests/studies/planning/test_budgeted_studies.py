@@ -52,6 +52,7 @@ def test_a_study_goes_through_its_stages_and_says_what_is_proven(tmp_path):
     np.testing.assert_allclose(in_one_go.getRuns()[["X0", "X1"]], study.getRuns()[["X0", "X1"]])
 
 
+@pytest.mark.slow
 def test_finished_studies_cover_their_level_and_beat_random_runs():
     covered, ratios = [], []
     for seed in range(5):

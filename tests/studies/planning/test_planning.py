@@ -116,6 +116,7 @@ def test_a_fixed_metamodel_gains_nothing_from_runs():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("coarse_runs", "bump", "code"), [(30, 0.0, "coarse"), (300, 0.3, "fine")])
+@pytest.mark.slow
 def test_the_code_that_limits_the_band_is_the_one_to_run(seed, coarse_runs, bump, code):
     x, coarse = uniform(45, seed), uniform(coarse_runs, seed + 10)
     y = 1.2 * smooth(x) + bump * np.sin(4 * x[:, 0] * x[:, 1] + 3 * x[:, 2])

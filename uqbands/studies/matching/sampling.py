@@ -180,11 +180,8 @@ def from_region(match: Match, count: int, generator: np.random.Generator) -> Arr
     Each round draws around the points that the earlier ones reached least well, and so follows a curved ridge to its
     ends. The weights are for all the rounds together (Cornuet et al., 2012).
     """
-    mixtures, threshold = (
-        [StudentMixture.around(match.peaks, temperature_of(match))],
-        match.setting.threshold(match.level),
-    )
-    u, weights = match.peaks.u[:0], np.empty(0)
+    mixtures = [StudentMixture.around(match.peaks, temperature_of(match))]
+    u, weights, threshold = match.peaks.u[:0], np.empty(0), match.setting.threshold(match.level)
     for _ in range(_ROUNDS_A_WAVE):
         drawn = mixtures[-1].draw(_DRAWS_A_POINT * count, generator)
         if not len(u := np.vstack([u, drawn[match.scores(drawn) <= threshold]])):

@@ -130,11 +130,8 @@ class Waves:
         log, ids = self.log, np.flatnonzero(self.log.finished & (self._depths <= self.depth))
         x, y, done = Table(log.x[ids], None, "X", ids), Table(log.y[ids], None, "Y"), log.among(State.DONE)[ids]
         table = RunTable.of(x, y, np.empty((len(ids), 0)), np.arange(len(ids)), done)
-        pattern, encoding, codes = (
-            Pattern(flaw="adaptive"),
-            Encoding.of(self.inputs),
-            log.crash_codes(self.stated_codes),
-        )
+        pattern, encoding = Pattern(flaw="adaptive"), Encoding.of(self.inputs)
+        codes = log.crash_codes(self.stated_codes)
         design = Design(self.inputs, self.response, table, pattern, encoding, self.units, codes)
         calibrating = self._depths[ids[done]] == self.depth
         folds = np.where(calibrating, np.cumsum(calibrating) % _FOLDS, TRAINS_ONLY)

@@ -83,12 +83,17 @@ def test_many_points_take_little_memory_and_match_small_batches():
     np.testing.assert_array_equal(values[:, -7:], bounds(result, new[-7:]))
 
 
-@pytest.mark.parametrize("method", [None, uqbands.KSoS(), uqbands.CQR(trees=30)], ids=method_name)
 @pytest.mark.slow
+@pytest.mark.parametrize("method", [None, uqbands.KSoS(), uqbands.CQR(trees=30)], ids=method_name)
 def test_units_do_not_matter(method):
     y, choices = np.sin(7 * LINE), {"method": method, "calibration": FOLDS}
     expected = bounds(fit(LINE, y, **choices), NEW)
-    for x_factor, x_offset, y_factor, y_offset in [(1, 1e6, 1e-9, 0), (1e-8, 0, 1e9, 0), (1e9, 0, 1, 273.15)]:
+    for x_factor, x_offset, y_factor, y_offset in [
+        (1, 0, 1e-9, 0),
+        (1e-8, 0, 1e9, 0),
+        (1, 1e6, 1, 0),
+        (1e9, 0, 1, 273.15),
+    ]:
         result = fit(x_factor * LINE + x_offset, y_factor * y + y_offset, **choices)
         assert_same_band((bounds(result, x_factor * NEW + x_offset) - y_offset) / y_factor, expected)
 

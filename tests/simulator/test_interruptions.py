@@ -46,14 +46,14 @@ def assert_right(runs, count):
     np.testing.assert_allclose(runs.sag, runs.load * np.sin(runs.span))
 
 
-@pytest.mark.parametrize("work", ["points.csv", "study.uqb"])
 @pytest.mark.slow
+@pytest.mark.parametrize("work", ["points.csv", "study.uqb"])
 def test_a_runner_that_is_killed_at_random_starts_each_run_once(command, work):
     write_code(f"sleep 0.15; {SAG}")
     points(*np.linspace(1, 2, 36))
     uqbands.Enrichment.start(uqbands.Laws("laws.toml"), 36, **QUICK).save("study.uqb")
     arguments = work, "code.toml", "--jobs", "3", *["--to", "runs.csv"] * (work == "points.csv")
-    for delay in np.random.default_rng(0).uniform(0, 0.4, 3):
+    for delay in np.random.default_rng(0).uniform(0, 0.4, 4):
         with started(*arguments) as runner:
             time.sleep(delay)
             runner.kill()

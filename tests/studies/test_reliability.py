@@ -339,8 +339,8 @@ def test_the_samplers_interval_holds_in_a_hundred_inputs(branches):
         assert abs(sample.weights.sum() - truth) < sample.error(True, 0.995) < 0.15 * truth
 
 
-@pytest.mark.parametrize("copula", [ot.JoeCopula(3, 0.5, 0.9), ot.GalambosCopula(1.5)], ids=str)
 @pytest.mark.slow
+@pytest.mark.parametrize("copula", [ot.JoeCopula(3, 1, 1), ot.JoeCopula(3, 0.5, 0.9), ot.GalambosCopula(1.5)], ids=str)
 def test_a_copula_keeps_all_its_parameters_and_reaches_its_far_corners(copula, tmp_path):
     law = ot.JointDistribution([ot.Normal()] * 2, copula)
     uqbands.ReliabilityStudy(law, 3.0, budget=40).save(tmp_path / "study.uqb")

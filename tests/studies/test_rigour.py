@@ -17,14 +17,15 @@ IDENTITY = {"mean": ot.SymbolicFunction("X0", "X0"), "method": uqbands.ConstantW
 SUM = {"mean": ot.SymbolicFunction(["X0", "X1"], ["X0 + X1"]), "method": uqbands.ConstantWidth()}
 
 
-@pytest.mark.parametrize("crash", [lambda x: x > 1.2, lambda x: x < -1.2], ids=["where it fails", "where it is safe"])
 @pytest.mark.slow
-def test_a_crash_counts_as_a_failure(crash):
+@pytest.mark.parametrize("calibration", [None, uqbands.CVPlus(3)])
+@pytest.mark.parametrize("crash", [lambda x: x > 1.2, lambda x: x < -1.2], ids=["where it fails", "where it is safe"])
+def test_a_crash_counts_as_a_failure(crash, calibration):
     points = np.random.default_rng(99).normal(size=200_000)
     counted = np.where(crash(points), np.inf, points)
     held = []
     for seed in range(40):
-        x, calibration = np.random.default_rng(seed).normal(size=200), uqbands.CVPlus(3) if seed % 2 else None
+        x = np.random.default_rng(seed).normal(size=200)
         result = fit(x, np.where(crash(x), np.nan, x), drop_failed=True, calibration=calibration, **IDENTITY)
         failure = result.computeFailureProbability(1.0, ot.Normal(), size=5000)
         quantile = result.computeOutputQuantile(0.75, ot.Normal(), size=5000)

@@ -89,7 +89,7 @@ def test_failure_probabilities_against_the_known_law(fails, threshold):
 @pytest.mark.slow
 def test_rigorous_bounds_hold_at_their_rate_and_can_fail():
     options, held = {"confidence": 0.7, "size": 20_000}, []
-    for seed in range(80):
+    for seed in range(150):
         x = np.random.default_rng(seed).normal(size=40)
         result = fit(x, x + 0.6 * (np.sin(50 * x) > 0.9), **IDENTITY)
         held.append(result.computeFailureProbability(0.9, ot.Normal(), seed=seed, **options).bound)

@@ -98,10 +98,10 @@ def test_runs_beyond_the_envelope_still_calibrate():
 
 @pytest.mark.slow
 def test_a_small_sweep_of_awkward_problems():
-    rows = [awkward.cell(seed) for seed in range(20_000, 20_008)]
+    rows = [awkward.cell(seed) for seed in range(20_000, 20_014)]
     ratios = np.array([row["ratio"] for row in rows])
     assert ratios.max() < 2
-    assert np.count_nonzero(ratios > 1.25) <= 1
+    assert np.count_nonzero(ratios > 1.25) <= 2
     assert not any(row["astray"] for row in rows)
     assert np.mean([row["coverage"] for row in rows]) >= coverage_floor(0.9, 39, 200, designs=len(rows))
 

@@ -55,13 +55,13 @@ def test_a_study_goes_through_its_stages_and_says_what_is_proven(tmp_path):
 @pytest.mark.slow
 def test_finished_studies_cover_their_level_and_beat_random_runs():
     covered, ratios = [], []
-    for seed in range(5):
+    for seed in range(8):
         result = start(50, seed=seed).run(wave)
         x = np.random.default_rng(seed).uniform(size=(50, 2))
         scores = [interval_score(wave(NEW), *bounds(band, NEW), 0.9) for band in (result, fit(x, wave(x), **QUICK))]
         covered.append(coverage(result, NEW, wave(NEW)))
         ratios.append(scores[0] / scores[1])
-    assert np.mean(covered) > coverage_floor(0.9, 19, len(NEW), designs=5)
+    assert np.mean(covered) > coverage_floor(0.9, 19, len(NEW), designs=8)
     assert np.exp(np.mean(np.log(ratios))) < 0.8
 
 

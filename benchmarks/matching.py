@@ -124,7 +124,7 @@ def cell(name, design, count):
         row["simulator", "holds"], row["simulator", "size"] = peers.Scan(
             exact, measured, errors, starts, truth
         ).highest_density()
-        new, cells = ([problem.new_condition], slice(None)) if conditions else (None, list(problem.unmeasured))
+        new, cells = problem.to_predict
         row["uqbands", "predictions"] = holds(posterior, new, cells, problem.predicted(truth)[0])
         label, norm = ("alarms", np.inf) if number % 4 else ("alarms, in all", 2)
         off = spoiled(problem, truth, generator, norm) + errors * generator.normal(size=len(errors))

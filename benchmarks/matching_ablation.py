@@ -26,7 +26,7 @@ SIZES = "region", "intervals", "predictions"
 
 
 def figures(problem, posterior, truth):
-    new, cells = ([problem.new_condition], slice(None)) if problem.conditions else (None, list(problem.unmeasured))
+    new, cells = problem.to_predict
     _, lower, upper = (np.ravel(side)[cells] for side in posterior.predict(new))
     (low, high), predicted = posterior.match.intervals, problem.predicted(truth)[0]
     sizes = share(posterior.match), geometric_mean(high - low), geometric_mean(upper - lower)

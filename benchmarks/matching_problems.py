@@ -43,6 +43,11 @@ class Problem:
     def measured(self, unknowns, simulator=None):
         return self.cells(unknowns, simulator)[:, self.is_measured]
 
+    @property
+    def to_predict(self):
+        """The new conditions, if any, and the cells."""
+        return ([self.new_condition], slice(None)) if self.conditions else (None, list(self.unmeasured))
+
     def predicted(self, unknowns):
         if self.conditions:
             return self.simulator(self.points(unknowns, [self.new_condition]))

@@ -12,7 +12,7 @@ from .matching import SOURCE, band_of, holds, label, laid_out, rematched, share,
 from .matching_peers import Scan
 from .matching_problems import PROBLEMS
 
-BUDGET, TRUTHS = 100, 20
+BUDGET, TRUTHS = 100, 60
 
 
 def truth_of(problem, number):
@@ -45,8 +45,7 @@ def in_waves(problem, number):
     seconds, posterior = timed(whole)
     low, high = posterior.match.intervals
     row = dict(zip(("region", "volume"), judged(problem, posterior.match, truth), strict=True))
-    new, cells = ([problem.new_condition], slice(None)) if conditions else (None, list(problem.unmeasured))
-    predicted = holds(posterior, new, cells, problem.predicted(truth)[0])
+    predicted = holds(posterior, *problem.to_predict, problem.predicted(truth)[0])
     row |= {"intervals": np.mean((low <= truth) & (truth <= high)), "predictions": predicted.mean()}
     return row | {"false alarms": not posterior.is_consistent, "seconds": seconds}
 

@@ -65,9 +65,8 @@ def of_inputs(law: Law, peaks: Peaks) -> Estimates:
     """They are for each input's normal score, so that no interval leaves the prior's range."""
     scores, variances, u = law.copula.scores(peaks.u), input_variances(law, peaks), peaks.draws.u
     drawn = law.copula.scores(u.reshape(-1, law.dimension)).reshape(u.shape)
-    return _with_draws(
-        peaks, scores.copy(), variances, drawn, np.where(np.isin(np.arange(law.dimension), law.stepped), 0.01, 0.0)
-    )
+    beside = np.where(np.isin(np.arange(law.dimension), law.stepped), 0.01, 0.0)
+    return _with_draws(peaks, scores.copy(), variances, drawn, beside)
 
 
 class Forecast:

@@ -30,22 +30,21 @@ class Likelihood:
         self.surrogate, self.plausible = surrogate, plausible
         self.typical = np.sqrt(np.mean(surrogate.widths(plausible[:_TYPICAL_POINTS]) ** 2, axis=0))
         self._correlation = surrogate.correlation(surrogate, plausible)
-        units, outputs = self._diagonalise(measurements), measurements.probes.outputs
-        relative = self.typical / units
+        (units, relative), outputs = self._diagonalise(measurements), measurements.probes.outputs
         leading = np.argsort(-np.bincount(outputs, relative**2), kind="stable")[:_GAUGED_OUTPUTS]
         gauged = np.isin(outputs, leading) | (surrogate.cost <= USUAL_COST)
         self._gauge = surrogate if gauged.all() else surrogate.at(measurements.probes[gauged])
         self._gauge_units = units[gauged] * np.linalg.norm(relative[gauged])
 
-    def _diagonalise(self, measurements: Measurements) -> Array:
-        """Find the basis for these measurements' N, and return the roots of its diagonal."""
+    def _diagonalise(self, measurements: Measurements) -> tuple[Array, Array]:
+        """Find the basis for these measurements' N. Return the roots of its diagonal, and the widths over those."""
         self.measurements = measurements
         self.discrepancy = measurements.discrepancy(self.surrogate.design, measurements.probes)
         noise = measurements.covariance + self.discrepancy + self.surrogate.interpolation_covariance
         relative = self.typical / (units := np.sqrt(noise.diagonal()))
         eigenvalues, basis = eigh(self._correlation * np.outer(relative, relative), noise / np.outer(units, units))
         self._eigenvalues, self.basis = np.maximum(eigenvalues, 0), basis / units[:, None]
-        return units
+        return units, relative
 
     @property
     def log_determinant(self) -> float:

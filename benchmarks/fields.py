@@ -24,11 +24,15 @@ def fit_field(x, y, **choices):
 
 
 def figures(y, lower, upper):
+    y, lower, upper = (values[:, ~np.isnan(y[0])] for values in (y, lower, upper))
     return {"coverage": np.mean(((lower <= y) & (y <= upper)).all(axis=1)), "width": np.mean(upper - lower)}
 
 
 def peer_cell(name, seed, peer, data):
+    """The peer gets no masked nodes."""
     draw = field_runs(name, seed, data)
+    kept = ~np.isnan(draw.y[0])
+    draw = draw._replace(y=draw.y[:, kept], y_test=draw.y_test[:, kept])
     return figures(draw.y_test, *field_peers.split_band(peer, draw, LEVEL))
 
 

@@ -23,8 +23,10 @@ def process_variances(band, x):
     model = band.outputs[0].final
     tables = model.tables(band.design.y, None, slice(None))
     truncated = tables.snapshots - tables.snapshots @ tables.modes.T @ tables.modes
-    stds = model.gains * np.transpose([process.predict_with_std(x).std for process in model.processes])
-    return (stds**2 @ tables.modes**2 + np.mean(truncated**2, axis=0)) * tables.units**2
+    at = model.situation(*np.transpose([process.predict_with_std(x) for process in model.all_processes], (1, 2, 0)))
+    stds = np.sqrt(at.variances @ tables.modes**2 + np.mean(truncated**2, axis=0)) * tables.units
+    means = tables.centre + tables.units * (at.means @ tables.modes)
+    return np.mean(model.transform.widths(means, stds, *at.landmarks.T, slice(None)), axis=0) ** 2
 
 
 def fitted(residuals, start):

@@ -1,63 +1,88 @@
-"""How often the 90% intervals of Sobol' indices hold the true ones, and how wide they are."""
+"""How often the 90% intervals of Sobol' indices and Shapley effects hold the true ones, and how wide they are."""
+
+import time
 
 import numpy as np
 import openturns as ot
 import pandas as pd
-from scipy.stats import qmc
 
-from .harness import LIBRARY, fingerprint, fit, options, publish, run_cells
-from .problems import DETERMINISTIC, Simulator, cube
+from .fields import fit_field
+from .harness import LIBRARY, fingerprint, fit, options, publish, run_cells, timed
+from .known_shares import KNOWN, TIMES, ringing, true_shares
+from .problems import cube
 
-DESIGNS = {40: 6, 80: 6, 200: 4}
-_G = np.array([0, 1, 4.5, 9, 99, 99])
-PROBLEMS = {name: DETERMINISTIC[name] for name in ("ishigami", "wing-weight", "borehole")} | {
-    "g-function": Simulator(cube(6), lambda x: np.prod((np.abs(4 * x - 2) + _G) / (1 + _G), axis=1))
-}
+DESIGNS, MATERIAL = {40: 8, 80: 8, 160: 4}, 0.05
 
 
-def true_indices(name):
-    """OpenTURNS' estimators, on 131,072 quasi-random points of the function itself."""
-    problem, size = PROBLEMS[name], 2**17
-    count = problem.inputs.getDimension()
-    uniform = qmc.Sobol(2 * count, seed=0).random(size).T
-    both = [
-        np.ravel(problem.inputs.getMarginal(place % count).computeQuantile(own)) for place, own in enumerate(uniform)
-    ]
-    a, b = np.transpose(both[:count]), np.transpose(both[count:])
-    x = np.vstack([a, b, *(np.where(np.arange(count) == place, b, a) for place in range(count))])
-    algorithm = ot.JansenSensitivityAlgorithm(x, np.reshape(problem.function(x), (-1, 1)), size)
-    return np.array([algorithm.getFirstOrderIndices(), algorithm.getTotalOrderIndices()]).clip(0, 1)
-
-
-def our_cell(name, runs, seed):
-    problem = PROBLEMS[name]
+def fitted(known, runs, seed):
     ot.RandomGenerator.SetSeed(1000 * runs + seed)
-    x = np.array(problem.inputs.getSample(runs))
-    indices = fit(x, np.ravel(problem.function(x)), seed=seed).computeSobolIndices(problem.inputs, seed=seed)
-    intervals = indices.first_order_interval, indices.total_interval
-    return np.array([[own.getLowerBound() for own in intervals], [own.getUpperBound() for own in intervals]])
+    y = known.function(x := np.array(known.law.getSample(runs)))
+    return fit(x, y, seed=seed) if known.times is None else fit_field(x, y, mesh=known.times, seed=seed)
+
+
+def judged(known, result, seed):
+    """Return a row for each share: of single inputs, and then with the first and the third in one group."""
+    count, rows = known.law.getDimension(), []
+    for groups in ([[place] for place in range(count)], [[0, 2], [1], *([place] for place in range(3, count))]):
+        truths, found = true_shares(known, groups), [result.computeShapleyEffects(known.law, groups, seed=seed)]
+        if known.law.hasIndependentCopula():
+            found.append(result.computeSobolIndices(known.law, groups, second_order=True, seed=seed))
+        for label, kind in (pair for own in found for pair in own.analysis.kinds.items()):
+            table = np.array([truths[label], *kind.table])[:, : None if len(groups) == count else 1]
+            rows += [(label, *row) for row in table.reshape(4, -1).T]
+    return pd.DataFrame(rows, columns=["kind", "truth", "value", "lower", "upper"])
+
+
+def cell(name, runs, seed):
+    return judged(KNOWN[name], fitted(KNOWN[name], runs, seed), seed).assign(function=name, runs=runs)
+
+
+def summary(rows):
+    """The excess is the factor by which the intervals could shrink around their estimates, and hold nine in ten.
+
+    It leaves out the small shares, since a true zero lies on its bound however wide the interval is.
+    """
+    errors = rows.truth - rows.value
+    needed = (errors.abs() - 1e-9) / (np.where(errors > 0, rows.upper - rows.value, rows.value - rows.lower) + 1e-12)
+    is_material = rows.truth > MATERIAL
+    return pd.Series(
+        {
+            "held": np.mean(needed <= 1),
+            f"above {MATERIAL}: held": np.mean(needed[is_material] <= 1),
+            "their excess width": 1 / needed[is_material].quantile(0.9),
+            "their mean width": (rows.upper - rows.lower)[is_material].mean(),
+        }
+    )
+
+
+def seconds():
+    """Time each analysis at 80 runs of ten inputs."""
+    law, x = cube(10), np.random.default_rng(0).uniform(size=(80, 10))
+    dependent = ot.JointDistribution([ot.Uniform(0, 1)] * 10, KNOWN["linear Gaussian"].law.getCopula())
+    y = KNOWN["g-function of 10*"].function(x)
+    for name, result in {
+        "a scalar": fit(x, y),
+        "a curve": fit_field(x, ringing(x) * y[:, None] ** 0.5, mesh=TIMES),
+    }.items():
+        calls = {
+            "Sobol' indices (s)": lambda result=result: result.computeSobolIndices(law),
+            "with the second order": lambda result=result: result.computeSobolIndices(law, second_order=True),
+            "Shapley effects": lambda result=result: result.computeShapleyEffects(dependent),
+        }
+        yield {"80 runs of ten inputs": name} | {
+            label: timed(call, clock=time.perf_counter)[0] for label, call in calls.items()
+        }
 
 
 def main():
-    arguments, rows = options(__doc__), []
-    names, source = list(PROBLEMS)[: 1 if arguments.quick else None], LIBRARY + fingerprint("uqbands/studies/sens*.py")
-    for name, truth in zip(
-        names, run_cells(true_indices, [(own,) for own in names], "sobol-truths", arguments.jobs), strict=True
-    ):
-        for runs, count in ({40: 1} if arguments.quick else DESIGNS).items():
-            cells = [(name, runs, seed) for seed in range(count)]
-            lower, upper = np.array(run_cells(our_cell, cells, f"sobol-{source}", arguments.jobs)).swapaxes(0, 1)
-            held = (lower - 1e-5 <= truth) & (truth <= upper + 1e-5)  # the reference's own error
-            rows.append(
-                {
-                    "function": name,
-                    "runs": runs,
-                    "indices held": held.mean(),
-                    "of those above 0.05": held[:, truth > 0.05].mean(),
-                }
-                | {"mean width": np.mean(upper - lower), "of those": np.mean((upper - lower)[:, truth > 0.05])}
-            )
-    publish("sobol", arguments, pd.DataFrame(rows))
+    arguments = options(__doc__)
+    designs = {40: 1} if arguments.quick else DESIGNS
+    names = ["Ishigami"] if arguments.quick else KNOWN
+    cells = [(name, runs, seed) for name in names for runs, count in designs.items() for seed in range(count)]
+    source = fingerprint("uqbands/studies/sensitivity/*.py", "benchmarks/sobol.py", "benchmarks/known_shares.py")
+    rows = pd.concat(run_cells(cell, cells, f"sobol-{LIBRARY}{source}", arguments.jobs), ignore_index=True)
+    tables = (rows.groupby(key, sort=False).apply(summary).reset_index() for key in ("function", "kind", "runs"))
+    publish("sobol", arguments, *tables, pd.DataFrame(seconds()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Problems whose output is a curve or a field: four real simulators and four simulated transients."""
+"""Problems whose output is a curve or a field: six real simulators and four simulated transients."""
 
 import numpy as np
 
@@ -34,6 +34,7 @@ def noisy(u, generator, t=TIMES):
 SIMULATED = {own.__name__: own for own in (oscillating, front, jump, noisy)}
 # The inputs, and the runs of a design.
 TABLES = {"sicopolis": (5, 60), "mitr": (6, 80), "reaction_diffusion": (2, 40), "matter_low": (5, 40)}
+TABLES |= {"famous_map": (7, 60), "artery_flow": (5, 60)}  # neither was used to choose anything
 
 
 def field_runs(name, seed, data):

@@ -31,6 +31,7 @@ from .plugin.studies.learning_curve import LearningCurve as LearningCurve
 from .plugin.studies.population import generateDesign as generateDesign
 from .plugin.studies.reliability import ReliabilityStudy as ReliabilityStudy
 from .plugin.studies.reliability_result import ReliabilityResult as ReliabilityResult
+from .plugin.studies.sensitivity import ShapleyEffects as ShapleyEffects
 from .plugin.studies.sensitivity import SobolIndices as SobolIndices
 from .plugin.validation import BandValidation as BandValidation
 from .studies.planning.fidelity import CodeChoice as CodeChoice

@@ -36,6 +36,8 @@ class Runs:
     indicators: tuple[Indices, ...] = ()  # for each input of three categories or more, the columns that mark them
     ids: Indices | None = None  # each run's place among the design's
     head_start: Sequence[Any] = ()  # see `Mean.head_start`
+    times: Array | None = None  # of a curve's nodes, if they rise
+    has_end: bool = False  # whether a curve's last component is the time at which its run ends
 
     @property
     def users_x(self) -> Array:
@@ -240,8 +242,8 @@ class Method(ABC):
     def stack(self, models: Sequence[Any]) -> Stack:
         return OneByOne(models)
 
-    def attached(self, model: Any, y: Array, errors: Array | None) -> Model:
-        """Give a model the design's responses, (runs, *cells), if it refers to its runs by id and keeps no copy."""
+    def attached(self, model: Any, y: Array, errors: Array | None, cells: Any) -> Model:
+        """Give a model of some `cells` the design's whole responses, if it refers to its runs by id and has no copy."""
         return model
 
 

@@ -19,7 +19,12 @@ def test_every_option_that_a_message_names_has_a_spelling_that_the_command_takes
     named = [call.args[0] for call in calls if getattr(call.func, "id", None) == "option"]
     assert {"force=True"} <= {name.value for name in named if isinstance(name, ast.Constant)} <= set(SHELL_SPELLINGS)
     commands = get_command(app).commands
-    flags = {flag for command in commands.values() for parameter in command.params for flag in parameter.opts}
+    flags = {
+        flag
+        for command in commands.values()
+        for parameter in command.params
+        for flag in parameter.opts + parameter.secondary_opts
+    }
     assert {re.search(r"--[\w-]+|(?<=uqbands )\w+", text)[0] for text in SHELL_SPELLINGS.values()} <= {
         *flags,
         *commands,

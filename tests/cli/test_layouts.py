@@ -242,7 +242,7 @@ def test_wide_and_long_tables_give_one_band(command):
     for arguments, message in [
         ("fit shots.csv --save c.uqb --time t", "'shot' seems to label the runs"),
         ("fit wide_runs.csv --save c.uqb", "'T_1.75s', ends a numbered series"),
-        ("fit short.csv --save c.uqb --time t --group case", "unequal times"),
+        ("fit short.csv --save c.uqb --time t --group case --no-ends-early", "missing, NaN"),
         ("fit wide_runs.csv --save c.uqb --field P*", "matches 0 column"),
         ("fit wide_runs.csv --save c.uqb --field T* --method CQR", "--method has no use for a curve"),
         ("validate b.uqb wide_test.csv", "name its columns with --field"),

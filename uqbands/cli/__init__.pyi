@@ -4,6 +4,7 @@ from . import points as points
 from . import posterior_tables as posterior_tables
 from . import predictions as predictions
 from . import runs as runs
+from . import shares as shares
 from . import study_tables as study_tables
 from . import texts as texts
 from . import typed as typed

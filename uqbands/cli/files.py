@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import uqbands
 from uqbands.conformal.predictor import Predictor, promise_so_far
 from uqbands.data.design import Design
+from uqbands.data.meshes import Mesh
 from uqbands.data.provenance import Provenance
-from uqbands.data.table import Names
+from uqbands.data.table import Names, Table
 from uqbands.numerics.parallel import one_blas_thread
 from uqbands.storage import archive
 from uqbands.storage.guard import Guard, check_writable, locked
@@ -115,6 +116,12 @@ def stated(design: Design, laws: Any, simulators: Names, seed: int) -> Design:
     if len(simulators) > 1:
         warnings.warn(f"these runs were made by {len(simulators)} simulators: {' and '.join(simulators)}", stacklevel=1)
     return under(replace(design, provenance=Provenance(simulators=simulators)), laws, seed)
+
+
+def mesh_at(nodes: Table) -> Mesh:
+    from uqbands.plugin.fields.meshes import mesh_of
+
+    return mesh_of(nodes)
 
 
 def scalar_band(opened: Any, path: Path) -> uqbands.BandResult:

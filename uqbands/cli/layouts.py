@@ -18,9 +18,15 @@ from uqbands.tables.reader import TableFile
 _NUMBERED = re.compile(r"(.*?)[ _=]?(-?\d+\.?\d*(?:e[+-]?\d+)?)\D*", re.IGNORECASE)
 
 
+def curve_frame(times: Array, values: Array, axis: str, names: Names) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(values, pd.Index(times, name=axis), list(names))
+
+
 class ReadRuns(NamedTuple):
     x: Table
-    y: Any  # a table of scalar outputs, or (runs, nodes, components)
+    y: Any  # a table of scalar outputs, (runs, nodes, components), or a list of runs with their own times or files
     errors: Any
     train_only: Array | None
     times: Table | None
@@ -29,6 +35,13 @@ class ReadRuns(NamedTuple):
     simulators: Names = ()  # those that made the runs, if `uqbands run` wrote the table
     names: Names = ()  # of the outputs, or of a curve's components
     categorical: Sequence[int] = ()
+
+    def with_own_times(self) -> ReadRuns:
+        """Give each curve of an array its times."""
+        if self.times is None:
+            return self
+        times, axis = self.times.values[:, 0], self.times.names_or("t")[0]
+        return self._replace(y=[curve_frame(times, values, axis, self.names) for values in self.y], times=None)
 
     def declared(self, design: str) -> str:
         return "adaptive" if self.are_chosen and design == "auto" else design
@@ -89,30 +102,34 @@ def _from_long(runs: ReadRuns, times: Table) -> ReadRuns:
     first, (grid, nodes) = first_rows(numbers), np.unique(times.values[:, 0], return_inverse=True)
     if (varying := points != points[first][numbers]).any():
         raise ValueError(f"an input changes within a run, in {x.name_rows(varying)}: leave it out with --inputs")
-    if (counts := np.bincount(numbers)).min() < 2:
+    if np.median(counts := np.bincount(numbers)) < 2:
         raise ValueError(
             f"the run in {x.name_rows(counts[numbers] < 2)} has one time only: name the inputs with --inputs, or the "
             "runs with --group"
         )
     cells = numbers * len(grid) + nodes
-    if (again := ~np.isin(np.arange(len(x)), first_rows(cells))).any():
+    again = ~np.isin(np.arange(len(x)), first_rows(cells))
+    # A solver writes a time twice in a row where it restarts. More than that is two runs taken for one.
+    if (again[1:] & (np.diff(cells) != 0)).any() or (2 * np.bincount(numbers, again) >= counts).any():
         raise ValueError(f"a run has the same time twice, in {x.name_rows(again)}: name the runs with --group")
-    if (short := counts < len(grid)).any():
-        raise ValueError(
-            f"the curves have unequal times: the table has {len(grid):,}, and the run that starts in line "
-            f"{x.row_numbers()[first[short][0]]} has {counts[short][0]:,}. Interpolate them onto one grid"
-        )
     for place, name in enumerate(x.names_or("X") if x.groups is None and len(first) > 2 else ()):
         steps = np.diff(np.sort(inputs[first, place]))
         if (steps.all() if place in x.texts else (steps == 1).all()) and len(x.names_or("X")) > 1:
             raise ValueError(f"column {name!r} seems to label the runs: name it in --group")
-    order, shape = np.argsort(cells), (len(first), len(grid), -1)
-    y, errors = (None if table is None else table.values[order].reshape(shape) for table in (runs.y, runs.errors))
-    train_only = None if runs.train_only is None else runs.train_only[order].reshape(shape[:2]).max(axis=1)
-    grid_table = Table(grid[:, None], times.names, "the times")
-    x = replace(x.rows(first), groups=None)
-    ids = None if runs.ids is None else runs.ids[first]
-    return runs._replace(x=x, y=y, errors=errors, train_only=train_only, times=grid_table, ids=ids)
+    order, shape = np.argsort(cells, kind="stable"), (len(first), len(grid), -1)
+    train_only = (
+        None if runs.train_only is None else np.maximum.reduceat(runs.train_only[order], np.cumsum(counts) - counts)
+    )
+    ids, axis = None if runs.ids is None else runs.ids[first], times.names_or("t")[0]
+    by_run = runs._replace(x=replace(x.rows(first), groups=None), train_only=train_only, ids=ids)
+    if not again.any() and (counts == len(grid)).all():
+        y, errors = (None if table is None else table.values[order].reshape(shape) for table in (runs.y, runs.errors))
+        return by_run._replace(y=y, errors=errors, times=Table(grid[:, None], times.names, "the times"))
+    if runs.errors is not None:
+        raise ValueError("standard errors cannot be interpolated, so --standard-errors needs runs with the same times")
+    rows = np.split(order, np.cumsum(counts)[:-1])
+    curves = [curve_frame(times.values[own, 0], runs.y.values[own], axis, runs.names) for own in rows]
+    return by_run._replace(y=curves, times=None)
 
 
 def laid_out(runs: ReadRuns, nodes: list[Names]) -> ReadRuns:

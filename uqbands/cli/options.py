@@ -54,7 +54,16 @@ Field = Annotated[
     list[str] | None,
     Option(metavar="FIRST:LAST|PATTERN", help="A curve's columns, one for each time; repeat for more components."),
 ]
-Time = Annotated[str | None, Option(help="The column of times, in a table of curves with a row for each run and time.")]
+Files = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN|PATTERN",
+        help="Each run's own file, as in 'runs/{case}.vtu', where case is a column: a mesh or, with --time, a table.",
+    ),
+]
+Time = Annotated[
+    str | None, Option(help="The column of times, in a table with a row for each run and time, or in --files.")
+]
 DropFailed = Annotated[bool, Option("--drop-failed", help="Leave out runs with missing, NaN or infinite values.")]
 Failed = Annotated[
     list[str] | None,

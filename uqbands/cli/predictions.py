@@ -10,17 +10,20 @@ import numpy as np
 
 from uqbands.conformal.cautions import DomainWatch
 from uqbands.conformal.predictor import Predictor
-from uqbands.data.table import Table
+from uqbands.data.table import Table, listed
 from uqbands.numerics.arrays import Array
 from uqbands.numerics.parallel import track, workers
 from uqbands.tables.columns import match_columns
 from uqbands.tables.reader import TableFile
+from uqbands.tables.solver_files import check_destination, write_band_at
 from uqbands.tables.writer import CRASH_COLUMN, DOMAIN_COLUMN, ENDINGS, write_table
 from uqbands.validation.usefulness import calibration_warnings, leading_lines
 
 from .runs import Source, places_of, remark, split_columns
 
 _VALUES_AT_ONCE = 2**19
+_MAX_FILES = 10_000
+_MESH_SUFFIXES = (".vtu", ".vtk", ".xdmf", ".msh")  # only the first is written, and no table gets such a name
 
 
 def watch_domain(result: Any, x: Table) -> None:
@@ -63,7 +66,28 @@ def _rows(predictor: Predictor, chunks: Iterator[tuple[Array, Array]]) -> Iterat
         yield np.column_stack([*columns, np.repeat(beside, response.nodes, axis=0)])
 
 
+def _write_meshes(predictor: Predictor, source: Source, to: Path) -> None:
+    """Several points go to numbered files, which ParaView opens as a series."""
+    if predictor.design.response.mesh is None:
+        raise ValueError(f"cannot write {to}: this band is on no mesh, so name a .csv or an .xlsx file")
+    with source.opened() as table:
+        if len(table.load()) > _MAX_FILES:
+            raise ValueError(f"it has over {_MAX_FILES:,} points, and each takes a file: give fewer, or write a .csv")
+        chunks = list(_points(predictor, table, source, watch := DomainWatch(predictor)))
+    x, errors = map(np.vstack, zip(*chunks, strict=True))
+    paths = [to] if len(x) == 1 else [to.with_stem(f"{to.stem}_{number + 1}") for number in range(len(x))]
+    for path in paths:
+        check_destination(path)
+    remark(*leading_lines(calibration_warnings(predictor)))
+    for place, path in enumerate(paths):
+        write_band_at(path, predictor, x[[place]], errors[[place]])
+    remark(f"Wrote {listed(paths, 3)}.")
+    watch.warn()
+
+
 def write_predictions(predictor: Predictor, source: Source, to: Path | None) -> None:
+    if to is not None and to.suffix.lower() in _MESH_SUFFIXES:
+        return _write_meshes(predictor, source, to)
     watch, response = DomainWatch(predictor), predictor.design.response
     header = [] if response.mesh is None else ["point", *response.mesh.axes]
     header += [name + ending for name in response.names for ending in ENDINGS]
@@ -73,4 +97,4 @@ def write_predictions(predictor: Predictor, source: Source, to: Path | None) -> 
     with source.opened() as table, workers(None, False if to is None and sys.stdout.isatty() else None):
         remark(*leading_lines(calibration_warnings(predictor)))
         write_table(to, header, _rows(predictor, _points(predictor, table, source, watch)), labels)
-    watch.warn()
+    return watch.warn()

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import typer
 
-from uqbands.data.outputs import same_nodes
+from uqbands.data.meshes import Mesh, same_nodes
+from uqbands.data.outputs import MAX_CELLS
 from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, Table, listed
 from uqbands.tables.columns import (
@@ -29,6 +30,7 @@ from uqbands.tables.reader import TableFile, is_workbook, open_table
 from uqbands.validation.determined import determined_columns
 
 from .layouts import ReadRuns, laid_out, named_range, node_columns
+from .run_files import columns_in, outputs_in, paths_in
 from .typed import refuse_unused
 
 MAX_TEST_RUNS, MAX_LONG_ROWS = 2_000_000, 20_000_000
@@ -84,7 +86,8 @@ def split_columns(table: Table, *counts: int) -> list[Table]:
 class Source:
     """A table, and what the user said of its columns.
 
-    `fields` are a wide table's ranges or patterns of columns, and `time` is a long table's column.
+    `fields` are a wide table's ranges or patterns of columns, and `time` is a long table's column. With
+    `files`, the table has the inputs alone, and `time` is a column of each run's file.
     """
 
     path: Path
@@ -99,21 +102,26 @@ class Source:
     train_only: str | None = None
     transpose: bool = False
     results: Results = field(default_factory=Results)
+    files: str | None = None
+    drop_failed: bool = False  # whether a run's file may be missing
 
     def __post_init__(self) -> None:
         about = {f"results_{name}": getattr(self.results, name) for name in ("sheet", "header", "transpose")}
         refuse_unused("without --results", self.results.path is None, id=self.results.id, **about)
+        refuse_unused("with --files", self.files is not None, field=self.fields, results=self.results.path)
         if self.fields and self.time is not None:
             raise ValueError("give --field for a wide table or --time for a long one, not both")
 
     @property
     def has_curves(self) -> bool:
-        return bool(self.fields) or self.time is not None
+        return bool(self.fields) or self.time is not None or self.files is not None
 
     @contextmanager
     def opened(self, is_quiet: bool = False) -> Iterator[TableFile]:
         layout = self.decimal, self.sheet, self.header, self.hidden_rows
         with open_table(self.path, *layout, transpose=self.transpose) as table:
+            if self.files is not None:
+                table.load()  # its rows are read twice
             if (path := (results := self.results).path) is not None:
                 layout = self.decimal, results.sheet, results.header, self.hidden_rows if is_workbook(path) else None
                 with open_table(path, *layout, transpose=results.transpose) as second:
@@ -128,7 +136,7 @@ class Source:
         for text in self.standard_errors or ():
             is_pattern = self.fields and table.find(text.split(",")[0]) is None and table.find(text) is None
             errors += places_of(table, node_columns(table, text) if is_pattern else [text])
-        named = self.train_only, self.time, self.group
+        named = self.train_only, self.time if self.files is None else None, self.group
         flags, times, groups = ([] if name is None else table.require([name]) for name in named)
         if times and not groups and (label := run_label(table)) is not None:
             groups = [label]
@@ -163,6 +171,14 @@ class Source:
         simulators = made_by.texts[0].labels if made_by.names else ()
         return ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen, simulators)
 
+    def _with_files(self, table: TableFile, runs: ReadRuns, outputs: Names) -> ReadRuns:
+        if self.files is None:
+            return runs
+        by_line = paths_in(table, self.files, self.path.parent)
+        paths = [by_line[line] for line in runs.x.row_numbers()]
+        y, names = outputs_in(paths, self.time, outputs, self.decimal, self.drop_failed)
+        return runs._replace(y=y, names=names, errors=None if runs.errors is None else runs.errors.values[:, None])
+
     def runs(
         self,
         inputs: list[str] | None,
@@ -185,7 +201,11 @@ class Source:
                 place: labels for name, labels in (declared or {}).items() if (place := table.find(name)) in allowed
             }
             named += [place for place in stated if place is not None]
-            x_columns, y_columns, notes = choose_columns(table, *typed, reserved, named)
+            if self.files is None:
+                x_columns, y_columns, notes = choose_columns(table, *typed, reserved, named)
+            else:
+                others = data_columns(table, [*reserved, *named, *columns_in(table, self.files)])
+                x_columns, y_columns, notes = table.require(typed[0]) or sorted({*others, *named}), [], []
             if not set(named) <= set(x_columns):
                 raise ValueError("--categorical names a column that is no input")
             is_text = ((table.holds_text if place in named else table.holds_only_text)(place) for place in x_columns)
@@ -193,13 +213,16 @@ class Source:
             text = sorted({*compress(range(len(x_columns)), is_text), *labelled})
             max_rows = MAX_SIZES["runs"] if self.time is None else MAX_LONG_ROWS
             runs = self._read(table, x_columns, y_columns, text, max_rows)
-        runs = runs._replace(x=_with_labels(runs.x, labelled))
-        x_names, y_names = runs.x.names_or("X"), runs.y.names_or("Y")
-        lines = [f"Read {len(runs.x):,} {'runs' if self.time is None else 'rows'}."]
-        lines += [f"Inputs: {listed(x_names, 200)}", f"Outputs: {listed(y_names, 12)}"]
+        runs = self._with_files(table, runs._replace(x=_with_labels(runs.x, labelled)), tuple(typed[1]))
+        x_names, y_names = runs.x.names_or("X"), runs.names if self.files else runs.y.names_or("Y")
+        lines = [f"Read {len(runs.x):,} {'runs' if self.time is None or self.files else 'rows'}."]
+        lines += [f"Inputs: {listed(x_names, 200)}", *[f"Outputs: {listed(y_names, 12)}"] * bool(y_names)]
         lines += [f"Categories of {x_names[place]}: {listed(runs.x.texts[place].labels, 20)}" for place in text]
         typer.echo("\n".join(lines + notes))
-        runs = laid_out(runs._replace(categorical=list(map(x_columns.index, named))), nodes)
+        runs = runs._replace(categorical=list(map(x_columns.index, named)))
+        if self.files is not None:
+            return runs
+        runs = laid_out(runs, nodes)
         if not inputs and self.results.path is None:
             _check_inputs_are_no_results(runs.x, sum(place < min(y_columns) for place in x_columns))
         return runs
@@ -218,6 +241,11 @@ class Source:
             remark(f"Read {len(found):,} candidates, with the inputs {listed(found.names_or('X'), 200)}.")
         return found if inputs is None else replace(found, names=inputs)
 
+    def nodes(self) -> Table:
+        """Read a table with a row for each node, and a column for each coordinate."""
+        with self.opened() as table:
+            return table.read(data_columns(table, []), MAX_CELLS)
+
     def outputs_beside(self, inputs: Names) -> Names:
         """Name the outputs of a study's first results: every other column that holds data."""
         with self.opened(is_quiet=True) as table:
@@ -233,21 +261,38 @@ class Source:
         return names
 
     def matching(
-        self, inputs: Names, outputs: Names, labels: Sequence[Names | None], times: Any = None, is_quiet: bool = False
+        self,
+        inputs: Names,
+        outputs: Names,
+        labels: Sequence[Names | None],
+        mesh: Mesh | None = None,
+        is_quiet: bool = False,
     ) -> ReadRuns:
-        """Read further runs, with known columns and, if they are curves, at known `times`: (nodes, 1)."""
+        """Read further runs, with known columns and, if they are fields, on a known `mesh`."""
+        components = outputs[:-1] if mesh is not None and mesh.has_end else outputs
         with self.opened() as table:
             nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
-            components, outputs = outputs, sum(nodes, ()) or outputs
+            outputs = () if self.files else sum(nodes, ()) or components
             columns, notes = match_columns(table, inputs + outputs, list(chain(*self._reserved(table))))
             text = [place for place, texts in enumerate(labels) if texts]
-            runs = self._read(table, columns[: len(inputs)], columns[len(inputs) :], text, MAX_TEST_RUNS)
+            max_rows = MAX_TEST_RUNS if self.time is None else MAX_LONG_ROWS
+            runs = self._read(table, columns[: len(inputs)], columns[len(inputs) :], text, max_rows)
         remark(*[] if is_quiet else notes)
-        runs = laid_out(runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs)), nodes)
+        runs = runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs))
+        if self.files is not None:
+            return self._with_files(table, runs, components)
+        runs = laid_out(runs, nodes)
         if nodes and sorted(found := list(map(str.casefold, runs.names))) == sorted(map(str.casefold, components)):
             order = [found.index(name.casefold()) for name in components]
             errors = runs.errors if runs.errors is None or runs.errors.shape[2] == 1 else runs.errors[..., order]
             runs = runs._replace(y=runs.y[..., order], errors=errors, names=components)
-        if runs.times is not None and np.shape(times)[1:] == (1,) and not same_nodes(times, runs.times.values):
-            raise ValueError(f"{self.path} has other times than the {len(times):,} expected: {listed(times[:, 0], 12)}")
-        return runs
+        if (
+            runs.times is None
+            or mesh is None
+            or len(mesh.axes) > 1
+            or same_nodes(times := mesh.whole.vertices, runs.times.values)
+        ):
+            return runs
+        if mesh.has_own_times:
+            return runs.with_own_times()
+        raise ValueError(f"{self.path} has other times than the {len(times):,} expected: {listed(times[:, 0], 12)}")

@@ -47,8 +47,10 @@ def results_for(study: Enrichment, source: Source) -> ReadRuns:
         kind = "curves: give --field or --time" if response.mesh else "no curves: leave --field and --time out"
         raise ValueError(f"this study's outputs are {kind}")
     names = source.outputs_beside(study.input_names) if is_first else response.names
-    read = source.matching(study.input_names, names, study.labels, response.mesh and response.mesh.vertices)
-    if source.has_curves:
+    read = source.matching(study.input_names, names, study.labels, response.mesh)
+    if isinstance(read.y, list) and response.mesh is None:
+        raise ValueError("a study's first curves need the same times. Or fit a band on them, and go on from that")
+    if source.has_curves and not isinstance(read.y, list):
         study.expect(read.names, mesh_of(np.arange(read.y.shape[1]) if read.times is None else read.times))
     return read
 
@@ -61,7 +63,7 @@ def known_results(study: Study, source: Source) -> ReadRuns:
         return source.matching(study.input_names, study.output_names, study.labels)
     if not source.has_curves:
         raise ValueError("this study's outputs are curves: give --field or --time")
-    return source.matching(study.input_names, response.names, study.labels, response.mesh.vertices)
+    return source.matching(study.input_names, response.names, study.labels, response.mesh)
 
 
 def write_runs(study: Study, to: Path | None) -> None:

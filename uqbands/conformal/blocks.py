@@ -70,8 +70,8 @@ class Block:
         return np.resize(spans.reshape(-1, min(len(self.design.output_names), spans.size)).max(axis=0), spans.shape)
 
     def _attached(self, model: Model) -> Model:
-        errors = self.errors_in(self.design.runs.errors)
-        return self.method.attached(model, self.y.T, None if errors is None else errors.T)
+        design = self.design
+        return self.method.attached(model, design.y, design.runs.errors if design.has_errors else None, self.cells)
 
     def model(self, model: Model, margins: Array | None = None) -> BlockModel:
         return BlockModel(self, self._attached(model), np.zeros(2) if margins is None else margins)

@@ -63,7 +63,7 @@ class Fits:
 
     def _runs(self, output: int, train: Mask | Indices) -> Runs:
         """Which runs are mere copies is decided on the training runs alone, like all else that depends on y."""
-        design, block = self.design, self.block(output)
+        design, block, mesh = self.design, self.block(output), self.design.response.mesh
         ids, errors, (low, high) = np.arange(len(design.x)), block.errors_in(design.runs.errors), block.limits[..., 0]
         runs = Runs(
             x=design.encoding.for_fitting(design.x),
@@ -75,6 +75,8 @@ class Fits:
             indicators=design.encoding.indicators,
             ids=ids,
             head_start=self.head_starts[output] if self.head_starts else (),
+            times=None if mesh is None else mesh.times,
+            has_end=mesh is not None and mesh.has_end,
         ).subset(train)
         copies = exact_repeats(design.points[train], runs.y, SAME * spans(runs.y)) if len(runs.y) else np.zeros(0, bool)
         return runs.subset(~copies) if copies.any() else runs

@@ -10,7 +10,7 @@ import numpy as np
 
 from uqbands.data.design import Design
 from uqbands.data.runs import Outcome, Role
-from uqbands.data.table import listed
+from uqbands.data.table import digits_for, listed
 from uqbands.front_end import option
 
 from .predictor import Predictor
@@ -206,6 +206,7 @@ def _remarks(predictor: Predictor) -> Iterator[str]:
             "it has, none of this holds."
         )
     yield from _off_the_limits(predictor)
+    yield from _on_the_mesh(design)
     for rule in design.inactive:
         switch = design.inputs[rule.switch]
         yield (
@@ -214,6 +215,30 @@ def _remarks(predictor: Predictor) -> Iterator[str]:
         )
     if known := len(design.rows_of(Outcome.KNOWN)):
         yield f"{known:,} run(s) were left out, since the model was fitted at their inputs."
+
+
+def _on_the_mesh(design: Design) -> Iterator[str]:
+    if (mesh := design.response.mesh) is None:
+        return
+    if mesh.masking is not None:
+        yield f"{len(mesh.whole.vertices) - len(mesh.vertices):,} node(s) have no value in any run, and are masked."
+    if mesh.has_end:
+        ends = design.response.shaped(design.y)[:, 0, -1]
+        form = f".{digits_for(ends)}g"
+        yield (
+            f"The runs end at their own times, from {ends.min():{form}} to {ends.max():{form}}. The band holds that "
+            f"time as its component {design.output_names[-1]!r}, and the curve up to it; later nodes hold the curve's "
+            f"last value. If runs that stop early have crashed, say {option('ends_early=False')} and "
+            f"{option('drop_failed=True')}."
+        )
+    if mesh.resampling is not None:
+        first, last = mesh.vertices[[0, -1], 0]
+        errors = map("{:.2g} in {}".format, mesh.resampling.errors.max(axis=0), design.output_names, strict=False)
+        yield (
+            f"The runs have time steps of their own, and are interpolated at {len(mesh.vertices):,} nodes from "
+            f"{first:g} to {last:g}. Nothing is proven between the nodes, where the runs' own steps lie up to "
+            f"{listed(errors)} from a smooth curve through them. Bounds at other times are widened by that error."
+        )
 
 
 def _off_the_limits(predictor: Predictor) -> Iterator[str]:
@@ -252,6 +277,11 @@ def _assumptions(predictor: Predictor, is_proven: bool) -> Iterator[str]:
         if design.has_errors:
             yield "The new run's standard error is drawn as those of the calibration runs were."
     yield "The simulator is unchanged, and no option was picked by looking at the calibration runs' outputs."
+    if (mesh := design.response.mesh) and mesh.resampling and mesh.resampling.chose_grid:
+        yield (
+            "The grid counts as fixed in advance. It was laid out from the times of all the runs' steps, and from none "
+            f"of their values: to fix it yourself, give {option('mesh=')}."
+        )
     if failed := len(design.rows_of(Outcome.FAILED)):
         yield f"The band is for runs that succeed: {failed} failed run(s) were left out."
     repeats = band.scored.group_count < design.runs.counts[band.plan.scored].sum()

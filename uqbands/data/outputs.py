@@ -14,8 +14,9 @@ import numpy as np
 
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
 
+from .meshes import Mesh
 from .options import check_choice, check_finite
-from .table import Names, Table, as_table, check_same_order, order_of, position
+from .table import Names, Table, as_table, check_same_order, chosen_output, order_of, position
 
 LARGEST_VALUE = 1e100  # squares must stay finite
 MAX_CELLS = 2_000_000  # of one field
@@ -24,19 +25,6 @@ _SAMPLED_CELLS = 256
 _MIN_SCATTERED = 8  # so many runs scatter by under a tenth of their noise less than once in a million
 
 Cells = int | slice | Indices  # picks cells of a response. A number picks one, and drops that axis
-
-
-@dataclass(frozen=True, eq=False)
-class Mesh:
-    vertices: Array  # (nodes, dimension)
-    simplices: Indices
-    weights: Array  # of each node in an integral
-    axes: Names
-
-
-def same_nodes(one: Array, other: Array) -> bool:
-    """Tell whether two meshes have the same nodes, in order and but for rounding."""
-    return one.shape == other.shape and np.allclose(other, one, 0, 1e-6 * np.ptp(one, axis=0).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +57,11 @@ class Response:
     def block_of(self, output: int) -> int:
         return output if self.mesh is None else 0
 
+    def meant(self, choice: int | str | None, what: str = "component") -> int:
+        """Return the place of the output that the user chose. A single curve is meant by default, beside its end."""
+        is_alone = self.mesh is not None and self.mesh.has_end and len(self.names) == 2
+        return chosen_output(0 if choice is None and is_alone else choice, self.names, what)
+
     def shaped(self, values: Array) -> Array:
         """Turn (..., cells) into (..., nodes, outputs)."""
         return values.reshape(*values.shape[:-1], self.nodes, len(self.names))
@@ -99,18 +92,20 @@ class Response:
         if given is None:
             return np.empty((len(runs), 0))
         shape, label = (len(runs), self.nodes, len(self.names)), "standard_errors"
-        by_node = shape[:1], shape[:2], shape[1:2] * (len(runs) == 1)
+        whole = self.nodes if self.mesh is None else len(self.mesh.whole.vertices)
+        by_node = shape[:1], (len(runs), whole), (whole,) * (len(runs) == 1)
         if self.mesh is not None and np.shape(given) in {shape[2:], shape[::2]} - set(by_node):  # by component
             columns = np.argsort(order_of(tuple(map(str, getattr(given, "columns", ()))), self.names, label))
             given = np.broadcast_to(np.asarray(given)[..., columns], shape[::2])[:, None]
         if isinstance(given, Real) or (self.mesh is not None and np.ndim(given) == 3):
             values = np.array(given, float, ndmin=3)
         else:  # a table's columns are a field's nodes, or else the outputs
-            table = as_table(given, label, shape[2 if self.mesh is None else 1] if len(runs) == 1 else 1)
+            table = as_table(given, label, (shape[2] if self.mesh is None else whole) if len(runs) == 1 else 1)
             check_same_order(runs, table.index, label)
             values = table.values[:, None] if self.mesh is None else table.values[..., None]
             if values.shape[2] == shape[2] > 1:
                 values = values[..., np.argsort(order_of(table.names or (), self.names, label))]
+        values = values if self.mesh is None else self.mesh.without_masked(values)
         fits = all(size in (1, full) for size, full in zip(values.shape, shape, strict=True))
         if not fits or (len(values) != len(runs) and not isinstance(given, Real)):
             found = np.shape(given.values if isinstance(given, Table) else given)

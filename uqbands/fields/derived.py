@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from uqbands.conformal.predictor import Predictor
-from uqbands.data.outputs import Mesh, failing_sign
+from uqbands.data.meshes import Mesh
+from uqbands.data.outputs import Response, failing_sign
+from uqbands.data.transients import Curve, interpolated
 from uqbands.numerics.arrays import Array, in_blocks
 
 Quantity = Callable[[Array], Array]  # of one component's fields, along their last axis
@@ -31,6 +33,47 @@ def integral(mesh: Mesh, is_mean: bool) -> Quantity:
         )
     weights = mesh.weights[used] / (mesh.weights.sum() if is_mean else 1.0)
     return lambda fields: fields[..., used] @ weights
+
+
+def integral_to_end(predictor: Predictor, x: Array, component: int, is_mean: bool) -> Array:
+    """As `bounded`, for runs that end early. Each bound is the most extreme over the ends that the band allows."""
+    from scipy.integrate import cumulative_trapezoid
+
+    whole, response = predictor.under(simultaneous=True), predictor.design.response
+    assert response.mesh is not None
+    times = response.mesh.vertices[:, 0]
+    lower, upper = whole.bounds(x)
+    fields, found = response.shaped(np.array([lower, whole.mean(x), upper])), np.empty((len(x), 3))
+    for point, (curves, ends) in enumerate(
+        zip(fields[..., component].swapaxes(0, 1), fields[:, :, 0, -1].T, strict=True)
+    ):
+        earliest, likeliest, latest = ends.clip(times[1], times[-1])
+        allowed = times.clip(earliest, latest)
+        for place, (curve, stops) in enumerate(zip(curves, (allowed, likeliest, allowed), strict=True)):
+            areas = np.interp(stops, times, cumulative_trapezoid(curve, times, initial=0))
+            found[point, place] = (np.max if place else np.min)(areas / (stops - times[0] if is_mean else 1))
+    return found
+
+
+def between_nodes(response: Response, mean: Array, bounds: Array, times: Array) -> Array:
+    """Turn a curve's (2 sides, points, cells) into the same at other times.
+
+    The mean is interpolated as the runs were. The bounds keep the larger of their distances from it at the two nearest
+    nodes, plus the most that interpolation was seen to err there.
+    """
+    assert response.mesh is not None
+    mesh, grid = response.mesh, response.mesh.vertices[:, 0]
+    before, after = np.searchsorted(grid, times, "right") - 1, np.searchsorted(grid, times)
+    mean, outward = response.shaped(mean), np.array([-1, 1])[:, None, None, None]
+    distances = outward * (response.shaped(bounds) - mean)
+    distances = np.maximum(distances[:, :, before], distances[:, :, after])
+    if mesh.resampling is not None:
+        errors, is_between = mesh.resampling.errors, before < after
+        distances[:, :, is_between, : errors.shape[1]] += errors[before[is_between]]
+    centres = np.reshape([interpolated(Curve(grid, curve), times) for curve in mean], distances.shape[1:])
+    return (
+        (centres + outward * distances).clip(*response.limits).reshape(2, len(mean), len(times) * len(response.names))
+    )
 
 
 def first_passage(mesh: Mesh, threshold: float, fails: str) -> Quantity:

@@ -49,8 +49,8 @@ class Modes(Method):
         assert runs.ids is not None
         return replace(model, weights=weights, snapshots=runs.ids[model.snapshots])
 
-    def attached(self, model: FieldModel, y: Array, errors: Array | None) -> AttachedModel:
-        return AttachedModel(model, y, errors)
+    def attached(self, model: FieldModel, y: Array, errors: Array | None, cells: Any) -> AttachedModel:
+        return AttachedModel(model, y, errors, cells)
 
     def stack(self, models: Sequence[AttachedModel]) -> FieldStack:
         return FieldStack(models)

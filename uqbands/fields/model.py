@@ -22,13 +22,15 @@ from scipy.spatial.distance import cdist
 
 from uqbands.means.gp.average import Average
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.protocols import Facts
+from uqbands.protocols import Facts, Intervals
 
 from .snapshots import centred, projected
+from .transform import Cells, Transform
 
 TERMS = 7
 _NEAR, _WIDE = 2, 8  # a kernel's bandwidth is the distance to the neighbour of this rank
 _WHERE_CONSTANT = 1e-6  # of the terms that ignore the node, at one where no run differs
+_MARGIN, _LEAK = 0.5, 1e-9  # of a component's range: how far beyond the runs a bound is cut
 
 
 def _denoised(squares: Array, noise: Array) -> Array:
@@ -60,6 +62,7 @@ class Situation(NamedTuple):
     even: Array  # weights on the snapshots
     near: Array
     wide: Array
+    landmarks: Array  # their mean and standard deviation, in two columns
 
     def at(self, points: slice) -> Situation:
         return Situation._make(values[points] for values in self)
@@ -78,9 +81,17 @@ class FieldModel:
     spreads: Array  # aⱼ
     run_errors: Array  # mean(eⱼ²)
     weights: Array
+    transform: Transform
+    extent: Array  # (2, components): the training runs' lowest and highest values
 
-    def tables(self, y: Array, errors: Array | None, cells: slice | Indices) -> Tables:
-        values, centre, units = centred(y, self.snapshots, self.scales, cells)
+    @property
+    def all_processes(self) -> list[Average]:
+        """The modes', then any landmark's."""
+        registration = self.transform.registration
+        return [*self.processes, *([registration.process] if registration and registration.process else [])]
+
+    def tables(self, y: Array, errors: Array | None, cells: Cells) -> Tables:
+        values, centre, units = centred(self.transform.applied(y, self.snapshots, cells), self.scales)
         modes, squares = projected(values, self.projection, self.left_out)
         floor = np.where(np.ones(len(values)) @ (powers := values * values), 1.0, _WHERE_CONSTANT)
         if errors is None:
@@ -89,14 +100,17 @@ class FieldModel:
         return Tables(centre, units, modes, values, powers, _denoised(squares, noise), floor, noise)
 
     def situation(self, means: Array, stds: Array, unknown: Mask | None = None) -> Situation:
-        """`unknown`, (points, snapshots), marks the snapshots that a point may not use."""
+        """From `all_processes`. `unknown`, (points, snapshots), marks the snapshots that a point may not use."""
+        gain = 0.0 if (registration := self.transform.registration) is None else registration.gain
+        landmarks = np.column_stack([means[:, -1], gain * stds[:, -1]])
+        means, stds = means[:, : len(self.processes)], stds[:, : len(self.processes)]
         distances, even = cdist(means, self.left_out, "sqeuclidean"), np.ones((len(means), len(self.snapshots)))
         if unknown is not None:
             distances[unknown], even[unknown] = np.inf, 0.0
         rising, count = np.sort(distances, axis=1), int(even.sum(axis=1).min(initial=even.shape[1]))
         kernels = [(1 + distances / (rising[:, [min(rank, count - 1)]] + 1e-100)) ** -3.0 for rank in (_NEAR, _WIDE)]
-        shares = (weights / weights.sum(axis=1, keepdims=True) for weights in (even, *kernels))
-        return Situation(means, (self.gains * stds) ** 2, *shares)
+        even, near, wide = (weights / weights.sum(axis=1, keepdims=True) for weights in (even, *kernels))
+        return Situation(means, (self.gains * stds) ** 2, even, near, wide, landmarks)
 
     def moments(self, at: Situation, tables: Tables, weights: Array) -> tuple[Array, Array]:
         """Return the centred mean and the squared width under these `weights`, in the components' units."""
@@ -107,15 +121,36 @@ class FieldModel:
         squares = weights[0] * at.variances @ tables.modes**2 + on_errors @ tables.squared_errors + weights[4] * gaps
         return mean, squares + anywhere * tables.floor
 
-    def predict(self, at: Situation, tables: Tables) -> tuple[Array, Array]:
-        """Return the mean and the width, each (points, cells)."""
+    def mean(self, means: Array, tables: Tables, cells: Cells) -> Array:
+        """Return (points, cells), from the means of `all_processes`."""
+        modelled = tables.centre + tables.units * (means[:, : len(self.processes)] @ tables.modes)
+        return self.transform.restored(modelled, means[:, -1], cells)
+
+    def left_out_errors(self, y: Array, cells: Cells) -> Array:
+        """Return (snapshots, cells): the errors of the fields that the other runs predict."""
+        registration = self.transform.registration
+        means = self.left_out if registration is None else np.column_stack([self.left_out, registration.left_out])
+        return y[:, cells][self.snapshots] - self.mean(means, self.tables(y, None, cells), cells)
+
+    def intervals(self, at: Situation, tables: Tables, cells: Cells, errors: Array | None) -> Intervals:
+        """Each member is (points, cells), as the new runs' standard `errors` are."""
         mean, squares = self.moments(at, tables, self.weights)
         if tables.noise is not None:
             leverages = 1 / len(self.snapshots) + at.means @ self.projection  # the snapshots' weights in the mean
             squares = np.maximum(squares, at.variances @ tables.modes**2) + leverages**2 @ tables.noise
-        return tables.centre + tables.units * mean, tables.units * np.sqrt(squares)
+        mean, width = tables.centre + tables.units * mean, tables.units * np.sqrt(squares)
+        width = width if errors is None else np.hypot(width, errors)
+        below, above = self.transform.widths(mean, width, at.landmarks[:, 0], at.landmarks[:, 1], cells)
+        mean = self.transform.restored(mean, at.landmarks[:, 0], cells)
+        lowest, highest = np.tile(self.extent, mean.shape[1] // len(self.scales))
+        lowest, highest = np.minimum(lowest, mean + above), np.maximum(highest, mean - below)  # where the mean is sure
+        span = highest - lowest
+        leak = np.minimum(_LEAK * span + 1e-100, 1e100) + (0 if errors is None else errors)
+        return Intervals(mean, mean, below, above, lowest - _MARGIN * span, highest + _MARGIN * span, leak)
 
     def describe(self) -> Facts:
         first, mean = self.processes[0].describe(), f"a Gaussian process for each of {len(self.processes)} mode(s)"
+        mean += ", in logarithms" * bool(self.transform.offsets.any())
+        mean += ", registered in time" * (self.transform.registration is not None)
         coarse = {"coarse code": f"{first['coarse code']}, in the first mode"} if "coarse code" in first else {}
         return {"mean": mean, "first mode": first.get("kernels", "none")} | coarse

@@ -5,7 +5,7 @@ All of it, the modes included, is learned from one fold's training runs.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,20 @@ from uqbands.protocols import Mean, MeanFit, Prediction, Runs
 
 from .model import TERMS, FieldModel
 from .snapshots import cell_blocks, centred
+from .transform import Transform, logarithms, registrations
 
 MAX_MODES = 30
 _SEARCHED = 2  # modes that get a full search. Each later one starts from the one before, and errs no more for it
 _MAX_SNAPSHOTS = 400
 _NEGLIGIBLE = 0.01  # the energy of the remaining modes, over the squared error already made
 _UNPREDICTABLE, _PATIENCE = 0.7, 5  # a mode's squared error over its energy, and how many such in a row end the list
+_FEWEST_TIMES = 16  # of a curve that may be registered
+_WITHIN_ONE_STD = 0.8  # of the landmarks that are left out, which sets their standard deviation
+
+
+class _Fit(NamedTuple):
+    model: Any
+    left_out: Prediction  # each run's coefficients, from the other groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +57,52 @@ class ModalMean(Mean):
         snapshots = np.sort(np.argsort(runs.shuffled_groups(seed), kind="stable")[:_MAX_SNAPSHOTS])
         if not np.ptp(runs.groups[snapshots]):  # one large group: a snapshot needs others to be judged by
             snapshots = np.union1d(snapshots, np.unique(runs.groups, return_index=True)[1][:_MAX_SNAPSHOTS])
-        scales = self._scales(runs.y, snapshots)
-        projection, coefficients = _principal_modes(runs.y, snapshots, scales)
+        best = self._fitted(runs, snapshots, Transform(np.zeros(self.components)), seed)
+        # Neither known errors nor a coarse code's fields can be taken through a transform.
+        if runs.errors is None and not isinstance(self.coefficients, TwoFidelities):
+            best = self._best_transformed(best, runs, seed)
+        return [MeanFit(runs, best.model, lambda: best.left_out, outliers)]
+
+    def _best_transformed(self, plain: _Fit, runs: Runs, seed: int) -> _Fit:
+        """Try logarithms, a registration and both, and keep what best predicts the runs that are left out."""
+        cells, snapshots = sampled_cells(runs.y.shape[1] // self.components, self.components), plain.model.snapshots
+        units = np.resize(plain.model.scales, len(cells))
+
+        def loss(fit: _Fit) -> float:
+            """The root gives small values a say."""
+            return float(np.sqrt(np.abs(fit.model.left_out_errors(runs.y, cells) / units)).mean())
+
+        logged = logarithms(runs.y, self.components)
+        transforms = [plain.model.transform] + [logged] * (not logged.is_identity)
+        if runs.times is not None and len(runs.times) >= _FEWEST_TIMES:
+            ends = runs.y[:, self.components - 1] if runs.has_end else None
+            transforms += [found for base in transforms for found in registrations(base, runs.y, runs.times, ends)]
+        fits = [plain, *(self._fitted(runs, snapshots, transform, seed) for transform in transforms[1:])]
+        return plain if len(fits) == 1 else min(fits, key=loss)
+
+    def _with_landmark_process(self, transform: Transform, runs: Runs, seed: int) -> Transform:
+        if (registration := transform.registration) is None:
+            return transform
+        process = self._process.regress(replace(runs, y=registration.landmarks), seed)
+        means, stds = process.leave_one_out(runs.x)
+        gain = float(np.quantile(np.abs(means - registration.landmarks) / stds, _WITHIN_ONE_STD))
+        fitted = replace(registration, left_out=means, process=replace(process, training=None), gain=gain)
+        return replace(transform, registration=fitted)
+
+    def _fitted(self, runs: Runs, snapshots: Indices, transform: Transform, seed: int) -> _Fit:
+        y = runs.y if transform.is_identity else transform.applied(runs.y, np.arange(len(runs.y)))
+        scales, unlimited = self._scales(y, snapshots), replace(runs, limits=(-np.inf, np.inf))
+        projection, coefficients = _principal_modes(y, snapshots, scales)
         errors, coarse = self._projected(runs, snapshots, scales, projection[:MAX_MODES])
-        fits = list(self._mode_fits(replace(runs, limits=(-np.inf, np.inf)), coefficients, errors, coarse, seed))
+        fits = list(self._mode_fits(unlimited, coefficients, errors, coarse, seed))
         means, stds = np.array([left_out for _, left_out in fits]).transpose(1, 2, 0)
         residuals = coefficients[:, : len(fits)] - means
         if errors is None:
             gains = np.sqrt(np.mean((residuals / stds) ** 2, axis=0)) + 1e-100
         else:
             gains = np.array(list(map(likeliest_scale, residuals.T, stds.T, errors.T[: len(fits)], strict=True)))
-        model: Any = FieldModel(
+        by_component = runs.y.reshape(-1, self.components)
+        model = FieldModel(
             snapshots=snapshots,
             scales=scales,
             projection=projection[: len(fits)],
@@ -69,8 +112,10 @@ class ModalMean(Mean):
             spreads=((gains * stds[snapshots]) ** 2).sum(axis=1),
             run_errors=np.zeros(len(snapshots)),
             weights=np.zeros(TERMS),
+            transform=self._with_landmark_process(transform, unlimited, seed).of_runs(snapshots),
+            extent=np.array([[values.min(), values.max()] for values in by_component.T]).T,
         )
-        return [MeanFit(runs, model, lambda: Prediction(means, stds), outliers)]
+        return _Fit(model, Prediction(means, stds))
 
     def _outliers(self, runs: Runs, seed: int) -> Mask:
         """Mark the fields whose average, or whose distance from the median field, is an outlier as a scalar output."""
@@ -92,7 +137,8 @@ class ModalMean(Mean):
 
     def _scales(self, y: Array, snapshots: Indices) -> Array:
         """Return each component's unit: the root mean square of its nodes' ranges, or its size if it is constant."""
-        ranges = np.hstack([np.ptp(y[snapshots, cells], axis=0) for cells in cell_blocks(y.shape[1])])
+        blocks = cell_blocks(y.shape[1], self.components)
+        ranges = np.hstack([np.ptp(y[snapshots, cells], axis=0) for cells in blocks])
         scales = np.sqrt(np.mean(ranges.reshape(-1, self.components) ** 2, axis=0))
         return np.where(scales > 0, scales, np.abs(y[snapshots[0]]).reshape(-1, self.components).max(axis=0) + 1e-100)
 
@@ -102,8 +148,9 @@ class ModalMean(Mean):
         """Return the coefficients' standard errors, if cells err independently, and the coarse runs' coefficients."""
         fields = self.coefficients.y if isinstance(self.coefficients, TwoFidelities) else None
         variances = coarse = np.zeros(())
-        for cells in cell_blocks(runs.y.shape[1]) if runs.errors is not None or fields is not None else ():
-            values, centre, units = centred(runs.y, snapshots, scales, cells)
+        blocks = cell_blocks(runs.y.shape[1], self.components)
+        for cells in blocks if runs.errors is not None or fields is not None else ():
+            values, centre, units = centred(runs.y[snapshots, cells], scales)
             modes = (projection @ values).T
             if runs.errors is not None:
                 variances = variances + (runs.errors[:, cells] / units) ** 2 @ modes**2
@@ -135,8 +182,8 @@ class ModalMean(Mean):
 def _principal_modes(y: Array, snapshots: Indices, scales: Array) -> tuple[Array, Array]:
     """Return the matrix from the centred snapshots to their modes, and every run's coefficients (Sirovich, 1987)."""
     products = np.zeros((len(y), len(snapshots)))
-    for cells in cell_blocks(y.shape[1]):
-        values, centre, units = centred(y, snapshots, scales, cells)
+    for cells in cell_blocks(y.shape[1], len(scales)):
+        values, centre, units = centred(y[snapshots, cells], scales)
         products += (values if len(snapshots) == len(y) else (y[:, cells] - centre) / units) @ values.T
     energies, vectors = (part[..., ::-1] for part in np.linalg.eigh(products[snapshots]))
     count = max(min(int(np.count_nonzero(energies > 1e-14 * energies[0])), len(snapshots) - 2), 1)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array
 from uqbands.numerics.compiled import compiled
 from uqbands.numerics.lanes import HEIGHT, WIDTH, load, padded, store
 from uqbands.numerics.linear import products
@@ -12,18 +12,19 @@ from uqbands.numerics.linear import products
 _CELLS_AT_ONCE = 2000  # rows a power of two apart would compete for the same lines of the cache
 
 
-def cell_blocks(cells: int) -> Iterator[slice]:
-    return (slice(start, start + _CELLS_AT_ONCE) for start in range(0, cells, _CELLS_AT_ONCE))
+def cell_blocks(cells: int, components: int) -> Iterator[slice]:
+    """Each has whole nodes."""
+    size = max(_CELLS_AT_ONCE // components, 1) * components
+    return (slice(start, start + size) for start in range(0, cells, size))
 
 
 def _whole(values: Array) -> Array:
     return padded(values) if values.shape[-1] % WIDTH else np.ascontiguousarray(values, float)
 
 
-def centred(y: Array, rows: Indices, scales: Array, cells: slice | Indices) -> tuple[Array, Array, Array]:
-    """Return some fields less their mean and in each component's unit, then that mean and those units."""
-    places = np.arange(*cells.indices(y.shape[1])) if isinstance(cells, slice) else cells
-    values, units = _whole(y[:, cells][rows]), scales[places % len(scales)]
+def centred(fields: Array, scales: Array) -> tuple[Array, Array, Array]:
+    """Return fields less their mean and in each component's unit, then that mean and those units. It may overwrite."""
+    values, units = _whole(fields), np.tile(scales, fields.shape[1] // len(scales))
     _centre(values, _whole(1 / units), centre := np.empty(values.shape[1]))
     return values[:, : len(units)], centre[: len(units)], units
 

@@ -12,6 +12,7 @@ from uqbands.protocols import Facts, Intervals
 
 from .model import FieldModel, Tables
 from .snapshots import cell_blocks
+from .transform import Cells
 
 _KEPT_VALUES = 10_000_000  # tables up to this size are kept between calls
 _VALUES_AT_ONCE = 2**19
@@ -20,11 +21,12 @@ _POINTS_AT_ONCE = 2048
 
 @dataclass(frozen=True, eq=False)
 class AttachedModel:
-    """A model with the design's fields and their standard errors, (runs, cells), which its snapshots refer to."""
+    """A model of some `cells`, with the design's fields and standard errors, (runs, cells), which it refers to."""
 
     model: FieldModel
     y: Array
     errors: Array | None
+    cells: Cells
 
     @cached_property
     def _stack(self) -> FieldStack:
@@ -37,9 +39,7 @@ class AttachedModel:
         return Intervals._make(member[0] for member in self._stack.intervals(x, errors))
 
     def left_out_errors(self) -> Array:
-        """Return (snapshots, cells), in each component's unit."""
-        tables = self.model.tables(self.y, None, slice(None))
-        return tables.snapshots - self.model.left_out @ tables.modes
+        return self.model.left_out_errors(self.y, self.cells)
 
     def describe(self) -> Facts:
         return self.model.describe()
@@ -48,49 +48,61 @@ class AttachedModel:
 class FieldStack:
     def __init__(self, attached: Sequence[AttachedModel]) -> None:
         self._models, self._y, self._errors = [fold.model for fold in attached], attached[0].y, attached[0].errors
-        self._processes = stacked([process for model in self._models for process in model.processes])
-        self._ends = np.cumsum([len(model.processes) for model in self._models])[:-1]
-        self._keeps = 4 * sum(len(model.snapshots) for model in self._models) * self._y.shape[1] <= _KEPT_VALUES
-        self._kept: dict[int, list[Tables]] = {}
+        self._processes = stacked([process for model in self._models for process in model.all_processes])
+        self._ends = np.cumsum([len(model.all_processes) for model in self._models])
+        chosen = np.arange(self._y.shape[1])[attached[0].cells]
+        self._count, is_whole = len(chosen), len(chosen) == self._y.shape[1]
+        # Each block's places among the chosen cells, and among all. Slices spare a copy.
+        places = cell_blocks(self._count, len(self._models[0].scales))
+        self._blocks = [(block, block if is_whole else chosen[block]) for block in places]
+        self._keeps = 4 * sum(len(model.snapshots) for model in self._models) * self._count <= _KEPT_VALUES
+        self._kept: dict[tuple[int, int | None], Tables] = {}
 
-    def _tables(self, cells: slice) -> Iterable[Tables]:
+    def _tables(self, block: slice, cells: Cells) -> Iterator[Tables]:
         """Those that are not kept come one at a time, so that each can be used while it is in the cache."""
-        tables = (model.tables(self._y, self._errors, cells) for model in self._models)
-        if self._keeps and cells.start not in self._kept:
-            self._kept[cells.start] = list(tables)
-        return self._kept.get(cells.start, tables)
+        for fold, model in enumerate(self._models):
+            is_registered = model.transform.registration is not None  # it then has one table for all the blocks
+            key = fold, None if is_registered else block.start
+            tables = self._kept.get(key) or model.tables(self._y, self._errors, cells)
+            if self._keeps or is_registered:
+                self._kept[key] = tables
+            yield tables
 
     def tiles(self, x: Array, errors: Array | None) -> Iterator[tuple[tuple[slice, slice], Intervals]]:
         """Yield some cells and some points, and the intervals there: (models, cells, points)."""
         for first in range(0, len(x), _POINTS_AT_ONCE):
             batch = x[first : first + _POINTS_AT_ONCE]
-            means, stds = (np.split(part.T, self._ends, axis=1) for part in self._processes.predict_with_std(batch))
+            predicted = self._processes.predict_with_std(batch)
+            means, stds = (np.split(part.T, self._ends[:-1], axis=1) for part in predicted)
             situations = list(map(FieldModel.situation, self._models, means, stds, strict=True))
-            for cells in cell_blocks(self._y.shape[1]):
-                count = max(_VALUES_AT_ONCE // (len(self._models) * self._y[0, cells].size), 1)
-                tables = self._tables(cells) if len(batch) <= count else list(self._tables(cells))
+            for block, cells in self._blocks:
+                size = len(range(self._count)[block])
+                count = max(_VALUES_AT_ONCE // (len(self._models) * size), 1)
+                tables: Iterable[Tables] = self._tables(block, cells)
+                tables = tables if len(batch) <= count else list(tables)
                 for start in range(0, len(batch), count):
                     some = slice(start, end := min(start + count, len(batch)))
-                    each = zip(self._models, situations, tables, strict=True)
-                    pairs = [model.predict(situation.at(some), table) for model, situation, table in each]
-                    tile = cells, slice(first + start, first + end)
-                    mean, width = (np.array([values.T for values in part]) for part in zip(*pairs, strict=True))
-                    yield tile, Intervals.unlimited(mean, width if errors is None else np.hypot(width, errors[tile]))
+                    tile = block, slice(first + start, first + end)
+                    found = np.empty((len(Intervals._fields) - 1, len(self._models), size, end - start))
+                    beside = None if errors is None else errors[tile].T
+                    for fold, (model, table) in enumerate(zip(self._models, tables, strict=True)):
+                        intervals = model.intervals(situations[fold].at(some), table, cells, beside)
+                        for whole, member in zip(found, intervals[1:], strict=True):
+                            whole[fold] = member.T
+                    yield tile, Intervals(found[0], *found)
 
     def means(self, x: Array) -> Array:
         """Return the first model's: (cells, points)."""
-        coefficients = self._processes.predict(x)[: len(self._models[0].processes)].T
-        means = np.empty((len(x), self._y.shape[1]))
-        for cells in cell_blocks(self._y.shape[1]):
-            tables = next(iter(self._tables(cells)))
-            means[:, cells] = tables.centre + tables.units * (coefficients @ tables.modes)
+        coefficients, means = self._processes.predict(x)[: self._ends[0]].T, np.empty((len(x), self._count))
+        for block, cells in self._blocks:
+            means[:, block] = self._models[0].mean(coefficients, next(self._tables(block, cells)), cells)
         return means.T
 
     def intervals(self, x: Array, errors: Array | None = None) -> Intervals:
-        both = np.empty((2, len(self._models), self._y.shape[1], len(x)))
+        whole = np.empty((len(Intervals._fields), len(self._models), self._count, len(x)))
         for tile, intervals in self.tiles(x, errors):
-            both[..., *tile] = intervals.low, intervals.below
-        return Intervals.unlimited(*both)
+            whole[..., *tile] = intervals
+        return Intervals._make(whole)
 
     def gradients(self, point: Array, model: int) -> None:
         return None

@@ -15,7 +15,7 @@ from uqbands.simulator.job import Outcome
 from uqbands.simulator.workers import Workers, job_count
 from uqbands.storage.guard import PathLike
 
-from .fields.meshes import mesh_of, process_sample, to_mesh
+from .fields.meshes import mesh_of, process_sample
 from .samples import to_sample
 
 
@@ -104,7 +104,7 @@ class ExternalCode:
         cells, names = results_of(outcomes), tuple(code.outputs)
         if workers.times is None:
             return to_sample(cells[:, 0], names)
-        return process_sample(to_mesh(mesh_of(workers.times)), cells, names)
+        return process_sample(mesh_of(workers.times), cells, names)
 
     def getRuns(self) -> Any:
         """Return how each run of the last call, or of the last study's ``run``, ended.

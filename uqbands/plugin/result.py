@@ -24,7 +24,6 @@ from .functions import BandFunction, SmoothBound, value_names
 from .pickling import mean_of
 from .samples import WITH_ADAPTIVE_RUNS, discrete_law, to_sample
 from .saving import band_bytes, band_from_bytes
-from .studies.sensitivity import SobolIndices
 
 
 class BandResult(CalibratedBand, ot.MetaModelResult):
@@ -332,37 +331,6 @@ class BandResult(CalibratedBand, ot.MetaModelResult):
         check_probability("probability", probability)
         extreme = Extreme(self.predictor, self._meant(output), 1 if probability >= 0.5 else -1)
         return self._study(extreme, distribution, confidence, size, seed).quantile(probability)
-
-    def computeSobolIndices(
-        self,
-        distribution: ot.Distribution,
-        *,
-        output: int | str | None = None,
-        confidence: float = 0.9,
-        size: int = 2**14,
-        seed: int = 0,
-    ) -> SobolIndices:
-        """Return first-order and total indices, with intervals that allow for the metamodel's error.
-
-        Parameters
-        ----------
-        distribution : ot.Distribution
-            The law of the inputs, which must be independent.
-        output : int or str, optional
-            Needed if there are several.
-        confidence : float
-            That of the intervals.
-        size : int
-            The base sample's size. The mean is evaluated at ``size × (d + 2)`` points.
-        seed : int
-            Fixes those points.
-
-        Returns
-        -------
-        SobolIndices
-            The indices and their intervals.
-        """
-        return SobolIndices(self.predictor, self._meant(output), distribution, confidence, size, seed)
 
     def getSearch(self, output: int | str = 0) -> Any:
         """Return the settings that `KSoS` tried, if it made a search.

@@ -187,7 +187,7 @@ def learning_graph(name: str, runs: Array, widths: Array, wanted: float, floor: 
     )
 
 
-def _by_input(title: str, y_title: str, tops: Array, names: Sequence[str], *drawables: ot.Drawable | None) -> ot.Graph:
+def by_input(title: str, y_title: str, tops: Array, names: Sequence[str], *drawables: ot.Drawable | None) -> ot.Graph:
     labels = ot.Text(np.column_stack([np.arange(1, len(names) + 1), tops + 0.02]), list(names), "top")
     labels.setColor("black")
     labels.setTextSize(1.1)
@@ -197,15 +197,6 @@ def _by_input(title: str, y_title: str, tops: Array, names: Sequence[str], *draw
     return made
 
 
-def sobol_graph(output: str, names: Sequence[str], values: Array, lower: Array, upper: Array) -> ot.Graph:
-    drawables: list[ot.Drawable | None] = []
-    for kind, (legend, colour) in enumerate({"first order": BLUE, "total": RED}.items()):
-        places = np.arange(len(names)) + 0.88 + 0.24 * kind
-        drawables += [curve([at, at], ends, colour) for at, *ends in zip(places, lower[kind], upper[kind], strict=True)]
-        drawables.append(cloud(places, values[kind], colour, legend, "fcircle"))
-    return _by_input(f"Sobol' indices of {output}", "share of the variance", upper.max(axis=0), names, *drawables)
-
-
 def shares_graph(y_title: str, names: Sequence[str], shares: Array) -> ot.Graph:
     """Draw the largest dozen."""
     order = np.argsort(-shares, kind="stable")[:12]
@@ -213,4 +204,4 @@ def shares_graph(y_title: str, names: Sequence[str], shares: Array) -> ot.Graph:
         ribbon(place + np.array([0.65, 1.35]), np.zeros(2), np.full(2, share + 1e-6), "")
         for place, share in enumerate(shares[order])
     ]
-    return _by_input("", y_title, shares[order], [names[place] for place in order], *bars)
+    return by_input("", y_title, shares[order], [names[place] for place in order], *bars)

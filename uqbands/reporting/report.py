@@ -35,6 +35,7 @@ from .matching import text as matching_text
 from .matching.record import record as matching_record
 from .matching.text import Subject
 from .record import About
+from .sensitivity import Analysis
 from .summary import as_text, shown_facts
 
 _MAX_DETAILED = 10  # outputs with a section of their own, the worst first
@@ -82,10 +83,12 @@ def picture(graphs: Sequence[ot.Graph | None], columns: int, height: float, widt
     return "data:image/svg+xml;base64," + base64.b64encode(_image(graphs, columns, height, width)).decode()
 
 
-def write_picture(path: Path, graph: ot.Graph) -> None:
+def write_picture(path: Path, *graphs: ot.Graph) -> None:
     check_choice("a plot's suffix", path.suffix.lower(), (".png", ".svg", ".pdf"))
     with Guard(is_replaceable=lambda _: True).writing(path) as stream:
-        stream.write(_image([graph], 1, 4.5, kind=path.suffix.lower()[1:]))
+        stream.write(
+            _image(graphs, min(len(graphs), 3), 4.5 if len(graphs) == 1 else 2.4, kind=path.suffix.lower()[1:])
+        )
 
 
 def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputMetrics) -> dict[str, Any]:
@@ -129,14 +132,35 @@ def write_page(path: PathLike, template: str, record: dict[str, Any], **parts: A
         stream.write(page.encode())
 
 
+def _shares_section(analysis: Analysis) -> dict[str, Any]:
+    along = analysis.graphs_along_nodes()
+    plots = {
+        "plot": picture([analysis.graph()], 1, 2.8),
+        "node_plots": along and picture(along, min(len(along), 3), 2.2),
+    }
+    return analysis.record() | {"title": analysis.title, "tables": list(analysis.tables())} | plots
+
+
+def write_sensitivity_report(path: PathLike, analysis: Analysis, about: About) -> None:
+    section = _shares_section(analysis)
+    heading = about.heading(f"What drives {analysis.name}", section["simulators"])
+    write_page(path, "sensitivity.html", section, analyses=[section], **heading)
+
+
 def write_report(
-    path: PathLike, record: dict[str, Any], predictor: Predictor, metrics: Sequence[OutputMetrics], about: About
+    path: PathLike,
+    record: dict[str, Any],
+    predictor: Predictor,
+    metrics: Sequence[OutputMetrics],
+    about: About,
+    analyses: Sequence[Analysis],
 ) -> None:
     outputs, design = record.get("outputs") or record["components"], predictor.design
     pairs = sorted(zip(outputs, metrics, strict=True), key=lambda pair: -STATUSES.index(pair[0]["verdict"]["status"]))
     parts = {
         "sections": [_section(output, design.inputs, figures) for output, figures in pairs[:_MAX_DETAILED]],
         "crash_plots": predictor.band.crashes and picture(crash_graphs(predictor), 2, 2.8),
+        "analyses": list(map(_shares_section, analyses)),
         "is_field": design.response.mesh is not None,
     }
     title = f"Validation of the band for {listed(design.output_names, 4)}"

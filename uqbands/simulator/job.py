@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from uqbands.data.outputs import same_nodes
+from uqbands.data.meshes import same_nodes
 from uqbands.numerics.arrays import Array
 
 from . import supervisor

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from uqbands.conformal.bounds import edge
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranking.promise import LOWER, UPPER
 from uqbands.numerics.arrays import Array, Mask, in_blocks
@@ -67,6 +68,22 @@ class Extreme:
         def of_batch(some: Array) -> Array:
             found = self._two_sided.some_sides(some, sides, [self.block])
             return np.array([self._largest(self.sign * side.T) for side in found])
+
+        return self._in_batches(of_batch, x)
+
+    def sampled_bound(self, x: Array, end: int) -> Array:
+        """Return one end for a rare-event sampler. That asks for too many fields to evaluate every fold's model.
+
+        So under CV+ a field's is the final model's, at the score that the calibration reaches.
+        """
+        predictor = self._two_sided
+        if not self.is_field or predictor.band.plan.calibration.holds_runs_out:
+            return self.bounds(x, (end,))[0]
+        scores, side = predictor.band.outputs[0].scores.max(axis=0), end if self.sign > 0 else 1 - end
+        t = np.quantile(scores, min(predictor.promise.level * (1 + 1 / len(scores)), 1), method="inverted_cdf")
+
+        def of_batch(some: Array) -> Array:
+            return self._largest(self.sign * predictor.limited(edge(predictor.intervals(some, 0), side, t), 0))
 
         return self._in_batches(of_batch, x)
 

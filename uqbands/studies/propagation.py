@@ -180,9 +180,9 @@ class Study:
             crashes = self._crashing.has_region and extreme.predictor.likely_to_crash(x)
             return np.where(crashes, -np.inf, values)
 
-        low = sampler(lambda x: succeeding(extreme.bounds(x, (LOWER,))[0], x))[0]
+        low = sampler(lambda x: succeeding(extreme.sampled_bound(x, LOWER), x))[0]
         estimate = sampler(lambda x: succeeding(extreme.mean(x), x))[1]
-        high = sampler(lambda x: extreme.bounds(x, (UPPER,))[0])[2]
+        high = sampler(lambda x: extreme.sampled_bound(x, UPPER))[2]
         return Estimate(estimate, (min(low, estimate), max(high, estimate)))
 
     def _unseen(self, missed_crashes: Mask) -> float:

@@ -32,16 +32,21 @@ def held_out_q2(predictor: Predictor) -> list[float]:
     ]
 
 
+def _over_nodes(values: Array) -> Array:
+    """The root mean square. In an average, quiet nodes would hide a band that is absurd at a front."""
+    return np.hypot.reduce(values, axis=-1) / np.sqrt(values.shape[-1])
+
+
 def why_useless(name: str, y: Array, mean: Array, widths: Array, promise: Promise) -> str | None:
     """Judge one output on held-out runs, (runs, *nodes). A one-sided band's widths run from the mean to its bound."""
     miss, q2, reasons = 1 - promise.level, pooled_q2(y, mean), []
     ends = {"both": (miss / 2, 1 - miss / 2), "lower": (miss, 0.5), "upper": (0.5, 1 - miss)}[promise.side]
-    spread = float(np.ptp(np.quantile(y, ends, axis=0), axis=0).mean())
-    width = float(np.median(widths.reshape(len(y), -1).mean(axis=1)))
+    spread = float(_over_nodes(np.ptp(np.quantile(y, ends, axis=0), axis=0).ravel()))
+    width = float(np.median(_over_nodes(widths.reshape(len(y), -1))))
     if q2 < _POOR_Q2:
         reasons.append(f"the metamodel predicts held-out runs poorly (Q² = {q2:.2f})")
     # Near level 0.5 a one-sided spread vanishes, and an output that is mostly one value has none.
-    if width >= max(spread, 0.5 * y.std(axis=0).mean()) and np.ptp(y, axis=0).any():
+    if width >= max(spread, 0.5 * float(_over_nodes(y.std(axis=0).ravel()))) and np.ptp(y, axis=0).any():
         reasons.append(f"at held-out runs it is as wide as the output's own spread ({width:.3g} against {spread:.3g})")
     return f"The band of {name} is of little use: {', and '.join(reasons)}." if reasons else None
 

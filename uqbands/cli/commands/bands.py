@@ -1,6 +1,7 @@
 """Fitting a band, describing it, using it and checking it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +26,13 @@ def fit(
     limits: o.Limits = None,
     field: o.Field = None,
     time: o.Time = None,
+    files: o.Files = None,
+    mesh: Annotated[
+        Path | None, Option(help="A table of the nodes' times or coordinates, or the shape for --files that deform.")
+    ] = None,
+    ends_early: Annotated[
+        bool | None, Option(help="Whether a curve that stops early has ended at an event, or else has crashed.")
+    ] = None,
     level: o.Level = 0.9,
     method: Annotated[
         str | None, Option(parser=o.method_name, metavar="NAME", help=f"{', '.join(o.METHODS)}. [default: the first]")
@@ -69,7 +77,7 @@ def fit(
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
     from uqbands.storage.guard import Guard
 
-    cli.files.check([runs, results, laws, coarse, calibration_runs], [save, report])
+    cli.files.check([runs, results, laws, coarse, calibration_runs, mesh], [save, report])
     cli.files.check_report(report, study, simulator)
     second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
     source = cli.runs.Source(
@@ -85,20 +93,26 @@ def fit(
         train_only,
         transpose=transpose,
         results=second,
+        files=files,
+        drop_failed=drop_failed,
     )
     cli.typed.refuse_unused("for a curve", source.has_curves, method=method, simultaneous=simultaneous)
-    cli.typed.refuse_unused("without --field or --time", not source.has_curves, pointwise=pointwise)
+    of_fields = {"pointwise": pointwise, "mesh": mesh, "ends_early": ends_early is not None}
+    cli.typed.refuse_unused("without --field, --time or --files", not source.has_curves, **of_fields)
     cli.typed.refuse_unused("with --calibration-runs", calibration_runs is not None, calibration=calibration)
     options = dict[str, Any](calibration=cli.typed.calibration_in(calibration), failed=cli.typed.codes_in(failed))
     stated = None if laws is None else uqbands.Laws(laws)
     read = source.runs(inputs, outputs, categorical, None if stated is None else stated.categories)
+    read = read.with_own_times() if mesh is not None and time is not None else read
     x, y, times, names = read.x, read.y, read.times, read.names
 
     def further(path: Path, group: str | None, errors: list[str] | None = None) -> Any:
         labels = [x.texts[place].labels if place in x.texts else None for place in range(x.values.shape[1])]
         hidden = hidden_rows if path.suffix == runs.suffix else None
         table = cli.runs.Source(path, decimal, None, None, hidden, group, errors, field, time)
-        return table.matching(x.names_or("X"), names, labels, None if times is None else times.values)
+        table = replace(table, files=files, drop_failed=drop_failed)
+        found = table.matching(x.names_or("X"), names, labels, None if times is None else cli.files.mesh_at(times))
+        return found.with_own_times() if isinstance(y, list) else found
 
     if coarse is not None and cli.files.is_saved(coarse):
         options["mean"] = uqbands.MultiFidelity(cli.files.band(coarse))
@@ -112,7 +126,9 @@ def fit(
     options |= {"standard_errors": read.errors, "train_only": read.train_only, "drop_failed": drop_failed}
     options |= {"design": read.declared(design), "seed": seed, "n_jobs": jobs}
     if source.has_curves:
-        algorithm: Any = uqbands.FieldBandAlgorithm(x, y, times, names=names, pointwise=pointwise, **options)
+        options |= {"names": names or None, "pointwise": pointwise, "ends_early": ends_early}
+        nodes = times if mesh is None else mesh if files and time is None else cli.runs.Source(mesh).nodes()
+        algorithm: Any = uqbands.FieldBandAlgorithm(x, y, nodes, **options)
     else:
         options["method"] = method and getattr(uqbands, method)()
         algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, **options)
@@ -179,7 +195,7 @@ def predict(
 ) -> None:
     """Write each output's mean and bounds at new points, then their inputs and a flag for the domain.
 
-    A curve takes a row for each point and time.
+    A field takes a row for each point and node. With --to NAME.vtu it goes on its mesh, in a file for each point.
     """
     cli.files.check([band, points, laws, service], [to])
     cli.typed.refuse_unused("without --service", service is None, laws=laws)
@@ -198,6 +214,7 @@ def validate(
     standard_errors: o.Errors = None,
     field: o.Field = None,
     time: o.Time = None,
+    files: o.Files = None,
     as_json: Annotated[bool, Option("--json", help="Print all the figures as JSON.")] = False,
     level: o.OtherLevel = None,
     laws: o.DesignLaws = None,
@@ -240,15 +257,20 @@ def validate(
         time,
         transpose=transpose,
         results=second,
+        files=files,
+        drop_failed=drop_failed,
     )
     fitted = result.predictor.design
-    cli.typed.refuse_unused("for this band", (mesh := fitted.response.mesh) is None, field=field, time=time)
+    cli.typed.refuse_unused(
+        "for this band", (mesh := fitted.response.mesh) is None, field=field, time=time, files=files
+    )
     if mesh is not None and not source.has_curves:
         raise ValueError(
-            "this is a band on a field: name its columns with --field, or a long table's times with --time"
+            "this is a band on a field: name its columns with --field, a long table's times with --time, or each "
+            "run's file with --files"
         )
     labels = [column.labels for column in fitted.inputs]
-    x, y, errors, *_ = read = source.matching(fitted.input_names, fitted.output_names, labels, mesh and mesh.vertices)
+    x, y, errors, *_ = read = source.matching(fitted.input_names, fitted.output_names, labels, mesh)
     cli.predictions.watch_domain(result, x)
     options: dict[str, Any] = {"design": design, "failed": cli.typed.codes_in(failed), "drop_failed": drop_failed}
     options |= {"distribution": laws and uqbands.Laws(laws), "simulator": list(read.simulators) or None}

@@ -22,6 +22,7 @@ from uqbands.plugin.saving import write_band
 from uqbands.plugin.service import ServiceRatio
 from uqbands.plugin.studies.learning_curve import LearningCurve
 from uqbands.plugin.studies.population import sampler_of
+from uqbands.plugin.studies.sensitivity import Question, ShapleyEffects, SobolIndices
 from uqbands.protocols import Facts
 from uqbands.reporting import graphs
 from uqbands.reporting.summary import html_summary, plain_summary
@@ -91,8 +92,8 @@ class CalibratedBand:
         points = draw_inputs(self.predictor.design, distribution, size, seed)
 
         def law() -> Law | None:
-            try:  # subset simulation would ask for too many whole fields
-                found = None if extreme.is_field else law_of(input_law(distribution, names, "distribution"), names)
+            try:
+                found = law_of(input_law(distribution, names, "distribution"), names)
                 return found if found and len(found.steps) < found.dimension else None
             except UnusableCopula:  # plain Monte Carlo can still draw from it
                 return None
@@ -277,7 +278,78 @@ class CalibratedBand:
         LearningCurve
             It prints as plain sentences, and its `runs_for` says how many runs a width needs.
         """
-        return LearningCurve(self.predictor, chosen_output(output, self.predictor.design.output_names))
+        return LearningCurve(self.predictor, self.predictor.design.response.meant(output, "output"))
+
+    def computeSobolIndices(
+        self,
+        distribution: Any,
+        groups: Any = None,
+        second_order: bool = False,
+        *,
+        output: int | str | None = None,
+        confidence: float = 0.9,
+        size: int | None = None,
+        seed: int = 0,
+    ) -> SobolIndices:
+        """Return first-order and total indices, with intervals that allow for the metamodel's error.
+
+        Parameters
+        ----------
+        distribution : ot.Distribution or Laws
+            The law of the inputs. They must be independent, except within a group.
+        groups : dict of lists, or list of lists, optional
+            Inputs that count as one, by name or number. Any other input stands alone.
+        second_order : bool
+            Also give the index of each pair's interaction, from the same points.
+        output : int or str, optional
+            The output, or a field's component. It is needed if there are several.
+        confidence : float
+            That of the intervals.
+        size : int, optional
+            The mean is evaluated at about ``size × (groups + 1)`` points. By default 16,384, and 4,096 for a field.
+        seed : int
+            Fixes those points.
+
+        Returns
+        -------
+        SobolIndices
+            The indices and their intervals. A field has them at each node, and summed over its mesh.
+        """
+        return SobolIndices(Question.of(self, distribution, groups, output, confidence, size, seed), second_order)
+
+    def computeShapleyEffects(
+        self,
+        distribution: Any,
+        groups: Any = None,
+        *,
+        output: int | str | None = None,
+        confidence: float = 0.9,
+        size: int | None = None,
+        seed: int = 0,
+    ) -> ShapleyEffects:
+        """Share the output's variance among inputs that may be dependent, with intervals as for Sobol' indices.
+
+        Parameters
+        ----------
+        distribution : ot.Distribution or Laws
+            The law of the inputs, with any copula that has a Rosenblatt transform.
+        groups : dict of lists, or list of lists, optional
+            Inputs that count as one, by name or number. Any other input stands alone.
+        output : int or str, optional
+            The output, or a field's component. It is needed if there are several.
+        confidence : float
+            That of the intervals.
+        size : int, optional
+            The mean is evaluated at about ``size × (groups + 1)`` points. By default 16,384, and 4,096 for a field.
+        seed : int
+            Fixes those points.
+
+        Returns
+        -------
+        ShapleyEffects
+            The effects and their intervals. A field has them at each node, and summed over its mesh.
+        """
+        return ShapleyEffects(Question.of(self, distribution, groups, output, confidence, size, seed))
 
     def computePosterior(
         self,

@@ -9,6 +9,7 @@ import numpy as np
 import openturns as ot
 
 from uqbands.conformal.predictor import Predictor
+from uqbands.data.crash_codes import CrashCodes
 from uqbands.data.provenance import Provenance
 from uqbands.data.runs import Batch
 from uqbands.data.table import position
@@ -16,10 +17,11 @@ from uqbands.front_end import option
 from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import with_seen_inputs
 from uqbands.plugin.base.result import CalibratedBand
-from uqbands.plugin.fields.meshes import further_fields
+from uqbands.plugin.fields.reading import further_fields
 from uqbands.plugin.laws.wording import laws_in_words
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.studies.population import under
+from uqbands.plugin.studies.sensitivity import Sensitivity
 from uqbands.reporting import validation_graphs as drawing
 from uqbands.reporting.record import About, laws_record, strays_from, validation_record
 from uqbands.storage.guard import PathLike
@@ -82,8 +84,9 @@ class Validation:
                 self.held_out = HeldOut.from_outer_folds(band.design, band.recipe, self._promise, band.plan)
         else:
             band.design.check_errors_given(standard_errors, "test")
-            if (mesh := band.design.response.mesh) is not None:
-                Y = further_fields(X, Y, mesh, self.output_names, "test")
+            if band.design.response.mesh is not None:
+                codes = band.design.crash_codes if failed is None else CrashCodes.stated(failed, len(self.output_names))
+                Y = further_fields(X, Y, band.design.response, "test", codes)
             inputs, outputs = band.design.like(X, Y, "test")
             seen = with_seen_inputs(band.design, band.recipe, inputs.values[~inputs.failed()])
             batch = Batch(inputs, outputs, drop_failed, groups, standard_errors, design)
@@ -271,6 +274,7 @@ class Validation:
         study: str | None = None,
         data: Any = None,
         simulator: Any = None,
+        sensitivity: Any = (),
     ) -> None:
         """Write one self-contained HTML page, which opens with the verdict and the guarantee.
 
@@ -284,10 +288,17 @@ class Validation:
             For the page's head: the study, and the data file.
         simulator : str or ExternalCode, optional
             The simulator with its version, which is shown beside any that the band has recorded.
+        sensitivity : SobolIndices or ShapleyEffects, or a list of these, optional
+            Analyses of this band, which each get a section.
         """
         from uqbands.reporting.report import write_report
 
-        write_report(path, self.getFigures(), self._predictor, self.metrics, About(title, study, data, simulator))
+        given = list(sensitivity) if isinstance(sensitivity, list | tuple) else [sensitivity]
+        analyses = [own.analysis for own in given if isinstance(own, Sensitivity)]
+        figures = self.getFigures()
+        if len(analyses) < len(given) or any(own.record()["sha256"] != figures["design"]["sha256"] for own in analyses):
+            raise ValueError("sensitivity= takes this band's own Sobol' indices or Shapley effects")
+        write_report(path, figures, self._predictor, self.metrics, About(title, study, data, simulator), analyses)
 
 
 def bins_sample(bins: list[dict[str, Any]]) -> ot.Sample:

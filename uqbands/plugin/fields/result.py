@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,20 +12,23 @@ from uqbands.conformal.band import Band
 from uqbands.conformal.cautions import DomainWatch
 from uqbands.conformal.predictor import Predictor
 from uqbands.conformal.ranking.promise import LOWER, UPPER, Promise
-from uqbands.data.outputs import failing_sign
-from uqbands.data.table import chosen_output
+from uqbands.data.outputs import check_field_size, failing_sign
+from uqbands.data.table import Table, as_table
 from uqbands.fields import derived
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.base.result import KEEP, CalibratedBand
 from uqbands.plugin.functions import allow_interruption, finite, value_names
 from uqbands.plugin.samples import to_sample
 from uqbands.plugin.saving import band_bytes, band_from_bytes
-from uqbands.reporting.fields import band_graphs
+from uqbands.reporting.fields import band_graphs, with_end
 from uqbands.reporting.graphs import grid
+from uqbands.storage.guard import PathLike
 from uqbands.studies.extreme import Extreme
 from uqbands.studies.propagation import Propagation
+from uqbands.tables.solver_files import write_band_at
 
-from .meshes import process_sample, to_mesh
+from .meshes import mesh_of, process_sample, to_mesh
+from .reading import one_field
 
 Component = int | str | None
 
@@ -47,7 +51,7 @@ class _FieldFunction(ot.OpenTURNSPythonPointToFieldFunction):
         allow_interruption()
         x = (predictor := self._result.predictor).points(np.array([point], float)).values
         cells = predictor.mean(x) if self._side is None else finite(predictor.bound(x, self._side), x)
-        return np.ascontiguousarray(predictor.design.response.shaped(cells[0]))
+        return np.ascontiguousarray(self._result._on_whole_mesh(cells[0]))
 
 
 class FieldBandResult(CalibratedBand):
@@ -70,7 +74,10 @@ class FieldBandResult(CalibratedBand):
         return to_mesh(self._mesh)
 
     def _component(self, component: Component) -> int:
-        return chosen_output(component, self.predictor.design.output_names, "component")
+        return self.predictor.design.response.meant(component)
+
+    def _on_whole_mesh(self, cells: Array) -> Array:
+        return self._mesh.with_masked(self.predictor.design.response.shaped(cells))
 
     def getMesh(self) -> ot.Mesh:
         """Return the mesh of the fields.
@@ -127,7 +134,7 @@ class FieldBandResult(CalibratedBand):
         return ot.PointToFieldFunction(_FieldFunction(FieldBandResult(predictor.band, predictor.promise), side))
 
     def computeBounds(
-        self, X: Any, level: float | None = None, standard_errors: Any = None
+        self, X: Any, level: float | None = None, standard_errors: Any = None, *, times: Any = None
     ) -> tuple[ot.ProcessSample, ot.ProcessSample]:
         """Return the bounds at some points, at any level and with no refit.
 
@@ -140,15 +147,74 @@ class FieldBandResult(CalibratedBand):
         standard_errors : float or array_like, optional
             Those of the new runs, in a shape that `FieldBandAlgorithm` takes, if the band's runs had some. Without them
             the band is for the noise-free field.
+        times : array_like of shape (k,), optional
+            Read a curve's band at these times, and not at its nodes. Between nodes it is interpolated, and widened by
+            the error that interpolation made on the runs' own steps. Nothing is proven there.
 
         Returns
         -------
         lower, upper : ot.ProcessSample of m fields
-            The side that a one-sided band leaves open is infinite, or at its physical limit.
+            The side that a one-sided band leaves open is infinite, or at its physical limit. Masked nodes have NaN.
         """
-        lower, upper = self._bounds(self._watched(X), level, standard_errors)
-        names = [value_names(self.predictor.design, side) for side in (LOWER, UPPER)]
-        return process_sample(self._ot_mesh, lower, names[LOWER]), process_sample(self._ot_mesh, upper, names[UPPER])
+        design, mesh, made = self.predictor.design, self._mesh, self._ot_mesh
+        bounds = self._bounds(points := self._watched(X), level, standard_errors)
+        if times is not None:
+            mesh = mesh_of(Table((times := self._checked_times(times))[:, None], mesh.axes, "times"))
+            check_field_size(len(points), len(times) * len(design.output_names), "points")
+            bounds = derived.between_nodes(design.response, self.predictor.mean(points.values), bounds, times)
+            made = to_mesh(mesh)
+        lower, upper = (process_sample(mesh, bounds[side], value_names(design, side), made) for side in (LOWER, UPPER))
+        return lower, upper
+
+    def _checked_times(self, given: Any) -> Array:
+        if (grid := self._mesh.times) is None:
+            raise ValueError("times= is for a curve whose times rise, and this band is on another mesh")
+        times = as_table(given, "times").matched(None, 1).finite().values[:, 0]
+        if (beyond := (times < grid[0] - (slack := 1e-9 * np.ptp(grid))) | (times > grid[-1] + slack)).any():
+            raise ValueError(f"the band goes from {grid[0]:g} to {grid[-1]:g}, so it has no time {times[beyond][0]:g}")
+        return times.clip(grid[0], grid[-1])
+
+    def computeEndTime(self, X: Any, level: float | None = None) -> ot.Sample:
+        """Bound the time at which a run ends. It holds together with the curve's band, at the level.
+
+        Parameters
+        ----------
+        X : ot.Sample, array or DataFrame of shape (m, d)
+            The points.
+        level : float, optional
+            The coverage. By default the band's.
+
+        Returns
+        -------
+        ot.Sample of shape (m, 3)
+            The lower bound, the estimate and the upper bound.
+
+        Raises
+        ------
+        ValueError
+            If none of the band's runs ended early.
+        """
+        if not self._mesh.has_end:
+            raise ValueError("none of this band's runs ended early, so it has no end time")
+        return self._derived("end", X, level, len(self.predictor.design.output_names) - 1, lambda ends: ends[..., 0])
+
+    def writeFields(self, path: PathLike, point: Any, level: float | None = None) -> None:
+        """Write the mean and the bounds at one point as a .vtu file, which ParaView opens. It needs meshio.
+
+        Each component gives the arrays ``NAME_mean``, ``NAME_lower``, ``NAME_upper`` and ``NAME_width``.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. It replaces an earlier file of bounds, and never a solver's.
+        point : array_like of shape (d,)
+            The point.
+        level : float, optional
+            The coverage. By default the band's.
+        """
+        if len(x := self._watched(point).values) != 1:
+            raise ValueError(f"a file holds the band at one point; got {len(x)}")
+        write_band_at(Path(path), self.predictor.at(level), x)
 
     def recalibrate(
         self,
@@ -191,6 +257,13 @@ class FieldBandResult(CalibratedBand):
         values = derived.bounded(predictor, x, self._component(component), quantity)
         return to_sample(values, [f"{name}_lower", name, f"{name}_upper"])
 
+    def _integrated(self, name: str, X: Any, level: float | None, component: Component, is_mean: bool) -> ot.Sample:
+        if not self._mesh.has_end:
+            return self._derived(name, X, level, component, derived.integral(self._mesh, is_mean))
+        predictor, x = self.predictor.at(level), self._watched(X).values
+        values = derived.integral_to_end(predictor, x, self._component(component), is_mean)
+        return to_sample(values, [f"{name}_lower", name, f"{name}_upper"])
+
     def computeMaximum(self, X: Any, level: float | None = None, *, component: Component = None) -> ot.Sample:
         """Bound the largest value over the nodes.
 
@@ -230,7 +303,7 @@ class FieldBandResult(CalibratedBand):
         return self._derived("minimum", X, level, component, lambda fields: fields.min(axis=-1))
 
     def computeIntegral(self, X: Any, level: float | None = None, *, component: Component = None) -> ot.Sample:
-        """Bound the integral over the mesh, of the field that is linear between its nodes.
+        """Bound the integral over the mesh, of the field that is linear between its nodes, up to a run's end.
 
         Parameters
         ----------
@@ -246,7 +319,7 @@ class FieldBandResult(CalibratedBand):
         ot.Sample of shape (m, 3)
             The lower bound, the estimate and the upper bound.
         """
-        return self._derived("integral", X, level, component, derived.integral(self._mesh, is_mean=False))
+        return self._integrated("integral", X, level, component, is_mean=False)
 
     def computeAverage(self, X: Any, level: float | None = None, *, component: Component = None) -> ot.Sample:
         """Bound the integral divided by the mesh's length, area or volume.
@@ -265,7 +338,7 @@ class FieldBandResult(CalibratedBand):
         ot.Sample of shape (m, 3)
             The lower bound, the estimate and the upper bound.
         """
-        return self._derived("average", X, level, component, derived.integral(self._mesh, is_mean=True))
+        return self._integrated("average", X, level, component, is_mean=True)
 
     def computeFirstPassage(
         self, X: Any, limit: float, level: float | None = None, *, fails: str = "above", component: Component = None
@@ -339,7 +412,7 @@ class FieldBandResult(CalibratedBand):
         ----------
         point : array_like of shape (d,)
             The point.
-        truth : ot.Field or array_like of shape (nodes,) or (nodes, components), optional
+        truth : ot.Field, array_like of shape (nodes,) or (nodes, components), or another form of a run, optional
             The simulator's field there.
         level : float, optional
             The coverage. By default the band's.
@@ -355,14 +428,11 @@ class FieldBandResult(CalibratedBand):
         response = predictor.design.response
         if len(x) != 1:
             raise ValueError(f"a band is drawn at one point; got {len(x)}")
-        if truth is not None:
-            truth = np.asarray(truth.getValues() if isinstance(truth, ot.Field) else truth, float)
-            if truth.size != np.prod(shape := (response.nodes, len(response.names))):
-                raise ValueError(f"truth must be one field of {shape} nodes and components; got {truth.shape}")
-            truth = truth.reshape(shape)[:, place]
+        truth = None if truth is None else response.shaped(one_field(truth, response))[:, place]
         lower, upper = predictor.bounds(x)
-        bounds = response.shaped(np.vstack([lower, predictor.mean(x), upper]))[..., place]
-        return grid(band_graphs(self._mesh, response.names[place], predictor.promise, bounds, truth))
+        bounds = response.shaped(np.vstack([lower, predictor.mean(x), upper]))
+        graphs = band_graphs(self._mesh, response.names[place], predictor.promise, bounds[..., place], truth)
+        return grid([with_end(graphs[0], bounds[::2, 0, -1])] if self._mesh.has_end else graphs)
 
 
 def _unpickled(content: bytes, users_objects: dict[str, Any]) -> FieldBandResult:

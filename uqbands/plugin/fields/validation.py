@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.data.table import chosen_output
 from uqbands.metrics import coverage_interval
 from uqbands.plugin.base.validation import Validation
 from uqbands.plugin.samples import to_sample
@@ -30,8 +29,8 @@ class FieldBandValidation(Validation):
     X : ot.Sample, array or DataFrame of shape (m, d), optional
         The inputs of test runs. Runs at inputs that the fit has seen are left out, beyond what chance explains. Without
         test runs the whole fit is repeated in an outer cross-validation, and the figures are marked approximate.
-    Y : ot.ProcessSample, or array of shape (m, nodes) or (m, nodes, components), optional
-        Their fields, on the band's mesh.
+    Y : ot.ProcessSample, array or list of runs, optional
+        Their fields, in a form that `FieldBandAlgorithm` takes. Curves with their own times are read at the band's.
     level : float, optional
         The coverage. By default the result's.
     groups : array_like of shape (m,), optional
@@ -61,7 +60,7 @@ class FieldBandValidation(Validation):
         return self._design.response.mesh
 
     def _component(self, component: Component) -> tuple[OutputMetrics, str]:
-        return self._of(chosen_output(component, self.output_names, "component"))
+        return self._of(self._design.response.meant(component))
 
     def computeCoverage(self) -> float:
         """Return the share of the fields that lie wholly inside the band.
@@ -97,7 +96,7 @@ class FieldBandValidation(Validation):
             On the band's mesh, with a value for each component.
         """
         values = np.column_stack([component.along_nodes() for component in self.metrics])
-        return ot.Field(to_mesh(self._mesh), to_sample(values, self.output_names))
+        return ot.Field(to_mesh(self._mesh), to_sample(self._mesh.with_masked(values), self.output_names))
 
     def getWorstRuns(self, count: int = 3, component: Component = None) -> ot.Indices:
         """Return the runs whose fields lie farthest outside the band, or nearest to leaving it.

@@ -1,5 +1,6 @@
 """From an OpenTURNS distribution to a `Law`, which a file can hold without any code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,9 @@ class _ByRosenblatt:
 
     def independent(self, scores: Array) -> Array:
         return _applied(ot.Function(ot.RosenblattEvaluation(self.copula)), ndtr(scores), 0.5).clip(-8, 8)
+
+    def marginal(self, variables: Sequence[int]) -> Copula:
+        return _copula_of(self.copula.getMarginal(list(variables)))
 
 
 @dataclass(frozen=True, eq=False)

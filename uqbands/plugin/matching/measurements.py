@@ -11,8 +11,9 @@ from scipy.spatial import KDTree
 
 from uqbands.data.categories import with_known_codes
 from uqbands.data.columns import Column
+from uqbands.data.meshes import Mesh
 from uqbands.data.options import check_count
-from uqbands.data.outputs import LARGEST_VALUE, Mesh, Response
+from uqbands.data.outputs import LARGEST_VALUE, Response
 from uqbands.data.table import Names, Table, check_same_order, listed, place_of
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask

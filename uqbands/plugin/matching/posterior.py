@@ -16,7 +16,7 @@ from uqbands.data.runs import MAX_SIZES
 from uqbands.data.table import Names, listed
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.numerics.parallel import one_blas_thread
-from uqbands.plugin.fields.meshes import process_sample, to_mesh
+from uqbands.plugin.fields.meshes import process_sample
 from uqbands.plugin.samples import to_sample
 from uqbands.reporting.graphs import grid
 from uqbands.reporting.matching import graphs, record, text
@@ -189,7 +189,7 @@ class Posterior:
         if response.mesh is None:
             best, lower, upper = (to_sample(values, response.names) for values in cells)
         else:
-            best, lower, upper = (process_sample(to_mesh(response.mesh), values, response.names) for values in cells)
+            best, lower, upper = (process_sample(response.mesh, values, response.names) for values in cells)
         return best, lower, upper
 
     def predicted_cells(self, conditions: Array) -> Array:

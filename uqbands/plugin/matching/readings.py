@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import openturns as ot
 
-from uqbands.data.outputs import Mesh, Response
+from uqbands.data.meshes import Mesh
+from uqbands.data.outputs import Response
 from uqbands.data.table import Names, Table, are_generated, listed, order_of, place_of, with_text
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.imports import imported
-from uqbands.plugin.fields.meshes import further_fields
+from uqbands.plugin.fields.reading import further_fields
 
 LABEL = "the table of measurements"
 
@@ -125,9 +126,9 @@ def _from_fields(measured: ot.Field | ot.ProcessSample, response: Response, mesh
 def _from_array(measured: Any, response: Response, mesh: Mesh) -> Readings:
     """It holds one field on the band's mesh, or one for each condition."""
     shape, count = np.shape(measured), len(response.names)
-    if len(shape) == 1 or shape == (response.nodes, count):
+    if len(shape) == 1 or shape == (len(mesh.whole.vertices), count):
         measured = measured.to_frame().T if hasattr(measured, "to_frame") else np.asarray(measured)[None]
-    cells = further_fields(np.empty((len(measured), 1)), measured, mesh, response.names, "measured").values
+    cells = further_fields(np.empty((len(measured), 1)), measured, response, "measured").values
     table = Table(cells.reshape(-1, count), None, LABEL)
     return Readings(table, np.arange(count), np.tile(mesh.vertices, (len(cells), 1)), shape, None, response.nodes)
 

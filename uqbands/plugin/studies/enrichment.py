@@ -12,8 +12,9 @@ from uqbands.conformal.plans import Calibration, Split
 from uqbands.conformal.ranking.promise import Promise
 from uqbands.data.categories import inactive_cells
 from uqbands.data.design import Design
+from uqbands.data.meshes import Mesh
 from uqbands.data.options import check_choice, check_count
-from uqbands.data.outputs import Mesh, Response
+from uqbands.data.outputs import Response
 from uqbands.data.provenance import Provenance
 from uqbands.data.repeats import spans
 from uqbands.data.run_log import Purpose, RunLog, State
@@ -26,7 +27,8 @@ from uqbands.numerics.parallel import check_jobs, workers
 from uqbands.plugin.algorithm import BandAlgorithm
 from uqbands.plugin.base.result import CalibratedBand
 from uqbands.plugin.fields.algorithm import FieldBandAlgorithm
-from uqbands.plugin.fields.meshes import further_fields, mesh_of
+from uqbands.plugin.fields.meshes import mesh_of
+from uqbands.plugin.fields.reading import further_fields, is_list_of_fields, one_field
 from uqbands.plugin.fields.result import FieldBandResult
 from uqbands.plugin.result import BandResult
 from uqbands.plugin.samples import LAW_POINTS, to_sample
@@ -124,7 +126,7 @@ class Enrichment(Study):
         if not options.get("service_distribution"):
             drawn = options.pop("design_distribution", None)
             law = distribution if drawn is None else drawn
-        is_field = isinstance(Y, ot.ProcessSample) or "mesh" in options
+        is_field = isinstance(Y, ot.ProcessSample) or "mesh" in options or is_list_of_fields(Y)
         algorithm = (FieldBandAlgorithm if is_field else BandAlgorithm)(X, Y, **options)
         algorithm.run()
         result = algorithm.getResult() if law is None else _checked_against(algorithm.getResult(), law, output)
@@ -372,6 +374,8 @@ class Enrichment(Study):
         self._adopt(expecting(self._progress, names, mesh))
 
     def cells_of(self, answer: Any) -> Array:
+        if (mesh := self.response.mesh) is not None and not mesh.is_plain:
+            return one_field(answer, self.response)
         values = np.ravel(answer.getValues() if isinstance(answer, ot.Field) else answer).astype(float)
         count = max(len(values) // self.response.nodes, 1)
         if count != len(self.response.names):
@@ -611,7 +615,7 @@ class Enrichment(Study):
         """
         self.getResult()
         if self.response.mesh is not None:
-            Y = further_fields(X, Y, self.response.mesh, self.response.names, "coarse")
+            Y = further_fields(X, Y, self.response, "coarse")
         with workers(*self._workers):
             self._adopt(with_coarse_runs(self._progress, X, Y, self._drop_failed))
         return self.getResult()

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import openturns as ot
 
-from uqbands.data.outputs import Mesh, Response
+from uqbands.data.meshes import Mesh
+from uqbands.data.outputs import Response
 from uqbands.data.table import Names, Table, as_table
 from uqbands.numerics.arrays import Array
 from uqbands.plugin.algorithm import checked_method
-from uqbands.plugin.fields.meshes import further_fields, read_fields, to_mesh
+from uqbands.plugin.fields.reading import Told, further_fields, read_fields
 from uqbands.studies.planning.opening import Opening
 from uqbands.studies.planning.progress import Progress
 
@@ -39,14 +40,14 @@ def outputs_shown_by(Y: Any, response: Response) -> tuple[Names, Mesh | None]:
     if isinstance(Y, ot.ProcessSample):
         mesh = None
     elif response.mesh is not None:
-        mesh = to_mesh(response.mesh)
+        mesh = response.mesh
     else:
         return as_table(Y, "the new outputs", len(response.names)).names_or("Y"), None
-    cells = read_fields(Y, mesh, None, Table(_blank_inputs(Y), None, "X"))
-    return cells.components, cells.mesh
+    cells = read_fields(Y, mesh, None, Table(_blank_inputs(Y), None, "X"), Told(ends_early=False))
+    return cells.components, cells.mesh.whole
 
 
 def cells_of(Y: Any, response: Response) -> Table:
     if response.mesh is not None:
-        return further_fields(_blank_inputs(Y), Y, response.mesh, response.names, "new")
+        return further_fields(_blank_inputs(Y), Y, response, "new")
     return as_table(Y, "the new outputs", len(response.names)).matched(response.names, len(response.names))

@@ -3,6 +3,7 @@
 The copula turns u into normal scores z, and each marginal's table of quantiles turns a score into a value.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -22,6 +23,9 @@ class Copula(Protocol):
 
     def independent(self, scores: Array) -> Array: ...
 
+    def marginal(self, variables: Sequence[int]) -> Copula:
+        """Return that of some variables, in their order."""
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianCopula:
@@ -32,6 +36,10 @@ class GaussianCopula:
 
     def independent(self, scores: Array) -> Array:
         return scores @ np.linalg.inv(self.cholesky).T.astype(float)
+
+    def marginal(self, variables: Sequence[int]) -> Copula:
+        rows = self.cholesky[list(variables)]
+        return GaussianCopula(np.asarray(np.linalg.cholesky(rows @ rows.T), float))
 
 
 @dataclass(frozen=True, eq=False)

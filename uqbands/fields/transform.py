@@ -1,0 +1,105 @@
+"""What the fields go through before their modes are taken: logarithms, then a registration in time.
+
+Fields are (runs or points, cells), and any choice of cells takes whole nodes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from uqbands.data.outputs import sampled_cells
+from uqbands.numerics.arrays import Array, Indices
+
+from .registration import Registration, steepest_times
+
+_DECADES = 2  # that a component must span, for its logarithm to be tried
+_SMALLEST = 1e-12  # of its largest value: what lies under that is rounding
+_LARGEST_LOG = 230.0  # squares must stay finite
+_PROBED_MODES = 5
+
+Cells = slice | Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    offsets: Array  # each component is modelled as log(y + offset) or, where this is 0, as it is
+    registration: Registration | None = None
+
+    @property
+    def is_identity(self) -> bool:
+        return self.registration is None and not self.offsets.any()
+
+    def _by_node(self, fields: Array) -> Array:
+        return fields.reshape(len(fields), fields.shape[1] // len(self.offsets), len(self.offsets))
+
+    def _times(self, cells: Cells) -> Array:
+        assert self.registration is not None
+        count = len(self.offsets)
+        return np.repeat(self.registration.times, count)[cells][::count]
+
+    def of_runs(self, rows: Indices) -> Self:
+        """Keep the landmarks of these runs alone."""
+        if (own := self.registration) is None:
+            return self
+        return replace(self, registration=replace(own, landmarks=own.landmarks[rows], left_out=own.left_out[rows]))
+
+    def applied(self, y: Array, rows: Indices, cells: Cells = slice(None)) -> Array:
+        """Return a copy of some runs' fields as they are modelled. Registered curves come whole."""
+        fields = self._by_node(y[:, cells][rows] if self.registration is None else y[rows])
+        for place in np.flatnonzero(self.offsets):
+            fields[..., place] = np.log(fields[..., place] + self.offsets[place])
+        return (fields if self.registration is None else self.registration.registered(fields)).reshape(len(rows), -1)
+
+    def restored(self, fields: Array, landmarks: Array, cells: Cells) -> Array:
+        """Undo it, in place where it can."""
+        values = self._by_node(fields)
+        if self.registration is not None:
+            values = self.registration.restored(values, landmarks, self._times(cells))
+        for place in np.flatnonzero(self.offsets):
+            values[..., place] = np.exp(np.minimum(values[..., place], _LARGEST_LOG)) - self.offsets[place]
+        return values.reshape(len(values), values.shape[1] * len(self.offsets))
+
+    def widths(self, mean: Array, width: Array, landmarks: Array, stds: Array, cells: Cells) -> tuple[Array, Array]:
+        """Return the distances from the restored mean to the restored `mean ± width`: below, and above."""
+        if self.is_identity:
+            return width, width
+        centre, below, above = (self._by_node(part).copy() for part in (mean, width, width))
+        for place in np.flatnonzero(self.offsets):
+            centre[..., place] = np.exp(centre[..., place].clip(-_LARGEST_LOG, _LARGEST_LOG))
+            below[..., place] = -centre[..., place] * np.expm1(-below[..., place])
+            above[..., place] = centre[..., place] * np.expm1(np.minimum(above[..., place], _LARGEST_LOG / 10))
+        if self.registration is not None:
+            below, above = self.registration.widths((centre, below, above), landmarks, stds, self._times(cells))
+        return below.reshape(len(mean), -1), above.reshape(len(mean), -1)
+
+
+def logarithms(y: Array, components: int) -> Transform:
+    """Take those of the components that are never negative, and span decades."""
+    offsets = np.zeros(components)
+    for place in range(components):
+        values = y[:, place::components]
+        smallest, largest = values.min(where=values != 0, initial=np.inf), values.max()
+        if 0 < smallest * 10**_DECADES < largest:
+            offsets[place] = max(smallest, _SMALLEST * largest)
+    return Transform(offsets)
+
+
+def _left_by_a_few_modes(curves: Array) -> float:
+    values = curves.reshape(len(curves), -1)[:, sampled_cells(*curves.shape[1:])]
+    singular = np.linalg.svd(values - values.mean(axis=0), compute_uv=False)
+    return float(np.sum(singular[min(_PROBED_MODES, len(singular) // 3) :] ** 2))
+
+
+def registrations(base: Transform, y: Array, times: Array, ends: Array | None) -> Iterator[Transform]:
+    """Yield that by the runs' `ends`, and that by a front if a few modes then describe the curves better."""
+    count = len(base.offsets)
+    curves = base.applied(y, np.arange(len(y))).reshape(len(y), -1, count)
+    curves -= curves.min(axis=(0, 1))
+    curves /= curves.max(axis=(0, 1)) + 1e-300
+    if ends is not None:
+        yield replace(base, registration=Registration.by(ends, times))
+    by_front = Registration.by(steepest_times(times, curves), times)
+    if _left_by_a_few_modes(by_front.registered(curves)) < _left_by_a_few_modes(curves):
+        yield replace(base, registration=by_front)

@@ -136,3 +136,10 @@ def test_masked_nodes_take_no_part_and_come_back_as_nan(tmp_path):
     y[3, 0] = np.nan
     with pytest.raises(ValueError, match="in row 3"):
         fit_field(X, y, mesh)
+
+
+def test_a_map_of_a_graded_mesh_has_no_holes():
+    mesh = ot.IntervalMesher([9, 3]).build(ot.Interval(2))
+    mesh.setVertices(points := np.array(mesh.getVertices()) ** [4, 1])
+    drawn = fit_field(X, [heat(x, points) for x in X], mesh, folds=2).draw(NEW[0])
+    assert np.isfinite(drawn.getGraph(0, 0).getDrawable(0).getData()).all()

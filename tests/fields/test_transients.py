@@ -118,6 +118,7 @@ def test_padded_rows_end_early_unless_they_are_said_to_have_crashed():
     y = np.where(times <= landing(X.T)[:, None], 1 - (times / landing(X.T)[:, None]) ** 2, np.nan)
     result = fit_field(X, y, times, limits=(0, 1))
     np.testing.assert_allclose(np.array(result.computeEndTime(X))[:, 1], np.minimum(landing(X.T), 3), atol=0.15)
+    assert np.array(result.computeEndTime(NEW)).max() == 3
     assert uqbands.BandValidation(result, X[:5] + 1e-3, y[:5]).computeCoverage() > 0.5
     y = np.nan_to_num(y)
     y[0, 40:] = np.nan
@@ -140,6 +141,44 @@ def test_a_solver_that_overshoots_its_last_time_has_not_ended_early():
     runs = [pd.Series(exact(x, times := np.arange(0, 2.06, 0.03 + 0.03 * x[0])), times) for x in X]
     result = fit_field(X, runs, folds=2)
     assert result.getMetaModel().getOutputDimension() == 1 and 2 <= result.getMesh().getVertices()[-1, 0] < 2.02
+    assert "what lies beyond the nodes is left out" in repr(result)
+
+
+def test_a_runaway_keeps_its_peak_however_close_the_ends_are():
+    def runaway(x):
+        times = 1e6 + (10 + 0.4 * x[0]) * (1 - np.append(np.geomspace(1, 1e-4, 60), 0))
+        return pd.Series((1 + x[1]) * np.exp(20 * (times - times[-1])), times)
+
+    result = fit_field(X, list(map(runaway, X)))
+    lower, _, upper = np.array(result.computeMaximum(NEW)).T
+    assert np.mean((lower <= 1 + NEW[:, 1]) & (1 + NEW[:, 1] <= upper)) >= coverage_floor(0.9, 30, 60)
+    assert "nodes from 1000000 to 1000010." in repr(result)
+
+
+def test_steps_over_twenty_decades_are_all_kept():
+    times, at = np.append(0, np.geomspace(1e-12, 1e8, 200)), np.geomspace(2e-12, 1e7, 77)
+    np.testing.assert_allclose(interpolated(Curve(times, np.sqrt(times)[:, None]), at)[:, 0], np.sqrt(at), rtol=1e-3)
+
+
+def test_a_first_passage_is_held_beside_an_end_and_on_a_coarse_grid(falling):
+    lower, _, upper = np.array(falling.computeFirstPassage(NEW, 0.01, fails="below")).T
+    truth = landing(NEW.T) * np.sqrt(1 - 0.01 / (10 + 30 * NEW[:, 0]))
+    assert np.mean((lower <= truth) & (truth <= upper)) >= coverage_floor(0.9, 30, 60)
+    decay = fit_field(X, np.exp(-(1 + X[:, [1]]) * (times := np.linspace(0, 10, 20))), times)
+    lower, _, upper = np.array(decay.computeFirstPassage(NEW, 1e-4, fails="below")).T
+    assert ((lower <= (truth := np.log(1e4) / (1 + NEW[:, 1]))) & (truth <= upper) & (upper - lower < 1.1)).all()
+    assert "in logarithms" in repr(decay) and bounds(decay, NEW).min() > 0
+
+
+def test_between_the_nodes_only_a_runs_own_jump_widens_its_band():
+    def valve(x):
+        times = np.sort([*ringing(x).index, *[opening := 0.5 + x[0]] * 2])
+        return pd.Series(times * x[1] + (np.arange(len(times)) > np.searchsorted(times, opening)), times)
+
+    result, times = fit_field(X, list(map(valve, X))), np.linspace(0, 2, 301)
+    (lower, upper), y = bounds(result, NEW, times=times)[..., 0], times * NEW[:, [1]] + (times > 0.5 + NEW[:, [0]])
+    assert ((lower <= y) & (y <= upper)).all(axis=1).mean() >= coverage_floor(0.9, 30, 60)
+    assert np.mean(upper - lower) < 2 * np.diff(bounds(result, NEW), axis=0).mean()
 
 
 def test_bad_transients_are_refused_with_their_cause(swaying):
@@ -178,7 +217,8 @@ def test_a_long_table_and_a_file_for_each_run_give_the_same_band(command, tmp_pa
         found.append(command("predict", "band.uqb", "inputs.csv")[1])
     assert found[0] == found[1] and found[0].startswith("point,time,sway,sway_lower,sway_upper,end,end_lower,")
     (tmp_path / "out" / "c007.csv").unlink()
+    (tmp_path / "out" / "c000.csv").write_text("time;sway\n")
     fit = "fit", "inputs.csv", "--files", "out/{case}.csv", "--calibration", "cv+:2", "--save", "band.uqb"
-    assert "1 run(s) have no file" in command(*fit, "--time", "time")[2]
-    assert "without 1 that failed" in command(*fit, "--time", "time", "--drop-failed")[1]
+    assert "2 run(s) have no usable file" in command(*fit, "--time", "time")[2]
+    assert "without 2 that failed" in command(*fit, "--time", "time", "--drop-failed")[1]
     assert "name its column of times" in command(*fit, "--drop-failed")[2]

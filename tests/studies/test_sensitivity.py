@@ -1,5 +1,6 @@
 """Sobol' indices and Shapley effects."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,7 @@ def test_groups_and_pairs_have_their_known_indices():
     indices, expected = result.computeSobolIndices(law, second_order=True, size=2**17), np.zeros((4, 4))
     expected[[1, 2, 0, 3], [2, 1, 3, 0]] = 4 / 7, 4 / 7, 1 / 7, 1 / 7
     np.testing.assert_allclose(indices.second_order, expected, atol=0.01)
-    assert (np.array(indices.second_order_interval[0]) <= expected).all() and "X1 × X2  0.57" in repr(indices)
+    assert (np.array(indices.second_order_interval[0]) <= expected).all() and re.search("X1 × X2 +0.57", repr(indices))
     grouped = result.computeSobolIndices(law, {"pair": ["X2", 1]})
     assert grouped.names == ["X0", "pair", "X3"] and "pair stands for X2, X1" in repr(grouped)
     np.testing.assert_allclose([grouped.first_order, grouped.total], np.array([[1, 4, 0], [2, 5, 2]]) / 7, atol=0.01)
@@ -139,3 +140,15 @@ def test_a_curve_has_its_shares_at_each_node_and_summed_as_an_integral(command):
     table = pd.read_csv("shares.csv").query("kind == 'total' and input == '<b>'")
     np.testing.assert_allclose(table.share[1:], (table.t**2 / (1 + table.t**2))[1:], atol=0.02)
     assert "<td>&lt;b&gt;</td>" in Path("shares.html").read_text() and "&lt;b&gt;" in Path("shares.svg").read_text()
+
+
+def test_the_dependence_within_a_mixture_is_seen():
+    law = ot.Mixture([ot.Normal([1.7, 1.6, 0], [0.1, 0.1, 1]), ot.Normal([2.3, 2.4, -1], [0.1, 0.1, 1])])
+    with pytest.raises(ValueError, match="X0, X1, X2 are dependent"):
+        around("X0 + X1 + X2", 3).computeSobolIndices(law, [[0, 1]])
+
+
+def test_an_input_that_no_run_varies_is_not_called_unimportant():
+    x = np.column_stack([np.random.default_rng(0).uniform(size=20), np.full(20, 0.5)])
+    with pytest.raises(ValueError, match="the runs say nothing of X1"):
+        fit(x, x.prod(axis=1), **QUICK).computeSobolIndices(cube(2))

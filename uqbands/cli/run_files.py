@@ -1,6 +1,7 @@
 """Runs whose outputs lie in a file each: a table of times, or a solver's mesh."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,17 +51,24 @@ def _curve(path: Path, time: str, outputs: Names, decimal: str | None) -> Any:
 def outputs_in(
     paths: Sequence[Path], time: str | None, outputs: Names, decimal: str | None, drop_failed: bool
 ) -> tuple[list[Any], Names]:
-    """Return each run as the library takes it, with None if its file is missing, and the outputs' names."""
-    found = [path if path.is_file() and path.stat().st_size else None for path in paths]
-    if (missing := [path for path, file in zip(paths, found, strict=True) if file is None]) and not (
-        drop_failed and any(found)
-    ):
-        remedy = ". If those runs crashed, give --drop-failed" if any(found) else ""
-        raise ValueError(f"{len(missing):,} run(s) have no file, or an empty one: {listed(missing, 3)}{remedy}")
-    first = next(filter(None, found))
-    if time is None:
-        if first.suffix.lower() in _TABLES:
-            raise ValueError(f"{first} is a table: name its column of times with --time")
-        return found, outputs
-    outputs = outputs or tuple(_curve(first, time, (), decimal).columns)
-    return [path and _curve(path, time, outputs, decimal) for path in found], outputs
+    """Return each run as the library takes it, with None if it left no usable file, and the outputs' names."""
+    runs, faults = list[Any](), []
+    for path in paths:
+        if time is None and path.suffix.lower() in _TABLES:
+            raise ValueError(f"{path} is a table: name its column of times with --time")
+        try:
+            if not (path.is_file() and path.stat().st_size):
+                raise ValueError(f"{path} is missing or empty")
+            runs.append(path if time is None else _curve(path, time, outputs, decimal))
+            outputs = outputs if time is None else tuple(runs[-1].columns)
+        except ValueError as error:
+            runs.append(None)
+            faults.append(error)
+    if faults:
+        text = f"{len(faults):,} run(s) have no usable file ({listed(faults, 3)})"
+        if len(faults) == len(paths):
+            raise ValueError(f"no run has a usable file: {faults[0]}")
+        if not drop_failed:
+            raise ValueError(f"{text}. If they crashed, give --drop-failed")
+        warnings.warn(f"{text}, and count as crashed", stacklevel=1)
+    return runs, outputs

@@ -9,6 +9,7 @@ import typer
 
 from uqbands.data.table import Names
 from uqbands.plugin.studies.sensitivity import Sensitivity
+from uqbands.reporting.report import check_picture, write_picture
 from uqbands.reporting.sensitivity import Analysis
 from uqbands.tables.writer import ENDINGS, write_table
 
@@ -62,6 +63,8 @@ class Written(NamedTuple):
         written = cls(*options)
         files.check(sources, written[:3])
         files.check_report(written.report, written.study, written.simulator)
+        if written.plot is not None:
+            check_picture(written.plot)
         return written
 
     def write(self, found: Sensitivity, data: str) -> None:
@@ -70,8 +73,6 @@ class Written(NamedTuple):
         if self.to is not None:
             _write_table(self.to, analysis)
         if self.plot is not None:
-            from uqbands.reporting.report import write_picture
-
             write_picture(self.plot, *analysis.graphs_along_nodes() or [analysis.graph()])
         if self.report is not None:
             found.writeReport(self.report, study=self.study, data=data, simulator=self.simulator)

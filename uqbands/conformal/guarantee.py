@@ -9,6 +9,7 @@ from math import floor
 import numpy as np
 
 from uqbands.data.design import Design
+from uqbands.data.meshes import Mesh
 from uqbands.data.runs import Outcome, Role
 from uqbands.data.table import digits_for, listed
 from uqbands.front_end import option
@@ -222,23 +223,34 @@ def _on_the_mesh(design: Design) -> Iterator[str]:
         return
     if mesh.masking is not None:
         yield f"{len(mesh.whole.vertices) - len(mesh.vertices):,} node(s) have no value in any run, and are masked."
+    if mesh.has_own_times:
+        yield from _on_the_times(design, mesh)
+
+
+def _on_the_times(design: Design, mesh: Mesh) -> Iterator[str]:
+    first, last = mesh.vertices[[0, -1], 0]
+    form = f".{digits_for([first, last])}g"
     if mesh.has_end:
         ends = design.response.shaped(design.y)[:, 0, -1]
-        form = f".{digits_for(ends)}g"
+        reaching = f" {count:,} reach the last time, which counts as their end." if (count := sum(ends == last)) else ""
         yield (
-            f"The runs end at their own times, from {ends.min():{form}} to {ends.max():{form}}. The band holds that "
-            f"time as its component {design.output_names[-1]!r}, and the curve up to it; later nodes hold the curve's "
-            f"last value. If runs that stop early have crashed, say {option('ends_early=False')} and "
+            f"The runs end at their own times, from {ends.min():{form}} to {ends.max():{form}}.{reaching} The band "
+            f"holds that time as its component {design.output_names[-1]!r}, and the curve up to it; later nodes hold "
+            f"the curve's last value. If runs that stop early have crashed, say {option('ends_early=False')} and "
             f"{option('drop_failed=True')}."
         )
-    if mesh.resampling is not None:
-        first, last = mesh.vertices[[0, -1], 0]
-        errors = map("{:.2g} in {}".format, mesh.resampling.errors.max(axis=0), design.output_names, strict=False)
-        yield (
-            f"The runs have time steps of their own, and are interpolated at {len(mesh.vertices):,} nodes from "
-            f"{first:g} to {last:g}. Nothing is proven between the nodes, where the runs' own steps lie up to "
-            f"{listed(errors)} from a smooth curve through them. Bounds at other times are widened by that error."
-        )
+    if mesh.resampling is None:
+        return
+    errors = map("{:.2g} in {}".format, mesh.resampling.errors.max(axis=0), design.output_names, strict=False)
+    yield (
+        f"The runs have time steps of their own, and are interpolated at {len(mesh.vertices):,} nodes from "
+        f"{first:{form}} to {last:{form}}. Nothing is proven between the nodes, where the runs' own steps lie up to "
+        f"{listed(errors)} from a smooth curve through them. Bounds at other times allow for that."
+    )
+    start, end = (f"{time:{form}}" for time in mesh.resampling.span)
+    if float(start) < float(f"{first:{form}}") or float(end) > float(f"{last:{form}}"):
+        remedy = f" If they end at an event, say {option('ends_early=True')}." * (not mesh.has_end)
+        yield f"The runs go from {start} to {end}, and what lies beyond the nodes is left out.{remedy}"
 
 
 def _off_the_limits(predictor: Predictor) -> Iterator[str]:

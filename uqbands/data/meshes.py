@@ -31,6 +31,7 @@ class Resampling:
     """The runs had time steps of their own."""
 
     errors: Array  # (nodes − 1, components without the end): the most that their steps differ from the interpolant
+    span: Array  # the earliest start and the latest end, which the grid may not reach
     chose_grid: bool
 
 

@@ -117,7 +117,11 @@ def succeeded_runs(inputs: Table, outputs: Table, response: Response, drop_faile
             hint = f". To leave failed runs out, use {option('drop_failed=True')}"
             if table is outputs and response.mesh is not None:
                 is_missing = ~np.isfinite(response.shaped(table.values[missing.argmax()])).all(axis=1)
-                hint = f", the first at node(s) {listed(np.flatnonzero(is_missing), 5)}{hint}"
+                where = f"the first at node(s) {listed(np.flatnonzero(is_missing), 5)}"
+                if response.mesh.resampling is not None:
+                    times = response.mesh.vertices[is_missing, 0]
+                    where = f"the first from the time {times[0]:.9g} to {times[-1]:.9g}"
+                hint = f", {'the first throughout' if is_missing.all() else where}{hint}"
             replace(table, values=np.where(coded[:, None], 0.0, table.values)).finite(hint)
     succeeded = ~(inputs.failed() | outputs.failed() | coded)
     for table in (inputs, outputs):

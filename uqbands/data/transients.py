@@ -15,7 +15,7 @@ from uqbands.numerics.arrays import Array, Mask
 from .table import listed
 
 MAX_STEPS = 50_000_000  # of all the runs
-_SLACK = 0.05  # of the time span: solvers start and stop a step apart
+_SLACK = 0.05  # of the time span: the most that solvers start, or stop, a step apart
 _NODES_A_STEP, _MIN_NODES, _MAX_NODES = 4, 256, 1024
 _BEYOND_THE_RUNS = 0.25  # of the spread of the ends: a new run may outlast them all
 
@@ -42,14 +42,14 @@ def _smooth_piece(times: Array, values: Array, at: Array) -> Array:
     """Between two steps, use the interpolant that best predicts the nearby steps from every other one."""
     if len(times) == 1:
         return np.repeat(values, len(at), axis=0)
-    centre, errors = values[0], np.zeros((3, *values.shape))
-    times, at, values = (times - times[0]) / np.ptp(times), (at - times[0]) / np.ptp(times), values - centre
+    centre, errors, unit = values[0], np.zeros((3, *values.shape)), 2.0 ** np.frexp(np.ptp(times))[1]
+    times, at, values = times / unit, at / unit, values - centre  # a power of two merges no two steps
     for first in (1, 2) if len(times) > 6 else ():
         held = np.arange(first, len(times) - 1, 2)
         for error, guess in zip(errors, _interpolants(np.delete(times, held), np.delete(values, held, 0)), strict=True):
             error[held] = np.abs(guess(times[held]) - values[held])
     errors[:2] += len(times) <= 6  # so few steps are those of a smooth curve
-    padded = np.pad(errors, [(0, 0), (1, 1), (0, 0)])
+    padded = np.pad(np.where(np.isnan(errors), np.inf, errors), [(0, 0), (1, 1), (0, 0)])
     best = (padded[:, :-3] + padded[:, 1:-2] + padded[:, 2:-1] + padded[:, 3:]).argmin(axis=0)
     steps = np.searchsorted(times, at, "right").clip(1, len(times) - 1) - 1
     found = np.array([interpolant(at) for interpolant in _interpolants(times, values)])
@@ -61,7 +61,7 @@ def interpolated(curve: Curve, at: Array) -> Array:
     times, at = curve.times, at.clip(curve.times[0], curve.times[-1])
     nearest = np.searchsorted(times, at, "right") - 1
     found, between = curve.values[nearest], times[nearest] != at
-    jumps = np.flatnonzero(np.diff(times) <= 4 * np.spacing(np.abs(times[[0, -1]]).max())) + 1
+    jumps = np.flatnonzero(np.diff(times) <= 4 * np.spacing(np.abs(times[1:]))) + 1
     for start, end in pairwise([0, *jumps, len(times)]):
         if (inside := between & (start <= nearest) & (nearest < end)).any():
             found[inside] = _smooth_piece(times[start:end], curve.values[start:end], at[inside])
@@ -75,20 +75,26 @@ def check_times(curves: Sequence[Curve]) -> None:
         raise ValueError(f"the times go backwards in run(s) {listed(falling)} (counted from 0): sort them")
 
 
-def _ends(curves: Sequence[Curve]) -> Array:
-    """Return (2, runs)."""
+def ends_of(curves: Sequence[Curve]) -> Array:
+    """Return (2, runs): the first and the last times, or NaN for a run that failed."""
     return np.array([curve.times[[0, -1]] if curve.is_whole else [np.nan] * 2 for curve in curves]).T
 
 
+def _last_step(curve: Curve, span: float) -> float:
+    """A solver may stop that far before its last time, or after it."""
+    return min(np.diff(curve.times[-3:]).max(initial=0), _SLACK * span)
+
+
 def ending_early(curves: Sequence[Curve]) -> Mask:
-    starts, ends = _ends(curves)
-    return ends < np.nanmax(ends) - _SLACK * (np.nanmax(ends) - np.nanmin(starts))
+    starts, ends = ends_of(curves)
+    steps = np.array([_last_step(curve, np.nanmax(ends) - np.nanmin(starts)) for curve in curves])
+    return ends + steps < np.nanmax(ends - steps)
 
 
 def common_grid(curves: Sequence[Curve], has_end: bool) -> Array:
     """Return the runs' own times if they share them, and else a grid that is fine where their steps are short."""
     whole = [curve for curve, stops in zip(curves, ending_early(curves), strict=True) if has_end or not stops]
-    starts, ends = _ends(whole := [curve for curve in whole if curve.is_whole])
+    starts, ends = ends_of(whole := [curve for curve in whole if curve.is_whole])
     first, last = starts[starts <= starts.min() + _SLACK * (ends.max() - starts.min())].max(), ends.min()
     if has_end:
         last = ends.max() + _BEYOND_THE_RUNS * np.ptp(ends) * (np.isclose(ends, ends.max(), 1e-9, 0).sum() == 1)
@@ -112,11 +118,11 @@ def on_grid(curves: Sequence[Curve], grid: Array, has_end: bool, limits: Array) 
         if not curve.is_whole:
             continue
         low, high = curve.values.min(axis=0), curve.values.max(axis=0)
-        floor = np.maximum(np.minimum(limits[0], low), np.where(low >= 0, 0, -np.inf))
-        field[:, :count] = interpolated(curve, grid).clip(floor, np.maximum(limits[1], high))
-        field[:, count:] = curve.times[-1]
+        floor = np.maximum(np.minimum(limits[0, :count], low), np.where(low >= 0, 0, -np.inf))
+        field[:, :count] = interpolated(curve, grid).clip(floor, np.maximum(limits[1, :count], high))
+        field[:, count:] = min(curve.times[-1], grid[-1])
         field[grid < curve.times[0] - slack] = np.nan
-        if not has_end and curve.times[-1] < grid[-1] - slack:
+        if not has_end and curve.times[-1] + 2 * _last_step(curve, np.ptp(grid)) < grid[-1]:
             field[grid > curve.times[-1]] = np.nan
     return fields
 

@@ -58,22 +58,33 @@ def integral_to_end(predictor: Predictor, x: Array, component: int, is_mean: boo
 def between_nodes(response: Response, mean: Array, bounds: Array, times: Array) -> Array:
     """Turn a curve's (2 sides, points, cells) into the same at other times.
 
-    The mean is interpolated as the runs were. The bounds keep the larger of their distances from it at the two nearest
-    nodes, plus the most that interpolation was seen to err there.
+    The mean is interpolated as the runs were, and the bounds keep the larger of their distances from it at the two
+    nearest nodes. To that is added the most that interpolation was seen to err there, but no more than this mean bends:
+    another run's jump says nothing of this one.
     """
     assert response.mesh is not None
-    mesh, grid = response.mesh, response.mesh.vertices[:, 0]
+    grid, resampling = response.mesh.vertices[:, 0], response.mesh.resampling
     before, after = np.searchsorted(grid, times, "right") - 1, np.searchsorted(grid, times)
     mean, outward = response.shaped(mean), np.array([-1, 1])[:, None, None, None]
-    distances = outward * (response.shaped(bounds) - mean)
-    distances = np.maximum(distances[:, :, before], distances[:, :, after])
-    if mesh.resampling is not None:
-        errors, is_between = mesh.resampling.errors, before < after
-        distances[:, :, is_between, : errors.shape[1]] += errors[before[is_between]]
-    centres = np.reshape([interpolated(Curve(grid, curve), times) for curve in mean], distances.shape[1:])
-    return (
-        (centres + outward * distances).clip(*response.limits).reshape(2, len(mean), len(times) * len(response.names))
-    )
+    at_nodes = outward * response.shaped(bounds)
+    distances = at_nodes - outward * mean
+    centres = np.reshape([interpolated(Curve(grid, curve), times) for curve in mean], mean[:, before].shape)
+    found = outward * centres + np.maximum(distances[:, :, before], distances[:, :, after])
+    if resampling is not None:
+        bends, errors = _bends(grid, mean), np.zeros(mean.shape[1:])
+        errors[:-1, : resampling.errors.shape[1]] = resampling.errors
+        added = np.minimum(errors[before], np.maximum(bends[:, before], bends[:, after])) * (before < after)[:, None]
+        # No further out than the bounds go at any node, but for a peak of the mean between two.
+        peaks = np.maximum(outward * centres - (outward * mean).max(axis=2, keepdims=True), 0)
+        found = np.minimum(found + added, at_nodes.max(axis=2, keepdims=True) + peaks)
+    return (outward * found).clip(*response.limits).reshape(2, len(mean), len(times) * len(response.names))
+
+
+def _bends(grid: Array, curves: Array) -> Array:
+    """Return the change of slope at each node, times the longer of its two steps."""
+    steps = np.diff(grid)[:, None]
+    bends = np.abs(np.diff(np.diff(curves, axis=1) / steps, axis=1)) * np.maximum(steps[1:], steps[:-1])
+    return np.pad(bends, [(0, 0), (1, 1), (0, 0)])
 
 
 def first_passage(mesh: Mesh, threshold: float, fails: str) -> Quantity:
@@ -92,3 +103,10 @@ def first_passage(mesh: Mesh, threshold: float, fails: str) -> Quantity:
         return np.where(over > 0, times[before] + share * (times[after] - times[before]), np.inf)[..., 0]
 
     return first_time
+
+
+def out_to_nodes(mesh: Mesh, passages: Array) -> Array:
+    """Move the bounds of a first passage outward to nodes, since between those a curve need not be straight."""
+    times, (lower, estimate, upper) = np.append(np.sort(mesh.vertices[:, 0]), np.inf), passages.T
+    earlier, later = np.maximum(times.searchsorted(lower, "right") - 1, 0), times.searchsorted(upper)
+    return np.column_stack([times[earlier], estimate, times[later]])

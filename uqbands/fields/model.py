@@ -30,7 +30,7 @@ from .transform import Cells, Transform
 TERMS = 7
 _NEAR, _WIDE = 2, 8  # a kernel's bandwidth is the distance to the neighbour of this rank
 _WHERE_CONSTANT = 1e-6  # of the terms that ignore the node, at one where no run differs
-_MARGIN, _LEAK = 0.5, 1e-9  # of a component's range: how far beyond the runs a bound is cut
+_MARGIN, _LEAK = 0.5, 1e-40  # of a component's range: how far beyond the runs a bound is cut
 
 
 def _denoised(squares: Array, noise: Array) -> Array:
@@ -90,6 +90,12 @@ class FieldModel:
         registration = self.transform.registration
         return [*self.processes, *([registration.process] if registration and registration.process else [])]
 
+    @property
+    def _least(self) -> Array:
+        """A component that is taken in logarithms keeps its runs' sign."""
+        offsets, lowest = self.transform.offsets, self.extent[0]
+        return np.where(offsets == 0, -np.inf, np.where(lowest < 0, -offsets, _LEAK**0.5 * lowest))
+
     def tables(self, y: Array, errors: Array | None, cells: Cells) -> Tables:
         values, centre, units = centred(self.transform.applied(y, self.snapshots, cells), self.scales)
         modes, squares = projected(values, self.projection, self.left_out)
@@ -142,11 +148,12 @@ class FieldModel:
         width = width if errors is None else np.hypot(width, errors)
         below, above = self.transform.widths(mean, width, at.landmarks[:, 0], at.landmarks[:, 1], cells)
         mean = self.transform.restored(mean, at.landmarks[:, 0], cells)
-        lowest, highest = np.tile(self.extent, mean.shape[1] // len(self.scales))
+        lowest, highest, least = np.tile([*self.extent, self._least], mean.shape[1] // len(self.scales))
         lowest, highest = np.minimum(lowest, mean + above), np.maximum(highest, mean - below)  # where the mean is sure
         span = highest - lowest
-        leak = np.minimum(_LEAK * span + 1e-100, 1e100) + (0 if errors is None else errors)
-        return Intervals(mean, mean, below, above, lowest - _MARGIN * span, highest + _MARGIN * span, leak)
+        leak = np.minimum(_LEAK * span + 1e-150, 1e100) + (0 if errors is None else errors)
+        floor, ceiling = np.maximum(lowest - _MARGIN * span, least), highest + _MARGIN * span
+        return Intervals(mean, mean, below, above, floor, ceiling, leak)
 
     def describe(self) -> Facts:
         first, mean = self.processes[0].describe(), f"a Gaussian process for each of {len(self.processes)} mode(s)"

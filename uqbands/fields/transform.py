@@ -76,13 +76,15 @@ class Transform:
 
 
 def logarithms(y: Array, components: int) -> Transform:
-    """Take those of the components that are never negative, and span decades."""
+    """Take those of the components that span decades, and are never negative but for a solver's noise."""
     offsets = np.zeros(components)
     for place in range(components):
         values = y[:, place::components]
-        smallest, largest = values.min(where=values != 0, initial=np.inf), values.max()
-        if 0 < smallest * 10**_DECADES < largest:
-            offsets[place] = max(smallest, _SMALLEST * largest)
+        lowest, smallest, largest = values.min(), values.min(where=values > 0, initial=np.inf), values.max()
+        if max(smallest, -lowest * 10**_DECADES) * 10**_DECADES < largest:
+            # An offset far under the values makes a true logarithm, but zero must lie next to the smallest.
+            offset = max(smallest, -2 * lowest, _SMALLEST * largest)
+            offsets[place] = offset * (_SMALLEST**0.5 if lowest > 0 else 1)
     return Transform(offsets)
 
 

@@ -27,15 +27,23 @@ def is_mapped(mesh: Mesh) -> bool:
     return mesh.vertices.shape[1] == 2 and bool(np.ptp(mesh.vertices, axis=0).all())
 
 
-def node_map(mesh: Mesh, values: Array, title: str, colours: str = "viridis") -> ot.Graph:
-    """Each pixel takes its nearest node's value. One that is far from all nodes, as in a hole, stays blank."""
+def node_map(
+    mesh: Mesh, values: Array, title: str, colours: str = "viridis", ends: tuple[float, float] | None = None
+) -> ot.Graph:
+    """Each pixel takes its nearest node's value. One that is in no cell and far from all nodes stays blank."""
     low, span, steps = mesh.vertices.min(axis=0), np.ptp(mesh.vertices, axis=0), np.linspace(0, 1, _PIXELS)
-    tree = KDTree((mesh.vertices - low) / span)
-    distances, nearest = tree.query(np.column_stack([np.tile(steps, _PIXELS), np.repeat(steps, _PIXELS)]))
+    tree, places = (
+        KDTree((mesh.vertices - low) / span),
+        np.column_stack([np.tile(steps, _PIXELS), np.repeat(steps, _PIXELS)]),
+    )
+    distances, nearest = tree.query(places)
     spacing = tree.query(tree.data[nearest], min(4, len(values)))[0][:, -1]
-    pixels = np.where(distances > np.maximum(spacing, 1 / _PIXELS), np.nan, values[nearest])
+    if (is_blank := distances > np.maximum(spacing, 1 / _PIXELS)).any() and len(mesh.simplices):
+        cells = ot.EnclosingSimplexAlgorithm(ot.Sample(tree.data), ot.IndicesCollection(mesh.simplices.tolist()))
+        is_blank[is_blank] = np.array(cells.query(ot.Sample(places[is_blank]))) >= len(mesh.simplices)
+    pixels = np.where(is_blank, np.nan, values[nearest])
     contour = ot.Contour(*(ot.Sample((low[axis] + span[axis] * steps)[:, None]) for axis in (0, 1)), pixels[:, None])
-    ends = (values.min(), values.max()) if np.ptp(values) else (min(values[0], 0), max(values[0], 1))
+    ends = ends or ((values.min(), values.max()) if np.ptp(values) else (min(values[0], 0), max(values[0], 1)))
     contour.setLevels(np.linspace(ends[0], ends[1] + 1e-9 * (ends[1] - ends[0]), 11))
     contour.setIsFilled(True)
     contour.setDrawLabels(False)

@@ -83,8 +83,12 @@ def picture(graphs: Sequence[ot.Graph | None], columns: int, height: float, widt
     return "data:image/svg+xml;base64," + base64.b64encode(_image(graphs, columns, height, width)).decode()
 
 
-def write_picture(path: Path, *graphs: ot.Graph) -> None:
+def check_picture(path: Path) -> None:
     check_choice("a plot's suffix", path.suffix.lower(), (".png", ".svg", ".pdf"))
+
+
+def write_picture(path: Path, *graphs: ot.Graph) -> None:
+    check_picture(path)
     with Guard(is_replaceable=lambda _: True).writing(path) as stream:
         stream.write(
             _image(graphs, min(len(graphs), 3), 4.5 if len(graphs) == 1 else 2.4, kind=path.suffix.lower()[1:])

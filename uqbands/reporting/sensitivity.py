@@ -9,7 +9,6 @@ import openturns as ot
 
 from uqbands.conformal.cautions import suspect_rows
 from uqbands.conformal.guarantee import percent
-from uqbands.data.provenance import Provenance
 from uqbands.data.runs import Outcome
 from uqbands.data.table import Names, listed
 from uqbands.numerics.arrays import Array
@@ -17,7 +16,7 @@ from uqbands.studies.sensitivity.intervals import Output, Shares
 
 from .fields import is_mapped, line, node_map
 from .graphs import BLUE, RED, by_input, cloud, curve, graph, ribbon
-from .record import hashed, laws_record, plain, stamp
+from .record import hashed, plain, stamp
 from .summary import aligned
 
 SECOND_ORDER = "second order"
@@ -32,9 +31,9 @@ class Kind(NamedTuple):
         return np.argsort(-self.table[0, :, -1], kind="stable").tolist()
 
     def cell(self, place: int) -> str:
-        """It shows enough digits to tell the bounds apart, and rounds them outward."""
+        """The bounds are rounded outward."""
         value, lower, upper = self.table[:, place, -1]
-        digits = 3 if upper - lower > 0.002 else 4
+        digits = 3 if np.ptp(self.table[1:, :, -1], axis=0).max() > 0.005 else 4
         lower, upper = np.floor(lower * 10**digits + 1e-6) / 10**digits, np.ceil(upper * 10**digits - 1e-6) / 10**digits
         return f"{value:.{digits}f} ({lower:.{digits}f} to {abs(upper):.{digits}f})"
 
@@ -47,7 +46,7 @@ class Analysis:
     cases: list[Shares]  # the second, if any, is among the runs that succeed
     members: dict[str, Names]  # of each group
     confidence: float
-    laws: Provenance
+    laws: dict[str, Any] | None
     points: Array  # a sample of the law
     seed: int
 
@@ -72,19 +71,20 @@ class Analysis:
         *_, last = kinds = self.by_input.values()
         rows = [[last.names[place], *(kind.cell(place) for kind in kinds)] for place in last.ranked()]
         yield [["input", *self.by_input], *rows]
-        if (pairs := self.kinds.get(SECOND_ORDER)) and pairs.names:
-            rows = [[pairs.names[place], pairs.cell(place)] for place in pairs.ranked()]
-            yield [
-                ["pair" if len(rows) <= _MAX_SHOWN else f"the {_MAX_SHOWN} largest pairs", SECOND_ORDER],
-                *rows[:_MAX_SHOWN],
+        if pairs := self.kinds.get(SECOND_ORDER):
+            shown = [place for place in pairs.ranked() if pairs.table[0, place, -1] > 0][:_MAX_SHOWN] or pairs.ranked()[
+                :1
             ]
+            title = "pair" if len(shown) == len(pairs.names) else "the largest pairs"
+            if shown:
+                yield [[title, SECOND_ORDER], *([pairs.names[place], pairs.cell(place)] for place in shown)]
 
     def statements(self) -> Iterator[str]:
         predictor, found = self.output.predictor, self.cases[0]
         yield from (
             f"{name} stands for {listed(own, 200)}." for name, own in self.members.items() if name != " + ".join(own)
         )
-        error = f"up to {100 * found.unexplained:.2g}% of" if found.unexplained < 1 else "which may exceed"
+        error = f"up to {max(100 * found.unexplained, 0.01):.2g}% of" if found.unexplained < 1 else "which may exceed"
         yield (
             f"The intervals allow for the metamodel's error, {error} its variance. They are not proven: they miss any "
             "effect that no run shows."
@@ -110,7 +110,7 @@ class Analysis:
             "table extends the metamodel into it"
         )
         if len(self.cases) == 1:
-            return f"{text}, where no run tests it. The intervals do not allow for that."
+            return f"{text}, so the shares are those of a simulator that would go on smoothly there."
         names = predictor.design.input_names
         each = map("{} {:.3f} and {:.3f}".format, names, *self.among_successes, strict=True)
         return (
@@ -139,7 +139,7 @@ class Analysis:
             {"method": self.method, "output": self.name, "confidence": self.confidence, "shares": shares}
             | {"unexplained": self.cases[0].unexplained, "statements": list(self.statements())}
             | {
-                "laws": laws_record(self.laws, design.input_names, design.units),
+                "laws": self.laws,
                 "simulators": design.provenance.simulators,
             }
             | {"runs": len(design.x), "sha256": hashed(design.x, design.y)}
@@ -163,13 +163,16 @@ class Analysis:
         if (mesh := self.output.predictor.design.response.mesh) is None:
             return []
         kind, graphs = self.kinds[label := label or self.main_kind], []
+        top = max(np.nanmax(kind.table[0], initial=0), 0.01)  # one scale for all, or noise would look like an effect
         for place in kind.ranked()[:_MAX_SHOWN]:
             values, lower, upper = kind.table[:, place, :-1]
             if is_mapped(mesh):
-                graphs.append(node_map(mesh, np.nan_to_num(values), f"{kind.names[place]}: {label}"))
+                graphs.append(node_map(mesh, values, f"{kind.names[place]}: {label}", ends=(0, top)))
                 continue
             axis, at, shown = line(mesh)
             at, shown = at[varies := np.isfinite(values[shown])], shown[varies]
             interval = ribbon(at, lower[shown], upper[shown], "") if len(at) > 1 else None
             graphs.append(graph(kind.names[place], axis, label, interval, curve(at, values[shown])))
+            if len(at) > 1:
+                graphs[-1].setBoundingBox(ot.Interval([at[0], -0.02 * top], [at[-1], 1.02 * np.nanmax(kind.table[2])]))
         return graphs

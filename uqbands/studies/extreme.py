@@ -74,16 +74,17 @@ class Extreme:
     def sampled_bound(self, x: Array, end: int) -> Array:
         """Return one end for a rare-event sampler. That asks for too many fields to evaluate every fold's model.
 
-        So under CV+ a field's is the final model's, at the score that the calibration reaches.
+        So a field's is the final model's, at the score that the calibration reaches. It is not cut near the runs'
+        range, which says nothing of so rare an event.
         """
         predictor = self._two_sided
-        if not self.is_field or predictor.band.plan.calibration.holds_runs_out:
+        if not self.is_field:
             return self.bounds(x, (end,))[0]
         scores, side = predictor.band.outputs[0].scores.max(axis=0), end if self.sign > 0 else 1 - end
         t = np.quantile(scores, min(predictor.promise.level * (1 + 1 / len(scores)), 1), method="inverted_cdf")
 
         def of_batch(some: Array) -> Array:
-            return self._largest(self.sign * predictor.limited(edge(predictor.intervals(some, 0), side, t), 0))
+            return self._largest(self.sign * predictor.limited(edge(predictor.intervals(some, 0).uncut(), side, t), 0))
 
         return self._in_batches(of_batch, x)
 

@@ -108,7 +108,9 @@ class FieldBandAlgorithm(BandAlgorithm):
                     f"runs that end early cannot have {option('standard_errors=')}, since those of their ends are not "
                     "known: leave them out, and the band learns the noise"
                 )
-            options["limits"] = dict(enumerate(limits_of(told.limits, names[:-1]).T.tolist()))
+            last = cells.mesh.vertices[-1, 0]  # if some run gets that far, none is followed further
+            of_end = None, last if (cells.values[:, -1] == last).any() else None
+            options["limits"] = dict(enumerate([*limits_of(told.limits, names[:-1]).T.tolist(), of_end]))
         response = Response(names, limits_of(options.get("limits"), names), cells.mesh)
         if isinstance(mean, MultiFidelity):
             mean = replace(mean, Y_coarse=further_fields(mean.X_coarse, mean.Y_coarse, response, "coarse"))

@@ -69,7 +69,9 @@ def _from_curves(curves: Curves, grid: Any, names: Names, told: Told) -> tuple[A
         raise ValueError("the runs have times of their own, so mesh= must be the rising times to put them on")
     check_field_size(len(runs), len(times) * len(names))
     values = transients.on_grid(runs, times, has_end, limits_of(told.limits, names))
-    resampling = Resampling(transients.errors_between_nodes(runs, times, values), chose_grid=grid is None)
+    starts, ends = transients.ends_of(sound)
+    span = np.array([np.nanmin(starts), np.nanmax(ends)])
+    resampling = Resampling(transients.errors_between_nodes(runs, times, values), span, chose_grid=grid is None)
     return values, replace(mesh, has_end=has_end, resampling=resampling)
 
 
@@ -170,7 +172,7 @@ def _further_values(Y: Any, response: Response, inputs: Table, codes: CrashCodes
         order = np.argsort(order_of(curves.names, response.names[:count], f"each {purpose} curve"))
         curves = curves._replace(runs=[run._replace(values=run.values[:, order]) for run in curves.runs])
         runs = _whole_or_coded(curves, codes)
-        return transients.on_grid(runs, mesh.times, mesh.has_end, response.limits[:, :count]), ()
+        return transients.on_grid(runs, mesh.times, mesh.has_end, response.limits), ()
     values, names = table_in(Y, inputs)
     if values.shape[1] in (len(mesh.vertices), len(mesh.whole.vertices)) and not _is_on(Y, mesh):
         raise ValueError(

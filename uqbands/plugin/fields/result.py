@@ -148,7 +148,7 @@ class FieldBandResult(CalibratedBand):
             Those of the new runs, in a shape that `FieldBandAlgorithm` takes, if the band's runs had some. Without them
             the band is for the noise-free field.
         times : array_like of shape (k,), optional
-            Read a curve's band at these times, and not at its nodes. Between nodes it is interpolated, and widened by
+            Read a curve's band at these times, and not at its nodes. Between nodes it is interpolated, and allows for
             the error that interpolation made on the runs' own steps. Nothing is proven there.
 
         Returns
@@ -260,6 +260,8 @@ class FieldBandResult(CalibratedBand):
     def _integrated(self, name: str, X: Any, level: float | None, component: Component, is_mean: bool) -> ot.Sample:
         if not self._mesh.has_end:
             return self._derived(name, X, level, component, derived.integral(self._mesh, is_mean))
+        if self._component(component) == len(self.predictor.design.output_names) - 1:
+            raise ValueError(f"the end is a single time, and has no {name}: use computeEndTime")
         predictor, x = self.predictor.at(level), self._watched(X).values
         values = derived.integral_to_end(predictor, x, self._component(component), is_mean)
         return to_sample(values, [f"{name}_lower", name, f"{name}_upper"])
@@ -345,6 +347,8 @@ class FieldBandResult(CalibratedBand):
     ) -> ot.Sample:
         """Bound the first time that a curve passes a threshold. It is infinite if the curve never does.
 
+        The bounds are times of nodes, and miss a passage that is over before the next node.
+
         Parameters
         ----------
         X : ot.Sample, array or DataFrame of shape (m, d)
@@ -363,7 +367,8 @@ class FieldBandResult(CalibratedBand):
         ot.Sample of shape (m, 3)
             The lower bound, the estimate and the upper bound.
         """
-        return self._derived("passage", X, level, component, derived.first_passage(self._mesh, limit, fails))
+        found = self._derived("passage", X, level, component, derived.first_passage(self._mesh, limit, fails))
+        return to_sample(derived.out_to_nodes(self._mesh, np.array(found)), found.getDescription())
 
     def computeFailureProbability(
         self,

@@ -53,7 +53,7 @@ class _ByRosenblatt:
         return _applied(ot.Function(ot.RosenblattEvaluation(self.copula)), ndtr(scores), 0.5).clip(-8, 8)
 
     def marginal(self, variables: Sequence[int]) -> Copula:
-        return _copula_of(self.copula.getMarginal(list(variables)))
+        return UsersCopula(self.copula.getMarginal(list(variables)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,10 @@ from uqbands.numerics.arrays import Array, Mask
 from uqbands.plugin.fields.meshes import to_mesh
 from uqbands.plugin.laws.file import Laws
 from uqbands.plugin.laws.transform import law_of
-from uqbands.plugin.laws.wording import laws_in_words
+from uqbands.plugin.laws.wording import laws_in_words, units_under
 from uqbands.plugin.samples import draw_inputs, input_law, to_sample
 from uqbands.reporting.graphs import grid
-from uqbands.reporting.record import About
+from uqbands.reporting.record import About, laws_record
 from uqbands.reporting.sensitivity import SECOND_ORDER, Analysis, Kind
 from uqbands.storage.guard import PathLike
 from uqbands.studies.rare.law import Law
@@ -69,7 +69,7 @@ class Question(NamedTuple):
     size: int
     confidence: float
     seed: int
-    laws: Provenance
+    laws: dict[str, Any] | None  # in words
     points: Array
 
     @classmethod
@@ -91,12 +91,20 @@ class Question(NamedTuple):
         points = draw_inputs(predictor.design, joint, _DOMAIN_POINTS, seed)
         marginals = [joint.getMarginal(place) for place in range(len(names))]
         if (law := law_of(ot.JointDistribution(marginals) if joint.hasIndependentCopula() else joint, names)) is None:
+            if not np.ptp(points, axis=0).any():
+                raise ValueError("every input is constant under this distribution, so there is no variance to share")
             raise ValueError(
-                "some input must vary, and discrete inputs that depend on others need an explicit copula, as in "
-                "ot.JointDistribution(marginals, copula)"
+                "dependent discrete inputs need an explicit copula: use ot.JointDistribution(laws, copula)"
+            )
+        if untried := [names[place] for place in law.random if not np.ptp(predictor.design.x[:, place])]:
+            raise ValueError(
+                f"the runs say nothing of {listed(untried)}, which none of them varies: add runs that do, or give it "
+                "the runs' constant value in the laws"
             )
         ends = joint.getRange().getFiniteLowerBound(), joint.getRange().getFiniteUpperBound()
         is_unbounded = ~np.all(ends, axis=0) & [marginal.isContinuous() for marginal in marginals]
+        units = units_under(distribution, names, predictor.design.units)
+        laws = laws_record(Provenance(*laws_in_words(distribution, names)), names, units)
         return cls(
             meant,
             law,
@@ -105,7 +113,7 @@ class Question(NamedTuple):
             size,
             confidence,
             seed,
-            Provenance(*laws_in_words(distribution, names)),
+            laws,
             points,
         )
 
@@ -269,7 +277,8 @@ class SobolIndices(Sensitivity):
         output, law, is_unbounded, members, size, confidence, seed, *_ = question
         names = dict.fromkeys(("first order", "total"), tuple(members))
         if second_order:
-            names[SECOND_ORDER] = tuple(map(" × ".join, combinations(members, 2)))
+            factors = [f"({name})" if " + " in name else name for name in members]
+            names[SECOND_ORDER] = tuple(map(" × ".join, combinations(factors, 2)))
             if len(names[SECOND_ORDER]) * output.predictor.design.response.nodes > _MAX_PAIRED_VALUES:
                 raise ValueError(f"pairs times nodes may be {_MAX_PAIRED_VALUES:,} at most: put inputs in groups")
         cases = sobol_indices(output, law, is_unbounded, question.groups, second_order, size, confidence, seed)

@@ -12,6 +12,7 @@ from uqbands.numerics.imports import imported
 from uqbands.studies.rare.law import Law
 
 REPLICATES = 8
+_ROUNDING = 1e-5  # of a normal score, which OpenTURNS may find by a root search
 _TAIL_STRETCH = 0.1  # for one input: a normal score of 3 is drawn at 5.7
 
 
@@ -41,10 +42,19 @@ def replicates(law: Law, is_unbounded: Mask, count: int, seed: int) -> Iterator[
 
 
 def dependent_blocks(law: Law) -> Indices:
-    """Number the random inputs, so that those with different numbers are independent."""
-    u = np.random.default_rng(0).normal(size=(4, law.dimension))
-    moves = [law.copula.scores(u + step) - law.copula.scores(u) for step in np.eye(law.dimension)]
-    return connected_components(np.abs(moves).max(axis=1) > 1e-6, directed=False)[1]
+    """Number the random inputs, so that those with different numbers are independent.
+
+    Moving one variable shows which others follow it, but may miss a link, as in a mixture. So each block must also give
+    the same scores alone, or else all are one block.
+    """
+    scores = law.copula.scores(u := np.random.default_rng(0).normal(size=(8, law.dimension)))
+    moves = [law.copula.scores(u * (1 - 2 * flip)) - scores for flip in np.eye(law.dimension)]
+    count, blocks = connected_components(np.abs(moves).max(axis=1) > _ROUNDING, directed=False)
+    for members in (np.flatnonzero(blocks == block) for block in range(count)):
+        alone = law.copula.marginal(members.tolist()).scores(u[:, members]) if len(members) > 1 else u[:, members]
+        if np.abs(alone - scores[:, members]).max() > _ROUNDING:
+            return np.zeros_like(blocks)
+    return blocks
 
 
 def weighted_sample(points: Sequence[Pairs]) -> tuple[Array, Array]:

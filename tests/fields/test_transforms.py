@@ -43,7 +43,7 @@ def test_a_transform_covers_in_under_half_the_width_and_is_saved(simulator, name
     assert named in repr(result) and coverage >= coverage_floor(0.9, 40, 300)
     np.testing.assert_array_equal(bounds(pickle.loads(pickle.dumps(result)), NEW[:5]), bounds(result, NEW[:5]))
     monkeypatch.setattr(modes, "registrations", lambda *_: ())
-    monkeypatch.setattr(modes, "logarithms", lambda _, count: Transform(np.zeros(count)))
+    monkeypatch.setattr(modes, "logarithms", lambda _, extent: Transform(0 * extent[0]))
     assert width < figures(fit_field(X, simulator(X), TIMES), simulator)[1] / 2
 
 

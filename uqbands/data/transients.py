@@ -120,7 +120,7 @@ def on_grid(curves: Sequence[Curve], grid: Array, has_end: bool, limits: Array) 
         low, high = curve.values.min(axis=0), curve.values.max(axis=0)
         floor = np.maximum(np.minimum(limits[0, :count], low), np.where(low >= 0, 0, -np.inf))
         field[:, :count] = interpolated(curve, grid).clip(floor, np.maximum(limits[1, :count], high))
-        field[:, count:] = min(curve.times[-1], grid[-1])
+        field[:, count:] = np.clip(curve.times[-1], grid[0], grid[-1])
         field[grid < curve.times[0] - slack] = np.nan
         if not has_end and curve.times[-1] + 2 * _last_step(curve, np.ptp(grid)) < grid[-1]:
             field[grid > curve.times[-1]] = np.nan

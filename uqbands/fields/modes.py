@@ -20,7 +20,7 @@ from uqbands.protocols import Mean, MeanFit, Prediction, Runs
 
 from .model import TERMS, FieldModel
 from .snapshots import cell_blocks, centred
-from .transform import Transform, logarithms, registrations
+from .transform import Transform, logarithms, registrations, truncation_errors
 
 MAX_MODES = 30
 _SEARCHED = 2  # modes that get a full search. Each later one starts from the one before, and errs no more for it
@@ -64,21 +64,22 @@ class ModalMean(Mean):
         return [MeanFit(runs, best.model, lambda: best.left_out, outliers)]
 
     def _best_transformed(self, plain: _Fit, runs: Runs, seed: int) -> _Fit:
-        """Try logarithms, a registration and both, and keep what best predicts the runs that are left out."""
-        cells, snapshots = sampled_cells(runs.y.shape[1] // self.components, self.components), plain.model.snapshots
-        units = np.resize(plain.model.scales, len(cells))
+        """Fit the transform under which a few modes best describe the fields, and keep it if it predicts better."""
+        cells = sampled_cells(runs.y.shape[1] // self.components, self.components)
+        units, logged = np.resize(plain.model.scales, len(cells)), logarithms(runs.y, plain.model.extent)
 
-        def loss(fit: _Fit) -> float:
+        def loss(errors: Array) -> float:
             """The root gives small values a say."""
-            return float(np.sqrt(np.abs(fit.model.left_out_errors(runs.y, cells) / units)).mean())
+            return float(np.sqrt(np.abs(errors / units)).mean())
 
-        logged = logarithms(runs.y, self.components)
         transforms = [plain.model.transform] + [logged] * (not logged.is_identity)
         if runs.times is not None and len(runs.times) >= _FEWEST_TIMES:
             ends = runs.y[:, self.components - 1] if runs.has_end else None
             transforms += [found for base in transforms for found in registrations(base, runs.y, runs.times, ends)]
-        fits = [plain, *(self._fitted(runs, snapshots, transform, seed) for transform in transforms[1:])]
-        return plain if len(fits) == 1 else min(fits, key=loss)
+        if (best := min(transforms, key=lambda one: loss(truncation_errors(one, runs.y, cells)))).is_identity:
+            return plain
+        fits = plain, self._fitted(runs, plain.model.snapshots, best, seed)
+        return min(fits, key=lambda fit: loss(fit.model.left_out_errors(runs.y, cells)))
 
     def _with_landmark_process(self, transform: Transform, runs: Runs, seed: int) -> Transform:
         if (registration := transform.registration) is None:

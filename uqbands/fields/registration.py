@@ -11,11 +11,16 @@ from typing import Self
 import numpy as np
 
 from uqbands.means.gp.average import Average
-from uqbands.numerics.arrays import Array, evenly_spaced
+from uqbands.numerics.arrays import Array, Indices, evenly_spaced
 from uqbands.numerics.compiled import compiled, formula
 
 _MAX_NODES = 1024  # of a registered curve
 _SHIFTS = np.array([0, -4, -2.5, -1.6, -1, 1, 1.6, 2.5, 4])  # of the landmark, in its standard deviations
+
+
+def grid_nodes(count: int) -> Indices:
+    """Return the nodes that a registered curve is made from, and lies on."""
+    return evenly_spaced(count, _MAX_NODES)
 
 
 def steepest_times(times: Array, curves: Array) -> Array:
@@ -44,7 +49,7 @@ class Registration:
 
     @cached_property
     def grid(self) -> Array:
-        return self.times[evenly_spaced(len(self.times), _MAX_NODES)]
+        return self.times[grid_nodes(len(self.times))]
 
     def _warped(self, times: Array, sources: Array | float, targets: Array | float) -> Array:
         """Map `times` by two straight lines, which keep both ends and take each source to its target."""
@@ -55,7 +60,8 @@ class Registration:
         return np.where(times <= source, before, last - (last - times) * ((last - target) / (last - source)))
 
     def registered(self, curves: Array) -> Array:
-        return _interpolated(self.times, curves, self._warped(self.grid, self.reference, self.landmarks))
+        """The curves are on the grid."""
+        return _interpolated(self.grid, curves, self._warped(self.grid, self.reference, self.landmarks))
 
     def restored(self, curves: Array, landmarks: Array, times: Array) -> Array:
         return _interpolated(self.grid, curves, self._warped(times, landmarks, self.reference))

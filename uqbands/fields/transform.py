@@ -9,17 +9,20 @@ from typing import Self
 
 import numpy as np
 
-from uqbands.data.outputs import sampled_cells
-from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.arrays import Array, Indices, evenly_spaced
 
-from .registration import Registration, steepest_times
+from .registration import Registration, grid_nodes, steepest_times
 
 _DECADES = 2  # that a component must span, for its logarithm to be tried
 _SMALLEST = 1e-12  # of its largest value: what lies under that is rounding
 _LARGEST_LOG = 230.0  # squares must stay finite
-_PROBED_MODES = 5
+_PROBED_MODES, _PROBED_RUNS = 5, 100
 
 Cells = slice | Indices
+
+
+def _grid_cells(y: Array, components: int) -> Indices:
+    return (grid_nodes(y.shape[1] // components)[:, None] * components + np.arange(components)).ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,8 @@ class Transform:
 
     def applied(self, y: Array, rows: Indices, cells: Cells = slice(None)) -> Array:
         """Return a copy of some runs' fields as they are modelled. Registered curves come whole."""
-        fields = self._by_node(y[:, cells][rows] if self.registration is None else y[rows])
+        cells = cells if self.registration is None else _grid_cells(y, len(self.offsets))
+        fields = self._by_node(y[:, cells][rows])
         for place in np.flatnonzero(self.offsets):
             fields[..., place] = np.log(fields[..., place] + self.offsets[place])
         return (fields if self.registration is None else self.registration.registered(fields)).reshape(len(rows), -1)
@@ -75,33 +79,37 @@ class Transform:
         return below.reshape(len(mean), -1), above.reshape(len(mean), -1)
 
 
-def logarithms(y: Array, components: int) -> Transform:
+def logarithms(y: Array, extent: Array) -> Transform:
     """Take those of the components that span decades, and are never negative but for a solver's noise."""
-    offsets = np.zeros(components)
-    for place in range(components):
-        values = y[:, place::components]
-        lowest, smallest, largest = values.min(), values.min(where=values > 0, initial=np.inf), values.max()
-        if max(smallest, -lowest * 10**_DECADES) * 10**_DECADES < largest:
+    offsets = np.zeros(count := extent.shape[1])
+    for place, (lowest, largest) in enumerate(extent.T):
+        if max(lowest, -lowest * 10**_DECADES) * 10**_DECADES >= largest:
+            continue
+        values = y[:, place::count]
+        if (smallest := values.min(where=values > 0, initial=np.inf)) * 10**_DECADES < largest:
             # An offset far under the values makes a true logarithm, but zero must lie next to the smallest.
             offset = max(smallest, -2 * lowest, _SMALLEST * largest)
             offsets[place] = offset * (_SMALLEST**0.5 if lowest > 0 else 1)
     return Transform(offsets)
 
 
-def _left_by_a_few_modes(curves: Array) -> float:
-    values = curves.reshape(len(curves), -1)[:, sampled_cells(*curves.shape[1:])]
-    singular = np.linalg.svd(values - values.mean(axis=0), compute_uv=False)
-    return float(np.sum(singular[min(_PROBED_MODES, len(singular) // 3) :] ** 2))
-
-
 def registrations(base: Transform, y: Array, times: Array, ends: Array | None) -> Iterator[Transform]:
-    """Yield that by the runs' `ends`, and that by a front if a few modes then describe the curves better."""
+    """Yield that by a front, and any by the runs' `ends`."""
     count = len(base.offsets)
-    curves = base.applied(y, np.arange(len(y))).reshape(len(y), -1, count)
+    curves = base.applied(y, np.arange(len(y)), _grid_cells(y, count)).reshape(len(y), -1, count)
     curves -= curves.min(axis=(0, 1))
-    curves /= curves.max(axis=(0, 1)) + 1e-300
-    if ends is not None:
-        yield replace(base, registration=Registration.by(ends, times))
-    by_front = Registration.by(steepest_times(times, curves), times)
-    if _left_by_a_few_modes(by_front.registered(curves)) < _left_by_a_few_modes(curves):
-        yield replace(base, registration=by_front)
+    fronts = steepest_times(times[grid_nodes(len(times))], curves / (curves.max(axis=(0, 1)) + 1e-300))
+    for landmarks in (fronts, *([] if ends is None else [ends])):
+        yield replace(base, registration=Registration.by(landmarks, times))
+
+
+def truncation_errors(transform: Transform, y: Array, cells: Indices) -> Array:
+    """Return the errors at some cells, if a few modes and the landmarks of the transformed fields were known."""
+    fields, count = transform.applied(y, np.arange(len(y)), cells), len(transform.offsets)
+    centre = fields[0] + (fields - fields[0]).mean(axis=0)
+    units = np.resize(np.ptp(fields, axis=0).reshape(-1, count).max(axis=0) + 1e-100, len(centre))
+    values = (fields - centre) / units
+    some = values[evenly_spaced(len(values), _PROBED_RUNS)]
+    modes = np.linalg.svd(some, full_matrices=False)[2][: min(_PROBED_MODES, len(y) // 3)]
+    landmarks = np.empty(0) if transform.registration is None else transform.registration.landmarks
+    return y[:, cells] - transform.restored(centre + units * (values @ modes.T @ modes), landmarks, cells)

@@ -108,8 +108,8 @@ class FieldBandAlgorithm(BandAlgorithm):
                     f"runs that end early cannot have {option('standard_errors=')}, since those of their ends are not "
                     "known: leave them out, and the band learns the noise"
                 )
-            last = cells.mesh.vertices[-1, 0]  # if some run gets that far, none is followed further
-            of_end = None, last if (cells.values[:, -1] == last).any() else None
+            first, last = cells.mesh.vertices[[0, -1], 0]  # if some run gets to the last, none is followed further
+            of_end = first, last if (cells.values[:, -1] == last).any() else None
             options["limits"] = dict(enumerate([*limits_of(told.limits, names[:-1]).T.tolist(), of_end]))
         response = Response(names, limits_of(options.get("limits"), names), cells.mesh)
         if isinstance(mean, MultiFidelity):

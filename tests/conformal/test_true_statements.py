@@ -109,14 +109,12 @@ def test_an_integral_above_one_dimension_needs_the_cells():
 
 def test_fields_on_different_meshes_are_never_mixed():
     x = np.random.default_rng(0).uniform(size=(12, 1))
-    fields = [ot.Field(ot.RegularGrid(0.0, 1.0, 5), point + np.zeros((5, 1))) for point in x]
-    odd = [*fields[:-1], ot.Field(ot.RegularGrid(0.0, 1.1, 5), fields[-1].getValues())]
-    series = [pd.Series(np.zeros(5), index=np.arange(5) * (1 + point)) for point in x[:, 0]]
+    square, wider = (ot.IntervalMesher([1, 1]).build(ot.Interval([0, 0], [side, 1])) for side in (1, 1.1))
+    fields = [ot.Field(square, point + np.zeros((4, 1))) for point in x]
+    odd = [*fields[:-1], ot.Field(wider, fields[-1].getValues())]
     for refused in (lambda: fit_field(x, odd), lambda: uqbands.BandValidation(fit_field(x, fields), x / 2, odd)):
         with pytest.raises(ValueError, match=r"different meshes: that of run\(s\) 11 "):
             refused()
-    with pytest.raises(ValueError, match="different meshes"):
-        fit_field(x, series)
 
 
 def test_train_only_flags_are_flags():

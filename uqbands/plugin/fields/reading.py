@@ -62,9 +62,9 @@ def _from_curves(curves: Curves, grid: Any, names: Names, told: Told) -> tuple[A
     runs = _whole_or_coded(curves, codes)
     sound = [run for run in runs if run.is_whole and not codes.marking(run.values[:1])[0]] or runs
     has_end = bool(transients.ending_early(sound).any()) if told.ends_early is None else told.ends_early
-    chosen = (
-        Table(transients.common_grid(sound, has_end)[:, None], (curves.axis,), "the times") if grid is None else grid
-    )
+    chosen = grid
+    if grid is None:
+        chosen = Table(transients.common_grid(sound, has_end)[:, None], (curves.axis,), "the times")
     if (times := (mesh := mesh_of(chosen)).times) is None:
         raise ValueError("the runs have times of their own, so mesh= must be the rising times to put them on")
     check_field_size(len(runs), len(times) * len(names))
@@ -113,11 +113,8 @@ def _from_table(values: Array, mesh: Mesh, has_times: bool, told: Told) -> tuple
     return values, mesh
 
 
-def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table, told: Told | None = None) -> FieldCells:
-    told, names = (
-        told or Told(),
-        None if names is None else (names,) if isinstance(names, str) else tuple(map(str, names)),
-    )
+def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table, told: Told) -> FieldCells:
+    names = None if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
     if mesh is not None and isinstance(Y, ot.ProcessSample):
         raise ValueError("a ProcessSample has its own mesh: leave mesh= out")
     if _are_files(Y):
@@ -141,6 +138,7 @@ def read_fields(Y: Any, mesh: Any, names: Any, inputs: Table, told: Told | None 
 
 
 def _fits(curves: Curves, mesh: Any) -> bool:
+    """A mesh with a node for each step only renames the times."""
     return mesh is None or len(mesh_of(mesh).vertices) == len(curves.runs[0].times)
 
 

@@ -128,13 +128,14 @@ def main():
     cells = [(name, seed, rule) for name in names for seed in range(designs) for rule in ("nothing", *RULES)]
     rows = pd.DataFrame(run_cells(ablation_cell, cells, cache, arguments.jobs)).groupby("field", sort=False)
     sweep = pd.DataFrame(run_cells(sweep_cell, [(seed,) for seed in range(count)], cache, arguments.jobs))
+    far = [f"`{row.field}` ({row.reach:.1f})" for row in sweep.query("reach > 2").itertuples()]
     publish(
         "awkward_fields",
         arguments,
         "The width without each rule over that with all, then its coverage.",
         pd.DataFrame([ablation_row(*pair) for pair in rows]),
-        f"On the sweep of {len(sweep)} fields the coverage is {sweep['coverage'].mean():.3f}. The farthest bound lies "
-        f"{sweep['reach'].max():.2f} ranges from the runs, and {(sweep['reach'] > 2).sum()} have one beyond two. "
+        f"On the sweep of {len(sweep)} fields the coverage is {sweep['coverage'].mean():.3f}. "
+        f"{len(far)} have a bound more than two ranges from the runs: {', '.join(far) or 'none'}. "
         f"{sweep['says so'].sum()} bands say that they are of little use. Of the {sweep['is wide'].sum()} that are on "
         f"average wider than the runs' range at each node, {(sweep['is wide'] & sweep['says so']).sum()} do.",
     )

@@ -88,7 +88,7 @@ def test_a_hopeless_field_stays_near_its_runs_and_says_that_it_is_useless():
     assert lower.min() > -2 and upper.max() < 3 and "of little use" in repr(result).splitlines()[0]
 
 
-def test_a_sure_model_follows_a_field_far_beyond_its_runs():
+def test_a_good_model_follows_a_field_far_beyond_its_runs():
     result = fit_field(X, (X @ [1, 2])[:, None] * TIMES, TIMES)
     lower, upper = bounds(result, [[3, 3]])[:, 0, -1, 0]
     assert lower <= 9 <= upper < 9.5
@@ -109,3 +109,11 @@ def test_an_estimate_above_its_own_bound_says_so():
     assert shifted.bound is None or "contradicts" in repr(shifted)
     sound = result.computeFailureProbability(0.8, cube(1), size=1000)
     assert sound.estimate < sound.bound and "contradicts" not in repr(sound)
+
+
+def test_a_poor_model_of_logarithms_does_not_overshoot():
+    across, along = (axis.ravel() for axis in np.meshgrid(*[np.linspace(0, 1, 5)] * 2))
+    x = uniform(25, 3, seed=4)
+    y = np.exp(-((across - x[:, [0]]) ** 2 + (along - x[:, [1]]) ** 2) / 0.02)
+    result = fit_field(x, y)
+    assert "in logarithms" in repr(result) and bounds(result, uniform(400, 3, seed=1)).max() < 3 * y.max()

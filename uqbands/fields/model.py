@@ -14,8 +14,8 @@ variance. Since noise can hide that part, the sum is at least Σₖ σₖ² φ�
 the mean is added to it.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -30,6 +30,7 @@ from .transform import Cells, Transform
 TERMS = 7
 _NEAR, _WIDE = 2, 8  # a kernel's bandwidth is the distance to the neighbour of this rank
 _WHERE_CONSTANT = 1e-6  # of the terms that ignore the node, at one where no run differs
+_POOR = 16  # a mean whose worst squared error is this much smaller than the runs' farthest may go one range beyond
 _MARGIN, _LEAK = 0.5, 1e-40  # of a component's range: how far beyond the runs a bound is cut
 
 
@@ -83,6 +84,7 @@ class FieldModel:
     weights: Array
     transform: Transform
     extent: Array  # (2, components): the training runs' lowest and highest values
+    reach: Array  # how far beyond those the mean may go
 
     @property
     def all_processes(self) -> list[Average]:
@@ -130,7 +132,23 @@ class FieldModel:
     def mean(self, means: Array, tables: Tables, cells: Cells) -> Array:
         """Return (points, cells), from the means of `all_processes`."""
         modelled = tables.centre + tables.units * (means[:, : len(self.processes)] @ tables.modes)
-        return self.transform.restored(modelled, means[:, -1], cells)
+        return self._restored(modelled, means[:, -1], cells)
+
+    def _restored(self, modelled: Array, landmarks: Array, cells: Cells) -> Array:
+        mean = self.transform.restored(modelled, landmarks, cells)
+        ends = self.extent + np.array([-self.reach, self.reach])
+        return mean.clip(*np.tile(ends, mean.shape[1] // len(self.scales)), out=mean)
+
+    def with_earned_reach(self, y: Array, cells: Indices) -> Self:
+        """A model may leave the runs' range by as much as its left-out errors are small.
+
+        A poor one overshoots wildly, while a good one must be free to follow a rare failure.
+        """
+        values, errors = y[:, cells], self.left_out_errors(y, cells)
+        by_node = (part.reshape(len(part), -1, len(self.scales)) for part in (errors, values - values.mean(axis=0)))
+        worst, farthest = ((part**2).mean(axis=1).max(axis=0) for part in by_node)
+        ranges = np.clip(farthest / (_POOR * worst + 1e-12 * farthest + 1e-300), _MARGIN, None)
+        return replace(self, reach=ranges * np.ptp(self.extent, axis=0))
 
     def left_out_errors(self, y: Array, cells: Cells) -> Array:
         """Return (snapshots, cells): the errors of the fields that the other runs predict."""
@@ -147,12 +165,12 @@ class FieldModel:
         mean, width = tables.centre + tables.units * mean, tables.units * np.sqrt(squares)
         width = width if errors is None else np.hypot(width, errors)
         below, above = self.transform.widths(mean, width, at.landmarks[:, 0], at.landmarks[:, 1], cells)
-        mean = self.transform.restored(mean, at.landmarks[:, 0], cells)
+        mean = self._restored(mean, at.landmarks[:, 0], cells)
         lowest, highest, least = np.tile([*self.extent, self._least], mean.shape[1] // len(self.scales))
-        lowest, highest = np.minimum(lowest, mean + above), np.maximum(highest, mean - below)  # where the mean is sure
-        span = highest - lowest
-        leak = np.minimum(_LEAK * span + 1e-150, 1e100) + (0 if errors is None else errors)
-        floor, ceiling = np.maximum(lowest - _MARGIN * span, least), highest + _MARGIN * span
+        span, beyond = highest - lowest, np.abs(mean - mean.clip(lowest, highest))
+        leak = np.minimum(_LEAK * span + 1e-150, 1e100) + (np.zeros(mean.shape) if errors is None else errors)
+        margin = _MARGIN * np.maximum(span, beyond)
+        floor, ceiling = np.maximum(np.minimum(lowest, mean) - margin, least), np.maximum(highest, mean) + margin
         return Intervals(mean, mean, below, above, floor, ceiling, leak)
 
     def describe(self) -> Facts:

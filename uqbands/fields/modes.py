@@ -63,9 +63,12 @@ class ModalMean(Mean):
             best = self._best_transformed(best, runs, seed)
         return [MeanFit(runs, best.model, lambda: best.left_out, outliers)]
 
+    def _sampled_cells(self, runs: Runs) -> Indices:
+        return sampled_cells(runs.y.shape[1] // self.components, self.components)
+
     def _best_transformed(self, plain: _Fit, runs: Runs, seed: int) -> _Fit:
         """Fit the transform under which a few modes best describe the fields, and keep it if it predicts better."""
-        cells = sampled_cells(runs.y.shape[1] // self.components, self.components)
+        cells = self._sampled_cells(runs)
         units, logged = np.resize(plain.model.scales, len(cells)), logarithms(runs.y, plain.model.extent)
 
         def loss(errors: Array) -> float:
@@ -115,12 +118,13 @@ class ModalMean(Mean):
             weights=np.zeros(TERMS),
             transform=self._with_landmark_process(transform, unlimited, seed).of_runs(snapshots),
             extent=np.array([[values.min(), values.max()] for values in by_component.T]).T,
+            reach=np.full(self.components, np.inf),
         )
-        return _Fit(model, Prediction(means, stds))
+        return _Fit(model.with_earned_reach(runs.y, self._sampled_cells(runs)), Prediction(means, stds))
 
     def _outliers(self, runs: Runs, seed: int) -> Mask:
         """Mark the fields whose average, or whose distance from the median field, is an outlier as a scalar output."""
-        cells = sampled_cells(runs.y.shape[1] // self.components, self.components)
+        cells = self._sampled_cells(runs)
         values = runs.y[:, cells].reshape(len(runs.y), -1, self.components)
         distances = np.abs(values - np.median(values, axis=0)).mean(axis=1)
         marked = np.any([far_runs(sizes) for sizes in distances.T], axis=0)

@@ -10,7 +10,7 @@ def _field_model(old: Record) -> Record:
     """No field was transformed, and no bound was cut."""
     count = len(old["scales"])
     transform = Record("field-transform", {"offsets": np.zeros(count), "registration": None})
-    return old.changed(transform=transform, extent=np.tile([[-np.inf], [np.inf]], count))
+    return old.changed(transform=transform, extent=np.tile([[-np.inf], [np.inf]], count), reach=np.zeros(count))
 
 
 def _mesh(old: Record) -> Record:

@@ -143,3 +143,11 @@ def test_a_map_of_a_graded_mesh_has_no_holes():
     mesh.setVertices(points := np.array(mesh.getVertices()) ** [4, 1])
     drawn = fit_field(X, [heat(x, points) for x in X], mesh, folds=2).draw(NEW[0])
     assert np.isfinite(drawn.getGraph(0, 0).getDrawable(0).getData()).all()
+
+
+def test_a_node_that_masks_leave_alone_is_kept_and_weighs_nothing():
+    y = X[:, [0]] * [1, 1, 1, np.nan, 5, np.nan, 1, 1]
+    result = fit_field(X, y, [0, 1, 3, 4, 5, 6, 7, 9], folds=2)
+    found = result.computeIntegral([0.5, 0.5])[0, 1], result.computeMaximum([0.5, 0.5])[0, 1]
+    assert found == pytest.approx((2.5, 2.5), abs=1e-3)
+    assert result.computeAverage([0.5, 0.5])[0, 1] == pytest.approx(0.5, abs=1e-3)

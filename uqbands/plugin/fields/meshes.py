@@ -38,7 +38,11 @@ def mesh_of(given: Any) -> Mesh:
     if are_generated(axes):
         axes = ("t",) if dimension == 1 else tuple(f"x{axis}" for axis in range(dimension))
     simplices = np.array(mesh.getSimplices(), np.intp).reshape(-1, dimension + 1)
-    weights = np.array(mesh.computeWeights()) if len(simplices) else np.zeros(nodes)
+    weights = np.zeros(nodes)
+    if len(simplices):  # `computeWeights` refuses a node that is in no simplex, as masks leave some
+        is_corner = np.diff(simplices, prepend=-1) != 0
+        shares = np.array(mesh.computeSimplicesVolume()) / is_corner.sum(axis=1)
+        np.add.at(weights, simplices, is_corner * shares[:, None])
     return Mesh(np.array(mesh.getVertices()), simplices, weights, axes)
 
 

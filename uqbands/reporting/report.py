@@ -102,6 +102,8 @@ def _section(record: dict[str, Any], columns: Sequence[Column], metrics: OutputM
     inputs = [drawing.along_input(along[column.name], column, level) for column in columns if column.name in weakest]
     section = record | {"model": shown_facts(record["model"], {}), "input_plots": picture(inputs, 4, 1.9)}
     if (mesh := metrics.held_out.response.mesh) is not None:
+        if mesh.has_end and name == metrics.held_out.response.names[-1]:  # it is the same at every node
+            return section | {"plots": None}
         worst = picture(worst_curves(mesh, metrics, name, 3), 3, 2.4)
         return section | {"plots": picture(along_nodes(mesh, metrics, name), 2, 2.6), "worst_plots": worst}
     views = [view(metrics, name) for view in (drawing.predictions, drawing.widths, drawing.neighbourhoods)]

@@ -151,3 +151,17 @@ def test_a_node_that_masks_leave_alone_is_kept_and_weighs_nothing():
     found = result.computeIntegral([0.5, 0.5])[0, 1], result.computeMaximum([0.5, 0.5])[0, 1]
     assert found == pytest.approx((2.5, 2.5), abs=1e-3)
     assert result.computeAverage([0.5, 0.5])[0, 1] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_wide_table_with_masks_and_coordinates_goes_to_a_vtu_by_the_command(command):
+    pd.DataFrame(POINTS, columns=["east", "north", "depth"]).to_csv("nodes.csv", index=False)
+    y = np.where(POINTS[:, 0] < 3, [heat(x, POINTS) for x in X], np.nan)
+    pd.DataFrame(np.hstack([X, y]), columns=["a", "b", *(f"T_{n}" for n in range(36))]).to_csv("runs.csv", index=False)
+    pd.DataFrame(NEW[:1], columns=["a", "b"]).to_csv("point.csv", index=False)
+    options = "--field", "T_*", "--mesh", "nodes.csv", "--calibration", "cv+:2"
+    assert "9 node(s) have no value" in command("fit", "runs.csv", *options, "--save", "band.uqb")[1]
+    assert "known inputs only" in command("validate", "band.uqb", "runs.csv", "--field", "T_*")[1]
+    assert command("predict", "band.uqb", "point.csv")[1].count("\n") == 1 + 27
+    assert command("predict", "band.uqb", "point.csv", "--to", "bounds.vtu")[0] == 0
+    found = meshio.read("bounds.vtu").point_data["T_mean"]
+    np.testing.assert_allclose(found, np.where(POINTS[:, 0] < 3, heat(NEW[0], POINTS), np.nan), atol=0.02)

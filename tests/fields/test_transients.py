@@ -222,3 +222,24 @@ def test_a_long_table_and_a_file_for_each_run_give_the_same_band(command, tmp_pa
     assert "2 run(s) have no usable file" in command(*fit, "--time", "time")[2]
     assert "without 2 that failed" in command(*fit, "--time", "time", "--drop-failed")[1]
     assert "name its column of times" in command(*fit, "--drop-failed")[2]
+
+
+def test_the_command_takes_a_grid_calibration_runs_and_added_runs_on_their_own_steps(command):
+    for name, points in (("train", X), ("held", NEW[:20]), ("more", NEW[20:23])):
+        runs = [ringing(x).loc[: 1 + x[0]].reset_index().assign(a=x[0], b=x[1]) for x in points]
+        pd.concat(runs)[["a", "b", "time", "sway"]].to_csv(f"{name}.csv", index=False)
+    pd.DataFrame({"time": np.linspace(0, 2, 25)}).to_csv("grid.csv", index=False)
+    options = "--time", "time", "--mesh", "grid.csv", "--calibration-runs", "held.csv"
+    status, output, remarks = command("fit", "train.csv", *options, "--save", "band.uqb")
+    assert status == 0 and "sway, end, at 25 nodes" in output and "20 calibration runs" in output, remarks
+    status, output, remarks = command("add", "band.uqb", "more.csv", "--time", "time")
+    assert status == 0, remarks
+    assert uqbands.load("band.uqb").predictor.design.y[-1, -1] == runs[-1].time.max()
+
+
+def test_measurements_find_the_inputs_of_a_curve_that_ends(falling):
+    times = np.array([0.5, 1, 1.5])
+    posterior = falling.computePosterior(cube(2), {"t": times, "height": 22 - 4 * times**2}, 0.05)
+    assert posterior.interval.contains([0.4, 0.6]) and posterior.interval.getVolume() < 0.01
+    with pytest.raises(ValueError, match="as a table, with the column 't'"):
+        falling.computePosterior(cube(2), np.zeros(256), 0.05)

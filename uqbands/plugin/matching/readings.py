@@ -125,6 +125,11 @@ def _from_fields(measured: ot.Field | ot.ProcessSample, response: Response, mesh
 
 def _from_array(measured: Any, response: Response, mesh: Mesh) -> Readings:
     """It holds one field on the band's mesh, or one for each condition."""
+    if mesh.has_end:
+        raise ValueError(
+            f"this band's runs end at their own times, so give {LABEL} as a table, with the column {mesh.axes[0]!r} "
+            "and one for each output that was measured"
+        )
     shape, count = np.shape(measured), len(response.names)
     if len(shape) == 1 or shape == (len(mesh.whole.vertices), count):
         measured = measured.to_frame().T if hasattr(measured, "to_frame") else np.asarray(measured)[None]

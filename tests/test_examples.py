@@ -19,6 +19,7 @@ from tests.helpers import bounds, coverage, coverage_floor
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console|toml|awk|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LONG_PAGES = "walkthrough", "walkthrough-failure", "choosing-runs", "matching"
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 
@@ -118,6 +119,7 @@ def test_skewed_noise(use_case):
     assert errors.mean() < np.abs(truth - np.median(truth, axis=1, keepdims=True)).mean() / 2
 
 
+@pytest.mark.slow
 def test_tensile_test(use_case):
     posterior, truth = use_case.posterior, np.array(use_case.truth)
     assert posterior.is_consistent and posterior.contains(truth)[0] and posterior.size < 0.02
@@ -143,7 +145,9 @@ def test_wing_weight(use_case):
     assert np.ptp(bounds(result, use_case.fresh), axis=0).mean() < central_width(truth)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in LONG_PAGES)) for page in PAGES]
+)
 def test_each_pages_examples_run_in_order(page, command):
     names = {"__name__": "__main__"}
     for language, text in BLOCK.findall(page.read_text()):

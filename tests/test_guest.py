@@ -56,6 +56,7 @@ def in_a_fresh_process(folder, *steps):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_first_calls_change_nothing_in_a_fresh_process(tmp_path):
     in_a_fresh_process(
         tmp_path,

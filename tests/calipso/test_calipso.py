@@ -72,6 +72,7 @@ def test_the_fitted_model_is_calibrated_at_the_levels_asked():
 
 
 @pytest.mark.parametrize("options", [{}, {"stand_alone": True, "epochs": 80, "shared_trunk": True}])
+@pytest.mark.slow
 def test_the_band_adapts_and_covers(options):
     runs, (x, y), (inputs, outputs) = noisy(420), noisy(3000, seed=1), noisy(1500, seed=2)
     split = uqbands.Split(inputs=inputs, outputs=outputs)

@@ -30,6 +30,7 @@ def finish(command, simulate, *options):
 
 
 @pytest.mark.parametrize("population", ["laws.toml", "candidates.csv"])
+@pytest.mark.slow
 def test_a_study_runs_to_its_proof_and_serves_as_a_band(command, population):
     Path("laws.toml").write_text(BEAM)
     said(command, "design", "laws.toml", "--count", 100, "--seed", 0, "--to", "candidates.csv")

@@ -174,6 +174,7 @@ def test_the_command_leads_with_a_useless_band(command):
     assert command("predict", "b.uqb", "runs.csv")[2].startswith("The band of hum is of little use")
 
 
+@pytest.mark.slow
 def test_categories_errors_limits_crashes_and_a_coarse_code_reach_every_command(command):
     def table(count, seed):
         generator = np.random.default_rng(seed)

@@ -68,6 +68,7 @@ def test_a_mistake_is_named(match, band, table, options, message):
     assert status == 1 and pd.Series([remarks]).str.contains(message).all()
 
 
+@pytest.mark.slow
 def test_a_study_of_a_curve_runs_an_external_code_at_the_measured_times(command):
     Path("measured.csv").write_text("t,T\n" + "".join(f"{t},{np.exp(-1.3 * t)}\n" for t in (0.5, 0.2, 1.0)))
     curve = 'BEGIN { print "t,heat"; for (t = 0; t < 12; t++) print t / 10 "," exp(-r * t / 10) }'

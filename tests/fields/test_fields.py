@@ -106,6 +106,7 @@ def test_the_width_follows_a_front():
     assert (widths.max(axis=1) > 3 * np.median(widths, axis=1)).all()
 
 
+@pytest.mark.slow
 def test_functions_files_sides_limits_and_workers(result, tmp_path):
     upper = result.getUpperBound(0.8)
     assert isinstance(upper, ot.PointToFieldFunction) and list(upper.getOutputDescription()) == ["flux_upper"]
@@ -151,6 +152,7 @@ def plate(count, seed=0):
     return x, sample
 
 
+@pytest.mark.slow
 def test_components_of_other_units_on_a_mesh(tmp_path):
     result, (new, truth) = fit_field(*plate(40), mesh=None), plate(150, 1)
     check = uqbands.BandValidation(result, new, truth)

@@ -55,6 +55,7 @@ def test_no_transform_sees_the_runs_that_its_fold_holds_out():
     np.testing.assert_array_equal(before, after)
 
 
+@pytest.mark.slow
 def test_blocks_of_cells_units_and_further_components_change_nothing(monkeypatch):
     y = np.dstack([front(X) - 1, 10 ** (2 * front(X)), np.ones((40, 120))])
     result = fit_field(X, y, TIMES)
@@ -95,6 +96,7 @@ def test_a_good_model_follows_a_field_far_beyond_its_runs():
 
 
 @pytest.mark.parametrize("calibration", [uqbands.CVPlus(3), uqbands.Split()], ids=["cv+", "split"])
+@pytest.mark.slow
 def test_a_rare_failure_of_a_field_is_reached_and_agrees_with_its_bound(calibration):
     x, shape = np.random.default_rng(0).normal(size=(40, 2)), np.sin(np.pi * np.linspace(0, 1, 5))
     result = fit_field(x, x.sum(axis=1)[:, None] * shape, calibration=calibration)

@@ -113,6 +113,7 @@ def test_the_end_and_the_curve_up_to_it_hold_together(falling, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_padded_rows_end_early_unless_they_are_said_to_have_crashed():
     times = np.linspace(0, 3, 61)
     y = np.where(times <= landing(X.T)[:, None], 1 - (times / landing(X.T)[:, None]) ** 2, np.nan)
@@ -144,6 +145,7 @@ def test_a_solver_that_overshoots_its_last_time_has_not_ended_early():
     assert "what lies beyond the nodes is left out" in repr(result)
 
 
+@pytest.mark.slow
 def test_a_runaway_keeps_its_peak_however_close_the_ends_are():
     def runaway(x):
         times = 1e6 + (10 + 0.4 * x[0]) * (1 - np.append(np.geomspace(1, 1e-4, 60), 0))
@@ -170,6 +172,7 @@ def test_a_first_passage_is_held_beside_an_end_and_on_a_coarse_grid(falling):
     assert "in logarithms" in repr(decay) and bounds(decay, NEW).min() > 0
 
 
+@pytest.mark.slow
 def test_between_the_nodes_only_a_runs_own_jump_widens_its_band():
     def valve(x):
         times = np.sort([*ringing(x).index, *[opening := 0.5 + x[0]] * 2])
@@ -200,6 +203,7 @@ def test_bad_transients_are_refused_with_their_cause(swaying):
         swaying.computeEndTime(NEW[:1])
 
 
+@pytest.mark.slow
 def test_a_long_table_and_a_file_for_each_run_give_the_same_band(command, tmp_path):
     (tmp_path / "out").mkdir()
     inputs = pd.DataFrame(X, columns=["a", "b"]).assign(case=[f"c{number:03}" for number in range(30)])
@@ -224,6 +228,7 @@ def test_a_long_table_and_a_file_for_each_run_give_the_same_band(command, tmp_pa
     assert "name its column of times" in command(*fit, "--drop-failed")[2]
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_grid_calibration_runs_and_added_runs_on_their_own_steps(command):
     for name, points in (("train", X), ("held", NEW[:20]), ("more", NEW[20:23])):
         runs = [ringing(x).loc[: 1 + x[0]].reset_index().assign(a=x[0], b=x[1]) for x in points]

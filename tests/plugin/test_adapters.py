@@ -144,6 +144,7 @@ def test_a_learner_meets_the_callers_settings_and_seeds_on_any_backend(backend):
         assert not any(map_tasks(lambda _: ot.ResourceMap.HasKey("Mine-Slope"), range(4), ""))
 
 
+@pytest.mark.slow
 def test_workers_get_scikit_learns_configuration():
     learner = make_pipeline(StandardScaler(), FunctionTransformer(lambda table: table.iloc[:, :1]), LinearRegression())
     with sklearn.config_context(transform_output="pandas"):

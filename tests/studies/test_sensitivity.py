@@ -142,6 +142,7 @@ def test_a_curve_has_its_shares_at_each_node_and_summed_as_an_integral(command):
     assert "<td>&lt;b&gt;</td>" in Path("shares.html").read_text() and "&lt;b&gt;" in Path("shares.svg").read_text()
 
 
+@pytest.mark.slow
 def test_the_dependence_within_a_mixture_is_seen():
     law = ot.Mixture([ot.Normal([1.7, 1.6, 0], [0.1, 0.1, 1]), ot.Normal([2.3, 2.4, -1], [0.1, 0.1, 1])])
     with pytest.raises(ValueError, match="X0, X1, X2 are dependent"):

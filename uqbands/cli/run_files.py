@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -28,15 +29,13 @@ def columns_in(table: TableFile, pattern: str) -> list[int]:
 
 def paths_in(table: TableFile, pattern: str, folder: Path) -> dict[int, Path]:
     """Return each line's file. They are relative to the table's folder."""
-    paths = {
-        row.line: folder
-        / _COLUMN.sub(lambda name, row=row: row.cells[table.require([name[1]])[0]].strip(), _in_braces(pattern))  # type: ignore[misc]
-        for row in table.load()
-    }
-    named = [path for path in paths.values() if path.is_file()]
-    if len(set(named)) < len(named):
-        again = next(path for path in named if named.count(path) > 1)
-        raise ValueError(f"several runs have the file {again}: each needs its own")
+    between, columns, paths = _COLUMN.split(_in_braces(pattern))[::2], columns_in(table, pattern), {}
+    for row in table.load():
+        cells = [row.cells[column].strip() for column in columns]
+        paths[row.line] = folder / "".join(map(str.__add__, between, [*cells, ""], strict=True))
+    counts = Counter(path for path in paths.values() if path.is_file())
+    if again := [path for path, count in counts.items() if count > 1]:
+        raise ValueError(f"several runs have the file {again[0]}: each needs its own")
     return paths
 
 

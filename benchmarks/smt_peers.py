@@ -13,6 +13,7 @@ from .peers import mapie_bounds
 
 CATEGORY_KERNELS = ("GOWER", "CONT_RELAX", "HOMO_HSPHERE")
 CORRELATIONS = ("squar_exp", "matern52")
+SCORES = {"absolute": "absolute", "scaled": "std_normalized"}
 _COMMON = {"n_start": 2, "print_global": False}
 
 
@@ -33,7 +34,7 @@ class _Kriging(RegressorMixin, BaseEstimator):
         return mean, np.sqrt(np.abs(self.model_.predict_variances(x).ravel()) + 1e-12 * mean.var() + 1e-300)
 
 
-def _bands(label, train, draw, level, seed):
+def cv_plus_bands(label, train, draw, level, seed, scores=SCORES):
     models, bands = {}, {}
 
     def once(x, y):
@@ -43,8 +44,9 @@ def _bands(label, train, draw, level, seed):
 
     folds = KFold(10, shuffle=True, random_state=seed)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        for name, score in {"absolute": "absolute", "scaled": "std_normalized"}.items():
-            model = CrossConformalRegressor(_Kriging(once), level, score, cv=folds).fit_conformalize(draw.x, draw.y)
+        for name in scores:
+            model = CrossConformalRegressor(_Kriging(once), level, SCORES[name], cv=folds)
+            model.fit_conformalize(draw.x, draw.y)
             bands[f"{label}, {name}"] = mapie_bounds(model, draw.x_test)
     return bands
 
@@ -70,7 +72,7 @@ def mixed_integer_bands(kernel, draw, places, level, seed):
         model.train()
         return model
 
-    return _bands(kernel, train, draw, level, seed)
+    return cv_plus_bands(kernel, train, draw, level, seed)
 
 
 def multi_fidelity_bands(correlation, draw, x_coarse, y_coarse, level, seed):
@@ -83,4 +85,4 @@ def multi_fidelity_bands(correlation, draw, x_coarse, y_coarse, level, seed):
         model.train()
         return model
 
-    return _bands(correlation, train, draw, level, seed)
+    return cv_plus_bands(correlation, train, draw, level, seed)

@@ -86,3 +86,43 @@ def with_gradients(name, runs, seed, data):
     table = table.iloc[np.random.default_rng([seed, runs]).permutation(len(table))[: runs + TEST_POINTS]]
     x, y, gradients = table.iloc[:, :inputs].to_numpy(), table[output].to_numpy(), table.filter(regex=f"^{prefix}")
     return Draw(x[:runs], y[:runs], gradients.to_numpy()[:runs], x[runs:], y[runs:])
+
+
+FAULTS = ("noise", "one unit", "output's unit", "one sign", "every sign", "swap", "reversed", "unconverged", "few runs")
+MIN_INFLUENCE = 0.02
+
+
+def spoiled(draw, fault, seed):
+    """Return wrong gradients, and the inputs or, for "few runs", the runs that are wrong.
+
+    One wrong input is drawn among those with 2% or more of the gradients' mean square, in units of the ranges.
+    """
+    generator, gradients, every = np.random.default_rng(seed), draw.gradients.copy(), list(range(draw.x.shape[1]))
+    sizes = np.sqrt(np.mean(gradients**2, axis=0))
+    influences = (sizes * np.ptp(draw.x, axis=0)) ** 2
+    least = min(MIN_INFLUENCE * influences.sum(), np.sort(influences)[-2])
+    one, other = generator.permutation(np.flatnonzero(influences >= least))[:2].tolist()
+    noise = sizes * generator.normal(size=gradients.shape)
+    match fault:
+        case "noise":
+            return noise, every
+        case "one unit":
+            gradients[:, one] *= generator.choice([1e-3, np.pi / 180, 180 / np.pi, 1e3])
+            return gradients, [one]
+        case "output's unit":
+            return gradients * generator.choice([1e-3, 1e3]), every
+        case "one sign":
+            gradients[:, one] *= -1
+            return gradients, [one]
+        case "every sign":
+            return -gradients, every
+        case "swap":
+            gradients[:, [one, other]] = gradients[:, [other, one]]
+            return gradients, [one, other]
+        case "reversed":
+            return gradients[:, ::-1], every
+        case "unconverged":  # each run stops part of the way, with some noise left
+            return gradients * generator.uniform(0.3, 1, (len(gradients), 1)) + 0.3 * noise, every
+    runs = generator.permutation(len(gradients))[:2].tolist()
+    gradients[runs] = 3 * noise[runs]
+    return gradients, runs

@@ -78,7 +78,9 @@ class DerivativeProcess:
 
     def _cross(self, x):
         parts = self.torch.tensor(x).split(25)
-        return self.torch.cat([self.model.covariance(part, self.x).to_dense()[:: x.shape[1] + 1].clone() for part in parts])
+        return self.torch.cat(
+            [self.model.covariance(part, self.x).to_dense()[:: x.shape[1] + 1].clone() for part in parts]
+        )
 
     def _moments(self, x):
         if getattr(self, "last", (None,))[0] != x.tobytes():

@@ -26,6 +26,7 @@ SHELL_SPELLINGS = {
     "failed=()": "--failed none",
     "failed=[{}]": "--failed={}",
     "force=True": "--force",
+    "gradients=": "--gradients",
     "groups=": "--group",
     "header =": "--header",
     "header = {}": "--header {}",

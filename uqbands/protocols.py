@@ -32,6 +32,7 @@ class Runs:
     groups: Indices  # from 0, with no number left out
     inputs: Array | None = None  # the user's columns, where they are not `x`
     errors: Array | None = None  # the standard errors of `y`, in its shape
+    gradients: Array | None = None  # (runs, features), NaN where one is not known
     limits: tuple[Any, Any] = (-np.inf, np.inf)  # of each cell: a run that lies on one is censored
     indicators: tuple[Indices, ...] = ()  # for each input of three categories or more, the columns that mark them
     ids: Indices | None = None  # each run's place among the design's
@@ -48,7 +49,7 @@ class Runs:
         return int(self.groups.max(initial=-1)) + 1
 
     def subset(self, rows: Mask | Indices) -> Self:
-        by_run = {name: getattr(self, name) for name in ("x", "y", "inputs", "errors", "ids")}
+        by_run = {name: getattr(self, name) for name in ("x", "y", "inputs", "errors", "gradients", "ids")}
         kept = {name: values[rows] for name, values in by_run.items() if values is not None}
         groups = self.groups[rows]
         return replace(self, groups=np.cumsum(np.bincount(groups) > 0)[groups] - 1, **kept)
@@ -94,6 +95,7 @@ class MeanFit:
     outliers: Mask | None = None  # among the runs that it was given; None if it does not look for any
     margins: Array | None = None  # a prediction this near the lower limit, or the upper one, stands for that limit
     reweight: Callable[[Array], MeanFit] | None = None  # fits again, given each run's relative noise variance
+    doubts: tuple[Any, ...] = ()  # about the runs' gradients
 
 
 class Mean(ABC):
@@ -114,6 +116,10 @@ class Mean(ABC):
     def is_thread_safe(self) -> bool:
         """A user's code may not be."""
         return False
+
+    def why_no_gradients(self) -> str | None:
+        """Name what keeps it from reading the runs' gradients, if anything does."""
+        return "your own model as mean="
 
     def before_folds(self, seed: int) -> None:  # noqa: B027  most means have nothing of the kind
         """Learn, once, what depends on none of the runs."""
@@ -214,6 +220,7 @@ class Method(ABC):
     is_centred: ClassVar[bool] = False  # it fits the mean once, on all its runs, and that is its `low` and `high`
     cross_validates_up_to: ClassVar[int] = 1200  # distinct runs; past it the default calibration is a split
     takes_errors: ClassVar[bool] = False  # its widths follow each new run's standard error
+    takes_gradients: ClassVar[bool] = True  # if it uses a mean that does
     scores_have_units: ClassVar[bool] = False  # the output's, so that two outputs' scores cannot be compared
     is_thread_safe: ClassVar[bool] = False
 

@@ -93,7 +93,15 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         table = with_text(validate_data(self, X, reset=reset, skip_check_array=may_be_text, **checks), "X")
         return replace(table, names=tuple(getattr(self, "feature_names_in_", ())) or None)
 
-    def fit(self, X: Any, y: Any, groups: Any = None, standard_errors: Any = None, train_only: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        standard_errors: Any = None,
+        train_only: Any = None,
+        gradients: Any = None,
+    ) -> Self:
         """Fit and calibrate.
 
         Parameters
@@ -104,6 +112,8 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             Their outputs.
         groups, standard_errors, train_only : array_like of shape (n,), optional
             As in `uqbands.BandAlgorithm`.
+        gradients : array_like of shape (n, d) or (n, d, outputs), optional
+            Likewise. They are along the columns of this X, so a Pipeline must not transform those.
 
         Returns
         -------
@@ -113,7 +123,7 @@ class BandRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         targets = validate_data(self, y=y, skip_check_array=True)
         targets = check_array(targets, dtype=float, ensure_all_finite=False, ensure_2d=False, input_name="y")
         inputs, outputs = self._inputs(X, reset=True), as_table(y if hasattr(y, "iloc") else targets, "y")
-        options = self.get_params(deep=False) | {"train_only": train_only}
+        options = self.get_params(deep=False) | {"train_only": train_only, "gradients": gradients}
         algorithm = BandAlgorithm(inputs, outputs, groups=groups, standard_errors=standard_errors, **options)
         algorithm.run()
         self.result_, self._single = algorithm.getResult(), targets.ndim == 1

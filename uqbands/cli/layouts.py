@@ -35,6 +35,8 @@ class ReadRuns(NamedTuple):
     simulators: Names = ()  # those that made the runs, if `uqbands run` wrote the table
     names: Names = ()  # of the outputs, or of a curve's components
     categorical: Sequence[int] = ()
+    derivatives: Any = None  # the groups of their columns, and those as they were read
+    gradients: Array | None = None
 
     def with_own_times(self) -> ReadRuns:
         """Give each curve of an array its times."""

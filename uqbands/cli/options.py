@@ -46,6 +46,13 @@ Categorical = Annotated[
 Errors = Annotated[
     list[str] | None, Option(help="The column of the runs' standard errors, or one for each output, with commas.")
 ]
+Gradients = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[OUTPUT=]COLUMNS",
+        help="An output's derivatives: a pattern, FIRST:LAST, or none. [default: those named as in dlift/dspan]",
+    ),
+]
 Limits = Annotated[
     list[str] | None,
     Option(metavar="[NAME=]LOW:HIGH", help="An output's physical limits. Either end may be left out."),

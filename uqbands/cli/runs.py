@@ -1,6 +1,6 @@
 """From a file and the options about its columns to runs. What was read is said on standard output."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
@@ -29,6 +29,7 @@ from uqbands.tables.joining import joined
 from uqbands.tables.reader import TableFile, is_workbook, open_table
 from uqbands.validation.determined import determined_columns
 
+from .gradients import Derivatives, arranged, derivatives_in
 from .layouts import ReadRuns, laid_out, named_range, node_columns
 from .run_files import columns_in, outputs_in, paths_in
 from .typed import refuse_unused
@@ -104,11 +105,13 @@ class Source:
     results: Results = field(default_factory=Results)
     files: str | None = None
     drop_failed: bool = False  # whether a run's file may be missing
+    gradients: Sequence[str] | None = None  # if it is empty, their columns are found by their names
 
     def __post_init__(self) -> None:
         about = {f"results_{name}": getattr(self.results, name) for name in ("sheet", "header", "transpose")}
         refuse_unused("without --results", self.results.path is None, id=self.results.id, **about)
         refuse_unused("with --files", self.files is not None, field=self.fields, results=self.results.path)
+        refuse_unused("for a curve", self.has_curves, gradients=self.gradients or None)
         if self.fields and self.time is not None:
             raise ValueError("give --field for a wide table or --time for a long one, not both")
 
@@ -142,6 +145,14 @@ class Source:
             groups = [label]
         return [errors, flags, times, groups]
 
+    def _derivatives(self, table: TableFile, taken: Collection[int]) -> list[Derivatives]:
+        return derivatives_in(table, None if self.has_curves else self.gradients, taken)
+
+    def _beside(self, table: TableFile, named: Iterable[str]) -> list[int]:
+        """Return the columns that are neither inputs nor outputs, given the names of some that are."""
+        taken = [place for name in named if (place := table.find(name)) is not None]
+        return list(chain(*self._reserved(table), *(group.columns for group in self._derivatives(table, taken))))
+
     def _read(
         self, table: TableFile, inputs: list[int], outputs: list[int], text: list[int], max_rows: int
     ) -> ReadRuns:
@@ -155,7 +166,8 @@ class Source:
             raise ValueError("some of its runs are awaited: let `uqbands run` finish, or remove their rows")
         (*beside, groups), record = self._reserved(table), run_log_columns(table)
         own = ([] if (place := table.find(name)) is None else [place] for name in (ID_COLUMN, SIMULATOR_COLUMN))
-        parts = [inputs, outputs, *beside, *own]
+        derivatives = self._derivatives(table, inputs + outputs)
+        parts = [inputs, outputs, [place for group in derivatives for place in group.columns], *beside, *own]
         places, sizes = list(chain(*parts, record)), list(map(len, parts))
         runs = table.read(places, max_rows, [*text, *range(sum(sizes[:-1]), len(places))], *groups)
         are_chosen = False
@@ -165,11 +177,12 @@ class Source:
             kept = np.isfinite(y.values).any(axis=1) | ~np.isin(cells, ("awaited", "lost")).any(axis=0)
             runs = runs.rows(kept := kept & (cells != "withdrawn").all(axis=0))
             are_chosen = not set(cells[:, kept].flat) <= {"first", "calibration", "awaited", "done", "crashed", "lost"}
-        x, y, errors, flags, times, ids, made_by, _ = split_columns(runs, *sizes)
+        x, y, slopes, errors, flags, times, ids, made_by, _ = split_columns(runs, *sizes)
         flagged, numbers = (part.values[:, 0] if part.names else None for part in (flags, ids))
         stated = replace(errors, names=None) if errors.names else None
         simulators = made_by.texts[0].labels if made_by.names else ()
-        return ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen, simulators)
+        found = ReadRuns(x, y, stated, flagged, times if times.names else None, numbers, are_chosen, simulators)
+        return found._replace(derivatives=(derivatives, slopes))
 
     def _with_files(self, table: TableFile, runs: ReadRuns, outputs: Names) -> ReadRuns:
         if self.files is None:
@@ -194,8 +207,8 @@ class Source:
             raise ValueError("--field names the outputs of a wide table: leave --output out")
         with self.opened() as table:
             nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
-            reserved, named = list(chain(*self._reserved(table))), places_of(table, categorical)
             typed = _split_names(table, inputs), _split_names(table, sum(nodes, ()) or outputs)
+            reserved, named = self._beside(table, chain(*typed)), places_of(table, categorical)
             allowed = table.require(typed[0]) or range(len(table.names))
             stated = {
                 place: labels for name, labels in (declared or {}).items() if (place := table.find(name)) in allowed
@@ -218,8 +231,10 @@ class Source:
         lines = [f"Read {len(runs.x):,} {'runs' if self.time is None or self.files else 'rows'}."]
         lines += [f"Inputs: {listed(x_names, 200)}", *[f"Outputs: {listed(y_names, 12)}"] * bool(y_names)]
         lines += [f"Categories of {x_names[place]}: {listed(runs.x.texts[place].labels, 20)}" for place in text]
-        typer.echo("\n".join(lines + notes))
         runs = runs._replace(categorical=list(map(x_columns.index, named)))
+        gradients, taken = arranged(runs.derivatives, runs.x, y_names, {*text, *runs.categorical})
+        typer.echo("\n".join(lines + taken + notes))
+        runs = runs._replace(gradients=gradients)
         if self.files is not None:
             return runs
         runs = laid_out(runs, nodes)
@@ -251,7 +266,7 @@ class Source:
         with self.opened(is_quiet=True) as table:
             if self.fields:
                 return ()
-            taken = [*table.require(inputs), *chain(*self._reserved(table))]
+            taken = [*table.require(inputs), *self._beside(table, inputs)]
             names = tuple(
                 table.names[place] for place in data_columns(table, taken) if not table.holds_only_text(place)
             )
@@ -273,12 +288,14 @@ class Source:
         with self.opened() as table:
             nodes = [node_columns(table, pattern) for pattern in self.fields or ()]
             outputs = () if self.files else sum(nodes, ()) or components
-            columns, notes = match_columns(table, inputs + outputs, list(chain(*self._reserved(table))))
+            columns, notes = match_columns(table, inputs + outputs, self._beside(table, inputs + outputs))
             text = [place for place, texts in enumerate(labels) if texts]
             max_rows = MAX_TEST_RUNS if self.time is None else MAX_LONG_ROWS
             runs = self._read(table, columns[: len(inputs)], columns[len(inputs) :], text, max_rows)
-        remark(*[] if is_quiet else notes)
         runs = runs._replace(x=replace(runs.x, names=inputs), y=replace(runs.y, names=outputs))
+        gradients, taken = arranged(runs.derivatives, runs.x, outputs, text)
+        remark(*[] if is_quiet else taken + notes)
+        runs = runs._replace(gradients=gradients)
         if self.files is not None:
             return self._with_files(table, runs, components)
         runs = laid_out(runs, nodes)

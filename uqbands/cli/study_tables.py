@@ -57,8 +57,7 @@ def results_for(study: Enrichment, source: Source) -> ReadRuns:
 
 def known_results(study: Study, source: Source) -> ReadRuns:
     """Read results for a study whose outputs were fixed when it started."""
-    response = getattr(study, "response", None)
-    if response is None or response.mesh is None:
+    if (response := study.response).mesh is None:
         refuse_unused("for this study, whose outputs are no curves", True, field=source.fields, time=source.time)
         return source.matching(study.input_names, study.output_names, study.labels)
     if not source.has_curves:

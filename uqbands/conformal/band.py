@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from uqbands.data.design import Design
+from uqbands.data.gradients import Doubt
 from uqbands.data.run_log import Additions
 from uqbands.numerics.arrays import Array, Indices, Mask
 from uqbands.numerics.parallel import one_blas_thread
@@ -39,6 +40,7 @@ class OutputBand:
     level_errors: Array | None = None
     discounted: Indices | None = None
     margins: Array | None = None
+    doubts: tuple[Doubt, ...] = ()  # the last model's, about the gradients
 
     @property
     def final(self) -> Model:

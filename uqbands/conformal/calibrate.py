@@ -14,6 +14,7 @@ import numpy as np
 
 from uqbands.data.columns import SAME
 from uqbands.data.design import Design
+from uqbands.data.gradients import Doubt
 from uqbands.data.repeats import exact_repeats, first_rows, spans
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask, evenly_spaced
@@ -39,6 +40,7 @@ class _Fit(NamedTuple):
     model: Model
     discounted: Indices | None = None  # the runs that a robust fit left out
     margins: Array | None = None
+    doubts: tuple[Doubt, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,7 @@ class Fits:
             groups=design.groups,
             inputs=design.x,
             errors=None if errors is None else errors.T,
+            gradients=design.gradients_of_output(output),
             limits=(low, high),
             indicators=design.encoding.indicators,
             ids=ids,
@@ -90,6 +93,7 @@ class Fits:
                 recipe.method.fit(base.runs, base, recipe.level, recipe.seed),
                 None if base.outliers is None or runs.ids is None else runs.ids[base.outliers],
                 base.margins,
+                base.doubts,
             )
             for base, runs in zip(recipe.means[outputs[0]].fit(given, recipe.seed), given, strict=True)
         ]
@@ -176,9 +180,10 @@ def calibrate(design: Design, plan: Plan, recipe: Recipe) -> Band:
             errors[number, held] = next(done)
         if len(models) > 1 and hasattr(final := models[-1], "pooled"):
             models[-1] = final.pooled(models[:-1], design.encoding.for_fitting(design.x))
-        _, discounted, margins = fitted[0][0]
+        _, discounted, margins, doubts = fitted[0][0]
         outliers = fits.outliers(output, models, discounted, plan, scores)
-        outputs.append(OutputBand(tuple(models), scores, outliers, errors if refits else None, discounted, margins))
+        level_errors = errors if refits else None
+        outputs.append(OutputBand(tuple(models), scores, outliers, level_errors, discounted, margins, doubts))
     return Band(design, plan, recipe, tuple(outputs))
 
 

@@ -4,6 +4,7 @@ A suspect run still calibrates: only the user may drop a run.
 """
 
 import warnings
+from collections.abc import Iterator
 from contextlib import nullcontext
 
 import numpy as np
@@ -25,7 +26,7 @@ _MAX_NAMED = 3
 
 
 class SuspectRunsWarning(UserWarning):
-    """Some runs look unconverged, or hold a value such as −9999 that may only mark a crash."""
+    """Some runs look unconverged, have wrong derivatives, or hold a value such as −9999 that may only mark a crash."""
 
 
 def _by_held_out_residual(band: Band, output: int) -> Mask:
@@ -61,8 +62,12 @@ def suspect_rows(band: Band, output: int) -> Indices:
 
 
 def suspect_numbers(band: Band, output: int) -> Indices:
-    """Return the suspects as the user knows them: in a study by their ids, whatever the order in which they came."""
-    rows, table = suspect_rows(band, output), band.design.table
+    return _numbers(band, suspect_rows(band, output))
+
+
+def _numbers(band: Band, rows: Indices) -> Indices:
+    """Return runs as the user knows them: in a study by their ids, whatever the order in which they came."""
+    table = band.design.table
     if band.additions is None:
         return rows
     log, runs = band.additions.log, table[np.isin(table.rows, rows)]
@@ -70,11 +75,26 @@ def suspect_numbers(band: Band, output: int) -> Indices:
     return np.flatnonzero(is_suspect & log.among(State.DONE))
 
 
+def _gradient_lines(band: Band, word: str) -> Iterator[str]:
+    design = band.design
+    for name, output in zip(design.output_names, band.outputs, strict=False):
+        found = []
+        for doubt in output.doubts:
+            places, is_of_runs = list(doubt.places), doubt.kind == "runs"
+            subjects = _numbers(band, design.runs.rows[places]) if is_of_runs else np.array(design.input_names)[places]
+            found.append(doubt.describe(subjects.tolist(), word))
+        if found:
+            yield (
+                f"Some derivatives of {name} look wrong: {'; '.join(found)}. The band holds all the same. Check their "
+                "units, signs and order, and that the adjoint converged."
+            )
+
+
 def suspect_lines(band: Band) -> list[str]:
     design, word = band.design, "row" if band.additions is None else "run"
     names = design.output_names if design.response.mesh is None else ["the field"]
     found = {name: rows for output, name in enumerate(names) if len(rows := suspect_numbers(band, output))}
-    lines = list(design.crash_codes.remarks(design.y, design.output_names))
+    lines = [*design.crash_codes.remarks(design.y, design.output_names), *_gradient_lines(band, word)]
     if not found:
         return lines
     places = listed(

@@ -11,10 +11,19 @@ import numpy as np
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
-from .categories import Inactivity, check_all_or_none, inactivities, with_codes, with_known_codes, with_placeholders
+from .categories import (
+    Inactivity,
+    check_all_or_none,
+    inactive_cells,
+    inactivities,
+    with_codes,
+    with_known_codes,
+    with_placeholders,
+)
 from .cloud import Cloud
 from .columns import SAME, Column, Encoding
 from .crash_codes import CrashCodes
+from .gradients import by_feature, gradients_of
 from .outputs import FieldCells, Response, limits_of
 from .patterns.recognition import Pattern, recognise
 from .provenance import Provenance
@@ -138,6 +147,27 @@ class Design:
     @property
     def has_errors(self) -> bool:
         return self.table.errors.shape[1] > 0
+
+    @property
+    def has_gradients(self) -> bool:
+        return bool(np.isfinite(self.table.gradients).any())
+
+    def with_gradients(self, given: Any, inputs: Table) -> Self:
+        """Take the user's `gradients=` for the rows `inputs`. A run that has copies keeps any that one of them has."""
+        gradients = gradients_of(given, inputs, self.inputs, self.response)
+        if given is not None and np.isnan(gradients).all():
+            raise ValueError(f"no derivative is known: they are all NaN. Leave {option('gradients=')} out")
+        for row in np.flatnonzero(self.table.outcomes == Outcome.DUPLICATE) if gradients.size else ():
+            first = (self.table.x == self.table.x[row]).all(axis=1).argmax()
+            gradients[first] = np.where(np.isnan(gradients[first]), gradients[row], gradients[first])
+        return replace(self, table=replace(self.table, gradients=gradients))
+
+    def gradients_of_output(self, output: int) -> Array | None:
+        """Return the used runs', by feature. An input that has no effect has no derivative."""
+        found = by_feature(self.runs.gradients, output, len(self.inputs), len(self.encoding.sources))
+        if found is not None:
+            found[:, : len(self.inputs)][inactive_cells(self.inactive, self.x)] = np.nan
+        return found
 
     def check_errors_given(self, standard_errors: Any, purpose: str) -> None:
         if self.has_errors and standard_errors is None:

@@ -14,6 +14,7 @@ from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .crash_codes import CrashCodes
+from .gradients import joined
 from .repeats import rounding_steps
 from .table import Table, listed
 
@@ -59,10 +60,12 @@ class RunLog:
     y: Array
     roles: Indices
     states: Indices
+    gradients: Array  # see `data.gradients`
 
     @classmethod
     def empty(cls, inputs: int, outputs: int) -> Self:
-        return cls(np.empty((0, inputs)), np.empty((0, outputs)), np.empty(0, np.intp), np.empty(0, np.intp))
+        none = np.empty(0, np.intp)
+        return cls(np.empty((0, inputs)), np.empty((0, outputs)), none, none, np.empty((0, 0)))
 
     def __len__(self) -> int:
         return len(self.x)
@@ -94,7 +97,14 @@ class RunLog:
             np.vstack([self.y, np.full((len(x), self.y.shape[1]), np.nan)]),
             np.append(self.roles, np.full(len(x), role)),
             np.append(self.states, np.full(len(x), state)),
+            joined(self.gradients, np.empty((len(x), 0))),
         )
+
+    def with_gradients(self, rows: Indices, gradients: Array) -> Self:
+        """Replace these runs'."""
+        whole = joined(self.gradients, gradients)
+        whole[rows] = whole[len(self) :]
+        return replace(self, gradients=whole[: len(self)])
 
     def marking(self, rows: Mask | Indices, state: State) -> Self:
         states = self.states.copy()

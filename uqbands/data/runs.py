@@ -10,6 +10,7 @@ from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
 
 from .crash_codes import CrashCodes
+from .gradients import joined
 from .options import check_choice
 from .outputs import LARGEST_VALUE, Response
 from .patterns.recognition import DECLARABLE, recognise
@@ -41,6 +42,7 @@ class RunTable:
     x: Array
     y: Array
     errors: Array  # the standard errors of y, or no column
+    gradients: Array  # see `data.gradients`
     rows: Indices  # the user's numbers
     groups: Indices  # equal numbers are held out together
     counts: Indices  # the rows that a run stands for, its duplicates included
@@ -51,7 +53,8 @@ class RunTable:
     def of(cls, inputs: Table, outputs: Table, errors: Array, groups: Indices, succeeded: Mask) -> Self:
         counts, roles = np.ones(len(inputs), np.intp), np.full(len(inputs), Role.FREE)
         outcomes = np.where(succeeded, Outcome.USED, Outcome.FAILED)
-        return cls(inputs.values, outputs.values, errors, inputs.row_numbers(), groups, counts, roles, outcomes)
+        observed = inputs.values, outputs.values, errors, np.empty((len(inputs), 0))
+        return cls(*observed, inputs.row_numbers(), groups, counts, roles, outcomes)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -60,8 +63,9 @@ class RunTable:
         return type(self)(**{field.name: getattr(self, field.name)[kept] for field in fields(self)})
 
     def __add__(self, other: Self) -> Self:
-        names = [field.name for field in fields(self)]
-        return type(self)(**{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+        names = [field.name for field in fields(self) if field.name != "gradients"]
+        columns = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names}
+        return type(self)(**columns, gradients=joined(self.gradients, other.gradients))
 
     def input_readings(self) -> tuple[Array, Array]:
         """Return the inputs that may be a sample of a law: those of one run a group, or of every run."""

@@ -175,6 +175,7 @@ class KSoS(Method):
     solver: str = "newton"
 
     takes_errors: ClassVar[bool] = True
+    takes_gradients: ClassVar[bool] = False  # it solves for a mean of its own
     cross_validates_up_to: ClassVar[int] = 100  # a fit solves about ninety problems
 
     def __post_init__(self) -> None:

@@ -82,6 +82,9 @@ class WithErrors(Mean):
     def is_thread_safe(self) -> bool:
         return self.mean.is_thread_safe
 
+    def why_no_gradients(self) -> str | None:
+        return self.mean.why_no_gradients()
+
     def before_folds(self, seed: int) -> None:
         self.mean.before_folds(seed)
 

@@ -116,6 +116,9 @@ class TwoFidelities(Mean):
     def _runs(self, kept: Mask) -> Runs:
         return Runs(self.x[kept], self.y[kept], group_equal_rows(self.x[kept]))
 
+    def why_no_gradients(self) -> str | None:
+        return self.process.why_no_gradients()
+
     def before_folds(self, seed: int) -> None:
         if not self._common and self.nested.mean() <= 0.5:
             self._common.append(self.process.robust_regress(self._runs(~self.nested), seed)[:2])

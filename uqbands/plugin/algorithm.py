@@ -83,6 +83,9 @@ class BandAlgorithm:
         A categorical input. The level then holds within each of its categories.
     standard_errors : float or array_like of shape (n,) or (n, outputs), optional
         Each run's known error, in the outputs' units, as a Monte Carlo code reports it.
+    gradients : array_like of shape (n, d) or (n, d, outputs), or a dict of the first by output, optional
+        The outputs' derivatives at each run, in the runs' units, as an adjoint code gives them. NaN stands for one that
+        is not known. Those that disagree with the values are named and left out.
     limits : (low, high), or a dict of these by output, optional
         The outputs' physical limits. Either may be None. A run that lies on one is taken to be censored.
     train_only : sequence of bool or of int, optional
@@ -145,6 +148,7 @@ class BandAlgorithm:
         categorical: Any = None,
         by: int | str | None = None,
         standard_errors: Any = None,
+        gradients: Any = None,
         limits: Any = None,
         train_only: Any = None,
         design: str = "auto",
@@ -164,6 +168,7 @@ class BandAlgorithm:
         told = {"drop_failed": drop_failed, "groups": groups, "standard_errors": standard_errors, "declared": design}
         tables = with_text(X, "X"), as_table(Y, "Y")
         runs = Design.build(*tables, categorical, limits, failed, train_only=train_only, **told)
+        runs = runs.with_gradients(gradients, tables[0])
         if train_only is None and isinstance(X, ot.Sample) and X.getName() == WITH_ADAPTIVE_RUNS:
             runs = runs.flawed("adaptive")
         given = None

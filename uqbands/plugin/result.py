@@ -332,6 +332,24 @@ class BandResult(CalibratedBand, ot.MetaModelResult):
         extreme = Extreme(self.predictor, self._meant(output), 1 if probability >= 0.5 else -1)
         return self._study(extreme, distribution, confidence, size, seed).quantile(probability)
 
+    def getSuspectGradients(self, output: int | str | None = None) -> ot.Description:
+        """Return the inputs along which the derivatives disagree with the values, or are noisy.
+
+        Parameters
+        ----------
+        output : int or str, optional
+            An output's number or name. By default all.
+
+        Returns
+        -------
+        ot.Description
+            Their names. Printing the band says what is wrong, and also names any run whose gradient is.
+        """
+        band = self.predictor.band
+        outputs = band.outputs if output is None else [band.outputs[self._output(output)]]
+        places = {place for own in outputs for doubt in own.doubts if doubt.kind != "runs" for place in doubt.places}
+        return ot.Description([band.design.input_names[place] for place in sorted(places)])
+
     def getSearch(self, output: int | str = 0) -> Any:
         """Return the settings that `KSoS` tried, if it made a search.
 

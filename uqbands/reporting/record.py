@@ -162,6 +162,7 @@ def validation_record(
             "known_rows": design.rows_of(Outcome.KNOWN),
             "row_numbering": design.row_numbering(),
             "standard_errors": [design.runs.errors.min(), design.runs.errors.max()] if design.has_errors else None,
+            "derivatives": np.count_nonzero(np.isfinite(design.runs.gradients)),
             "pattern": design.pattern.name,
             "groups": design.pattern.describe_groups(design.input_names),
             "inputs": [

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from math import inf
@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from uqbands.data.gradients import derivative_named
 from uqbands.data.options import check_choice, check_count, check_finite, check_size
 from uqbands.data.outputs import MAX_CELLS
 from uqbands.data.runs import MAX_SIZES
@@ -126,6 +127,7 @@ class Code:
     keeps_all: bool
     give_up_after: int
     fingerprint: str = ""
+    derivatives: dict[str, Output] = field(default_factory=dict)  # a run that lacks one is done all the same
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -233,6 +235,17 @@ class Code:
                 f"the simulator would never see the input(s) {listed(map(repr, unused))} of {owner}: write "
                 f"{self.placeholders.of(unused[0])} in a template of {self.path}, or leave it out of {choice}"
             )
+
+    def with_derivatives_apart(self, kept: Names = ()) -> Self:
+        """Take the outputs that are named as in dlift/dspan for derivatives, unless they are `kept` as outputs."""
+        names = tuple(self.outputs)
+        derivatives = {
+            name: output
+            for name, output in self.outputs.items()
+            if derivative_named(name, names, self.input_names) and place_of(name, kept) is None and not self.has_curves
+        }
+        outputs = {name: output for name, output in self.outputs.items() if name not in derivatives}
+        return replace(self, outputs=outputs, derivatives=derivatives)
 
     def giving(self, names: Names | None) -> Self:
         """Keep these outputs, in this order and under these names. By default they are all kept."""

@@ -7,8 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -73,6 +75,7 @@ class Outcome(NamedTuple):
     is_new: bool
     values: Array | None = None
     times: Array | None = None
+    derivatives: Mapping[str, float] = MappingProxyType({})
 
     def __str__(self) -> str:
         return f"run {self.number} ({self.status}): {self.reason}. See {os.path.relpath(self.folder)}"
@@ -112,7 +115,17 @@ def check_same_times(known: Array, times: Array) -> None:
         )
 
 
-def _results(code: Code, folder: Path) -> tuple[Array, Array | None]:
+def _derivative(code: Code, name: str, folder: Path) -> float:
+    """An adjoint that failed leaves the run's outputs as good as they were."""
+    try:
+        return float(code.derivatives[name].read(folder)[0])
+    except Unclear as error:
+        raise Unclear(f"{code.path}: output {name!r}, in {folder}: {error}") from error
+    except ValueError:
+        return np.nan
+
+
+def _results(code: Code, folder: Path) -> tuple[Array, Array | None, dict[str, float]]:
     found = []
     for name, output in code.outputs.items():
         try:
@@ -124,9 +137,9 @@ def _results(code: Code, folder: Path) -> tuple[Array, Array | None]:
             raise Unclear(f"{code.path}: output {name!r}, in {folder}: {error}") from error
         except ValueError as error:
             raise ValueError(f"for {name}, {str(error).replace(f'{folder}{os.sep}', '')}") from error
-    return (
-        (np.transpose([curve[1] for curve in found]), found[0][0]) if code.has_curves else (np.transpose(found), None)
-    )
+    if code.has_curves:
+        return np.transpose([curve[1] for curve in found]), found[0][0], {}
+    return np.transpose(found), None, {name: _derivative(code, name, folder) for name in code.derivatives}
 
 
 @dataclass(frozen=True, eq=False)

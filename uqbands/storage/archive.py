@@ -12,11 +12,11 @@ import numpy as np
 
 from uqbands import __version__
 
-from . import version1, version2, version3, version4, version5, version6, version8
+from . import version1, version2, version3, version4, version5, version6, version8, version9
 from .records import Mismatch, Record, built, checked, recorded
 
 FORMAT = "uqbands"
-VERSION = 9
+VERSION = 10
 LARGEST_BYTES = 8 * 2**30
 LARGEST_TREE = 2**30  # parsed, it takes several times as much memory
 _ROOTS = {
@@ -33,6 +33,7 @@ _MIGRATIONS = {
     6: version6.migrated,
     7: lambda root: root,  # version 8 only added a kind of study
     8: version8.migrated,
+    9: version9.migrated,
 }  # each to the next version
 _TREE = "band.json"
 _INLINE = 64  # a shorter vector goes in the tree: a member's headers take about 250 bytes

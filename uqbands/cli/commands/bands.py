@@ -23,6 +23,7 @@ def fit(
     group: o.Group = None,
     categorical: o.Categorical = None,
     standard_errors: o.Errors = None,
+    gradients: o.Gradients = None,
     limits: o.Limits = None,
     field: o.Field = None,
     time: o.Time = None,
@@ -95,6 +96,7 @@ def fit(
         results=second,
         files=files,
         drop_failed=drop_failed,
+        gradients=gradients or (),
     )
     cli.typed.refuse_unused("for a curve", source.has_curves, method=method, simultaneous=simultaneous)
     of_fields = {"pointwise": pointwise, "mesh": mesh, "ends_early": ends_early is not None}
@@ -131,7 +133,7 @@ def fit(
         algorithm: Any = uqbands.FieldBandAlgorithm(x, y, nodes, **options)
     else:
         options["method"] = method and getattr(uqbands, method)()
-        algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, **options)
+        algorithm = uqbands.BandAlgorithm(x, y, simultaneous=simultaneous, gradients=read.gradients, **options)
     algorithm.design = cli.files.stated(algorithm.design, stated, read.simulators, seed)
     Guard([(algorithm.design.table.x, algorithm.design.table.y)]).check(save)
     with cli.texts.suspects_unsaid():

@@ -141,6 +141,7 @@ def add(
     runs: o.Runs,
     group: o.Group = None,
     standard_errors: o.Errors = None,
+    gradients: o.Gradients = None,
     field: o.Field = None,
     time: o.Time = None,
     coarse: Annotated[bool, Option("--coarse", help="The table holds all the runs of the coarse code.")] = False,
@@ -160,7 +161,7 @@ def add(
 ) -> None:
     """Add runs, refit, and rewrite the file. A band keeps its guarantee, since chosen runs never calibrate it."""
     cli.files.check([runs, results], [saved])
-    cli.typed.refuse_unused("with --coarse", coarse, standard_errors=standard_errors, force=force)
+    cli.typed.refuse_unused("with --coarse", coarse, standard_errors=standard_errors, gradients=gradients, force=force)
     second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
     source = cli.runs.Source(
         runs,
@@ -174,6 +175,7 @@ def add(
         time,
         transpose=transpose,
         results=second,
+        gradients=None if coarse else gradients or (),
     )
     with cli.files.taking_turns(saved) as opened:
         study = cli.files.study(opened, drop_failed=drop_failed, n_jobs=jobs)
@@ -185,13 +187,14 @@ def add(
                     study.setCoarseRuns(read.x, read.y)
                 else:
                     study.note_simulators(read.simulators, force)
-                    study.addRuns(read.x, read.y, read.x.groups, read.errors, ids=read.ids, force=force)
+                    told = {"ids": read.ids, "gradients": read.gradients}
+                    study.addRuns(read.x, read.y, read.x.groups, read.errors, **told, force=force)
         else:
             unused = {"group": group, "standard_errors": standard_errors, "drop_failed": drop_failed}
             cli.typed.refuse_unused("for this kind of study", True, coarse=coarse, **unused)
             read = cli.study_tables.known_results(opened, source)
             study.note_simulators(read.simulators, force)
-            opened.addRuns(read.x, read.y, read.ids)
+            opened.addRuns(read.x, read.y, read.ids, gradients=read.gradients)
         study.save(saved)
     if isinstance(study, uqbands.Enrichment):
         added = study.log.finished.sum() - before.finished.sum()

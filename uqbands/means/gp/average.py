@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from uqbands.data.gradients import Doubt
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.protocols import Facts, Prediction
 
@@ -30,12 +31,28 @@ class Training(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class GradientUse:
+    """What a fit made of the gradients."""
+
+    share: float  # of the mean, that reads them
+    given: int
+    read: int
+    doubts: tuple[Doubt, ...]
+
+    def describe(self) -> Facts:
+        if not self.share:
+            return {"gradients": "not used" + ", since the values alone predict better" * bool(self.read)}
+        return {"gradients": f"{self.read:,} of {self.given:,} derivatives, with a weight of {self.share:.0%}"}
+
+
+@dataclass(frozen=True, eq=False)
 class Average(Mixture):
     """The likeliest member comes first."""
 
     noise_std: float  # the likeliest member's, at a typical output
     link: Link | None = None
     training: Training | None = None
+    gradient_use: GradientUse | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the stack behind, since it is larger than all the rest."""
@@ -112,6 +129,8 @@ class Average(Mixture):
             facts["lengthscales"] = self.lengthscales().tolist()
         if self.link is not None:
             facts |= dict.fromkeys(self.link.sources, f"used by a second process, of weight {self.link.share:.0%}")
+        if self.gradient_use is not None:
+            facts |= self.gradient_use.describe()
         facts["noise standard deviation"] = self.noise_std
         if leader.sizes is None:
             facts["inducing points"] = len(leader.weights)

@@ -15,6 +15,7 @@ from uqbands.numerics.linear import inverse_root
 from uqbands.numerics.warps import MARGIN, scaled_input, warped_input
 
 from .covariance import NO_SPARE, Axes, fill_covariances, fill_slopes
+from .expansion import Expansion
 from .structure import Structure
 
 _SPARE_LOG = 25.0  # eleven decades past the runs, an exponential stops, so that it stays finite
@@ -66,6 +67,7 @@ class Posterior:
     """Its warped mean is `constant + k(v, support) @ weights`, and its variances are in units of the `amplitude`.
 
     An exact one rebuilds its n×n factor from the `sizes`, which divide each site's noise. A sparse one keeps it.
+    One that has read gradients adds its `expansion` to the mean, and its weights are zero.
     """
 
     structure: Structure
@@ -80,6 +82,7 @@ class Posterior:
     noise: float
     sizes: Array | None
     sparse_whitening: Array | None
+    expansion: Expansion | None = None
 
     @cached_property
     def support(self) -> Array:

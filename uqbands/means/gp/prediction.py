@@ -95,10 +95,12 @@ def _add_pulls(triangle: Array, k: Array, pulls: Array) -> float:
 
 
 @compiled
-def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, moments: Array, room: Workspace) -> None:
+def fill_predictions(
+    packed: Packed, factors: Factors, x: Array, count: int, offsets: Array, moments: Array, room: Workspace
+) -> None:
     """Fill `moments`, (2, models, points), with the means and, given any `factors`, the standard deviations.
 
-    `x` is (inputs, points), and holds `count` of them.
+    `x` is (inputs, points), and holds `count` of them. `offsets`, unless it is empty, adds to each warped mean.
     """
     (members, warps, columns, axes, support, weights, slopes), (triangles, constants) = packed, factors
     points, cross, spare, scratch, sums, lengths = room
@@ -113,7 +115,7 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
                 member.kind, member.product, member_axes, points, rows, member_support, cross, spare, scratch
             )
             for p in range(0, rows, WIDTH):
-                mean = member.constant
+                mean = member.constant + (load(offsets, (place, start + p)) if len(offsets) else 0.0)
                 for a in range(len(member_axes) if member.trend else 0):
                     mean += slopes[place, a] * load(points, (a, p))
                 store(means, p, mean)
@@ -148,11 +150,19 @@ def fill_predictions(packed: Packed, factors: Factors, x: Array, count: int, mom
 
 @compiled
 def add_gradients(
-    packed: Packed, factors: Factors, x: Array, mean: float, gradients: Array, slopes: Array, room: Workspace
+    packed: Packed,
+    factors: Factors,
+    x: Array,
+    mean: float,
+    offsets: Array,
+    gradients: Array,
+    slopes: Array,
+    room: Workspace,
 ) -> float:
     """Add the gradients of these members' `mean` and of their variance at the first point of `x` to `gradients`.
 
-    Return the members' average gap from `mean`. `slopes`, (2, 1, d), is scratch.
+    Return the members' average gap from `mean`. `slopes`, (2, 1, d), is scratch. `offsets`, (members, d + 1), adds to
+    each warped mean's slopes, then to its value.
     """
     (members, warps, columns, axes, support, weights, _), (triangles, constants) = packed, factors
     point, cross, spare, scratch, _, _ = room
@@ -165,7 +175,10 @@ def add_gradients(
         fill_covariances(kind, product, member_axes, point, one, member_support, cross, spare, scratch)
         add_trend(trend, point, one, member_support, cross)
         fill_slopes(kind, product, trend, member_axes, point, member_support, spare, weights[place], of_mean)
-        free, slope, growth = unwarped(member.constant + dot(cross[0], weights[place]), warps[place])
+        for a in range(len(member_axes)):
+            of_mean[0, a] += offsets[place, a]
+        warped = member.constant + offsets[place, -1] + dot(cross[0], weights[place])
+        free, slope, growth = unwarped(warped, warps[place])
         y, kept = saturated(free, warps[place])
         gap += member.weight * (y - mean)
 

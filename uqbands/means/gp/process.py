@@ -17,6 +17,7 @@ from uqbands.protocols import Mean, MeanFit, Runs
 
 from .average import Average
 from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
+from .fitting.gradients.enhancement import enhanced
 from .fitting.linking import Covariate, embeddings, other_outputs, with_link
 from .fitting.logarithms import TrainingData
 from .fitting.parameters import ROW, Candidate
@@ -243,13 +244,31 @@ class GaussianProcess(Mean):
 
         return RobustFit(runs, with_link(direct, runs, [*coarse, *outputs], latent, likeliest, bool(coarse)), outliers)
 
+    def why_no_gradients(self) -> str | None:
+        fixed = {
+            "kernel='matern12'": self.kernel == "matern12",
+            "form='anova'": self.form == "anova",
+            "lengthscales=": self.lengthscales is not None,
+            "noise=": self.noise is not None,
+        }
+        return next((f"a GaussianProcess with {name}" for name, is_given in fixed.items() if is_given), None)
+
+    def with_gradients(self, fitted: Average, runs: Runs, seed: int) -> Average:
+        """Let a fresh fit of the runs' values read their gradients too, if they have any."""
+        return enhanced(fitted, runs, seed, self._constrain)
+
+    def _enhanced(self, fit: RobustFit, seed: int) -> RobustFit:
+        return fit._replace(average=self.with_gradients(fit.average, fit.runs, seed))
+
     def _mean_fit(self, fit: RobustFit, seed: int) -> MeanFit:
         runs, fitted, outliers = fit
         held_out, training = fitted.leave_one_out(runs.x), fitted.training
         margins = limit_margins(runs, held_out.mean)
-        found = MeanFit(runs, fitted, lambda: held_out, outliers if self._is_robust else None, margins)
+        doubts = () if fitted.gradient_use is None else fitted.gradient_use.doubts
+        found = MeanFit(runs, fitted, lambda: held_out, outliers if self._is_robust else None, margins, doubts=doubts)
         is_noisy = fitted.noise_std > np.median(held_out.std) / 2  # or the errors come from the gaps between runs
-        if training is None or fitted.link is not None or self.noise is not None or not is_noisy:
+        is_mixed = fitted.link is not None or runs.gradients is not None
+        if training is None or is_mixed or self.noise is not None or not is_noisy:
             return found
 
         def reweighted(noise: Array) -> MeanFit:
@@ -267,7 +286,10 @@ class GaussianProcess(Mean):
         others = other_outputs([fit.average for fit in fits], [fit.runs for fit in fits])
         tasks = list(zip(fits, coarse_codes, others, strict=True))
         linked = map_tasks(partial(self._linked, seed=seed), tasks, "Linking outputs")
-        return [self._mean_fit(fit, seed) for fit in linked]
+        return [
+            self._mean_fit(fit, seed)
+            for fit in map_tasks(partial(self._enhanced, seed=seed), linked, "Reading gradients")
+        ]
 
 
 PLAIN = GaussianProcess(kernel="matern52", trend="constant", warp=False)

@@ -1,6 +1,6 @@
 """The members of several averages of processes, such as a band's folds, as plain arrays for one compiled pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -14,7 +14,8 @@ from uqbands.numerics.parallel import one_blas_thread
 from uqbands.protocols import Prediction
 
 from .covariance import AXIS
-from .posterior import Posterior, warp_records
+from .expansion import Expansion
+from .posterior import Posterior, warp_records, warped
 from .prediction import MEMBER, Factors, Packed, Workspace, add_gradients, fill_predictions
 
 
@@ -31,6 +32,7 @@ class Mixture:
 
 
 _NO_FACTORS = Factors(np.empty((0, 0, 0)), np.empty((0, 0)))
+_ALL = slice(None)
 
 
 class ProcessStack:
@@ -39,6 +41,7 @@ class ProcessStack:
     def __init__(self, mixtures: Sequence[Mixture]) -> None:
         self._count = len(mixtures)
         self._posteriors = [member for mixture in mixtures for member in mixture.members]
+        self._has_expansions = any(member.expansion is not None for member in self._posteriors)
         size = padded_size(max(len(member.weights) or 1 for member in self._posteriors))
         count, dimension = len(self._posteriors), max(len(mixture.columns) for mixture in mixtures)
 
@@ -85,41 +88,52 @@ class ProcessStack:
                 constants[factor, :count] = constants[factor, -1] * ones @ whitening
         return Factors(triangles, constants)
 
-    def _moments(self, packed: Packed, factors: Factors, x: Array) -> Array:
-        moments = np.empty((2, self._count, padded_size(len(x))))
-        fill_predictions(packed, factors, padded(x.T), len(x), moments, Workspace.of(packed, len(x) or 1))
+    def _expanded(self, members: slice, x: Array) -> Iterator[tuple[int, Expansion, Array]]:
+        """Yield those of the `members` that have an expansion: its place among them, itself, and the warped points."""
+        for place, member in enumerate(self._posteriors[members] if self._has_expansions else ()):
+            if member.expansion is not None:
+                columns = self._packed.columns[members][place, : len(member.sites)]
+                yield place, member.expansion, warped(member.axes.records, x[:, columns].T)[:-1]
+
+    def _moments(self, members: slice, factors: Factors, x: Array) -> Array:
+        packed, size = self._of(members), padded_size(len(x))
+        moments, offsets = np.empty((2, self._count, size)), np.zeros((len(packed.axes) * self._has_expansions, size))
+        for place, expansion, points in self._expanded(members, x):
+            offsets[place, : len(x)] = expansion(points)
+        fill_predictions(packed, factors, padded(x.T), len(x), offsets, moments, Workspace.of(packed, len(x) or 1))
         return moments[:, :, : len(x)]
 
     def predict(self, x: Array) -> Array:
         """Return (models, points)."""
-        return self._moments(self._packed, _NO_FACTORS, x)[0]
+        return self._moments(_ALL, _NO_FACTORS, x)[0]
 
     def predict_with_std(self, x: Array) -> Prediction:
         """Return the mean and the standard deviation of a new run, with its noise: each is (models, points)."""
-        moments = self._moments(self._packed, self._factors, x)
+        moments = self._moments(_ALL, self._factors, x)
         return Prediction(moments[0], moments[1])
 
-    def _of(self, model: int) -> Packed:
-        start, end = self._starts[model : model + 2]
-        return Packed._make(array[start:end] for array in self._packed)
+    def _of(self, members: slice) -> Packed:
+        return self._packed if members is _ALL else Packed._make(array[members] for array in self._packed)
+
+    def _gradients(self, members: slice, factors: Factors, point: Array, mean: float) -> Array:
+        """Return those of the mean and of the variance."""
+        packed = self._of(members)
+        (count, inputs), room = packed.axes.shape, Workspace.of(packed, 1, has_spare=True)
+        gradients, slopes, offsets = np.zeros((2, len(point))), np.zeros((2, 1, inputs)), np.zeros((count, inputs + 1))
+        for place, expansion, v in self._expanded(members, point[None]):
+            offsets[place, : len(v)], offsets[place, -1] = expansion.slopes(v[:, 0]), expansion(v)[0]
+        # The members' gaps from the mean add up to rounding alone, which is large beside a nearly exact fit's variance.
+        gap = add_gradients(packed, factors, padded(point[:, None]), mean, offsets, gradients, slopes, room)
+        gradients[1] -= 2 * gap * gradients[0]
+        return gradients
 
     def mean_gradient(self, point: Array, model: int) -> Array:
-        return _gradients(self._of(model), _NO_FACTORS, point, 0.0)[0]
+        return self._gradients(slice(*self._starts[model : model + 2]), _NO_FACTORS, point, 0.0)[0]
 
     def gradients(self, point: Array, model: int) -> tuple[Array, Array]:
         """Return one model's mean and standard deviation at a point, (2,), and their gradients, (2, d)."""
-        arrays = self._of(model), self._factors
-        mean, std = moments = self._moments(*arrays, point[None])[:, model, 0]
-        gradients = _gradients(*arrays, point, mean)
+        members = slice(*self._starts[model : model + 2])
+        mean, std = moments = self._moments(members, self._factors, point[None])[:, model, 0]
+        gradients = self._gradients(members, self._factors, point, mean)
         gradients[1] /= 2 * std
         return moments, gradients
-
-
-def _gradients(packed: Packed, factors: Factors, point: Array, mean: float) -> Array:
-    """Return those of the mean and of the variance."""
-    gradients, slopes = np.zeros((2, len(point))), np.zeros((2, 1, packed.axes.shape[1]))
-    room = Workspace.of(packed, 1, has_spare=True)
-    # The members' gaps from the mean add up to rounding alone, which is large beside a nearly exact fit's variance.
-    gap = add_gradients(packed, factors, padded(point[:, None]), mean, gradients, slopes, room)
-    gradients[1] -= 2 * gap * gradients[0]
-    return gradients

@@ -189,8 +189,8 @@ class MatchingStudy(Study):
     def _runs_to_come(self) -> int:
         return max(self.waves.budget - self.log.asked_for, 0) + int(self.log.among(State.QUEUED).sum())
 
-    def _keep(self, row: int, outputs: Array) -> None:
-        self._take(None, Table(outputs, None, "the outputs"), [row])
+    def _keep(self, row: int, outputs: Array, gradients: Any) -> None:
+        self._take(None, Table(outputs, None, "the outputs"), [row], gradients)
 
     def cells_of(self, answer: Any) -> Array:
         if isinstance(answer, Mapping):
@@ -257,7 +257,7 @@ class MatchingStudy(Study):
         ids = self.propose(count)
         return to_sample(self.log.x[ids], self.input_names)
 
-    def addRuns(self, X: Any, Y: Any, ids: Any = None) -> None:
+    def addRuns(self, X: Any, Y: Any, ids: Any = None, *, gradients: Any = None) -> None:
         """Add some or all of the runs proposed, in any order, or runs of your own. If that fails, nothing changes.
 
         Parameters
@@ -268,12 +268,14 @@ class MatchingStudy(Study):
             Their outputs. NaN marks a crash, which a later result replaces.
         ids : sequence of int, optional
             Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
+        gradients : array_like of shape (n, d) or (n, d, outputs), optional
+            Their derivatives, as in `BandAlgorithm`.
         """
-        self._take(X, cells_of(Y, self.response), ids)
+        self._take(X, cells_of(Y, self.response), ids, gradients)
 
-    def _take(self, X: Any, outputs: Table, ids: Any) -> None:
+    def _take(self, X: Any, outputs: Table, ids: Any, gradients: Any) -> None:
         outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
-        intake = self._intake(X, outputs, ids)[1]
+        intake = self._intake(X, outputs, ids, gradients)[1]
         if intake.taken.any():
             self._set_log(intake.log)
         warn_of(intake.remarks)

@@ -21,6 +21,7 @@ from uqbands.data.run_log import Purpose, RunLog, State
 from uqbands.data.runs import label_numbers
 from uqbands.data.table import Names, Table, are_generated, chosen_output, position, with_text
 from uqbands.front_end import option
+from uqbands.means.choice import check_takes_gradients
 from uqbands.means.gp.process import GaussianProcess
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.parallel import check_jobs, workers
@@ -437,7 +438,15 @@ class Enrichment(Study):
         return to_sample(self.log.x[ids], self.input_names)
 
     def addRuns(
-        self, X: Any, Y: Any, groups: Any = None, standard_errors: Any = None, *, ids: Any = None, force: bool = False
+        self,
+        X: Any,
+        Y: Any,
+        groups: Any = None,
+        standard_errors: Any = None,
+        *,
+        ids: Any = None,
+        gradients: Any = None,
+        force: bool = False,
     ) -> Any:
         """Train on these runs too, be they proposed ones or your own. If that fails, nothing changes.
 
@@ -453,6 +462,8 @@ class Enrichment(Study):
             Their standard errors, which are needed if the first runs had any.
         ids : sequence of int, optional
             Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
+        gradients : array_like of shape (n, d) or (n, d, outputs), optional
+            Their derivatives, as in `BandAlgorithm`.
         force : bool
             Add them even if the simulator seems to have changed, or their inputs lie ten ranges from the study's.
 
@@ -470,7 +481,7 @@ class Enrichment(Study):
         if not self.knows_its_outputs:
             self.expect(*outputs_shown_by(Y, self.response))
         outputs = cells_of(Y, self.response)
-        inputs, intake = self._intake(X, outputs, ids)
+        inputs, intake = self._intake(X, outputs, ids, gradients)
         progress = self._progress
         if isinstance(progress.fit, Opening) and not self.log.finished.any():
             progress = replace(progress, fit=progress.fit.expecting(self.response, standard_errors is not None))
@@ -487,6 +498,12 @@ class Enrichment(Study):
                 self._adopt(progress.adding(added, intake.log, intake.ids[taken], force))
         warn_of(intake.remarks)
         return self._progress.predictor and self.getResult()
+
+    def _gradients_of(self, given: Any, runs: Table) -> Array:
+        found, recipe = super()._gradients_of(given, runs), self._progress.fit.recipe
+        if np.isfinite(found).any():
+            check_takes_gradients(recipe.method, recipe.means[0], len(self.design.x) + len(runs))
+        return found
 
     def _fit_finished(self, force: bool, save: PathLike | None = None) -> None:
         if len(rows := self._progress.additions.unfitted):
@@ -563,8 +580,8 @@ class Enrichment(Study):
                     self._fit_finished(force, save)
         return self._progress.predictor and self.getResult()
 
-    def _keep(self, row: int, outputs: Array) -> None:
-        log = self._intake(None, Table(outputs, None, "Y"), [row])[1].log
+    def _keep(self, row: int, outputs: Array, gradients: Any) -> None:
+        log = self._intake(None, Table(outputs, None, "Y"), [row], gradients)[1].log
         self._adopt(self._progress.noting(log=log, unfitted=np.append(self._progress.additions.unfitted, row)))
 
     def getUnfittedRuns(self) -> tuple[Array, Array] | None:

@@ -217,7 +217,7 @@ class ReliabilityStudy(Study):
         ids = self.propose(count)
         return to_sample(self.log.x[ids], self.input_names)
 
-    def addRuns(self, X: Any, Y: Any, ids: Any = None) -> None:
+    def addRuns(self, X: Any, Y: Any, ids: Any = None, *, gradients: Any = None) -> None:
         """Add some or all of the runs proposed, in any order. If that fails, nothing changes.
 
         Until the model is frozen you may add runs of your own too. One that was added before is named in a warning.
@@ -230,11 +230,13 @@ class ReliabilityStudy(Study):
             Their outputs. NaN marks a crash, which a later result replaces.
         ids : sequence of int, optional
             Those of the proposed runs, with None for any of your own. By default a run is found by its inputs.
+        gradients : array_like of shape (n, d) or (n, d, outputs), optional
+            Their derivatives, as in `BandAlgorithm`.
         """
         outputs = as_table(Y, "Y", len(self.output_names)).matched(self.output_names, len(self.output_names))
         outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
         refusal = "the model is frozen, and none of its check runs is in {rows}" if self.campaign.domain else None
-        inputs, intake = self._intake(X, outputs, ids, refusal)
+        inputs, intake = self._intake(X, outputs, ids, gradients, refusal)
         if intake.taken.any():
             self._set_log(intake.log)
         low, high = self.campaign.law.quantiles[:, [0, -1]].T
@@ -277,8 +279,8 @@ class ReliabilityStudy(Study):
             self._name_outputs(tuple(getattr(simulator, "getOutputDescription", tuple)()))
             self._drive(runner, save, count, choose)
 
-    def _keep(self, row: int, outputs: Array) -> None:
-        self.addRuns(None, outputs, [row])
+    def _keep(self, row: int, outputs: Array, gradients: Any) -> None:
+        self.addRuns(None, outputs, [row], gradients=gradients)
 
     def _concluded(self) -> Campaign:
         concluded = self.campaign if self.campaign.findings is not None else self.campaign.concluded()

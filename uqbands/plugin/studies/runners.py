@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import ceil
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import openturns as ot
 
+from uqbands.data.gradients import derivative_named
 from uqbands.data.run_log import State
 from uqbands.data.table import order_of
 from uqbands.numerics.arrays import Array, Indices
@@ -41,8 +42,15 @@ class Runner(Protocol):
     def pace(self, write: Callable[[], None]) -> Callable[[], None]:
         """Return what to call after each result, given what saves the study."""
 
-    def finished(self) -> Iterator[tuple[int, Array]]:
-        """Wait for at least one run. Yield the id and the cells of each that has ended."""
+    def finished(self) -> Iterator[tuple[int, Array, Array | None]]:
+        """Wait for at least one run. Yield the id, the cells and any gradient of each that has ended."""
+
+
+def _parted(answer: Any) -> tuple[Any, Array | None]:
+    """A pair of two shapes is the outputs and their gradient. One of a single shape is two outputs."""
+    if not (isinstance(answer, tuple) and len(answer) == 2) or np.shape(answer[0]) == np.shape(answer[1]):
+        return answer, None
+    return answer[0], None if answer[1] is None else np.array(answer[1], float)
 
 
 class InTurn:
@@ -83,12 +91,14 @@ class InTurn:
     def pace(self, write: Callable[[], None]) -> Callable[[], None]:
         return write
 
-    def finished(self) -> Iterator[tuple[int, Array]]:
+    def finished(self) -> Iterator[tuple[int, Array, Array | None]]:
         study, row = self._study, self._waiting.popleft()
-        outputs = study.cells_of(self._simulator(ot.Point(study.log.x[row, self._columns])))
+        answer = self._simulator(ot.Point(study.log.x[row, self._columns]))
+        answer, gradient = _parted(answer) if study.response.mesh is None else (answer, None)
+        outputs = study.cells_of(answer)
         if len(outputs) != (count := len(study.output_names)):
             raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {count}")
-        yield row, outputs[self._places]
+        yield row, outputs[self._places], gradient
 
 
 class InParallel:
@@ -102,7 +112,7 @@ class InParallel:
     @contextmanager
     def of(cls, study: Study, simulator: ExternalCode, force: bool) -> Iterator[InParallel]:
         (code := simulator.reread()).check_inputs(study.input_names, "the study")
-        code, times = study.prepare_for(code, force)
+        code, times = study.prepare_for(code.with_derivatives_apart(study.output_names), force)
         with simulator.workers(code, has_result=bool(study.log.among(State.DONE).any()), times=times) as workers:
             yield cls(study, workers)
 
@@ -133,10 +143,19 @@ class InParallel:
     def pace(self, write: Callable[[], None]) -> Callable[[], None]:
         return paced(write)
 
-    def finished(self) -> Iterator[tuple[int, Array]]:
+    def finished(self) -> Iterator[tuple[int, Array, Array | None]]:
         study, outcomes = self._study, self._workers.finished()
         self._last_arrival = time.monotonic()
         for outcome in outcomes:
             if outcome.times is not None and not study.log.finished.any():
                 study.expect_outputs_of(self._workers.code, outcome.times)
-            yield outcome.number, np.full(len(study.output_names), np.nan) if outcome.values is None else outcome.values
+            values = np.full(len(study.output_names), np.nan) if outcome.values is None else outcome.values
+            yield outcome.number, values, self._gradient(outcome.derivatives)
+
+    def _gradient(self, derivatives: Mapping[str, float]) -> Array | None:
+        outputs, inputs = tuple(self._workers.code.outputs), self._study.input_names
+        gradient = np.full((len(inputs), len(outputs)), np.nan)
+        for name, value in derivatives.items():
+            if places := derivative_named(name, outputs, inputs):
+                gradient.T[places] = value
+        return gradient if np.isfinite(gradient).any() else None

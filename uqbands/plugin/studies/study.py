@@ -12,7 +12,9 @@ import openturns as ot
 
 from uqbands.data.categories import with_known_codes
 from uqbands.data.columns import Column
+from uqbands.data.gradients import gradients_of
 from uqbands.data.options import check_count
+from uqbands.data.outputs import Response, limits_of
 from uqbands.data.provenance import Provenance
 from uqbands.data.run_log import Intake, Purpose, RunLog, RunsWarning, State, candidates, names_of, taken_in
 from uqbands.data.table import Names, Table, are_generated, as_table, check_same_order, index_of, with_text
@@ -51,6 +53,10 @@ class Study(ABC):
         """Each input's categories, if they are text."""
         return [column.labels for column in self.columns]
 
+    @property
+    def response(self) -> Response:
+        return Response(self.output_names, limits_of(None, self.output_names))
+
     @abstractmethod
     def _set_log(self, log: RunLog) -> None: ...
 
@@ -67,8 +73,11 @@ class Study(ABC):
         return with_known_codes(points, self.columns)
 
     @abstractmethod
-    def _keep(self, row: int, outputs: Array) -> None:
+    def _keep(self, row: int, outputs: Array, gradients: Any) -> None:
         """Record the result of a run that the study made itself."""
+
+    def _gradients_of(self, given: Any, runs: Table) -> Array:
+        return gradients_of(given, runs, self.columns, self.response)
 
     def _shown_log(self) -> RunLog:
         """Return the table of runs as the user sees it."""
@@ -161,7 +170,9 @@ class Study(ABC):
         ids = None if ids is None else ids[rows]
         return bool(len(rows) and self._intake(inputs.rows(rows), outputs.rows(rows), ids)[1].taken.any())
 
-    def _intake(self, X: Any, outputs: Table, ids: Any, refusal: str | None = None) -> tuple[Table, Intake]:
+    def _intake(
+        self, X: Any, outputs: Table, ids: Any, gradients: Any = None, refusal: str | None = None
+    ) -> tuple[Table, Intake]:
         """Return the runs' inputs, and the table with those runs in. The study does not change yet."""
         if X is None and ids is None:
             raise ValueError("give the runs' inputs, their ids, or both")
@@ -176,7 +187,9 @@ class Study(ABC):
         if len(inputs) != len(outputs):
             raise ValueError(f"{inputs.label} has {len(inputs)} rows but {outputs.label} has {len(outputs)}")
         check_same_order(inputs, outputs.index, outputs.label)
-        return inputs, taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
+        slopes = self._gradients_of(gradients, inputs)
+        intake = taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
+        return inputs, intake._replace(log=intake.log.with_gradients(intake.ids[intake.taken], slopes[intake.taken]))
 
     def cells_of(self, answer: Any) -> Array:
         """Read what a function gave for one run."""
@@ -211,6 +224,16 @@ class Study(ABC):
         is_external = isinstance(simulator, ExternalCode)
         return InParallel.of(self, simulator, force) if is_external else nullcontext(InTurn(self, simulator))
 
+    def _keep_with_gradient(self, row: int, outputs: Array, gradient: Any) -> None:
+        """A gradient that cannot be taken stops the study, but only once the outputs are kept."""
+        gradients = None if gradient is None else [gradient]
+        try:
+            self._gradients_of(gradients, Table(self.log.x[[row]], None, "X"))
+        except ValueError:
+            self._keep(row, outputs, None)
+            raise
+        self._keep(row, outputs, gradients)
+
     def _drive(
         self, runner: Runner, save: PathLike | None, count: int | None, choose: Callable[[int], Indices]
     ) -> None:
@@ -240,8 +263,8 @@ class Study(ABC):
                     runner.start(ids, min(self._runs_to_come(), left))
                 if not runner.under_way:
                     return
-                for row, cells in runner.finished():
-                    self._keep(row, cells.reshape(1, -1))
+                for row, cells, gradient in runner.finished():
+                    self._keep_with_gradient(row, cells.reshape(1, -1), gradient)
                 write_result()
         finally:
             write()

@@ -130,6 +130,7 @@ class Waves:
         log, ids = self.log, np.flatnonzero(self.log.finished & (self._depths <= self.depth))
         x, y, done = Table(log.x[ids], None, "X", ids), Table(log.y[ids], None, "Y"), log.among(State.DONE)[ids]
         table = RunTable.of(x, y, np.empty((len(ids), 0)), np.arange(len(ids)), done)
+        table = replace(table, gradients=log.gradients[ids])
         pattern, encoding = Pattern(flaw="adaptive"), Encoding.of(self.inputs)
         codes = log.crash_codes(self.stated_codes)
         design = Design(self.inputs, self.response, table, pattern, encoding, self.units, codes)

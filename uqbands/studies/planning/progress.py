@@ -37,7 +37,8 @@ def log_of(band: Band) -> RunLog:
     table = design.table[np.isfinite(design.table.x.sum(axis=1))]
     kinds = [table.roles == Role.ADAPTIVE, table.roles != Role.FREE]
     roles = np.select(kinds, [Purpose.GIVEN, Purpose.CALIBRATION], Purpose.FIRST)
-    return RunLog(table.x, table.y, roles, np.where(table.outcomes == Outcome.FAILED, State.CRASHED, State.DONE))
+    states = np.where(table.outcomes == Outcome.FAILED, State.CRASHED, State.DONE)
+    return RunLog(table.x, table.y, roles, states, table.gradients)
 
 
 def with_runs_set_aside(band: Band, promise: Promise, budget: int | None = None) -> Design:
@@ -180,7 +181,7 @@ class Progress:
             check_inputs(self.design, self.log, added.x)
         additions = replace(self._after_testing(added, (log.roles[ids] != Purpose.GIVEN).all(), force), log=log)
         replaced = np.intersect1d(ids, np.flatnonzero(self.log.among(State.CRASHED)))
-        design = self._without(replaced).with_adaptive_runs(added)
+        design = self._without(replaced).with_adaptive_runs(replace(added, gradients=log.gradients[ids]))
         return self.refitted(design, replace(additions, log=log.with_crashes(design.crash_codes)))
 
     def _after_testing(self, added: RunTable, are_proposed: bool, force: bool) -> Additions:

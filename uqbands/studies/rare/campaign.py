@@ -106,9 +106,8 @@ class Campaign:
         in_region = in_crash_region(self.law.standard(x), crashed, tests_clusters)
         # A probe that crashed would make the region seem as small as the probe's step.
         kept = ~crashed | (in_region & (self.log.roles[rows] != Purpose.PROBE))
-        return LimitStateModel.of(
-            self.limit_states, Encoding.of(self.inputs), x[kept], self.log.results[rows][kept], self.seed
-        )
+        observed = x[kept], self.log.results[rows][kept], self.log.gradients[rows][kept]
+        return LimitStateModel.of(self.limit_states, Encoding.of(self.inputs), *observed, self.seed)
 
     def _unexplained_crashes(self, model: LimitStateModel) -> Mask:
         crashed = self.log.among(State.CRASHED)

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logit, pdtrc
 
 from uqbands.data.columns import Encoding
+from uqbands.data.gradients import by_feature
 from uqbands.data.repeats import group_equal_rows
 from uqbands.means.crashes import CrashModel
 from uqbands.means.gp.average import Average
@@ -108,7 +109,7 @@ def _process_of(runs: Runs, excess: Array, seed: int) -> tuple[Average, Predicti
 
     A warp or a noise can explain away the few failures on a narrow peak. If so, an interpolant is fitted instead.
     """
-    process = _PROCESS.regress(runs, seed)
+    process = _PROCESS.with_gradients(_PROCESS.regress(runs, seed), runs, seed)
     mean, std = process.predict_with_std(runs.x)
     residuals = np.abs(mean - runs.y)
     if residuals.max() > np.ptp(runs.y) / 2 or (residuals > excess + MARGIN_STDS * std)[excess > 0].any():
@@ -136,13 +137,14 @@ class LimitStateModel:
     regions: tuple[ClassifiedRegion, ...]
 
     @classmethod
-    def of(cls, limit_states: LimitStates, encoding: Encoding, x: Array, y: Array, seed: int) -> Self:
+    def of(cls, limit_states: LimitStates, encoding: Encoding, x: Array, y: Array, gradients: Array, seed: int) -> Self:
         """`y` is NaN for the runs from which to learn a crash region."""
-        crashed, x = np.asarray(np.isnan(y).any(axis=1)), encoding.for_fitting(x)
+        crashed, inputs, x = np.asarray(np.isnan(y).any(axis=1)), x.shape[1], encoding.for_fitting(x)
         groups = group_equal_rows(x[~crashed])
         processes, std_factors, scales, regions = [], [], [], []
         for output, (values, excess) in enumerate(zip(y[~crashed].T, limit_states.excess(y[~crashed]).T, strict=True)):
-            process, (mean, std), kept = _smooth_part(Runs(x[~crashed], values, groups), excess, seed)
+            slopes = by_feature(gradients[~crashed], output, inputs, x.shape[1])
+            process, (mean, std), kept = _smooth_part(Runs(x[~crashed], values, groups, gradients=slopes), excess, seed)
             near = np.abs(excess[kept]) <= np.median(np.abs(excess[kept]))
             factor = np.quantile(np.abs((values[kept] - mean) / std)[near], _RESIDUAL_LEVEL) / _NORMAL_QUANTILE
             processes.append(process)

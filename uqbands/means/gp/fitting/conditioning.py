@@ -63,15 +63,13 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
     process.axes["asinh_scale"], process.axes["centre"], process.axes["scale"] = data.inputs
     asinh_scale, centre, scale = (float(field[0]) for field in data.output)
     warp = Warp.of(asinh_scale, centre, scale, float(state["curvature"]), float(state["power"]))
-    residuals, variances = _leave_group_out(found, data.groups)
+    residuals, variances = leave_group_out(found.alpha, found.diagonal, found.block, data.groups)
     # A new run brings its own standard error.
     noise = max(state["noise"] - data.stated_noise / found.amplitude, _MIN_UNSTATED * state["noise"])
     of_new_run = np.maximum(variances - state["noise"] / data.sizes, 0) + noise
-    moments = np.empty((2, data.site_count + 1))
-    moments[:, :-1] = data.averages(process.z) - residuals, np.sqrt(found.amplitude * of_new_run)
-    moments[:, -1] = np.sort(process.z)[len(process.z) // 2], np.sqrt(found.amplitude * noise)
-    _unwarp(warp_records([warp]), moments)
-    errors = data.unscaled_averages - moments[0, :-1]
+    means, variances = data.averages(process.z) - residuals, found.amplitude * of_new_run
+    left_out, noise_std = in_users_units(warp, process.z, means, variances, found.amplitude * noise)
+    errors = data.unscaled_averages - left_out[0]
     posterior = Posterior(
         structure=candidate.structure,
         axes=Axes.of(process.axes),
@@ -86,7 +84,14 @@ def condition(candidate: Candidate, data: Observations, seed: int) -> Conditione
         sizes=data.sizes * (noise / state["noise"]) if found.sparse_whitening is None else None,
         sparse_whitening=found.sparse_whitening,
     )
-    return Conditioned(posterior, moments[:, :-1], float(moments[1, -1]))
+    return Conditioned(posterior, left_out, noise_std)
+
+
+def in_users_units(warp: Warp, z: Array, means: Array, variances: Array, noise: float) -> tuple[Array, float]:
+    """Return some means and standard deviations, and that of a `noise` at the median of the warped outputs `z`."""
+    moments = np.array([np.append(means, np.sort(z)[len(z) // 2]), np.sqrt(np.append(variances, noise))])
+    _unwarp(warp_records([warp]), moments)
+    return moments[:, :-1], float(moments[1, -1])
 
 
 @compiled
@@ -96,18 +101,20 @@ def _unwarp(warps: Any, moments: Array) -> None:
         moments[1, site] *= slope
 
 
-def _leave_group_out(found: _Solution, groups: Indices) -> tuple[Array, Array]:
+def leave_group_out(
+    alpha: Array, diagonal: Array, block: Callable[[Indices], Array], groups: Indices
+) -> tuple[Array, Array]:
     """Return each site's error and its variance: for a group g, `(P_gg)⁻¹ α_g` and the diagonal of `(P_gg)⁻¹`."""
-    variances = 1 / np.maximum(found.diagonal, 1e-30)
-    residuals, counts = found.alpha * variances, np.bincount(groups)
+    variances = 1 / np.maximum(diagonal, 1e-30)
+    residuals, counts = alpha * variances, np.bincount(groups)
     if not 1 < counts.max() < len(groups):
         return residuals, variances
     for group in np.split(np.argsort(groups, kind="stable"), np.cumsum(counts)[:-1]):
         for start in range(0, len(group) - 1, _ROWS_AT_ONCE):
             sites = group[start : start + _ROWS_AT_ONCE]
-            spectrum, vectors = np.linalg.eigh(found.block(sites))
+            spectrum, vectors = np.linalg.eigh(block(sites))
             scaled = vectors / np.maximum(spectrum, 1e-14 * spectrum[-1] + 1e-30)
-            residuals[sites], variances[sites] = scaled @ (found.alpha[sites] @ vectors), np.vecdot(scaled, vectors)
+            residuals[sites], variances[sites] = scaled @ (alpha[sites] @ vectors), np.vecdot(scaled, vectors)
     return residuals, variances
 
 

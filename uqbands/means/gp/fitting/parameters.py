@@ -48,7 +48,7 @@ class Prior(NamedTuple):
 
 
 # Inputs and output lie in [−1, 1], and variances are relative to the main kernel's.
-_PRIORS = {
+PRIORS = {
     ROW.inverse_lengthscale: Prior(0, 2.5, high=_MAX_INVERSE_LENGTHSCALE),
     ROW.direction: Prior(0, 0.3),
     ROW.term_inverse_lengthscale: Prior(0, 1, high=_MAX_INVERSE_LENGTHSCALE),  # a term varies within its input's range
@@ -81,7 +81,7 @@ def layout_of(structure: Structure, dimension: int) -> Layout:
     present[ROW.input_curvature] = structure.warps_inputs
     present[ROW.noise :, 0] = True, structure.linear, structure.warps_output, structure.warps_output
     rows, _ = places = present.nonzero()
-    priors, slots = np.array([_PRIORS[row] for row in rows.tolist()], PRIOR), np.full(present.shape, ABSENT)
+    priors, slots = np.array([PRIORS[row] for row in rows.tolist()], PRIOR), np.full(present.shape, ABSENT)
     # Distances grow as √d, so lengthscales are expected to grow likewise (Hvarfner, Hellsten and Nardi, 2024).
     priors["centre"][rows == ROW.inverse_lengthscale] = -np.log(2 * dimension) / 2
     slots[places] = np.arange(len(rows))

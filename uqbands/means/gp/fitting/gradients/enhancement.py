@@ -1,0 +1,141 @@
+"""A process on values and gradients, mixed with the one on values alone by how well each predicts left-out runs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from operator import attrgetter
+
+import numpy as np
+
+from uqbands.data.gradients import Doubt
+from uqbands.means.gp.average import Average, GradientUse
+from uqbands.means.gp.fitting.conditioning import Conditioned
+from uqbands.means.gp.fitting.logarithms import TrainingData
+from uqbands.means.gp.structure import Structure
+from uqbands.numerics.arrays import Array, Indices
+from uqbands.protocols import Prediction, Runs
+
+from .agreement import Agreement
+from .composite import likeliest, maximised
+from .conditioning import MAX_SLOPES, condition
+from .observations import SlopeData
+from .parameters import NOISE_FLOOR, SlopeModel
+
+_RICHEST = Structure("gaussian", oblique=True, additive=True, linear=True, warps_inputs=True, warps_output=True)
+_CELLS, _FEWEST_RUNS = 60_000, 40  # of the composite likelihood's blocks, which sets how many runs it reads
+_FIRST, _FURTHER = 40, 70  # evaluations of it
+_INVERSE_LENGTHSCALES = 0.4, 1.0, 2.5  # to start from
+_FLATTERY = (
+    2.0  # a search on the values alone tunes so much to so little that its left-out errors are half the true ones
+)
+_MIN_WEIGHT = 0.1
+_BY_LOSS = attrgetter("loss")
+
+
+class SlopeSearch:
+    """`constrain` turns a structure into the nearest that the user allows."""
+
+    def __init__(self, data: TrainingData, gradients: Array, constrain: Callable[[Structure], Structure]) -> None:
+        self._data, self._gradients, self._constrain = data, gradients.copy(), constrain
+        self._columns = data.of(Structure()).columns
+        self.doubts = list[Doubt]()
+
+    @property
+    def count(self) -> int:
+        """How many derivatives are still believed."""
+        return int(np.isfinite(self._gradients[:, self._columns]).sum())
+
+    def _whole(self, structure: Structure) -> SlopeData:
+        return SlopeData.of(self._data, structure, self._gradients)
+
+    def _sampled_runs(self) -> Indices:
+        """Those with derivatives come first."""
+        keys = self._data.runs.shuffled_groups(self._data.seed), np.isnan(self._gradients).all(axis=1)
+        return np.lexsort(keys)[: max(int((_CELLS / (len(self._columns) + 1)) ** 0.5), _FEWEST_RUNS)]
+
+    def _sample(self, structure: Structure) -> SlopeData:
+        return self._whole(structure).subset(self._sampled_runs())
+
+    def _first(self) -> SlopeModel:
+        """Fit roughly, with and without the logarithms of what spans decades."""
+        (inputs, output), found = self._data.spans_decades, []
+        logarithms = (inputs, output), (inputs, False), (False, output), (False, False)
+        tried = (self._constrain(replace(_RICHEST, log_inputs=a, log_output=b)) for a, b in logarithms)
+        for structure in dict.fromkeys(tried):
+            starts = [SlopeModel.of(structure, self._whole(structure), rate) for rate in _INVERSE_LENGTHSCALES]
+            found.append(maximised(likeliest(starts, sample := self._sample(structure)), sample, _FIRST))
+        return min(found, key=_BY_LOSS)
+
+    def _record(self, doubt: Doubt) -> list[int]:
+        """Return its places among this fit's runs, or its features."""
+        places = (self._sampled_runs() if doubt.kind == "runs" else self._columns)[list(doubt.places)]
+        ids = self._data.runs.ids if doubt.kind == "runs" else None
+        self.doubts.append(replace(doubt, places=tuple(sorted((places if ids is None else ids[places]).tolist()))))
+        return list(places)
+
+    def _agreement(self, model: SlopeModel) -> Agreement | None:
+        """Return None if it showed a fault, whose derivatives are then left out."""
+        agreement = Agreement(model, self._sample(model.structure))
+        if doubt := agreement.fault():
+            (self._gradients if doubt.kind == "runs" else self._gradients.T)[self._record(doubt)] = np.nan
+        return None if doubt else agreement
+
+    def _refined(self, model: SlopeModel) -> list[SlopeModel]:
+        """Return it with a smooth and a rougher kernel, between which the composite likelihood cannot choose."""
+        sample = self._sample(model.structure)
+        evaluations = _FURTHER * (2 if 2 * sample.u.size * len(sample.y) < _CELLS else 1)
+        found = [model := maximised(replace(model, floor=NOISE_FLOOR), sample, evaluations)]
+        if (rougher := self._constrain(replace(model.structure, kernel="matern52"))) != model.structure:
+            found.append(maximised(replace(model, structure=rougher), sample, evaluations // 3))
+        return sorted(found, key=_BY_LOSS)
+
+    def run(self) -> list[Conditioned]:
+        """Return none if no derivative is left to believe."""
+        while self.count:
+            if self._agreement(first := self._first()) and (
+                found := self._agreement((models := self._refined(first))[0])
+            ):
+                if doubt := found.noise():
+                    self._record(doubt)
+                return [condition(model, self._whole(model.structure), self._data.seed) for model in models]
+        return []
+
+
+def _weights(y: Array, left_out: Array) -> Array:
+    """Weigh some fits by the fourth power of their mean absolute errors. The last is the one on values alone."""
+    errors = np.abs(y - left_out).mean(axis=1) / np.ptp(y) + 1e-30
+    errors[-1] *= _FLATTERY
+    weights = (errors.min() / errors) ** 4
+    weights *= weights > _MIN_WEIGHT
+    return np.asarray(weights / weights.sum())
+
+
+def enhanced(fitted: Average, runs: Runs, seed: int, constrain: Callable[[Structure, bool], Structure]) -> Average:
+    """`fitted` is a fresh fit of the values. `constrain` is also told whether the output may be warped."""
+    if runs.gradients is None or (training := fitted.training) is None:
+        return fitted
+    # A censored run's derivatives are those of its limit.
+    gradients = np.where(((runs.y > runs.limits[0]) & (runs.y < runs.limits[1]))[:, None], runs.gradients, np.nan)
+    data = TrainingData(runs, seed)
+    search = SlopeSearch(data, gradients, lambda structure: constrain(structure, not data.plateau))
+    given, fits = search.count, search.run()
+    means, stds = np.array([*(fit.left_out for fit in fits), training.left_out]).swapaxes(0, 1)
+    weights = _weights(runs.y, means)
+    if fitted.link is not None:  # an average has one link or none
+        weights = np.eye(len(weights))[weights.argmax()]
+    use = GradientUse(float(weights[:-1].sum()), given, min(search.count, MAX_SLOPES), tuple(search.doubts))
+    if not use.share:
+        return replace(fitted, gradient_use=use)
+    members, mean = [*(fit.posterior for fit in fits), *fitted.members], weights @ means
+    shares, leader = np.append(weights[:-1], weights[-1] * fitted.weights), int(weights[:-1].argmax())
+    kept = [leader, *(place for place in np.flatnonzero(shares).tolist() if place != leader)]
+    return Average(
+        columns=fitted.columns,
+        members=tuple(members[place] for place in kept),
+        weights=shares[kept],
+        variance_weights=np.eye(len(kept))[0],
+        noise_std=fits[leader].noise_std,
+        training=training._replace(
+            left_out=Prediction(mean, np.sqrt(stds[leader] ** 2 + weights @ (means - mean) ** 2))
+        ),
+        gradient_use=use,
+    )

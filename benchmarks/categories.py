@@ -5,7 +5,7 @@ import pandas as pd
 
 from . import smt_peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
-from .mixed_problems import FORMULAS, TABLES, with_categories
+from .mixed_problems import FORMULAS, SCALED, TABLES, with_categories
 
 LEVEL, RUNS = 0.9, 60
 PEER_DESIGNS, DESIGNS = 2, 8  # SMT takes minutes a design
@@ -44,6 +44,19 @@ def compare(name, table):
     )
 
 
+def scaled_table(arguments):
+    rows = []
+    for name in list(SCALED)[: 1 if arguments.quick else None]:
+        tasks = [(name, seed, arguments.data) for seed in range(1 if arguments.quick else DESIGNS)]
+        found = run_cells(our_cell, tasks, f"categories-{LIBRARY}", arguments.jobs)
+        ours, one_hot = (pd.DataFrame([own[band] for own in found]).mean() for band in ("ours", "one-hot"))
+        rows.append(
+            {"function": name, "score over one-hot": ours["score"] / one_hot["score"], "coverage": ours["coverage"]}
+            | {"one-hot's coverage": one_hot["coverage"]}
+        )
+    return pd.DataFrame(rows)
+
+
 def main():
     arguments = options(__doc__)
     names, rows = ["beam"] if arguments.quick else [*TABLES, *FORMULAS], []
@@ -54,7 +67,9 @@ def main():
             rows += [{"problem": task[0], "design": task[1], "band": band} | own for band, own in bands.items()]
     table = pd.DataFrame([compare(*pair) for pair in pd.DataFrame(rows).groupby("problem", sort=False)])
     overall = geometric_mean(table["score over SMT's"])
-    publish("categories", arguments, table, f"The geometric mean of the ratios to SMT is {overall:.2f}.")
+    summary = f"The geometric mean of the ratios to SMT is {overall:.2f}."
+    scaled = "Five categories that only scale and shift one function, of which `peak` was set aside:"
+    publish("categories", arguments, table, summary, scaled, scaled_table(arguments))
 
 
 if __name__ == "__main__":

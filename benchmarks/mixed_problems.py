@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import qmc
 
-from .problems import Draw
+from .problems import Draw, friedman
 from .simulators import draw_runs
 
 TEST_POINTS = 1000
@@ -30,6 +30,25 @@ def families(u, kind):
     return np.cos(np.pi * (2.5 * u[:, 0] + shift)) * (1 + u[:, 1]) + 0.5 * u[:, 2] ** 2
 
 
+_SCALES, _SHIFTS = np.array([1.0, 2.5, 0.6, 4.0, 1.6]), np.array([0.0, 3.0, -2.0, 1.0, 6.0])
+
+
+def scaled_wave(u, kind):
+    return _SHIFTS[kind] + _SCALES[kind] * (np.sin(4 * u[:, 0] + 2 * u[:, 1]) + u[:, 2] * np.exp(u[:, 0]))
+
+
+def scaled_friedman(u, kind):
+    return 10 * _SHIFTS[kind] + _SCALES[kind] * friedman(u)
+
+
+def scaled_peak(u, kind):
+    """One category mirrors the others."""
+    bump = np.exp(-6 * (u[:, 0] - 0.4) ** 2 - 3 * (u[:, 1] - 0.6) ** 2) + 0.3 * u[:, 0] * u[:, 1]
+    return _SHIFTS[kind] + np.where(kind == 2, -1, 1) * _SCALES[kind] * bump
+
+
+# Five categories that only scale and shift one function. The last was set aside.
+SCALED = {"wave": (scaled_wave, 3, (5,)), "friedman": (scaled_friedman, 5, (5,)), "peak": (scaled_peak, 2, (5,))}
 # The function, its real inputs, and each category's number of levels.
 FORMULAS = {"beam": (beam, 2, (6,)), "borehole": (borehole, 6, (4, 3)), "families": (families, 3, (8,))}
 # The output, and the places of the categories.
@@ -44,7 +63,7 @@ def with_categories(name, runs, seed, data):
         for place in places:
             x[:, place] = np.unique(x[:, place], return_inverse=True)[1]
         return draw._replace(x=x[:runs], x_test=x[runs:]), places
-    (function, inputs, sizes), generator = FORMULAS[name], np.random.default_rng([seed, runs])
+    (function, inputs, sizes), generator = (FORMULAS | SCALED)[name], np.random.default_rng([seed, runs])
     u = generator.uniform(size=(runs + TEST_POINTS, inputs))
     levels = [generator.integers(size, size=len(u)) for size in sizes]
     x, y = np.column_stack([u, *levels]), function(u, *levels)
@@ -81,13 +100,34 @@ def two_boreholes(u):
     return 2 * np.pi * drive / (1 + drag), 5 * drive / (1.5 + drag)
 
 
+def two_branins(u):
+    """The pair of Dong, Song, Wang and Huang (2015)."""
+
+    def branin(a, b):
+        return (b - 5.1 * a**2 / (4 * np.pi**2) + 5 * a / np.pi - 6) ** 2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(a) + 10
+
+    a, b = 15 * u[:, 0] - 5, 15 * u[:, 1]
+    return branin(a, b) - 22.5 * b, branin(0.7 * a, 0.7 * b) - 15.75 * b + 20 * (0.9 + a) ** 2 - 50
+
+
+def two_hartmanns(u):
+    """The peaks' heights differ, as in Kandasamy et al. (2016)."""
+    rates = np.array([[3, 10, 30], [0.1, 10, 35], [3, 10, 30], [0.1, 10, 35]])
+    centres = np.array([[3689, 1170, 2673], [4699, 4387, 7470], [1091, 8732, 5547], [381, 5743, 8828]]) / 1e4
+    peaks, heights = np.exp(-(rates * (u[:, None] - centres) ** 2).sum(axis=2)), np.array([1, 1.2, 3, 3.2])
+    return peaks @ heights, peaks @ (heights + 2 * np.array([0.01, -0.01, -0.1, 0.1]))
+
+
 # The pairs of Forrester, Sóbester and Keane (2007) and of Xiong, Qian and Wu (2013): inputs, fine and coarse runs.
 PAIRS = {
     "Forrester": (forrester, 1, 10, 30),
     "Currin": (currin, 2, 15, 60),
     "Park": (park, 4, 20, 100),
     "borehole": (two_boreholes, 8, 20, 120),
+    "Branin": (two_branins, 2, 15, 60),
+    "Hartmann": (two_hartmanns, 3, 20, 100),
 }
+PAIRS_SET_ASIDE = ("Branin", "Hartmann")
 
 
 def with_two_fidelities(name, seed):

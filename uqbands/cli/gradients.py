@@ -79,7 +79,7 @@ def _places(
 def arranged(
     read: tuple[Sequence[Derivatives], Table], x: Table, outputs: Names, categories: Collection[int]
 ) -> tuple[Array | None, list[str]]:
-    """`read` are the groups, and their columns. Return (runs, inputs, outputs), and lines that say what was taken for what."""
+    """`read` are the groups, and their columns. Return (runs, inputs, outputs), and lines that say what is what."""
     groups, table = read
     names, inputs, places = table.names_or(""), x.names_or("X"), list[tuple[int, int] | None]()
     for group in groups:

@@ -261,6 +261,17 @@ class Source:
         with self.opened() as table:
             return table.read(data_columns(table, []), MAX_CELLS)
 
+    def inputs_among(self, inputs: Names, outputs: Names) -> list[int]:
+        """Return the places of the inputs that a coarse code has. If its table has other columns, one may be misspelt."""
+        with self.opened(is_quiet=True) as table:
+            columns = list(map(table.find, inputs + outputs))
+            others = data_columns(table, [place for place in columns if place is not None])
+        lacking = [name for name, place in zip(inputs, columns, strict=False) if place is None]
+        if others or len(lacking) in (0, len(inputs)):
+            return list(range(len(inputs)))
+        remark(f"{self.path} has no column {listed(lacking)}, so that code is taken not to depend on it.")
+        return [place for place, name in enumerate(inputs) if name not in lacking]
+
     def outputs_beside(self, inputs: Names) -> Names:
         """Name the outputs of a study's first results: every other column that holds data."""
         with self.opened(is_quiet=True) as table:

@@ -184,7 +184,7 @@ class BandAlgorithm:
         elif mean_inputs is not None:
             runs = runs.around_fitted_mean(mean_inputs)
         if isinstance(means[0], TwoFidelities):  # a test run at a coarse run's inputs would flatter the band
-            runs = runs.knowing(means[0].inputs)
+            runs = runs.knowing(means[0].all_inputs)
         promise.require(runs.group_count, runs.why_fewer())
 
         service = ServiceRatio.of(runs, design_distribution, service_distribution)

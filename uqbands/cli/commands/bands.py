@@ -51,7 +51,8 @@ def fit(
     pointwise: Annotated[bool, Option("--pointwise", help="Cover each time of a curve on its own.")] = False,
     by: o.By = None,
     coarse: Annotated[
-        Path | None, Option(help="A coarser code's runs: a table with the same columns, or a saved band.")
+        list[Path] | None,
+        Option(help="A coarser code's runs: a table with these columns, or a band. For several, the coarsest first."),
     ] = None,
     calibration_runs: Annotated[Path | None, Option(help="A table of separate runs to calibrate on.")] = None,
     train_only: Annotated[str | None, Option(help="A column that is 1 for runs chosen adaptively, and else 0.")] = None,
@@ -78,7 +79,7 @@ def fit(
     """Fit a band and save it. A report cross-validates the fit, which takes longer."""
     from uqbands.storage.guard import Guard
 
-    cli.files.check([runs, results, laws, coarse, calibration_runs, mesh], [save, report])
+    cli.files.check([runs, results, laws, *(coarse or ()), calibration_runs, mesh], [save, report])
     cli.files.check_report(report, study, simulator)
     second = cli.runs.Results(results, results_sheet, results_header, results_transpose, run_id)
     source = cli.runs.Source(
@@ -108,18 +109,28 @@ def fit(
     read = read.with_own_times() if mesh is not None and time is not None else read
     x, y, times, names = read.x, read.y, read.times, read.names
 
-    def further(path: Path, group: str | None, errors: list[str] | None = None) -> Any:
-        labels = [x.texts[place].labels if place in x.texts else None for place in range(x.values.shape[1])]
+    def further(path: Path, group: str | None, errors: list[str] | None = None, is_coarse: bool = False) -> Any:
         hidden = hidden_rows if path.suffix == runs.suffix else None
         table = cli.runs.Source(path, decimal, None, None, hidden, group, errors, field, time)
         table = replace(table, files=files, drop_failed=drop_failed)
-        found = table.matching(x.names_or("X"), names, labels, None if times is None else cli.files.mesh_at(times))
+        places = table.inputs_among(x.names_or("X"), names) if is_coarse else range(x.values.shape[1])
+        labels = [x.texts[place].labels if place in x.texts else None for place in places]
+        found = table.matching(
+            tuple(x.names_or("X")[place] for place in places),
+            names,
+            labels,
+            None if times is None else cli.files.mesh_at(times),
+        )
         return found.with_own_times() if isinstance(y, list) else found
 
-    if coarse is not None and cli.files.is_saved(coarse):
-        options["mean"] = uqbands.MultiFidelity(cli.files.band(coarse))
-    elif coarse is not None:
-        options["mean"] = uqbands.MultiFidelity(*further(coarse, group if time else None)[:2])
+    codes = [
+        (cli.files.band(path), None)
+        if cli.files.is_saved(path)
+        else further(path, group if time else None, None, True)[:2]
+        for path in coarse or ()
+    ]
+    if codes:
+        options["mean"] = uqbands.MultiFidelity(*(codes[0] if len(codes) == 1 else zip(*codes, strict=True)))
     if calibration_runs is not None:
         given = further(calibration_runs, group, standard_errors)
         options["calibration"] = uqbands.Split(None, given.x, given.y, given.x.groups, given.errors)

@@ -34,19 +34,21 @@ class Embedding:
 class Link(Mixture):
     """Its members read the `columns` of a table: the `covariates`' means, then the `embeddings`, then the inputs.
 
-    Its mean is theirs plus `slope` times the first covariate's, and it has this `share` of the mixture.
+    Its mean is theirs plus `slope` times the first covariate's, and it has this `share` of the mixture. If there
+    are `units`, an offset and a scale for each category, the members' values are in those.
     """
 
-    covariates: tuple[Mixture, ...]
+    covariates: tuple[Average, ...]
     embeddings: tuple[Embedding, ...]
     share: float
     slope: float
+    units: tuple[Embedding, ...] = ()
 
     @property
     def sources(self) -> list[str]:
         """Name what it reads. Only a coarse code has a slope."""
         processes = ["coarse code"] * bool(self.slope) + ["other outputs"] * (len(self.covariates) > bool(self.slope))
-        return processes + ["category embedding"] * bool(self.embeddings)
+        return processes + ["category embedding"] * bool(self.embeddings) + ["category scales"] * bool(self.units)
 
 
 def mixed(direct: Prediction, linked: Prediction, share: Array | float) -> Prediction:
@@ -70,7 +72,8 @@ class LinkedStack:
         self._shares, self._slopes = np.array([[[link.share], [link.slope]] for link in links.values()]).swapaxes(0, 1)
         # Folds that share a coarse code's process evaluate it once.
         distinct = {_identity(covariate): covariate for link in links.values() for covariate in link.covariates}
-        self._covariates = ProcessStack(list(distinct.values())) if distinct else None
+        self._covariates = stacked(list(distinct.values())) if distinct else None
+        self._units = {place: link.units for place, link in enumerate(links.values()) if link.units}
         self._embeddings = [embedding for link in links.values() for embedding in link.embeddings]
         places = {key: place for place, key in enumerate([*distinct, *self._embeddings])}
         self._read = [[places[_identity(covariate)] for covariate in link.covariates] for link in links.values()]
@@ -85,16 +88,26 @@ class LinkedStack:
         means = self._covariates.predict(x) if self._covariates else np.empty(0)
         return np.column_stack([*means, *(embedding(x) for embedding in self._embeddings), x])
 
+    def _lines(self, table: Array) -> tuple[Array, Array]:
+        """Return the offsets and the scales that turn the links' members into outputs: each is (links, points)."""
+        offsets, x = self._slopes * table.T[self._firsts], table[:, self._first_input :]
+        scales = np.ones(offsets.shape)
+        for place, (offset, scale) in self._units.items():
+            offsets[place], scales[place] = offset(x), scale(x)
+        return offsets, scales
+
     def predict(self, x: Array) -> Array:
         means, table = self._direct.predict(x), self._table(x)
-        linked = self._links.predict(table) + self._slopes * table.T[self._firsts]
+        offsets, scales = self._lines(table)
+        linked = offsets + scales * self._links.predict(table)
         means[self._models] += self._shares * (linked - means[self._models])
         return means
 
     def predict_with_std(self, x: Array) -> Prediction:
         (means, stds), rows = self._direct.predict_with_std(x), self._models
         linked = self._links.predict_with_std(table := self._table(x))
-        linked = linked._replace(mean=linked.mean + self._slopes * table.T[self._firsts])
+        offsets, scales = self._lines(table)
+        linked = Prediction(offsets + scales * linked.mean, np.abs(scales) * linked.std)
         means[rows], stds[rows] = mixed(Prediction(means[rows], stds[rows]), linked, self._shares)
         return Prediction(means, stds)
 
@@ -108,7 +121,8 @@ class LinkedStack:
             return direct, direct_slopes
         place = self._models.index(model)
         linked, by_table = self._links.gradients(table := self._table(point[None])[0], place)
-        linked[0] += self._slopes[place, 0] * table[self._firsts[place]]
+        offset, scale = (line[place, 0] for line in self._lines(table[None]))
+        linked, by_table = linked * [scale, abs(scale)] + [offset, 0], by_table * [[scale], [abs(scale)]]
         by_table[0, self._firsts[place]] += self._slopes[place, 0]
         slopes, share = by_table[:, self._first_input :], self._shares[place, 0]
         for covariate in set(self._read[place]):

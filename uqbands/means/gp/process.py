@@ -18,7 +18,7 @@ from uqbands.protocols import Mean, MeanFit, Runs
 from .average import Average
 from .fitting.censoring import censored_runs, imputed, limit_margins, limited_error
 from .fitting.gradients.enhancement import enhanced
-from .fitting.linking import Covariate, embeddings, other_outputs, with_link
+from .fitting.linking import Covariate, Searches, embeddings, other_outputs, with_link
 from .fitting.logarithms import TrainingData
 from .fitting.parameters import ROW, Candidate
 from .fitting.robust import robust_search
@@ -233,16 +233,24 @@ class GaussianProcess(Mean):
         (runs, direct, outliers), coarse, outputs = task
         if not ((latent := embeddings(direct, runs)) or coarse or outputs):
             return task[0]
-        linear, processes = replace(self, trend=self.trend.replace("auto", "linear")), [self]
-        if not (latent or coarse):  # a short search will do, since the first has found the forms
-            processes = [replace(linear, kernel="matern52" if self._chooses_kernel else self.kernel, form="radial")]
-        elif coarse and self.trend == "auto":  # the search tries a trend with warps only
-            processes.append(linear)
+        trend, kernel = self.trend.replace("auto", "linear"), "matern52" if self._chooses_kernel else self.kernel
+        unwarped, processes = replace(self, warp=False) if self.warp == "auto" else self, [self]
+        if coarse:  # it has the bends already, and the fine runs are too few to find warps as well
+            processes = [unwarped, replace(unwarped, trend=trend)][: 1 + (self.trend == "auto")]
+            processes += [self] * TrainingData(runs, seed).spans_decades[1]
+        elif not latent:  # a short search will do, since the first has found the forms
+            processes = [replace(self, trend=trend, kernel=kernel, form="radial")]
+        quick = replace(unwarped, trend="constant", kernel=kernel, form="radial")
+        in_units = tuple(partial(process.regress, seed=seed, warps_output=False) for process in (quick, self))
+        searches = Searches(
+            [partial(process.regress, seed=seed) for process in processes],
+            (in_units[0], in_units[1]) if self.warp in ("auto", False, "inputs") else None,
+        )
+        return RobustFit(runs, with_link(direct, runs, [*coarse, *outputs], latent, searches, bool(coarse)), outliers)
 
-        def likeliest(table: Runs) -> Average:
-            return min((process.regress(table, seed) for process in processes), key=_loss)
-
-        return RobustFit(runs, with_link(direct, runs, [*coarse, *outputs], latent, likeliest, bool(coarse)), outliers)
+    def beside(self, coarse: tuple[Average, Array], fitted: Average, runs: Runs, seed: int) -> Average:
+        """Let a fresh fit read a coarser code's process, given its values at the runs."""
+        return self._linked((RobustFit(runs, fitted, np.zeros(0, bool)), [Covariate(*coarse)], []), seed).average
 
     def why_no_gradients(self) -> str | None:
         fixed = {

@@ -113,6 +113,8 @@ class FieldBandAlgorithm(BandAlgorithm):
             options["limits"] = dict(enumerate([*limits_of(told.limits, names[:-1]).T.tolist(), of_end]))
         response = Response(names, limits_of(options.get("limits"), names), cells.mesh)
         if isinstance(mean, MultiFidelity):
+            if mean.code_count > 1:
+                raise ValueError("a band on curves or fields takes one coarse code: give the best of them")
             mean = replace(mean, Y_coarse=further_fields(mean.X_coarse, mean.Y_coarse, response, "coarse"))
         if isinstance(calibration, Split) and calibration.inputs is not None:
             codes = CrashCodes.stated(told.failed, len(names))

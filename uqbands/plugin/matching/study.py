@@ -169,8 +169,12 @@ class MatchingStudy(Study):
         (study := cls.__new__(cls))._adopt(waves)
         return study
 
+    @property
+    def response(self) -> Response:
+        return self.waves.response
+
     def _adopt(self, waves: Waves) -> None:
-        self.waves, self.log, self.provenance, self.response = waves, waves.log, waves.provenance, waves.response
+        self.waves, self.log, self.provenance = waves, waves.log, waves.provenance
         self.columns, self.output_names = waves.inputs, waves.response.cell_names
         # The last waves crowd together, so a run is recognised on the scale of the latest.
         u, self._spread = waves.prior.plausible, spans(np.nan_to_num(waves.conditions))

@@ -61,9 +61,13 @@ def with_coarse_runs(progress: Progress, X: Any, Y: Any, drop_failed: bool) -> P
     design, recipe = progress.design, progress.fit.recipe
     process = coarse_code_in(recipe.means[0]).process
     codes = MultiFidelity(X, Y).means(design, None, process, drop_failed)
+    codes = tuple(
+        replace(code, coarser=code.coarser or coarse_code_in(old).coarser)
+        for code, old in zip(codes, recipe.means, strict=True)
+    )
     recipe = replace(recipe, means=tuple(resolved_mean(recipe.method, code, design) for code in codes))
     changed = replace(progress, fit=replace(progress.fit, recipe=recipe))
-    return changed.refitted(design.knowing(codes[0].inputs), progress.additions)
+    return changed.refitted(design.knowing(codes[0].all_inputs), progress.additions)
 
 
 def _held_out_errors(guide: Predictor, block: int, fold: int) -> Array:

@@ -13,7 +13,7 @@ from .conditioning import Conditioned
 from .logarithms import TrainingData
 from .parameters import Candidate
 
-_MIN_WEIGHT = 0.03  # beside the heaviest candidate's
+MIN_WEIGHT = 0.03  # beside the heaviest candidate's
 
 
 def temperature(sites: int, plateau: float = 0.0) -> float:
@@ -35,7 +35,7 @@ def averaged(
     candidates, odds = list[Candidate](), list[float]()
     for candidate in ranked:
         ratio = np.exp((candidates[0].loss - candidate.loss) / temperature(sites, data.plateau)) if candidates else 1.0
-        if not ratio > _MIN_WEIGHT:
+        if not ratio > MIN_WEIGHT:
             break
         candidates.append(candidate)
         odds.append(ratio)

@@ -262,7 +262,7 @@ class Source:
             return table.read(data_columns(table, []), MAX_CELLS)
 
     def inputs_among(self, inputs: Names, outputs: Names) -> list[int]:
-        """Return the places of the inputs that a coarse code has. If its table has other columns, one may be misspelt."""
+        """Return the places of a coarse code's inputs. If its table has other columns, one may be misspelt."""
         with self.opened(is_quiet=True) as table:
             columns = list(map(table.find, inputs + outputs))
             others = data_columns(table, [place for place in columns if place is not None])

@@ -17,7 +17,8 @@ from uqbands.data.gradients import Doubt
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.outliers import MIN_RUNS, max_outliers
 
-from .composite import Blocks, conditioned_blocks, pairs_of
+from .blocks import Pairs
+from .composite import Blocks, conditioned_blocks
 from .observations import SlopeData
 from .parameters import SlopeModel
 
@@ -47,7 +48,7 @@ def _steps(model: SlopeModel, data: SlopeData, blocks: Blocks, runs: Indices) ->
     ends = np.column_stack([np.repeat(runs, nearest.shape[1]), runs[nearest].ravel()])
     first, second = ends = np.unique(np.sort(ends, axis=1), axis=0).T
     points = np.hstack([(v[:, first] + v[:, second]) / 2, v])
-    pairs_of(kernel, points, v).fill_slope_blocks(kernel, cross := np.empty((len(v), points.shape[1], len(z))))
+    cross = Pairs.of(kernel, points, v).blocks()[1:, :, : len(z)]
     halfway, smoothed = np.split(np.matvec(cross, blocks.weights[1:]), [len(first)], axis=1)
     at_runs, units = np.where(data.known, slopes, smoothed), stretch * np.exp(-data.log_stretches[1:])
     averages = (at_runs[:, first] + 4 * halfway + at_runs[:, second]) / 6
@@ -72,7 +73,7 @@ class Agreement:
         self._spare = len(self._runs) - len(self._free)
         self._residuals = self._left(self._steps.changes - (self._steps.slopes * self._steps.moves).sum(axis=0))
         # Of each derivative, from the other runs'.
-        self._errors = self._blocks.weights[1:] / (np.einsum("aii->ai", self._blocks.inverses[1:]) + 1e-300)
+        self._errors = self._blocks.weights[1:] / (self._blocks.precisions[1:] + 1e-300)
 
     def _left(self, rows: Array) -> Array:
         return _without(rows, self._free)

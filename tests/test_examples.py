@@ -19,7 +19,7 @@ from tests.helpers import bounds, coverage, coverage_floor
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console|toml|awk|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-LONG_PAGES = "walkthrough", "walkthrough-failure", "choosing-runs", "matching"
+LONG_PAGES = "walkthrough", "walkthrough-failure", "choosing-runs", "matching", "gradients"
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 

@@ -179,3 +179,18 @@ def test_a_category_of_one_run_is_outside_the_domain():
     x.loc[3, "material"] = "lead"
     result = fit(x, y, **QUICK)
     assert result.isOutsideDomain([[0.5, "lead", 8], [0.5, "steel", 8]]).tolist() == [True, False]
+
+
+def test_categories_that_scale_mirror_and_shift_one_shape_share_it(tmp_path):
+    generator, scales, shifts = np.random.default_rng(0), np.array([1, 2.5, -0.6, 4]), np.array([0, 3, -2, 1])
+    x = np.column_stack([generator.uniform(size=(370, 2)), generator.integers(4, size=370)])
+    kinds = x[:, 2].astype(int)
+    y = shifts[kinds] + scales[kinds] * np.sin(4 * x[:, 0] + 3 * x[:, 1] ** 2)
+    one_hot, split = np.column_stack([x[:, :2], np.eye(4)[kinds]]), uqbands.Split(0.25)
+    fit(x[:70], y[:70], categorical=[2], calibration=split).save(tmp_path / "band.uqb")
+    mean, plain = (
+        uqbands.load(tmp_path / "band.uqb").getMetaModel(),
+        fit(one_hot[:70], y[:70], calibration=split).getMetaModel(),
+    )
+    assert np.abs(np.ravel(mean(x[70:])) - y[70:]).mean() < np.abs(np.ravel(plain(one_hot[70:])) - y[70:]).mean() / 5
+    assert mean.gradient([0.5, 0.5, 2])[0, 0] == pytest.approx(-0.6 * 4 * np.cos(2.75), rel=0.01)

@@ -84,7 +84,7 @@ def test_every_option_at_once_in_workers_and_from_a_file(tmp_path):
 @pytest.mark.parametrize(
     ("x", "y", "options", "message"),
     [
-        (CHEAP[:, :1], coarse(CHEAP), {}, "the coarse inputs has 1 column"),
+        (CHEAP[:, :1], coarse(CHEAP), {}, "the coarse inputs have 1 column"),
         (CHEAP, coarse(CHEAP)[:9], {}, "120 rows but the coarse outputs has 9"),
         (CHEAP[:2], [1, 2], {}, "at least 3 coarse runs"),
         (CHEAP, coarse(CHEAP), {"method": uqbands.KSoS()}, "KSoS learns its own mean"),
@@ -93,3 +93,56 @@ def test_every_option_at_once_in_workers_and_from_a_file(tmp_path):
 def test_bad_coarse_runs_name_their_cause(x, y, options, message):
     with pytest.raises(ValueError, match=message):
         uqbands.BandAlgorithm(X, fine(X), mean=uqbands.MultiFidelity(x, y), **options)
+
+
+def ladder_of_codes(x):
+    """Each adds a little to the one before, and the first lacks the last input."""
+    first = np.sin(9 * x[:, 0]) * np.cos(5 * x[:, 1])
+    second = 2 * first + np.sin(3 * x[:, 2] + x[:, 0])
+    return first, second, 1.5 * second + 0.2 * x[:, 1]
+
+
+def test_a_ladder_beats_each_of_its_codes_alone_and_its_first_may_lack_an_input(tmp_path):
+    generator, names = np.random.default_rng(0), ["a", "b", "c"]
+    rough, middle, fine, test = (generator.uniform(size=(count, 3)) for count in (120, 30, 22, 300))
+    codes = (
+        [pd.DataFrame(rough, columns=names)[["b", "a"]], middle],
+        [ladder_of_codes(rough)[0], ladder_of_codes(middle)[1]],
+    )
+    means = (
+        uqbands.MultiFidelity(*codes),
+        *map(uqbands.MultiFidelity, *codes, strict=True),
+        uqbands.MultiFidelity(rough[:, :2], codes[1][0], inputs=[0, "b"]),
+    )
+    results = [
+        fit(pd.DataFrame(fine, columns=names), ladder_of_codes(fine)[2], mean=mean, calibration=uqbands.Split(0.45))
+        for mean in means
+    ]
+    errors = [np.abs(np.ravel(result.getMetaModel()(test)) - ladder_of_codes(test)[2]).mean() for result in results]
+    assert errors[0] < min(errors[1:]) / 2
+    assert errors[3] == pytest.approx(errors[1])
+    results[0].save(tmp_path / "band.uqb")
+    np.testing.assert_array_equal(bounds(uqbands.load(tmp_path / "band.uqb"), test), bounds(results[0], test))
+    mean = results[0].getMetaModel()
+    slopes = (np.array(mean(test[0] + 1e-4 * np.eye(3))) - np.array(mean(test[0] - 1e-4 * np.eye(3)))) / 2e-4
+    np.testing.assert_allclose(mean.gradient(test[0]), slopes, atol=2e-2)
+
+
+def test_every_level_is_held_out_with_its_fine_run():
+    x = np.random.default_rng(0).uniform(size=(40, 3))
+    (first, second, y), options = ladder_of_codes(x), {"calibration": uqbands.Split(0.45)}
+
+    def band(first, second):
+        mean = uqbands.MultiFidelity([x[:, :2], x[:30]], [first, second[:30]], inputs=[0, 1])
+        return fit(x[:22], y[:22], mean=mean, **options)
+
+    held = np.isin(np.arange(40), (clean := band(first, second)).predictor.band.plan.calibrating)
+    np.testing.assert_array_equal(
+        bounds(band(first + held / 2, second - held / 2), x[30:] / 2), bounds(clean, x[30:] / 2)
+    )
+
+
+def test_a_code_with_fewer_unnamed_inputs_is_refused_with_the_remedy():
+    x = np.random.default_rng(0).uniform(size=(20, 3))
+    with pytest.raises(ValueError, match=r"2 column.*inputs="):
+        uqbands.BandAlgorithm(x, x[:, 0], mean=uqbands.MultiFidelity(x[:, :2], x[:, 0]))

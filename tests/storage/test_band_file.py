@@ -90,7 +90,7 @@ def test_a_file_is_an_npz_with_each_array_once_and_the_same_bytes_each_time(tmp_
         fit(x, np.column_stack([y, y]), calibration=uqbands.CVPlus(2), **QUICK).save(tmp_path / name)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
     with np.load(tmp_path / "first") as members:
-        assert json.loads(members["band.json"])["version"] == 9
+        assert json.loads(members["band.json"])["version"] == 10
         arrays = [members[name] for name in members if name != "band.json"]
     assert any(np.array_equal(array, x) for array in arrays)
     assert len({(array.shape, array.tobytes()) for array in arrays}) == len(arrays)

@@ -133,8 +133,8 @@ def test_no_column_number_may_point_outside_the_inputs(opened, tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(whole, opened):
-    with pytest.raises(ValueError, match=r"version 10.*upgrade"):
-        opened(with_text(whole, b'"version":9', b'"version":10'))
+    with pytest.raises(ValueError, match=r"version 11.*upgrade"):
+        opened(with_text(whole, b'"version":10', b'"version":11'))
 
 
 @pytest.mark.parametrize("limit", ["LARGEST_BYTES", "LARGEST_TREE"])

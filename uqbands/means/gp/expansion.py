@@ -61,8 +61,10 @@ class SlopeKernel:
     def radial(self, a: Array, b: Array) -> Array:
         """Return `radial_derivatives` between two sets of points, times the amplitude."""
         pulled = self.metric @ a
-        q = np.vecdot(a.T, pulled.T)[:, None] + np.vecdot(b.T, b.T @ self.metric) - 2 * pulled.T @ b
-        return self.amplitude * np.array(radial_derivatives(self.name, np.abs(q)))
+        norms = np.vecdot(a.T, pulled.T)[:, None] + np.vecdot(b.T, b.T @ self.metric)
+        q = norms - 2 * pulled.T @ b
+        q[q < 1e-14 * norms] = 0.0  # a square root would blow its rounding up
+        return self.amplitude * np.array(radial_derivatives(self.name, q))
 
     def _term(self, axis: int, a: Array, b: Array) -> tuple[Array, Array, Array]:
         """Return one input's term, its derivative in b, and its derivative in both."""

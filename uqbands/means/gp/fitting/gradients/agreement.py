@@ -24,8 +24,9 @@ from .parameters import SlopeModel
 
 _NEIGHBOURS = 6
 _PENALTY = 12.0  # twice the log evidence that a fault must gain, beside the cost of picking its input
-_TOLERANCE = 0.3  # a part that is off by less than this share is the integral's own error
+_TOLERANCE = 0.2  # a part that is off by less than this share is the integral's own error
 _STANDING_OUT = 3.0  # a run's error, over the median one
+_USUAL = 2.0  # a value's error, in standard deviations
 _NOISY = 0.25  # the noise's share of the derivatives' root mean square
 
 
@@ -82,6 +83,11 @@ class Agreement:
         floor = 1e-10 * len(before)  # rounding must not pass for a fault
         return float(self._spare * np.log((before @ before + floor) / (after @ after + floor)))
 
+    def _gain_throughout(self, rest: Array) -> float:
+        """Return the gain of leaving this `rest` of the residuals, unless it comes from a few pairs at a sharp bend."""
+        sizes = np.abs([self._residuals, rest]) + np.median(np.abs(rest)) + 1e-5
+        return min(self._gain(self._residuals, rest), 4 * self._spare * float(np.log(sizes[0] / sizes[1]).mean()))
+
     def _of_inputs(self) -> Iterator[tuple[float, Doubt]]:
         """Yield a factor for all the inputs, one for each, and the likeliest swap."""
         steps, inputs = self._steps, self._inputs
@@ -94,7 +100,7 @@ class Agreement:
                 rest = residuals - (factor - 1) * part
                 is_shown = np.linalg.norm(rest) < np.linalg.norm([changes, factor * part], axis=1).min() / 2
                 doubt = Doubt("factor", tuple(group), factor) if is_shown else Doubt("unrelated", tuple(group))
-                yield self._gain(residuals, rest) - picking * (group is not inputs), doubt
+                yield self._gain_throughout(rest) - picking * (group is not inputs), doubt
         if swaps := list(combinations(inputs, 2)):
             (a, b), users, lengths = np.array(swaps).T, steps.slopes / steps.units, steps.units * steps.moves
             shifts = self._left((users[b] - users[a]) * (lengths[a] - lengths[b]))
@@ -102,7 +108,7 @@ class Agreement:
             if np.linalg.norm(shifts[best]) > _TOLERANCE * np.linalg.norm(parts[list(swaps[best])], axis=1).min():
                 rest = residuals - shifts[best]
                 kind = "swapped" if np.linalg.norm(rest) < np.linalg.norm(residuals) / 2 else "unrelated"
-                yield self._gain(residuals, rest) - 2 * picking, Doubt(kind, swaps[best])
+                yield self._gain_throughout(rest) - 2 * picking, Doubt(kind, swaps[best])
 
     def _gain_of_replacing(self, runs: Indices) -> float:
         """Return how much better the values are explained by what the other runs predict of these runs' gradients.
@@ -119,13 +125,15 @@ class Agreement:
         return self._gain(residuals, residuals + shifts) if is_contradicted else 0.0
 
     def _of_runs(self) -> Iterator[tuple[float, Doubt]]:
-        """Yield the few runs whose gradients stand out from the others'."""
-        sizes = np.linalg.norm(self._errors[:, self._runs], axis=0)
-        falling = self._runs[np.argsort(-sizes)[: max_outliers(len(sizes))]]
+        """Yield the few runs whose gradients stand out from the others', while their values do not."""
+        blocks, runs = self._blocks, self._runs
+        sizes, lengths = (np.linalg.norm(part[:, runs], axis=0) for part in (self._errors, blocks.warped.slopes))
+        is_odd = sizes > max(_STANDING_OUT * np.median(sizes), _TOLERANCE * np.median(lengths))
+        is_odd &= np.abs(blocks.weights[0, runs]) < _USUAL * np.sqrt(blocks.precisions[0, runs])
+        falling = runs[is_odd][np.argsort(-sizes[is_odd])][: max_outliers(len(runs))]
         for count in range(1, len(falling) + 1):
-            if np.sort(sizes)[-count] > _STANDING_OUT * np.median(sizes):
-                gain = self._gain_of_replacing(falling[:count]) - (count - 1) * np.log(len(sizes))
-                yield gain, Doubt("runs", tuple(falling[:count].tolist()))
+            gain = self._gain_of_replacing(falling[:count]) - count * np.log(len(runs))
+            yield gain, Doubt("runs", tuple(falling[:count].tolist()))
 
     def fault(self) -> Doubt | None:
         """Return the likeliest, if there is one."""

@@ -21,7 +21,7 @@ from .observations import SlopeData
 from .parameters import NOISE_FLOOR, SlopeModel
 
 _RICHEST = Structure("gaussian", oblique=True, additive=True, linear=True, warps_inputs=True, warps_output=True)
-_CELLS, _FEWEST_RUNS = 60_000, 40  # of the composite likelihood's blocks, which sets how many runs it reads
+_CELLS, _FEWEST_RUNS = 45_000, 40  # of the composite likelihood's blocks, which sets how many runs it reads
 _FIRST, _FURTHER = 40, 70  # evaluations of it
 _INVERSE_LENGTHSCALES = 0.4, 1.0, 2.5  # to start from
 _FLATTERY = (

@@ -25,9 +25,7 @@ def figures_of(draw, gradients, seed):
     """Also return the inputs, then the runs, whose derivatives the band doubts."""
     result = fit(draw.x, draw.y, gradients=gradients, seed=seed)
     doubts = result.predictor.band.outputs[0].doubts
-    named = [
-        {place for one in doubts if (one.kind == "runs") == runs for place in one.places} for runs in (False, True)
-    ]
+    named = [{place for one in doubts if one.is_of_runs == runs for place in one.places} for runs in (False, True)]
     return band_figures(draw.y_test, *bounds_of(result, draw.x_test), LEVEL), *named
 
 

@@ -194,3 +194,12 @@ def test_categories_that_scale_mirror_and_shift_one_shape_share_it(tmp_path):
     )
     assert np.abs(np.ravel(mean(x[70:])) - y[70:]).mean() < np.abs(np.ravel(plain(one_hot[70:])) - y[70:]).mean() / 5
     assert mean.gradient([0.5, 0.5, 2])[0, 0] == pytest.approx(-0.6 * 4 * np.cos(2.75), rel=0.01)
+
+
+def test_a_rare_category_on_another_scale_is_no_outlier_and_shares_the_shape():
+    generator, kinds = np.random.default_rng(0), np.repeat(np.arange(4), [15, 15, 15, 3])
+    x = np.column_stack([generator.uniform(size=(48, 2)), kinds])
+    y = np.array([5, -20, 100, 3000])[kinds] + np.array([1, -3, 20, 400])[kinds] * np.sin(4 * x[:, 0] + 2 * x[:, 1])
+    result = fit(x, y, categorical=[2], calibration=uqbands.CVPlus(2))
+    assert result.predictor.band.outputs[0].discounted.tolist() == []
+    assert result.getMetaModel()([0.5, 0.5, 3])[0] == pytest.approx(3000 + 400 * np.sin(3), abs=4)

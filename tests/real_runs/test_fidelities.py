@@ -142,6 +142,25 @@ def test_every_level_is_held_out_with_its_fine_run():
     )
 
 
+def test_a_ladders_seen_runs_do_not_validate_it_and_one_table_cannot_replace_it():
+    x = np.random.default_rng(0).uniform(size=(90, 3))
+    first, second, y = ladder_of_codes(x)
+    mean = uqbands.MultiFidelity([x[:40], x[:35]], [first[:40], second[:35]], PLAIN)
+    result = fit(x[:22], y[:22], mean=mean, calibration=uqbands.Split(0.45))
+    assert result.predictor.design.is_known(x[22:]).nonzero()[0].tolist() == list(range(18))
+    with pytest.raises(ValueError, match="several coarse codes"):
+        uqbands.Enrichment.resume(result).setCoarseRuns(x[:50], first[:50])
+
+
+def test_codes_that_span_decades_are_related_in_logarithms():
+    x = np.random.default_rng(0).uniform(size=(400, 2))
+    coarse = np.exp(5 * x[:, 1] + 2 * np.sin(7 * x[:, 0] + 3 * x[:, 1]))
+    y, mean = coarse**1.3 * np.exp(x[:, 0]), uqbands.MultiFidelity(x[30:100], coarse[30:100])
+    result = fit(x[:25], y[:25], mean=mean, calibration=uqbands.Split(0.4))
+    assert np.median(np.abs(np.ravel(result.getMetaModel()(x[100:])) / y[100:] - 1)) < 0.01
+    assert "coarse code" in result.getChoices()
+
+
 def test_a_code_with_fewer_unnamed_inputs_is_refused_with_the_remedy():
     x = np.random.default_rng(0).uniform(size=(20, 3))
     with pytest.raises(ValueError, match=r"2 column.*inputs="):

@@ -1,5 +1,6 @@
 """Gradients as users give them: their forms, the other options, studies, the command and saved files."""
 
+import re
 import sys
 
 import numpy as np
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import uqbands
 from tests.helpers import bounds, coverage, coverage_floor, fit
 from uqbands.cli.app import app
+from uqbands.means.gp.process import PLAIN
 from uqbands.sklearn import BandRegressor
 
 SPLIT = {"calibration": uqbands.Split(0.4)}
@@ -81,7 +83,7 @@ def kept(x, y, gradients, **options):
 
 def test_every_form_is_read_alike():
     frame, both = pd.DataFrame(G, columns=NAMES), pd.DataFrame({"lift": Y, "drag": 2 * Y})
-    for form in frame[NAMES[::-1]], ot.Sample(G), G.tolist(), G[..., None], {"lift": G}:
+    for form in frame[NAMES[::-1]], frame[NAMES[::-1]].add_prefix("dlift/d"), ot.Sample(G), G.tolist(), G[..., None], {"lift": G}:
         np.testing.assert_array_equal(kept(X, Y, form), G)
     np.testing.assert_array_equal(kept(X, Y, frame[["gap", "span"]]), G * [1, np.nan, 1])
     np.testing.assert_array_equal(kept(X, Y, [None, *G[1:]]), np.vstack([G[0] * np.nan, G[1:]]))
@@ -165,11 +167,12 @@ def test_a_gradient_of_the_wrong_size_stops_a_study_and_loses_no_run():
     study = uqbands.Enrichment.start(LAW, budget=40)
     with pytest.raises(ValueError, match="gradients must have the shape"):
         study.run(lambda point: (1.5, [1.0, 2.0]))
-    assert study.getRuns().query("state == 'done'").iloc[:, -1].tolist() == [1.5]
+    assert study.getRuns().query("state == 'done'").Y0.tolist() == [1.5]
 
 
 def test_an_external_codes_derivatives_are_kept_and_a_run_that_lacks_one_is_done(tmp_path):
-    script = "import sys; s, a, g = map(float, sys.argv[1:]); print('L', s * a + g); a < 1.5 and print('DS', a)"
+    script = "import re
+import sys; s, a, g = map(float, sys.argv[1:]); print('L', s * a + g); a < 1.5 and print('DS', a)"
     (tmp_path / "code.toml").write_text(
         f'command = ["{sys.executable}", "-Sc", "{script}", "{{{{span}}}}", "{{{{angle}}}}", "{{{{gap}}}}"]\n'
         '[outputs]\nlift = { after = "L" }\n"dlift/dspan" = { after = "DS" }'
@@ -179,13 +182,41 @@ def test_an_external_codes_derivatives_are_kept_and_a_run_that_lacks_one_is_done
     assert (study.output_names, study.getRuns().state.tolist()) == (("lift",), ["done"] * 5)
     np.testing.assert_allclose(study.log.gradients[:, 0], np.where(angles < 1.5, angles, np.nan))
     assert 0 < np.count_nonzero(angles < 1.5) < 5
+    study.getRuns()[NAMES].to_csv(tmp_path / "points.csv", index=False)
+    CliRunner().invoke(app, ["run", *(str(tmp_path / name) for name in ("points.csv", "code.toml")), "--to", str(tmp_path / "runs.csv")])
+    columns = ["lift", "dlift/dspan"]
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "runs.csv")[columns], study.getRuns()[columns])
+
+
+def test_a_failed_adjoint_keeps_its_run_and_late_derivatives_are_taken():
+    study = uqbands.Enrichment.start(LAW, budget=40, calibration=uqbands.CVPlus(2))
+    study.run(lambda point: (with_slopes(point)[0], None), count=14)
+    with pytest.warns(uqbands.RunsWarning) as said:
+        result = study.addRuns(x := study.log.x, study.log.y, gradients=slopes_of(x))
+    assert "now have the derivatives" in str(said[-1].message)
+    assert "gradients    42 of 42" in re.sub(" {4,}", "    ", str(result))
+
+
+def test_zeros_are_named_unless_they_lie_on_a_plateau():
+    slopes, rows = G.copy(), fit(X, Y, mean=PLAIN, **SPLIT).predictor.band.plan.folds < 0
+    slopes[first := rows.argmax()] = 0
+    with pytest.warns(uqbands.SuspectRunsWarning, match=f"those of row {first} are all zero"):
+        fit(X, Y, gradients=slopes, **SPLIT)
+    doubts = fit(X, Y.clip(0.6), gradients=G * (Y.to_numpy() > 0.6)[:, None], **SPLIT).predictor.band.outputs[0].doubts
+    assert "zero" not in [doubt.kind for doubt in doubts]
+
+
+def test_a_misspelt_derivative_is_not_taken_for_an_input(tmp_path):
+    X.assign(lift=Y, **{"dlift/dspan": G[:, 0], "dlift/dangel": G[:, 1]}).to_csv(table := tmp_path / "runs.csv", index=False)
+    said = CliRunner().invoke(app, ["fit", str(table), "--output", "lift", "--save", str(tmp_path / "band.uqb")])
+    assert "'dlift/dangel' looks like a derivative" in f"{said.output}{said.exception}"
 
 
 @pytest.mark.slow
 def test_a_reliability_study_fits_with_them():
     (study := uqbands.ReliabilityStudy(LAW, 3.5, budget=70)).run(with_slopes)
     truth, result = np.mean(wing(np.array(LAW.getSample(400_000))) > 3.5), study.getResult()
-    assert result.getBracket()[0] <= truth <= result.getBracket()[1]
+    assert result.bracket[0] <= truth <= result.bracket[1]
     assert study.campaign.domain.model.processes[0].gradient_use.share == 1
 
 

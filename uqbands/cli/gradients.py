@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbands.data.gradients import derivative_named
+from uqbands.data.gradients import DERIVATIVE, derivative_named
 from uqbands.data.table import Names, Table, listed, place_of
 from uqbands.numerics.arrays import Array
 from uqbands.tables.reader import TableFile
@@ -45,6 +45,12 @@ def derivatives_in(table: TableFile, typed: Sequence[str] | None, taken: Collect
         return found
     names = tuple(table.names)
     columns = [at for at, name in enumerate(names) if at not in taken and derivative_named(name, names, names)]
+    for at, name in enumerate(names) if columns else ():
+        if DERIVATIVE.fullmatch(name) and at not in columns and at not in taken:
+            raise ValueError(
+                f"the column {name!r} looks like a derivative, but not of one column along another: mend its name or, "
+                "if it is an input or an output, name it in --inputs or --output"
+            )
     return [Derivatives("", "", columns)] if columns else []
 
 

@@ -59,7 +59,8 @@ def _check_inputs_are_no_results(x: Table, before_outputs: int) -> None:
         raise ValueError(
             f"the other inputs determine the column(s) {listed(repr(names[place]) for place in found)}. Are they "
             f"results too? A band that reads them cannot predict a new run. Name the inputs, as in --inputs "
-            f"'{sure[0]}:{sure[-1]}', or --inputs '{names[0]}:{names[-1]}' if all are known before a run"
+            f"'{sure[0]}:{sure[-1]}', or --inputs '{names[0]}:{names[-1]}' if all are known before a run. "
+            "Name any derivatives in --gradients"
         )
 
 

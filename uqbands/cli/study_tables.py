@@ -40,14 +40,16 @@ def write_points(study: Study, points: Array, to: Path) -> None:
     write_table(to, study.input_names, [points], study.labels)
 
 
-def results_for(study: Enrichment, source: Source) -> ReadRuns:
+def results_for(study: Enrichment, source: Source, is_coarse: bool = False) -> ReadRuns:
     """Read results. A study's first ones say what its outputs are."""
     response, is_first = study.design.response, not study.knows_its_outputs
     if (response.mesh is not None) != source.has_curves and not is_first:
         kind = "curves: give --field or --time" if response.mesh else "no curves: leave --field and --time out"
         raise ValueError(f"this study's outputs are {kind}")
     names = source.outputs_beside(study.input_names) if is_first else response.names
-    read = source.matching(study.input_names, names, study.labels, response.mesh)
+    places = source.inputs_among(study.input_names, names) if is_coarse else range(len(study.columns))
+    inputs, labels = tuple(study.input_names[at] for at in places), [study.labels[at] for at in places]
+    read = source.matching(inputs, names, labels, response.mesh)
     if isinstance(read.y, list) and response.mesh is None:
         raise ValueError("a study's first curves need the same times. Or fit a band on them, and go on from that")
     if source.has_curves and not isinstance(read.y, list):

@@ -80,13 +80,14 @@ def _gradient_lines(band: Band, word: str) -> Iterator[str]:
     for name, output in zip(design.output_names, band.outputs, strict=False):
         found = []
         for doubt in output.doubts:
-            places, is_of_runs = list(doubt.places), doubt.kind == "runs"
+            places, is_of_runs = list(doubt.places), doubt.is_of_runs
             subjects = _numbers(band, design.runs.rows[places]) if is_of_runs else np.array(design.input_names)[places]
             found.append(doubt.describe(subjects.tolist(), word))
         if found:
             yield (
-                f"Some derivatives of {name} look wrong: {'; '.join(found)}. The band holds all the same. Check their "
-                "units, signs and order, and that the adjoint converged."
+                f"Some derivatives of {name} look wrong: {'; '.join(found)}. Check their units, signs and order, "
+                "and that the adjoint converged. A jump or a sharp bend in the output can look the same. The guarantee "
+                "does not depend on them."
             )
 
 

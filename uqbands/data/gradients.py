@@ -21,9 +21,12 @@ from .table import Names, Table, as_table, check_same_order, listed, order_of, p
 MAX_RUNS = 3000  # the joint covariance of as many values, and of the derivatives, takes 400 MB
 
 
+DERIVATIVE = re.compile(r"[dD∂]_?(.+?) ?/ ?[dD∂]_?(.+)")
+
+
 def derivative_named(name: str, outputs: Names, inputs: Names) -> tuple[int, int] | None:
     """Return the places of the output and of the input, if a name reads as in dlift/dspan."""
-    if match := re.fullmatch(r"[dD∂]_?(.+?) ?/ ?[dD∂]_?(.+)", name):
+    if match := DERIVATIVE.fullmatch(name):
         output, along = place_of(match[1], outputs), place_of(match[2], inputs)
         return None if output is None or along is None else (output, along)
     return None
@@ -55,6 +58,17 @@ def _as_array(given: Any, runs: Table, names: Names) -> Array:
     return table.values[:, order, None]
 
 
+def _by_name(table: Table, places: Sequence[tuple[int, int] | None], runs: Table, unknown: Array) -> Array:
+    """Put each column at its place, of an output and an input, in an array like `unknown`."""
+    check_same_order(runs, table.index, "gradients")
+    values = np.full((len(table), *unknown.shape[1:]), np.nan)
+    for name, place, column in zip(table.names or (), places, table.values.T, strict=True):
+        if place is None:
+            raise ValueError(f"the column {name!r} of gradients names no output and input, as its others do")
+        values.T[place] = column
+    return values
+
+
 def gradients_of(given: Any, runs: Table, inputs: Sequence[Column], response: Response) -> Array:
     """Read `gradients=`: an array, a table, a list with one for each run, or a dict of these by output."""
     if given is None:
@@ -63,6 +77,9 @@ def gradients_of(given: Any, runs: Table, inputs: Sequence[Column], response: Re
         raise ValueError("a band on curves or fields takes no gradients: leave them out, or fit one value of the curve")
     names, outputs = tuple(column.name for column in inputs), response.names
     values = np.full((len(runs), len(names), len(outputs)), np.nan)
+    theirs = tuple(map(str, getattr(given, "getDescription", lambda: getattr(given, "columns", ()))()))
+    if any(places := [derivative_named(name, outputs, names) for name in theirs]):
+        given = _by_name(as_table(given, "gradients"), places, runs, values)
     by_output = {position(name, outputs): part for name, part in given.items()} if isinstance(given, Mapping) else None
     for output, part in ({None: given} if by_output is None else by_output).items():
         target = values if output is None else values[..., output : output + 1]
@@ -99,18 +116,22 @@ def check_run_count(count: int) -> None:
 class Doubt:
     """The derivatives along some inputs are "swapped", "unrelated" to the values, "noisy", or off by a "factor".
 
-    Or those of some "runs" are wrong. The `places` are among the design's inputs, or its runs.
+    Or those of some "runs" are wrong, or "zero". The `places` are among the design's inputs, or its runs.
     """
 
     kind: str
     places: tuple[int, ...]
     factor: float = 0.0  # that would make them agree
 
+    @property
+    def is_of_runs(self) -> bool:
+        return self.kind in ("runs", "zero")
+
     def describe(self, subjects: Sequence[object], word: str) -> str:
         """`subjects` name its places, and `word` says what a run's number is."""
-        if self.kind == "runs":
-            plural = "s" * (len(subjects) > 1)
-            return f"those of {word}{plural} {listed(subjects)} disagree with the other runs, and were left out"
+        if self.is_of_runs:
+            fault = "disagree with the other runs" if self.kind == "runs" else "are all zero, as if the adjoint failed"
+            return f"those of {word}{'s' * (len(subjects) > 1)} {listed(subjects)} {fault}, and were left out"
         subject = f"those along {listed(subjects)}"
         if self.kind == "noisy":
             return f"{subject} are noisy, or vary faster than the runs can show, so they count for little"

@@ -82,6 +82,10 @@ class RunLog:
         return self.among(State.QUEUED, State.AWAITED)
 
     @property
+    def has_gradients(self) -> bool:
+        return bool(np.isfinite(self.gradients).any())
+
+    @property
     def asked_for(self) -> int:
         """How many runs count in a budget."""
         return int(np.count_nonzero(~np.isin(self.roles, (Purpose.GIVEN, Purpose.WITHDRAWN))))
@@ -157,6 +161,7 @@ class Intake(NamedTuple):
     ids: Indices  # of each row given
     taken: Mask  # the rows that changed the table
     remarks: list[str]
+    completed: bool = False  # whether earlier runs got derivatives
 
 
 def _tolerances(x: Array, spread: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from uqbands.data.design import Design
-from uqbands.data.repeats import group_equal_rows, partner_rows, seen_places
+from uqbands.data.repeats import group_equal_rows, partner_rows, seen_places, seen_rows
 from uqbands.data.runs import check_paired, check_sizes, succeeded_runs
 from uqbands.data.table import Table, TextColumn, are_generated, listed, place_of, position, with_text
 from uqbands.numerics.arrays import Array, Mask
@@ -191,7 +191,9 @@ class TwoFidelities(Mean):
 
     @property
     def all_inputs(self) -> Array:
-        return self.inputs if self.coarser is None else np.vstack([self.inputs, self.coarser.all_inputs])
+        """Those of every code. A point that two codes share counts once."""
+        under = self.inputs[:0] if self.coarser is None else self.coarser.all_inputs
+        return np.vstack([self.inputs, under[~seen_rows(self.inputs, under)]]) if len(under) else self.inputs
 
     def before_folds(self, seed: int) -> None:
         if self.coarser is not None:

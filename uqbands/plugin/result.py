@@ -347,7 +347,7 @@ class BandResult(CalibratedBand, ot.MetaModelResult):
         """
         band = self.predictor.band
         outputs = band.outputs if output is None else [band.outputs[self._output(output)]]
-        places = {place for own in outputs for doubt in own.doubts if doubt.kind != "runs" for place in doubt.places}
+        places = {place for own in outputs for doubt in own.doubts if not doubt.is_of_runs for place in doubt.places}
         return ot.Description([band.design.input_names[place] for place in sorted(places)])
 
     def getSearch(self, output: int | str = 0) -> Any:

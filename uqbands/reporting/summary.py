@@ -98,6 +98,8 @@ def _facts(predictor: Predictor) -> Facts:
     first = band.outputs[0].final.describe()
     facts = overview(band) | {label: first[label] for label in _FOR_EVERYONE if label in first}
     for place, name in enumerate(names[:_MAX_OUTPUTS] if band.design.response.mesh is None else ()):
+        if use := band.outputs[place].final.describe().get("gradients"):
+            facts["gradients" if len(names) == 1 else f"gradients of {name}"] = use
         if shares := shown_facts({}, ranked_inputs(predictor, place)):
             facts["influence" if len(names) == 1 else f"influence on {name}"] = shares["influence"]
     return facts

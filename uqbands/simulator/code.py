@@ -127,7 +127,7 @@ class Code:
     keeps_all: bool
     give_up_after: int
     fingerprint: str = ""
-    derivatives: dict[str, Output] = field(default_factory=dict)  # a run that lacks one is done all the same
+    derivatives: dict[str, Output] = field(default_factory=dict)  # those that a study takes apart
 
     @classmethod
     def read(cls, path: Path) -> Self:

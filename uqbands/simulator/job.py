@@ -115,19 +115,10 @@ def check_same_times(known: Array, times: Array) -> None:
         )
 
 
-def _derivative(code: Code, name: str, folder: Path) -> float:
-    """An adjoint that failed leaves the run's outputs as good as they were."""
-    try:
-        return float(code.derivatives[name].read(folder)[0])
-    except Unclear as error:
-        raise Unclear(f"{code.path}: output {name!r}, in {folder}: {error}") from error
-    except ValueError:
-        return np.nan
-
-
 def _results(code: Code, folder: Path) -> tuple[Array, Array | None, dict[str, float]]:
-    found = []
-    for name, output in code.outputs.items():
+    """An adjoint that failed leaves the run's other outputs as good as they were."""
+    found, optional = [], {*code.derivatives, *code.with_derivatives_apart().derivatives}
+    for name, output in (code.outputs | code.derivatives).items():
         try:
             values = output.read(folder)
             found.append(values if code.times is None or not code.has_curves else _on_times(code, *values))
@@ -136,10 +127,13 @@ def _results(code: Code, folder: Path) -> tuple[Array, Array | None, dict[str, f
         except Unclear as error:
             raise Unclear(f"{code.path}: output {name!r}, in {folder}: {error}") from error
         except ValueError as error:
-            raise ValueError(f"for {name}, {str(error).replace(f'{folder}{os.sep}', '')}") from error
+            if name not in optional:
+                raise ValueError(f"for {name}, {str(error).replace(f'{folder}{os.sep}', '')}") from error
+            found.append(np.array([np.nan]))
     if code.has_curves:
         return np.transpose([curve[1] for curve in found]), found[0][0], {}
-    return np.transpose(found), None, {name: _derivative(code, name, folder) for name in code.derivatives}
+    values, derivatives = np.split(np.transpose(found), [len(code.outputs)], axis=1)
+    return values, None, dict(zip(code.derivatives, derivatives[0].tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)

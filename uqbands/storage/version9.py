@@ -18,7 +18,7 @@ def migrated(root: Record) -> Record:
             "run-log": _without_gradients,
             "output-band": lambda old: old.changed(doubts=[]),
             "gp-average": lambda old: old.changed(gradient_use=None),
-            "gp-link": lambda old: old.changed(units=[]),
+            "gp-link": lambda old: old.changed(units=[], is_coarse=bool(old["slope"])),
             "two-fidelities": lambda old: old.changed(coarser=None),
             "gp-posterior": lambda old: old.changed(expansion=None),
         },

@@ -181,7 +181,7 @@ def add(
         study = cli.files.study(opened, drop_failed=drop_failed, n_jobs=jobs)
         before = study.log
         if isinstance(study, uqbands.Enrichment):
-            read = cli.study_tables.results_for(study, source)
+            read = cli.study_tables.results_for(study, source, coarse)
             with cli.texts.suspects_unsaid():
                 if coarse:
                     study.setCoarseRuns(read.x, read.y)
@@ -196,6 +196,10 @@ def add(
             study.note_simulators(read.simulators, force)
             opened.addRuns(read.x, read.y, read.ids, gradients=read.gradients)
         study.save(saved)
+    if read.gradients is None and not coarse and before.has_gradients:
+        typer.echo(
+            "Earlier runs have derivatives, and these have none. If they do, add them again with --gradients.", err=True
+        )
     if isinstance(study, uqbands.Enrichment):
         added = study.log.finished.sum() - before.finished.sum()
         done = f"Took {len(read.x):,} coarse runs" if coarse else f"Added {added:,} runs"

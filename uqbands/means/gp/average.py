@@ -41,7 +41,7 @@ class GradientUse:
 
     def describe(self) -> Facts:
         if not self.share:
-            return {"gradients": "not used" + ", since the values alone predict better" * bool(self.read)}
+            return {"gradients": "not used by the mean" + ", since the values alone predict better" * bool(self.read)}
         return {"gradients": f"{self.read:,} of {self.given:,} derivatives, with a weight of {self.share:.0%}"}
 
 

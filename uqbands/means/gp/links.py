@@ -42,12 +42,13 @@ class Link(Mixture):
     embeddings: tuple[Embedding, ...]
     share: float
     slope: float
-    units: tuple[Embedding, ...] = ()
+    units: tuple[Embedding, ...]
+    is_coarse: bool  # whether the first covariate is a coarse code
 
     @property
     def sources(self) -> list[str]:
-        """Name what it reads. Only a coarse code has a slope."""
-        processes = ["coarse code"] * bool(self.slope) + ["other outputs"] * (len(self.covariates) > bool(self.slope))
+        """Name what it reads."""
+        processes = ["coarse code"] * self.is_coarse + ["other outputs"] * (len(self.covariates) > self.is_coarse)
         return processes + ["category embedding"] * bool(self.embeddings) + ["category scales"] * bool(self.units)
 
 

@@ -27,7 +27,12 @@ def _probes(x: Array) -> Array:
 
 
 def pooled(final: Average, folds: Sequence[Average], x: Array) -> Average:
-    """`final` was fitted on all the runs `x`. It is kept as it is if one process carries it, as an exact law does."""
+    """`final` was fitted on all the runs `x`. It is kept as it is if one process carries it, as an exact law does.
+
+    If it has refused the gradients, so does the pool.
+    """
+    use = final.gradient_use
+    folds = [fold for fold in folds if use is None or use.share or not (fold.gradient_use and fold.gradient_use.share)]
     alike = [final, *(fold for fold in folds if np.array_equal(fold.columns, final.columns))]
     if len(final.members) == 1 or len(alike) <= 2:
         return final
@@ -39,4 +44,7 @@ def pooled(final: Average, folds: Sequence[Average], x: Array) -> Average:
     costs = np.array([member.structure.cost for member in members])
     kept, weights = thinned(gaps / (spread + spread.mean() + 1e-300), costs, _BUDGET)
     members = [members[place] for place in kept]
+    if use is not None:
+        share = sum(weight for member, weight in zip(members, weights, strict=True) if member.expansion)
+        final = replace(final, gradient_use=replace(use, share=float(share)))
     return replace(final, members=tuple(members), weights=weights, variance_weights=np.eye(len(kept))[0], training=None)

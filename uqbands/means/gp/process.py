@@ -21,7 +21,7 @@ from .fitting.gradients.enhancement import enhanced
 from .fitting.linking import Covariate, Searches, embeddings, other_outputs, with_link
 from .fitting.logarithms import TrainingData
 from .fitting.parameters import ROW, Candidate
-from .fitting.robust import robust_search
+from .fitting.robust import Search, robust_search
 from .fitting.search import refine, search
 from .structure import Structure
 
@@ -233,20 +233,25 @@ class GaussianProcess(Mean):
         (runs, direct, outliers), coarse, outputs = task
         if not ((latent := embeddings(direct, runs)) or coarse or outputs):
             return task[0]
-        trend, kernel = self.trend.replace("auto", "linear"), "matern52" if self._chooses_kernel else self.kernel
-        unwarped, processes = replace(self, warp=False) if self.warp == "auto" else self, [self]
-        if coarse:  # it has the bends already, and the fine runs are too few to find warps as well
-            processes = [unwarped, replace(unwarped, trend=trend)][: 1 + (self.trend == "auto")]
-            processes += [self] * TrainingData(runs, seed).spans_decades[1]
-        elif not latent:  # a short search will do, since the first has found the forms
-            processes = [replace(self, trend=trend, kernel=kernel, form="radial")]
-        quick = replace(unwarped, trend="constant", kernel=kernel, form="radial")
-        in_units = tuple(partial(process.regress, seed=seed, warps_output=False) for process in (quick, self))
-        searches = Searches(
-            [partial(process.regress, seed=seed) for process in processes],
-            (in_units[0], in_units[1]) if self.warp in ("auto", False, "inputs") else None,
-        )
+        searches = self._searches(runs, seed, bool(coarse), bool(latent))
         return RobustFit(runs, with_link(direct, runs, [*coarse, *outputs], latent, searches, bool(coarse)), outliers)
+
+    def _searches(self, runs: Runs, seed: int, has_coarse_code: bool, has_embeddings: bool) -> Searches:
+        def search(process: GaussianProcess, warps_output: bool = True) -> Search:
+            return partial(process.regress, seed=seed, warps_output=warps_output)
+
+        trend, kernel = self.trend.replace("auto", "linear"), "matern52" if self._chooses_kernel else self.kernel
+        unwarped, linked = replace(self, warp=False) if self.warp == "auto" else self, [self]
+        if has_coarse_code:  # it has the bends already, and the fine runs are too few to find warps as well
+            linked = [unwarped, replace(unwarped, trend=trend)][: 1 + (self.trend == "auto")]
+        elif not has_embeddings:  # a short search will do, since the first has found the forms
+            linked = [replace(self, trend=trend, kernel=kernel, form="radial")]
+        quick = replace(unwarped, trend="constant", kernel=kernel, form="radial")
+        return Searches(
+            linked=list(map(search, linked)),
+            unwarped=None if self.warp in ("output", True) else (search(quick), search(self, False)),
+            in_logarithms=search(self) if TrainingData(runs, seed).spans_decades[1] else None,
+        )
 
     def beside(self, coarse: tuple[Average, Array], fitted: Average, runs: Runs, seed: int) -> Average:
         """Let a fresh fit read a coarser code's process, given its values at the runs."""

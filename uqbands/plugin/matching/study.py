@@ -280,7 +280,7 @@ class MatchingStudy(Study):
     def _take(self, X: Any, outputs: Table, ids: Any, gradients: Any) -> None:
         outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
         intake = self._intake(X, outputs, ids, gradients)[1]
-        if intake.taken.any():
+        if intake.taken.any() or intake.completed:
             self._set_log(intake.log)
         warn_of(intake.remarks)
 

@@ -486,6 +486,9 @@ class Enrichment(Study):
         if isinstance(progress.fit, Opening) and not self.log.finished.any():
             progress = replace(progress, fit=progress.fit.expecting(self.response, standard_errors is not None))
         progress.design.check_errors_given(standard_errors, "new")
+        if intake.completed:
+            with workers(*self._workers):
+                progress = progress.with_late_gradients(intake.log, refit=not intake.taken.any())
         if (taken := intake.taken).any():
             labels = label_numbers(groups, inputs)
             errors = self.response.errors_of(standard_errors, inputs, ~outputs.failed())[taken]
@@ -495,7 +498,9 @@ class Enrichment(Study):
             beside = None if labels is None else labels[taken], errors if errors.size else None
             added = progress.design.added_runs(*tables, self._drop_failed, *beside)
             with workers(*self._workers):
-                self._adopt(progress.adding(added, intake.log, intake.ids[taken], force))
+                progress = progress.adding(added, intake.log, intake.ids[taken], force)
+        if taken.any() or intake.completed:
+            self._adopt(progress)
         warn_of(intake.remarks)
         return self._progress.predictor and self.getResult()
 

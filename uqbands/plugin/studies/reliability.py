@@ -237,7 +237,7 @@ class ReliabilityStudy(Study):
         outputs = replace(outputs, values=np.where(np.abs(outputs.values) <= LARGEST_VALUE, outputs.values, np.nan))
         refusal = "the model is frozen, and none of its check runs is in {rows}" if self.campaign.domain else None
         inputs, intake = self._intake(X, outputs, ids, gradients, refusal)
-        if intake.taken.any():
+        if intake.taken.any() or intake.completed:
             self._set_log(intake.log)
         low, high = self.campaign.law.quantiles[:, [0, -1]].T
         foreign = ((inputs.values < low - self._spread) | (inputs.values > high + self._spread)).any(axis=1)

@@ -46,11 +46,18 @@ class Runner(Protocol):
         """Wait for at least one run. Yield the id, the cells and any gradient of each that has ended."""
 
 
-def _parted(answer: Any) -> tuple[Any, Array | None]:
-    """A pair of two shapes is the outputs and their gradient. One of a single shape is two outputs."""
-    if not (isinstance(answer, tuple) and len(answer) == 2) or np.shape(answer[0]) == np.shape(answer[1]):
+def _parted(answer: Any, study: Study) -> tuple[Any, Array | None]:
+    """Part the outputs from their gradient. A pair of one shape may be two outputs instead."""
+    if not (isinstance(answer, tuple) and len(answer) == 2) or study.response.mesh is not None:
         return answer, None
-    return answer[0], None if answer[1] is None else np.array(answer[1], float)
+    outputs, gradient = answer
+    has_one_output = len(study.output_names) == 1 and (
+        study.knows_its_outputs or (gradient is None) != (outputs is None)
+    )
+    if np.shape(outputs) == np.shape(gradient) and not has_one_output:
+        return answer, None
+    gradient = np.array(gradient, float, ndmin=1)
+    return outputs, None if np.isnan(gradient).all() else gradient
 
 
 class InTurn:
@@ -94,7 +101,7 @@ class InTurn:
     def finished(self) -> Iterator[tuple[int, Array, Array | None]]:
         study, row = self._study, self._waiting.popleft()
         answer = self._simulator(ot.Point(study.log.x[row, self._columns]))
-        answer, gradient = _parted(answer) if study.response.mesh is None else (answer, None)
+        answer, gradient = _parted(answer, study)
         outputs = study.cells_of(answer)
         if len(outputs) != (count := len(study.output_names)):
             raise ValueError(f"the simulator gave {len(outputs)} output(s), but the study has {count}")

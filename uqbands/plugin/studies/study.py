@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,10 @@ class Study(ABC):
     def response(self) -> Response:
         return Response(self.output_names, limits_of(None, self.output_names))
 
+    @property
+    def knows_its_outputs(self) -> bool:
+        return True
+
     @abstractmethod
     def _set_log(self, log: RunLog) -> None: ...
 
@@ -103,14 +108,19 @@ class Study(ABC):
         Returns
         -------
         pandas.DataFrame
-            A row for each run, with its ``id``, ``role`` and ``state``, then its inputs and its outputs. If one of
-            those three names is an input's or an output's, it gets the prefix ``run_``.
+            A row for each run, with its ``id``, ``role`` and ``state``, its inputs, its outputs and any
+            derivatives. If one of those three names is an input's or an output's, it gets the prefix ``run_``.
         """
         log, names = self._shown_log(), (*self.input_names, *self.output_names)
         ids = np.flatnonzero(log.states != State.QUEUED)
         table = framed(log.x[ids], self.input_names, self.labels).set_axis(ids)
         for name, values in zip(self.output_names, log.y[ids].T, strict=True):
             table.insert(table.shape[1], name, values, allow_duplicates=True)
+        for (output, along), values in zip(
+            product(self.output_names, self.input_names), log.gradients[ids].T, strict=False
+        ):
+            if np.isfinite(values).any():
+                table.insert(table.shape[1], f"d{output}/d{along}", values, allow_duplicates=True)
         columns = {"id": ids, "role": names_of(Purpose, log.roles[ids]), "state": names_of(State, log.states[ids])}
         for place, (name, column) in enumerate(columns.items()):
             table.insert(place, f"run_{name}" if name in names else name, column)
@@ -189,7 +199,14 @@ class Study(ABC):
         check_same_order(inputs, outputs.index, outputs.label)
         slopes = self._gradients_of(gradients, inputs)
         intake = taken_in(self.log, inputs, outputs.values, numbers, self._spread, refusal)
-        return inputs, intake._replace(log=intake.log.with_gradients(intake.ids[intake.taken], slopes[intake.taken]))
+        log = intake.log.with_gradients(intake.ids[intake.taken], slopes[intake.taken])
+        # A run that was added before takes the derivatives that it lacked.
+        known = log.gradients[intake.ids]
+        late = (np.isnan(known) & np.isfinite(slopes)).any(axis=1) if slopes.size else np.zeros(len(slopes), bool)
+        if late.any():
+            log = log.with_gradients(intake.ids[late], np.where(np.isnan(known), slopes, known)[late])
+            intake.remarks.append(f"But those in {inputs.name_rows(late)} now have the derivatives that they lacked.")
+        return inputs, intake._replace(log=log, completed=bool(late.any()))
 
     def cells_of(self, answer: Any) -> Array:
         """Read what a function gave for one run."""

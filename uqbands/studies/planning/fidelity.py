@@ -59,12 +59,13 @@ def coarse_code_in(mean: Mean) -> TwoFidelities:
 
 def with_coarse_runs(progress: Progress, X: Any, Y: Any, drop_failed: bool) -> Progress:
     design, recipe = progress.design, progress.fit.recipe
-    process = coarse_code_in(recipe.means[0]).process
-    codes = MultiFidelity(X, Y).means(design, None, process, drop_failed)
-    codes = tuple(
-        replace(code, coarser=code.coarser or coarse_code_in(old).coarser)
-        for code, old in zip(codes, recipe.means, strict=True)
-    )
+    old, given = coarse_code_in(recipe.means[0]), MultiFidelity(X, Y)
+    if old.coarser is not None and given.code_count == 1:
+        raise ValueError(
+            "this band has several coarse codes, and one table does not say which it is: fit the band again with all "
+            "of them or, in Python, give setCoarseRuns a list for each"
+        )
+    codes = given.means(design, None, old.process, drop_failed)
     recipe = replace(recipe, means=tuple(resolved_mean(recipe.method, code, design) for code in codes))
     changed = replace(progress, fit=replace(progress.fit, recipe=recipe))
     return changed.refitted(design.knowing(codes[0].all_inputs), progress.additions)
@@ -97,6 +98,8 @@ def choose_code(
     check_size("coarse_cost", costs[1])
     code, guide = coarse_code_in(progress.fit.recipe.means[0]), progress.guide
     assert guide is not None
+    if code.coarser is not None:
+        raise ValueError("only two codes can be compared, and this band has more: fit one with a single coarse code")
     blocks = sorted({guide.design.response.block_of(output) for output in target.outputs(guide.design)})
     tasks = [(block, fold) for block in blocks for fold in range(_FOLDS)]
     errors = np.array(map_tasks(lambda task: _held_out_errors(guide, *task), tasks, "Comparing the codes"))

@@ -184,6 +184,17 @@ class Progress:
         design = self._without(replaced).with_adaptive_runs(replace(added, gradients=log.gradients[ids]))
         return self.refitted(design, replace(additions, log=log.with_crashes(design.crash_codes)))
 
+    def with_late_gradients(self, log: RunLog, refit: bool) -> Self:
+        """Give the runs that are in the design the derivatives that `log` has for them."""
+        table, done = self.design.table, np.flatnonzero(log.among(State.DONE))
+        by_run = {
+            run.tobytes(): log.gradients[row] for row, run in zip(done, np.hstack([log.x, log.y])[done], strict=True)
+        }
+        unknown = np.full(log.gradients.shape[1], np.nan)
+        gradients = np.array([by_run.get(run.tobytes(), unknown) for run in np.hstack([table.x, table.y])])
+        design = replace(self.design, table=replace(table, gradients=gradients))
+        return self.refitted(design, replace(self.additions, log=log)) if refit else self.describing(design)
+
     def _after_testing(self, added: RunTable, are_proposed: bool, force: bool) -> Additions:
         """Refuse runs that seem to come from another simulator, unless they are forced in."""
         earlier, forced = self.additions.covered, self.additions.forced

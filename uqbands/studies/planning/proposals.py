@@ -112,7 +112,7 @@ def processes_of(guide: Predictor, output: int, features: Array) -> list[tuple[A
 def _terms(guide: Predictor, importances: dict[int, Array], features: Array, coarse: bool) -> Iterator[Term]:
     for output, importance in importances.items():
         for process, share in processes_of(guide, output, features):
-            mixture = process.link.covariates[0] if coarse and process.link and process.link.slope else process
+            mixture = process.link.covariates[0] if coarse and process.link and process.link.is_coarse else process
             heaviest = np.argsort(-mixture.weights)[: max(int(_MEMBERS * share) // len(importances), 1)]
             for place in heaviest if len(mixture.columns) else ():
                 member, weight = (

@@ -106,7 +106,7 @@ def _fitted(
     return _Second(fit, np.inf if fit.training is None else fit.training.loss + cost, slope, units)
 
 
-def _beside_coarse_code(table: Runs, searches: Sequence[Search]) -> Iterator[_Second]:
+def _beside_coarse_code(table: Runs, searches: Sequence[Search], in_logarithms: Search | None) -> Iterator[_Second]:
     """Fit what a multiple of the table's first column leaves. The first search must not warp the output."""
 
     def fitted(search: Search, slope: float) -> _Second:
@@ -118,6 +118,8 @@ def _beside_coarse_code(table: Runs, searches: Sequence[Search]) -> Iterator[_Se
     yield from (found := [fitted(search, slope) for search in searches])
     if found[0].slope and found[0].loss < np.inf and not found[0].fit.members[0].structure.is_warped:
         yield fitted(searches[0], coarse_slope(found[0].fit, table, coarse))
+    if in_logarithms is not None:  # a difference has none, so nothing is taken out
+        yield fitted(in_logarithms, 0.0)
 
 
 def _in_categories_units(
@@ -149,6 +151,7 @@ def _in_categories_units(
 class Searches(NamedTuple):
     linked: Sequence[Search]  # of the second process
     unwarped: tuple[Search, Search] | None  # a quick and a full one, where categories may have units of their own
+    in_logarithms: Search | None  # if the output spans decades
 
 
 def with_link(
@@ -171,7 +174,7 @@ def with_link(
         x[:, indicators] = 0.0
     table = replace(runs, x=np.column_stack([*read, x]), indicators=(), head_start=(), gradients=None)
     if is_coarse:
-        seconds = list(_beside_coarse_code(table, searches.linked))
+        seconds = list(_beside_coarse_code(table, searches.linked, searches.in_logarithms))
     else:
         seconds = [_fitted(search, table) for search in searches.linked]
         for indicators in runs.indicators if searches.unwarped else ():
@@ -185,7 +188,9 @@ def with_link(
         return direct
     share = 1.0 if share > 1 - MIN_WEIGHT else share  # the direct fit's disagreement would swamp the variance
     read_by_it = tuple(covariate.process for covariate in covariates), tuple(latent)
-    link = Link(fit.columns, fit.members, fit.weights, fit.variance_weights, *read_by_it, share, slope, units)
+    link = Link(
+        fit.columns, fit.members, fit.weights, fit.variance_weights, *read_by_it, share, slope, units, is_coarse
+    )
     offset, scale = (unit(runs.x) for unit in units) if units else (0.0, 1.0)
     mean, std = fit.training.left_out
     linked = Prediction(offset + slope * read[0] + scale * mean, np.abs(scale) * std)

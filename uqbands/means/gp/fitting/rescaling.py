@@ -3,6 +3,8 @@
 It is a multiple of a coarse code (Kennedy and O'Hagan, 2000), or an offset and a scale for each category.
 """
 
+from operator import itemgetter
+
 import numpy as np
 from scipy.linalg import eigh
 
@@ -16,7 +18,7 @@ from uqbands.protocols import Runs
 
 from .search import REFINE_SITES
 
-_FEWEST_RUNS = 4  # of each category, for its two numbers
+_FEWEST_RUNS = 4  # of a category that shows the shape
 _NEWTON_STEPS = 30
 
 
@@ -36,13 +38,17 @@ def coarse_slope(fitted: Average, runs: Runs, coarse: Array) -> float:
     return float(np.linalg.lstsq(whitened[:, :2], whitened[:, 2])[0][0] / unit)
 
 
+def _value_counts(y: Array, marks: Array) -> Indices:
+    return np.array([len(np.unique(y[mark > 0])) for mark in marks.T])
+
+
 def first_units(y: Array, marks: Array, indicators: Indices) -> tuple[Embedding, Embedding] | None:
-    """Return each category's mean and standard deviation, or None if some category has too few values."""
-    parts = [y[mark > 0] for mark in marks.T]
-    if min(len(np.unique(part)) for part in parts) < _FEWEST_RUNS:
+    """Return each category's mean and standard deviation, or None if no two categories have values enough."""
+    if np.count_nonzero((counts := _value_counts(y, marks)) >= _FEWEST_RUNS) < 2:
         return None
+    parts = [y[mark > 0] if mark.any() else y for mark in marks.T]
     offsets, scales = np.array([(part.mean(), part.std()) for part in parts]).T
-    return Embedding(indicators, offsets), Embedding(indicators, scales)
+    return Embedding(indicators, offsets), Embedding(indicators, np.where(counts > 1, scales, scales[counts.argmax()]))
 
 
 def _likeliest_factors(squares: Array, counts: Array, start: Array) -> tuple[float, Array]:
@@ -58,17 +64,18 @@ def _likeliest_factors(squares: Array, counts: Array, start: Array) -> tuple[flo
 def likelier_units(
     fitted: Average, runs: Runs, marks: Array, units: tuple[Embedding, Embedding]
 ) -> tuple[Embedding, Embedding]:
-    """`runs` are in these `units`, and `fitted` on them. A category's scale may change its sign."""
+    """`runs` are in these `units`, and `fitted` on them. A scale may change its sign, and needs two values."""
+    counts, (offset, scale) = _value_counts(runs.y, marks), (unit.values.copy() for unit in units)
     whitened = _whitened(fitted, runs.x, np.hstack([marks * runs.y[:, None], marks]))
     values, ones = np.split(whitened, 2, axis=1)
-    shifts = np.linalg.lstsq(ones, values)[0]
+    shifts = np.linalg.lstsq(ones, values := values[:, free := counts > 1])[0]
     squares = (rest := values - ones @ shifts).T @ rest
     squares += 1e-13 * np.diag(squares.diagonal()) + 1e-30 * np.eye(len(squares))
     starts = np.ones(len(squares)), eigh(squares, np.diag(squares.diagonal()))[1][:, 0] + 1e-30
-    factors = min((_likeliest_factors(squares, marks.sum(axis=0), start) for start in starts), key=lambda fit: fit[0])[
-        1
-    ]
-    factors = factors / factors[np.abs(factors).argmax()]
-    (offset, scale), indicators = (unit.values for unit in units), units[0].indicators
-    offset, scale = offset + scale * snapped(shifts @ factors / factors), scale * snapped(1 / factors)
-    return Embedding(indicators, offset), Embedding(indicators, scale)
+    found = min(
+        (_likeliest_factors(squares, (counts[free] - 1).astype(float), start) for start in starts), key=itemgetter(0)
+    )[1]
+    factors = np.ones(len(counts))
+    factors[free] = found / found[counts[free].argmax()]
+    offset += scale * snapped(shifts @ factors[free] / factors)
+    return Embedding(units[0].indicators, offset), Embedding(units[0].indicators, scale * snapped(1 / factors))

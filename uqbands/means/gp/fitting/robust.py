@@ -33,6 +33,15 @@ def _held_out(fitted: Average, runs: Runs, omitted: Mask) -> Prediction:
     return Prediction(moments[0], moments[1] if runs.errors is None else np.hypot(moments[1], runs.errors))
 
 
+def _unless_a_category(marked: Mask, runs: Runs) -> Mask:
+    """Clear the marks of a category if most of its runs have one: it then differs from the others, and is not wrong."""
+    for indicators in runs.indicators:
+        members = runs.x[:, indicators] > 0
+        counts = members.sum(axis=0)
+        marked = marked & ~members[:, (counts > 1) & (2 * members[marked].sum(axis=0) > counts)].any(axis=1)
+    return marked
+
+
 def _suspects(pilot: Average, runs: Runs, refit: Refit) -> Mask:
     """Return none if each has a neighbour that bears it out: they then lie on a feature of the function."""
     clipped = np.zeros(len(runs.y), bool)
@@ -44,7 +53,7 @@ def _suspects(pilot: Average, runs: Runs, refit: Refit) -> Mask:
             break
         pilot, clipped = refit(pilot, runs.subset(~largest)), largest
         mean, std = _held_out(pilot, runs, clipped)
-    if not (suspects := implausible(clipped, runs.y, mean, std)).any():
+    if not (suspects := _unless_a_category(implausible(clipped, runs.y, mean, std), runs)).any():
         return suspects
     return suspects & is_isolated(suspects, _relevant_inputs(pilot, runs.x), runs.y, mean, runs.groups).any()
 
@@ -78,6 +87,6 @@ def _without_outliers(runs: Runs, search: Search, refit: Refit) -> tuple[Average
 
 def robust_search(runs: Runs, search: Search, refit: Refit) -> tuple[Average, Mask]:
     """Return the fit without the outliers, and mark them. Values that would swamp the others' digits go first."""
-    outliers = far_runs(runs.y)
+    outliers = _unless_a_category(far_runs(runs.y), runs)
     fitted, outliers[~outliers] = _without_outliers(runs.subset(~outliers), search, refit)
     return fitted, outliers

@@ -96,9 +96,10 @@ class Agreement:
         for group in [inputs] + [[place] for place in inputs if len(inputs) > 1]:
             part = self._left(parts[group].sum(axis=0))
             factor = 1 + float(residuals @ part) / (float(part @ part) + 1e-300)
-            if abs(factor - 1) > _TOLERANCE * max(abs(factor), 1):
+            # One input's part may take up the errors of the others'.
+            if abs(factor - 1) > _TOLERANCE * (1 if group is inputs else 2) * max(abs(factor), 1):
                 rest = residuals - (factor - 1) * part
-                is_shown = np.linalg.norm(rest) < np.linalg.norm([changes, factor * part], axis=1).min() / 2
+                is_shown = np.linalg.norm(rest) < np.linalg.norm([changes, factor * part], axis=1).min() / np.sqrt(2)
                 doubt = Doubt("factor", tuple(group), factor) if is_shown else Doubt("unrelated", tuple(group))
                 yield self._gain_throughout(rest) - picking * (group is not inputs), doubt
         if swaps := list(combinations(inputs, 2)):
@@ -125,7 +126,10 @@ class Agreement:
         return self._gain(residuals, residuals + shifts) if is_contradicted else 0.0
 
     def _of_runs(self) -> Iterator[tuple[float, Doubt]]:
-        """Yield the few runs whose gradients stand out from the others', while their values do not."""
+        """Weigh the few runs whose gradients stand out from the others', while their values do not.
+
+        Only the worst is named, since it may be what makes its neighbours stand out.
+        """
         blocks, runs = self._blocks, self._runs
         sizes, lengths = (np.linalg.norm(part[:, runs], axis=0) for part in (self._errors, blocks.warped.slopes))
         is_odd = sizes > max(_STANDING_OUT * np.median(sizes), _TOLERANCE * np.median(lengths))
@@ -133,7 +137,7 @@ class Agreement:
         falling = runs[is_odd][np.argsort(-sizes[is_odd])][: max_outliers(len(runs))]
         for count in range(1, len(falling) + 1):
             gain = self._gain_of_replacing(falling[:count]) - count * np.log(len(runs))
-            yield gain, Doubt("runs", tuple(falling[:count].tolist()))
+            yield gain, Doubt("runs", (int(falling[0]),))
 
     def fault(self) -> Doubt | None:
         """Return the likeliest, if there is one."""

@@ -12,6 +12,7 @@ from uqbands.means.gp.fitting.conditioning import Conditioned
 from uqbands.means.gp.fitting.logarithms import TrainingData
 from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array, Indices
+from uqbands.numerics.outliers import MIN_RUNS
 from uqbands.protocols import Prediction, Runs
 
 from .agreement import Agreement
@@ -28,6 +29,7 @@ _FLATTERY = (
     2.0  # a search on the values alone tunes so much to so little that its left-out errors are half the true ones
 )
 _MIN_WEIGHT = 0.1
+_FAR = 0.3  # of a gradient's length
 _BY_LOSS = attrgetter("loss")
 
 
@@ -65,19 +67,49 @@ class SlopeSearch:
             found.append(maximised(likeliest(starts, sample := self._sample(structure)), sample, _FIRST))
         return min(found, key=_BY_LOSS)
 
-    def _record(self, doubt: Doubt) -> list[int]:
-        """Return its places among this fit's runs, or its features."""
-        places = (self._sampled_runs() if doubt.kind == "runs" else self._columns)[list(doubt.places)]
-        ids = self._data.runs.ids if doubt.kind == "runs" else None
-        self.doubts.append(replace(doubt, places=tuple(sorted((places if ids is None else ids[places]).tolist()))))
-        return list(places)
+    def _record(self, doubt: Doubt) -> None:
+        """Its places are among this fit's runs, or its features. All but noise is left out."""
+        places, ids = list(doubt.places), self._data.runs.ids
+        if doubt.kind != "noisy":
+            (self._gradients if doubt.is_of_runs else self._gradients.T)[places] = np.nan
+        places = places if ids is None or not doubt.is_of_runs else ids[places].tolist()
+        if doubt.is_of_runs and self.doubts and self.doubts[-1].kind == doubt.kind:
+            places = [*places, *self.doubts.pop().places]
+        self.doubts.append(replace(doubt, places=tuple(sorted(places))))
+
+    def _record_sampled(self, doubt: Doubt) -> None:
+        places = (self._sampled_runs() if doubt.is_of_runs else self._columns)[list(doubt.places)]
+        self._record(replace(doubt, places=tuple(places.tolist())))
+
+    def _leave_zeros_out(self) -> None:
+        """A failed adjoint often writes zeros. They are true on a plateau, where outputs are equal."""
+        _, places, counts = np.unique(self._data.runs.y, return_inverse=True, return_counts=True)
+        gradients = self._gradients[:, self._columns]
+        is_zero = ~np.nan_to_num(gradients).any(axis=1) & (np.isfinite(gradients).sum(axis=1) > len(gradients.T) / 2)
+        if (is_zero := is_zero & (counts[places] == 1)).any():
+            self._record(Doubt("zero", tuple(np.flatnonzero(is_zero).tolist())))
 
     def _agreement(self, model: SlopeModel) -> Agreement | None:
         """Return None if it showed a fault, whose derivatives are then left out."""
         agreement = Agreement(model, self._sample(model.structure))
         if doubt := agreement.fault():
-            (self._gradients if doubt.kind == "runs" else self._gradients.T)[self._record(doubt)] = np.nan
+            self._record_sampled(doubt)
         return None if doubt else agreement
+
+    def is_contradicted_by(self, fitted: Average) -> bool:
+        """Tell, and record, whether the derivatives are far from those of a fit on the values that predicts better."""
+        runs, x = self._sampled_runs(), self._data.runs.x
+        runs = runs[np.isfinite(self._gradients[runs]).any(axis=1)]
+        given, expected = np.array([self._gradients[runs], [fitted.gradient(point) for point in x[runs]]]) * np.ptp(
+            x, axis=0
+        )
+        gaps, sizes = (np.linalg.norm(np.nan_to_num(part), axis=1) for part in (given - expected, expected))
+        if is_far := len(runs) >= MIN_RUNS and bool(np.median(gaps - _FAR * sizes) > 0):
+            self.doubts = [doubt for doubt in self.doubts if doubt.kind not in ("noisy", "runs")]
+            self._record(
+                Doubt("unrelated", tuple(self._columns[np.isfinite(given[:, self._columns]).any(axis=0)].tolist()))
+            )
+        return is_far
 
     def _refined(self, model: SlopeModel) -> list[SlopeModel]:
         """Return it with a smooth and a rougher kernel, between which the composite likelihood cannot choose."""
@@ -90,12 +122,13 @@ class SlopeSearch:
 
     def run(self) -> list[Conditioned]:
         """Return none if no derivative is left to believe."""
+        self._leave_zeros_out()
         while self.count:
             if self._agreement(first := self._first()) and (
                 found := self._agreement((models := self._refined(first))[0])
             ):
                 if doubt := found.noise():
-                    self._record(doubt)
+                    self._record_sampled(doubt)
                 return [condition(model, self._whole(model.structure), self._data.seed) for model in models]
         return []
 
@@ -120,6 +153,8 @@ def enhanced(fitted: Average, runs: Runs, seed: int, constrain: Callable[[Struct
     given, fits = search.count, search.run()
     means, stds = np.array([*(fit.left_out for fit in fits), training.left_out]).swapaxes(0, 1)
     weights = _weights(runs.y, means)
+    if fits and weights[-1] > 0.5 and search.is_contradicted_by(fitted):
+        weights = np.eye(len(weights))[-1]
     if fitted.link is not None:  # an average has one link or none
         weights = np.eye(len(weights))[weights.argmax()]
     use = GradientUse(float(weights[:-1].sum()), given, min(search.count, MAX_SLOPES), tuple(search.doubts))

@@ -83,7 +83,14 @@ def kept(x, y, gradients, **options):
 
 def test_every_form_is_read_alike():
     frame, both = pd.DataFrame(G, columns=NAMES), pd.DataFrame({"lift": Y, "drag": 2 * Y})
-    for form in frame[NAMES[::-1]], frame[NAMES[::-1]].add_prefix("dlift/d"), ot.Sample(G), G.tolist(), G[..., None], {"lift": G}:
+    for form in (
+        frame[NAMES[::-1]],
+        frame[NAMES[::-1]].add_prefix("dlift/d"),
+        ot.Sample(G),
+        G.tolist(),
+        G[..., None],
+        {"lift": G},
+    ):
         np.testing.assert_array_equal(kept(X, Y, form), G)
     np.testing.assert_array_equal(kept(X, Y, frame[["gap", "span"]]), G * [1, np.nan, 1])
     np.testing.assert_array_equal(kept(X, Y, [None, *G[1:]]), np.vstack([G[0] * np.nan, G[1:]]))
@@ -171,8 +178,7 @@ def test_a_gradient_of_the_wrong_size_stops_a_study_and_loses_no_run():
 
 
 def test_an_external_codes_derivatives_are_kept_and_a_run_that_lacks_one_is_done(tmp_path):
-    script = "import re
-import sys; s, a, g = map(float, sys.argv[1:]); print('L', s * a + g); a < 1.5 and print('DS', a)"
+    script = "import sys; s, a, g = map(float, sys.argv[1:]); print('L', s * a + g); a < 1.5 and print('DS', a)"
     (tmp_path / "code.toml").write_text(
         f'command = ["{sys.executable}", "-Sc", "{script}", "{{{{span}}}}", "{{{{angle}}}}", "{{{{gap}}}}"]\n'
         '[outputs]\nlift = { after = "L" }\n"dlift/dspan" = { after = "DS" }'
@@ -183,7 +189,10 @@ import sys; s, a, g = map(float, sys.argv[1:]); print('L', s * a + g); a < 1.5 a
     np.testing.assert_allclose(study.log.gradients[:, 0], np.where(angles < 1.5, angles, np.nan))
     assert 0 < np.count_nonzero(angles < 1.5) < 5
     study.getRuns()[NAMES].to_csv(tmp_path / "points.csv", index=False)
-    CliRunner().invoke(app, ["run", *(str(tmp_path / name) for name in ("points.csv", "code.toml")), "--to", str(tmp_path / "runs.csv")])
+    CliRunner().invoke(
+        app,
+        ["run", *(str(tmp_path / name) for name in ("points.csv", "code.toml")), "--to", str(tmp_path / "runs.csv")],
+    )
     columns = ["lift", "dlift/dspan"]
     np.testing.assert_allclose(pd.read_csv(tmp_path / "runs.csv")[columns], study.getRuns()[columns])
 
@@ -207,7 +216,9 @@ def test_zeros_are_named_unless_they_lie_on_a_plateau():
 
 
 def test_a_misspelt_derivative_is_not_taken_for_an_input(tmp_path):
-    X.assign(lift=Y, **{"dlift/dspan": G[:, 0], "dlift/dangel": G[:, 1]}).to_csv(table := tmp_path / "runs.csv", index=False)
+    X.assign(lift=Y, **{"dlift/dspan": G[:, 0], "dlift/dangel": G[:, 1]}).to_csv(
+        table := tmp_path / "runs.csv", index=False
+    )
     said = CliRunner().invoke(app, ["fit", str(table), "--output", "lift", "--save", str(tmp_path / "band.uqb")])
     assert "'dlift/dangel' looks like a derivative" in f"{said.output}{said.exception}"
 

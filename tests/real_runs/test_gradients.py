@@ -211,7 +211,7 @@ def test_zeros_are_named_unless_they_lie_on_a_plateau():
     slopes[first := rows.argmax()] = 0
     with pytest.warns(uqbands.SuspectRunsWarning, match=f"those of row {first} are all zero"):
         fit(X, Y, gradients=slopes, **SPLIT)
-    doubts = fit(X, Y.clip(0.6), gradients=G * (Y.to_numpy() > 0.6)[:, None], **SPLIT).predictor.band.outputs[0].doubts
+    doubts = fit(X, Y.clip(1.5), gradients=G * (Y.to_numpy() > 1.5)[:, None], **SPLIT).predictor.band.outputs[0].doubts
     assert "zero" not in [doubt.kind for doubt in doubts]
 
 

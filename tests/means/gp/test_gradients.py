@@ -114,7 +114,7 @@ def test_past_the_budget_the_inputs_that_matter_keep_most_derivatives(monkeypatc
         (lambda slopes: -slopes, "factor", (0, 1, 2), -1),
         (lambda slopes: slopes[:, [0, 2, 1]], "swapped", (1, 2), 0),
         (lambda slopes: slopes + 8 * (np.arange(30) == 7)[:, None], "runs", (7,), 0),
-        (lambda slopes: np.random.default_rng(0).normal(0, 3, slopes.shape), "noisy", (0, 1, 2), 0),
+        (lambda slopes: np.random.default_rng(0).normal(0, 3, slopes.shape), "unrelated", (0, 1, 2), 0),
     ],
 )
 def test_a_fault_is_named_and_leaves_the_fit_no_worse_than_on_the_values_alone(spoil, kind, places, factor):

@@ -6,7 +6,7 @@ import pytest
 import uqbands
 from tests.helpers import fit, fit_method, noisy, runs_of
 from uqbands.means.gp.process import PLAIN
-from uqbands.means.gp.stack import _NO_FACTORS, _gradients
+from uqbands.means.gp.stack import _ALL, _NO_FACTORS
 from uqbands.protocols import OneByOne
 
 PROCESSES = [
@@ -58,5 +58,5 @@ def test_a_bound_on_its_envelope_has_the_envelopes_gradient():
 
 def test_rounding_in_a_nearly_exact_mean_does_not_reach_the_gradient_of_its_standard_deviation():
     """One member has no disagreement with itself, whatever mean it is told."""
-    packed = PLAIN.regress(runs_of(*noisy(20)), 0)._stack._packed
-    assert not _gradients(packed, _NO_FACTORS, np.array([0.3, 0.4]), 1.0)[1].round(12).any()
+    stack = PLAIN.regress(runs_of(*noisy(20)), 0)._stack
+    assert not stack._gradients(_ALL, _NO_FACTORS, np.array([0.3, 0.4]), 1.0)[1].round(12).any()

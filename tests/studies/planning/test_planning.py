@@ -125,6 +125,9 @@ def test_the_code_that_limits_the_band_is_the_one_to_run(seed, coarse_runs, bump
     choice = study.chooseCode(5.0, 1.0, count=40)
     assert choice.code == code and f"Run the {code} code" in str(choice)
     if code == "coarse":
-        before, coarse = study.getResult().computeLearningCurve().width, np.vstack([coarse, choice.points])
+        before, coarse, fresh = study.getResult(), np.vstack([coarse, choice.points]), uniform(500, 99)
         result = study.setCoarseRuns(coarse, smooth(coarse))
-        assert result.computeLearningCurve().width < 0.75 * before and not result.getGuarantee().lost
+        errors = [
+            np.abs(np.ravel(band.getMetaModel()(fresh)) - 1.2 * smooth(fresh)).mean() for band in (result, before)
+        ]
+        assert errors[0] < 0.75 * errors[1] and not result.getGuarantee().lost

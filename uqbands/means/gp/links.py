@@ -6,7 +6,7 @@ categorical inputs.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Link(Mixture):
     are `units`, an offset and a scale for each category, the members' values are in those.
     """
 
-    covariates: tuple[Average, ...]
+    covariates: tuple[Mixture, ...]  # each is an `Average`, and may have a link of its own
     embeddings: tuple[Embedding, ...]
     share: float
     slope: float
@@ -73,7 +73,7 @@ class LinkedStack:
         self._shares, self._slopes = np.array([[[link.share], [link.slope]] for link in links.values()]).swapaxes(0, 1)
         # Folds that share a coarse code's process evaluate it once.
         distinct = {_identity(covariate): covariate for link in links.values() for covariate in link.covariates}
-        self._covariates = stacked(list(distinct.values())) if distinct else None
+        self._covariates = stacked(cast("list[Average]", list(distinct.values()))) if distinct else None
         self._units = {place: link.units for place, link in enumerate(links.values()) if link.units}
         self._embeddings = [embedding for link in links.values() for embedding in link.embeddings]
         places = {key: place for place, key in enumerate([*distinct, *self._embeddings])}

@@ -22,6 +22,7 @@ RULES = {
     "first noise floor": {"parameters._FIRST_FLOOR": 1e-9},
     "values' smooth part": {"conditioning._DISCREPANCIES": (0.0,)},
     "doubled errors of the values alone": {"enhancement._FLATTERY": 1.0},
+    "refits of the values alone": {"enhancement._IN_DOUBT": 1.0},
     "the check": {"agreement.Agreement.fault": skip},
 }
 

@@ -8,7 +8,18 @@ import pandas as pd
 
 from .adjoint_problems import FAULTS, FORMULAS, SET_ASIDE, TABLES, of_formula, spoiled, with_gradients
 from .gradient_peers import PEERS, gradient_bands
-from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, in_own_process, options, publish, run_cells
+from .harness import (
+    LIBRARY,
+    band_figures,
+    bounds_of,
+    fit,
+    geometric_mean,
+    in_own_process,
+    options,
+    publish,
+    run_cells,
+    timed,
+)
 
 LEVEL, SIZES, FAULT_RUNS = 0.9, (20, 40, 80), 40
 PEER_DESIGNS, DESIGNS = 1, 3  # the peers take 45 minutes a design
@@ -75,40 +86,34 @@ def fault_table(runs, arguments):
     return pd.DataFrame(rows)
 
 
-def cost(runs, inputs):
-    """Return the seconds of a fit without and with gradients, and the peak memory, on a function used nowhere else."""
+def cost(runs, inputs, repeats):
+    """Time a band with and without gradients, on a function that is used nowhere else."""
     weights = np.random.default_rng(0).normal(size=(inputs, 4)) / np.sqrt(inputs)
 
     def function(x):
         return np.tanh(x @ weights) @ [1, -2, 1.5, 0.5] + np.cos(x[:, 0] * x[:, 1]) + x**2 @ weights[:, 0] / 2
 
+    def measured(gradients):
+        fitting, result = timed(lambda: fit(draw.x, draw.y, gradients=gradients), repeats, time.perf_counter)
+        bounding, bounds = timed(lambda: bounds_of(result, draw.x_test), 3, time.perf_counter)
+        return pd.Series({"fit": fitting, "bounds": bounding} | band_figures(draw.y_test, *bounds, LEVEL))
+
     draw, few = (of_formula(function, [-1] * inputs, [1] * inputs, count, 0) for count in (runs, 10))
     fit(few.x, few.y, gradients=few.gradients)  # it loads the compiled loops
-    found = {"runs": runs, "inputs": inputs}
-    for label, gradients in {"seconds without": None, "seconds with": draw.gradients}.items():
-        start = time.perf_counter()
-        result = fit(draw.x, draw.y, gradients=gradients)
-        found[label] = time.perf_counter() - start
-        start = time.perf_counter()
-        figures = band_figures(draw.y_test, *bounds_of(result, draw.x_test), LEVEL)
-        found[label.replace("seconds", "bounds")], found[label.replace("seconds", "score")] = (
-            time.perf_counter() - start,
-            figures["score"],
-        )
-    return {"runs": runs, "inputs": inputs, "seconds": found["seconds with"]} | {
-        "fit, over none": found["seconds with"] / found["seconds without"],
-        "bounds, over none": found["bounds with"] / found["bounds without"],
-        "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        "score over none": found["score with"] / found["score without"],
-        "coverage": figures["coverage"],
-    }
+    without, ours = measured(None), measured(draw.gradients)
+    return (
+        {"runs": runs, "inputs": inputs, "seconds": ours["fit"]}
+        | {f"{figure} over none": ours[figure] / without[figure] for figure in ("fit", "bounds", "score")}
+        | {"coverage": ours["coverage"], "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+    )
 
 
 def main():
     arguments, rows = options(__doc__), []
     names, sizes, designs = (NAMES[2:3], [FAULT_RUNS], 1) if arguments.quick else (NAMES, SIZES, DESIGNS)
     costs = [
-        in_own_process(cost, *size) for size in ([(20, 3)] if arguments.quick else [(80, 20), (200, 100), (1000, 5)])
+        in_own_process(cost, *size)
+        for size in ([(20, 3, 1)] if arguments.quick else [(80, 20, 3), (200, 100, 1), (1000, 5, 1)])
     ]
     cases = [(name, runs, seed) for name in names for runs in sizes for seed in range(designs)]
     theirs = [(*case, peer, arguments.data) for case in cases if case[2] < PEER_DESIGNS for peer in PEERS]

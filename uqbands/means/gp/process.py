@@ -268,7 +268,7 @@ class GaussianProcess(Mean):
 
     def with_gradients(self, fitted: Average, runs: Runs, seed: int) -> Average:
         """Let a fresh fit of the runs' values read their gradients too, if they have any."""
-        return enhanced(fitted, runs, seed, self._constrain)
+        return enhanced(fitted, runs, seed, partial(self.regress, seed=seed), self._constrain)
 
     def _enhanced(self, fit: RobustFit, seed: int) -> RobustFit:
         return fit._replace(average=self.with_gradients(fit.average, fit.runs, seed))

@@ -10,6 +10,7 @@ from uqbands.data.gradients import Doubt
 from uqbands.means.gp.average import Average, GradientUse
 from uqbands.means.gp.fitting.conditioning import Conditioned
 from uqbands.means.gp.fitting.logarithms import TrainingData
+from uqbands.means.gp.fitting.robust import Search
 from uqbands.means.gp.structure import Structure
 from uqbands.numerics.arrays import Array, Indices
 from uqbands.numerics.outliers import MIN_RUNS
@@ -22,12 +23,13 @@ from .observations import SlopeData
 from .parameters import NOISE_FLOOR, SlopeModel
 
 _RICHEST = Structure("gaussian", oblique=True, additive=True, linear=True, warps_inputs=True, warps_output=True)
-_CELLS, _FEWEST_RUNS = 45_000, 40  # of the composite likelihood's blocks, which sets how many runs it reads
-_FIRST, _FURTHER = 40, 70  # evaluations of it
+_CELLS, _FEWEST_RUNS = 35_000, 40  # of the composite likelihood's blocks, which sets how many runs it reads
+_FIRST, _FURTHER = 35, 50  # evaluations of it
 _INVERSE_LENGTHSCALES = 0.4, 1.0, 2.5  # to start from
 _FLATTERY = (
     2.0  # a search on the values alone tunes so much to so little that its left-out errors are half the true ones
 )
+_IN_DOUBT, _FOLDS = 0.25, 4  # past that weight for the values alone, their errors are measured by refits
 _MIN_WEIGHT = 0.1
 _FAR = 0.3  # of a gradient's length
 _BY_LOSS = attrgetter("loss")
@@ -114,7 +116,7 @@ class SlopeSearch:
     def _refined(self, model: SlopeModel) -> list[SlopeModel]:
         """Return it with a smooth and a rougher kernel, between which the composite likelihood cannot choose."""
         sample = self._sample(model.structure)
-        evaluations = _FURTHER * (2 if 2 * sample.u.size * len(sample.y) < _CELLS else 1)
+        evaluations = _FURTHER * (3 if 2 * sample.u.size * len(sample.y) < _CELLS else 1)
         found = [model := maximised(replace(model, floor=NOISE_FLOOR), sample, evaluations)]
         if (rougher := self._constrain(replace(model.structure, kernel="matern52"))) != model.structure:
             found.append(maximised(replace(model, structure=rougher), sample, evaluations // 3))
@@ -133,17 +135,24 @@ class SlopeSearch:
         return []
 
 
-def _weights(y: Array, left_out: Array) -> Array:
-    """Weigh some fits by the fourth power of their mean absolute errors. The last is the one on values alone."""
-    errors = np.abs(y - left_out).mean(axis=1) / np.ptp(y) + 1e-30
-    errors[-1] *= _FLATTERY
+def _weights(errors: Array) -> Array:
     weights = (errors.min() / errors) ** 4
     weights *= weights > _MIN_WEIGHT
     return np.asarray(weights / weights.sum())
 
 
-def enhanced(fitted: Average, runs: Runs, seed: int, constrain: Callable[[Structure, bool], Structure]) -> Average:
-    """`fitted` is a fresh fit of the values. `constrain` is also told whether the output may be warped."""
+def _refitted_error(runs: Runs, regress: Search, seed: int) -> float:
+    """Return the mean absolute error of whole searches, each without a fold of the runs."""
+    folds, means = runs.shuffled_groups(seed) % _FOLDS, np.empty(len(runs.y))
+    for fold in np.unique(folds):
+        means[folds == fold] = regress(runs.subset(folds != fold)).predict(runs.x[folds == fold])
+    return float(np.abs(runs.y - means).mean())
+
+
+def enhanced(
+    fitted: Average, runs: Runs, seed: int, regress: Search, constrain: Callable[[Structure, bool], Structure]
+) -> Average:
+    """`fitted` is what `regress` made of the values. `constrain` is also told whether the output may be warped."""
     if runs.gradients is None or (training := fitted.training) is None:
         return fitted
     # A censored run's derivatives are those of its limit.
@@ -152,9 +161,13 @@ def enhanced(fitted: Average, runs: Runs, seed: int, constrain: Callable[[Struct
     search = SlopeSearch(data, gradients, lambda structure: constrain(structure, not data.plateau))
     given, fits = search.count, search.run()
     means, stds = np.array([*(fit.left_out for fit in fits), training.left_out]).swapaxes(0, 1)
-    weights = _weights(runs.y, means)
-    if fits and weights[-1] > 0.5 and search.is_contradicted_by(fitted):
-        weights = np.eye(len(weights))[-1]
+    errors = np.abs(runs.y - means).mean(axis=1) + 1e-15 * np.ptp(runs.y)
+    weights = _weights(np.append(errors[:-1], _FLATTERY * errors[-1]))
+    if fits and weights[-1] > _IN_DOUBT and fitted.link is None and runs.group_count >= MIN_RUNS:
+        refitted = _refitted_error(runs, regress, seed)  # from fewer runs, so it errs the other way
+        weights = _weights(np.append(errors[:-1], np.sqrt(errors[-1] * max(refitted, errors[-1]))))
+        if refitted < errors[:-1].min() and search.is_contradicted_by(fitted):
+            weights = np.eye(len(weights))[-1]
     if fitted.link is not None:  # an average has one link or none
         weights = np.eye(len(weights))[weights.argmax()]
     use = GradientUse(float(weights[:-1].sum()), given, min(search.count, MAX_SLOPES), tuple(search.doubts))

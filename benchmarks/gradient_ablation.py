@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import uqbands
-from uqbands.means.gp.fitting.gradients.enhancement import _RICHEST
+from uqbands.means.gp.fitting.gradients.search import _RICHEST
 from uqbands.protocols import Runs
 
 from .ablation import FIRST_SEED, LEVEL, change, figures, skip
@@ -15,10 +15,10 @@ from .harness import LIBRARY, options, patched, publish, run_cells
 
 RULES = {
     "gradients' subspace": {"parameters.DIRECTIONS": 0},
-    "one-input terms": {"enhancement._RICHEST": replace(_RICHEST, additive=False)},
-    "warps": {"enhancement._RICHEST": replace(_RICHEST, warps_inputs=False, warps_output=False)},
-    "Gaussian kernel": {"enhancement._RICHEST": replace(_RICHEST, kernel="matern52")},
-    "three starts": {"enhancement._INVERSE_LENGTHSCALES": (1.0,)},
+    "one-input terms": {"search._RICHEST": replace(_RICHEST, additive=False)},
+    "warps": {"search._RICHEST": replace(_RICHEST, warps_inputs=False, warps_output=False)},
+    "Gaussian kernel": {"search._RICHEST": replace(_RICHEST, kernel="matern52")},
+    "three starts": {"search._INVERSE_LENGTHSCALES": (1.0,)},
     "first noise floor": {"parameters._FIRST_FLOOR": 1e-9},
     "values' smooth part": {"conditioning._DISCREPANCIES": (0.0,)},
     "doubled errors of the values alone": {"enhancement._FLATTERY": 1.0},

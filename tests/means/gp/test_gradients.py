@@ -7,7 +7,7 @@ import pytest
 
 from uqbands.means.gp.average import Average
 from uqbands.means.gp.expansion import Entries
-from uqbands.means.gp.fitting.gradients import conditioning
+from uqbands.means.gp.fitting.gradients import conditioning, search
 from uqbands.means.gp.fitting.gradients.composite import conditioned_blocks, loss_gradient
 from uqbands.means.gp.fitting.gradients.observations import SlopeData
 from uqbands.means.gp.fitting.gradients.parameters import SlopeModel
@@ -124,3 +124,11 @@ def test_a_fault_is_named_and_leaves_the_fit_no_worse_than_on_the_values_alone(s
     (doubt,) = enhanced.gradient_use.doubts
     assert (doubt.kind, doubt.places, doubt.factor) == (kind, places, pytest.approx(factor, rel=0.1))
     assert np.abs(enhanced.predict(test.x) - test.y).mean() <= np.abs(alone.predict(test.x) - test.y).mean()
+
+
+def test_a_wrong_gradient_is_found_among_the_runs_that_the_search_did_not_read(monkeypatch):
+    monkeypatch.setattr(search, "_CELLS", 0)
+    runs, process = runs_of(90), GaussianProcess()
+    runs.gradients[last := runs.shuffled_groups(0).argmax()] *= -3
+    use = process.with_gradients(process.regress(runs, 0), runs, 0).gradient_use
+    assert (use.share, [(doubt.kind, doubt.places) for doubt in use.doubts]) == (1, [("runs", (last,))])

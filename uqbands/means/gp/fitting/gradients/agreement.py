@@ -145,6 +145,9 @@ class Agreement:
             return None
         return max([(_PENALTY, None), *self._of_inputs(), *self._of_runs()], key=itemgetter(0))[1]
 
+    def odd_run(self) -> Doubt | None:
+        return max([(_PENALTY, None), *self._of_runs()], key=itemgetter(0))[1]
+
     def noise(self) -> Doubt | None:
         """Name the inputs whose derivatives are hard to predict, if the values do not bear that variation out."""
         errors, squares = (self._errors**2).sum(axis=1), (self._blocks.warped.slopes**2).sum(axis=1)

@@ -3,6 +3,9 @@
 Each sees inputs in [−1, 1] and a standardised output, after logarithms if every column spans a decade.
 """
 
+from copy import deepcopy
+from functools import partial
+
 import numpy as np
 
 from .smt_peers import cv_plus_bands
@@ -24,37 +27,46 @@ def gekpls(x, y, gradients):
     return model
 
 
-def genn(x, y, gradients):
+def genn(x, y, gradients, **options):
     from smt.surrogate_models import GENN
 
-    model = GENN(alpha=0.02, lambd=0.01, num_iterations=1000, seed=0, print_global=False)
+    model = GENN(num_iterations=1000, seed=0, print_global=False, **options)
     model.load_data(x, y, gradients)
     model.train()
     return model
 
 
 class DerivativeProcess:
-    """GPyTorch's exact process on values and gradients, with a lengthscale and a noise for each input."""
+    """GPyTorch's exact process on values and gradients, with a lengthscale and a noise for each input.
 
-    def __init__(self, kernel, x, y, gradients):
+    Under its default softplus, L-BFGS stalls on long lengthscales. So the parameters may be searched `in_logs`.
+    """
+
+    def __init__(self, kernel, x, y, gradients, in_logs=False):
         import gpytorch
         import torch
+        from linear_operator.utils.cholesky import psd_safe_cholesky
 
         torch.set_num_threads(1)
         self.torch, self.settings, inputs = torch, gpytorch.settings, x.shape[1]
+
+        def above(least):
+            transforms = {"transform": torch.exp, "inv_transform": torch.log} if in_logs else {}
+            return gpytorch.constraints.GreaterThan(least, **transforms)
 
         class Process(gpytorch.models.ExactGP):
             def forward(self, points):
                 return gpytorch.distributions.MultitaskMultivariateNormal(self.mean(points), self.covariance(points))
 
         x, targets = torch.tensor(x), torch.tensor(np.column_stack([y, gradients]))
-        floor, few = gpytorch.constraints.GreaterThan(1e-7), _LIKELIHOOD_ROWS // (inputs + 1)
+        floor, few = above(1e-7), _LIKELIHOOD_ROWS // (inputs + 1)
         noise = gpytorch.likelihoods.MultitaskGaussianLikelihood(
             inputs + 1, noise_constraint=floor, has_global_noise=False
         )
         self.model = model = Process(x[:few], targets[:few], noise)
         model.mean = gpytorch.means.LinearMeanGrad(inputs)
-        model.covariance = gpytorch.kernels.ScaleKernel(getattr(gpytorch.kernels, kernel)(ard_num_dims=inputs))
+        base = getattr(gpytorch.kernels, kernel)(ard_num_dims=inputs, lengthscale_constraint=above(0.05 * in_logs))
+        model.covariance = gpytorch.kernels.ScaleKernel(base, outputscale_constraint=above(0.0))
         model.double()
         model.mean.initialize(weights=torch.tensor(gradients.mean(axis=0)[:, None]), bias=torch.zeros(1))
         spread = gradients.std(axis=0) + 1e-3
@@ -63,17 +75,24 @@ class DerivativeProcess:
         evidence = gpytorch.mlls.ExactMarginalLogLikelihood(noise, model)
         optimiser = torch.optim.LBFGS(model.parameters(), max_iter=40, line_search_fn="strong_wolfe")
 
+        visited = []
+
         def loss():
             optimiser.zero_grad()
             (value := -evidence(model(x[:few]), targets[:few])).backward()
+            visited.append((value.item(), deepcopy(model.state_dict())))
             return value
 
         with self.settings.fast_computations(False, False, False), self.settings.cholesky_max_tries(8):
-            optimiser.step(loss)
+            try:
+                optimiser.step(loss)
+            except RuntimeError:  # a trial step's covariance cannot be factorised
+                model.load_state_dict(min(visited, key=lambda one: np.nan_to_num(one[0], nan=np.inf))[1])
         # Only the values are predicted, so the posterior is taken from the kernel: GPyTorch's holds every derivative.
         with torch.no_grad():
             law, self.x = noise(model.forward(x)), x
-            self.root = torch.linalg.cholesky(law.covariance_matrix)
+            with self.settings.cholesky_max_tries(12):
+                self.root = psd_safe_cholesky(law.covariance_matrix)
             self.weights = torch.cholesky_solve((targets - law.mean).reshape(-1, 1), self.root)
 
     def _cross(self, x):
@@ -101,9 +120,11 @@ class DerivativeProcess:
 
 PEERS = {
     "GEKPLS": gekpls,
-    "GENN": genn,
-    "GPyTorch, Gaussian": lambda *runs: DerivativeProcess("RBFKernelGrad", *runs),
-    "GPyTorch, Matérn": lambda *runs: DerivativeProcess("Matern52KernelGrad", *runs),
+    "GENN": partial(genn, alpha=0.02, lambd=0.01),
+    "GENN, line search": partial(genn, alpha=0.05, lambd=0.1, is_backtracking=True),
+    "GPyTorch, Gaussian in logs": partial(DerivativeProcess, "RBFKernelGrad", in_logs=True),
+    "GPyTorch, Gaussian": partial(DerivativeProcess, "RBFKernelGrad"),
+    "GPyTorch, Matérn": partial(DerivativeProcess, "Matern52KernelGrad"),
 }
 
 
@@ -119,6 +140,6 @@ def gradient_bands(peer, draw, level, seed):
     def train(points, values):
         return PEERS[peer](points, values, np.array([by_run[bytes(point)] for point in points]))
 
-    bands = cv_plus_bands(peer, train, scaled, level, seed, ["absolute"] + ["scaled"] * (peer != "GENN"))
+    bands = cv_plus_bands(peer, train, scaled, level, seed, ["absolute"] + ["scaled"] * ("GENN" not in peer))
     bands = {name: y.mean() + y.std() * bounds for name, bounds in bands.items()}
     return {name: np.exp(bounds) if in_logs else bounds for name, bounds in bands.items()}

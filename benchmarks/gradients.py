@@ -22,7 +22,7 @@ from .harness import (
 )
 
 LEVEL, SIZES, FAULT_RUNS = 0.9, (20, 40, 80), 40
-PEER_DESIGNS, DESIGNS = 1, 3  # the peers take 45 minutes a design
+PEER_DESIGNS, DESIGNS = 1, 3  # the peers take 45 minutes a design, on two cores
 NAMES = [*TABLES, *FORMULAS]
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from uqbands.data.table import Names, Table, listed, place_of
 from uqbands.numerics.arrays import Array
 from uqbands.tables.reader import TableFile
 
-from .layouts import named_range
+from .layouts import columns_like
 
 NONE = "none"
 
@@ -29,8 +28,7 @@ def _typed(table: TableFile, text: str) -> Derivatives:
     output, _, rest = ("", "", text) if table.find(text) is not None else text.rpartition("=")
     names: list[str] = []
     for part in [rest] if table.find(rest) is not None else map(str.strip, rest.split(",")):
-        matching = [name for name in table.names if fnmatchcase(name.casefold(), part.casefold())]
-        names += [part] if table.find(part) is not None else named_range(table, part) or matching or [part]
+        names += [part] if table.find(part) is not None else columns_like(table, part) or [part]
     return Derivatives(text, output.strip(), table.require(names))
 
 

@@ -57,10 +57,14 @@ def named_range(table: TableFile, typed: str) -> Names:
     return ()
 
 
-def node_columns(table: TableFile, typed: str) -> Names:
+def columns_like(table: TableFile, typed: str) -> Names:
+    """Return those of a range, FIRST:LAST, or else of a pattern."""
     matching = tuple(name for name in table.names if fnmatchcase(name.casefold(), typed.casefold()))
-    names = named_range(table, typed) or matching
-    if len(names) < 2:
+    return named_range(table, typed) or matching
+
+
+def node_columns(table: TableFile, typed: str) -> Names:
+    if len(names := columns_like(table, typed)) < 2:
         raise ValueError(
             f"--field {typed!r} matches {len(names)} column(s): give FIRST:LAST, or a pattern such as 'T_*'"
         )

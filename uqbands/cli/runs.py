@@ -262,16 +262,19 @@ class Source:
         with self.opened() as table:
             return table.read(data_columns(table, []), MAX_CELLS)
 
-    def inputs_among(self, inputs: Names, outputs: Names) -> list[int]:
-        """Return the places of a coarse code's inputs. If its table has other columns, one may be misspelt."""
+    def _inputs_of_coarse_code(
+        self, inputs: Names, outputs: Names, labels: Sequence[Names | None]
+    ) -> tuple[Names, Sequence[Names | None]]:
+        """Keep the inputs that its table has, and their labels. If it has other columns, one may be misspelt."""
         with self.opened(is_quiet=True) as table:
             columns = list(map(table.find, inputs + outputs))
             others = data_columns(table, [place for place in columns if place is not None])
-        lacking = [name for name, place in zip(inputs, columns, strict=False) if place is None]
-        if others or len(lacking) in (0, len(inputs)):
-            return list(range(len(inputs)))
-        remark(f"{self.path} has no column {listed(lacking)}, so that code is taken not to depend on it.")
-        return [place for place, name in enumerate(inputs) if name not in lacking]
+        has = [place is not None for place in columns[: len(inputs)]]
+        if others or all(has) or not any(has):
+            return inputs, labels
+        lacking = listed(name for name, is_there in zip(inputs, has, strict=True) if not is_there)
+        remark(f"{self.path} has no column {lacking}, so that code is taken not to depend on it.")
+        return tuple(compress(inputs, has)), list(compress(labels, has))
 
     def outputs_beside(self, inputs: Names) -> Names:
         """Name the outputs of a study's first results: every other column that holds data."""
@@ -294,8 +297,11 @@ class Source:
         labels: Sequence[Names | None],
         mesh: Mesh | None = None,
         is_quiet: bool = False,
+        is_coarse: bool = False,
     ) -> ReadRuns:
         """Read further runs, with known columns and, if they are fields, on a known `mesh`."""
+        if is_coarse:
+            inputs, labels = self._inputs_of_coarse_code(inputs, outputs, labels)
         components = outputs[:-1] if mesh is not None and mesh.has_end else outputs
         with self.opened() as table:
             nodes = [node_columns(table, pattern) for pattern in self.fields or ()]

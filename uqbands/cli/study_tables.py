@@ -47,9 +47,7 @@ def results_for(study: Enrichment, source: Source, is_coarse: bool = False) -> R
         kind = "curves: give --field or --time" if response.mesh else "no curves: leave --field and --time out"
         raise ValueError(f"this study's outputs are {kind}")
     names = source.outputs_beside(study.input_names) if is_first else response.names
-    places = source.inputs_among(study.input_names, names) if is_coarse else range(len(study.columns))
-    inputs, labels = tuple(study.input_names[at] for at in places), [study.labels[at] for at in places]
-    read = source.matching(inputs, names, labels, response.mesh)
+    read = source.matching(study.input_names, names, study.labels, response.mesh, is_coarse=is_coarse)
     if isinstance(read.y, list) and response.mesh is None:
         raise ValueError("a study's first curves need the same times. Or fit a band on them, and go on from that")
     if source.has_curves and not isinstance(read.y, list):

@@ -236,14 +236,16 @@ class Code:
                 f"{self.placeholders.of(unused[0])} in a template of {self.path}, or leave it out of {choice}"
             )
 
-    def with_derivatives_apart(self, kept: Names = ()) -> Self:
-        """Take the outputs that are named as in dlift/dspan for derivatives, unless they are `kept` as outputs."""
-        names = tuple(self.outputs)
-        derivatives = {
-            name: output
-            for name, output in self.outputs.items()
-            if derivative_named(name, names, self.input_names) and place_of(name, kept) is None and not self.has_curves
-        }
+    @cached_property
+    def derivative_names(self) -> set[str]:
+        """Those that read as in dlift/dspan, be they among the outputs or apart."""
+        names, inputs = tuple(self.outputs), () if self.has_curves else self.input_names
+        return {*self.derivatives, *(name for name in names if derivative_named(name, names, inputs))}
+
+    def with_derivatives_apart(self, kept: Names) -> Self:
+        """Take the derivatives out of the outputs, but for those that are `kept`."""
+        apart = {name for name in self.derivative_names if place_of(name, kept) is None}
+        derivatives = {name: output for name, output in self.outputs.items() if name in apart}
         outputs = {name: output for name, output in self.outputs.items() if name not in derivatives}
         return replace(self, outputs=outputs, derivatives=derivatives)
 

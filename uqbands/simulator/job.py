@@ -117,7 +117,7 @@ def check_same_times(known: Array, times: Array) -> None:
 
 def _results(code: Code, folder: Path) -> tuple[Array, Array | None, dict[str, float]]:
     """An adjoint that failed leaves the run's other outputs as good as they were."""
-    found, optional = [], {*code.derivatives, *code.with_derivatives_apart().derivatives}
+    found = []
     for name, output in (code.outputs | code.derivatives).items():
         try:
             values = output.read(folder)
@@ -127,7 +127,7 @@ def _results(code: Code, folder: Path) -> tuple[Array, Array | None, dict[str, f
         except Unclear as error:
             raise Unclear(f"{code.path}: output {name!r}, in {folder}: {error}") from error
         except ValueError as error:
-            if name not in optional:
+            if name not in code.derivative_names:
                 raise ValueError(f"for {name}, {str(error).replace(f'{folder}{os.sep}', '')}") from error
             found.append(np.array([np.nan]))
     if code.has_curves:

@@ -113,14 +113,9 @@ def fit(
         hidden = hidden_rows if path.suffix == runs.suffix else None
         table = cli.runs.Source(path, decimal, None, None, hidden, group, errors, field, time)
         table = replace(table, files=files, drop_failed=drop_failed)
-        places = table.inputs_among(x.names_or("X"), names) if is_coarse else range(x.values.shape[1])
-        labels = [x.texts[place].labels if place in x.texts else None for place in places]
-        found = table.matching(
-            tuple(x.names_or("X")[place] for place in places),
-            names,
-            labels,
-            None if times is None else cli.files.mesh_at(times),
-        )
+        labels = [x.texts[place].labels if place in x.texts else None for place in range(x.values.shape[1])]
+        nodes = None if times is None else cli.files.mesh_at(times)
+        found = table.matching(x.names_or("X"), names, labels, nodes, is_coarse=is_coarse)
         return found.with_own_times() if isinstance(y, list) else found
 
     codes = [

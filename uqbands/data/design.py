@@ -10,7 +10,6 @@ import numpy as np
 
 from uqbands.front_end import option
 from uqbands.numerics.arrays import Array, Indices, Mask
-from uqbands.numerics.warps import asinh_scales, asinh_transform
 
 from .categories import (
     Inactivity,
@@ -21,9 +20,9 @@ from .categories import (
     with_known_codes,
     with_placeholders,
 )
-from .cloud import Cloud
-from .columns import SAME, Column, Encoding
+from .columns import Column, Encoding
 from .crash_codes import CrashCodes
+from .domain import Axes, Domain
 from .gradients import by_feature, gradients_of
 from .outputs import FieldCells, Response, limits_of
 from .patterns.recognition import Pattern, recognise
@@ -41,9 +40,6 @@ from .repeats import (
 )
 from .runs import Batch, Outcome, Role, RunTable, check_paired, check_sizes
 from .table import Names, Table, as_table, listed, with_text
-
-DOMAIN_MARGIN = 0.25  # of each input's range
-AXIS_MARGIN = 0.05  # of each input's range: a point this near to a one-at-a-time sweep is on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -391,33 +387,13 @@ class Design:
         return replace(self, mean_inputs=x) if len(x) else self
 
     @cached_property
-    def domain(self) -> tuple[Array, Array]:
-        """The box outside which a point is an extrapolation. An input that spans decades is held in logarithms too."""
-        x = self.table.x[self._spanning]
-        (low, high), scales = _widened_range(x), asinh_scales(x)
-        in_logs = scales * np.sinh(np.where(scales, _widened_range(asinh_transform(x, scales)), 0.0))
-        return np.where(scales, np.maximum(low, in_logs[0]), low), np.where(scales, np.minimum(high, in_logs[1]), high)
-
-    @cached_property
-    def cloud(self) -> Cloud:
-        return Cloud.of(self.table.x[self._spanning], self.table.groups[self._spanning], self.inputs)
-
-    @property
-    def _spanning(self) -> Mask:
-        return np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN))
+    def domain(self) -> Domain:
+        spanning, base_point = np.isin(self.table.outcomes, (Outcome.USED, Outcome.KNOWN)), self.pattern.base_point
+        axes = None if base_point is None else Axes(base_point, spans(self.x))
+        return Domain(self.table.x[spanning], self.table.groups[spanning], self.inputs, axes)
 
     def outside(self, points: Array) -> Mask:
-        (low, high), x = self.domain, self.canonical(points)
-        outside = np.asarray(((x < low) | (x > high)).any(axis=1))
-        if self.pattern.base_point is not None:
-            moved = np.abs(x - self.pattern.base_point) > AXIS_MARGIN * spans(self.x)
-            outside |= np.count_nonzero(moved, axis=1) > 1
-        return outside | self.cloud.outside(x)
-
-
-def _widened_range(x: Array) -> Array:
-    margin = DOMAIN_MARGIN * np.ptp(x, axis=0) + SAME * spans(x)
-    return np.array([x.min(axis=0) - margin, x.max(axis=0) + margin])
+        return self.domain.outside(self.canonical(points))
 
 
 def _comparable(x: Array, y: Array) -> Array:

@@ -57,7 +57,7 @@ class Input(NamedTuple):
             quantity=Quantity(printable(column.name), printable(design.units[place])),
             low=low,
             high=high,
-            domain=[float(ends[place]) for ends in design.domain],
+            domain=[float(ends[place]) for ends in design.domain.box],
             typical=typical,
             categories={code: printable(column.label_of(code)) for code in codes},
             is_whole=column.kind == "whole",
@@ -132,7 +132,7 @@ def _check_points(predictor: Predictor) -> Array:
     """The last lies beyond the runs, unless every input is a category."""
     design, x = predictor.design, typical_points(predictor.band)[:_CHECKS_INSIDE]
     is_number = [not column.is_category for column in design.inputs]
-    return np.vstack([x, np.where(is_number, design.domain[1] + 0.01 * spans(design.x), x[0])])
+    return np.vstack([x, np.where(is_number, design.domain.box[1] + 0.01 * spans(design.x), x[0])])
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,7 +69,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return self._view(int(places.min(initial=len(self))) * prod(self.shape[1:]), (*places.shape, *self.shape[1:]))
 
     def _reduced(self, operation: str, axis: int) -> Value:
-        assert axis == 0
+        assert axis % self.ndim == 0
         return Traced(operation, self.shape[1:], [self])
 
     def sum(self, axis: int = 0) -> Value:

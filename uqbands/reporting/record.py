@@ -141,7 +141,9 @@ def validation_record(
     predictor: Predictor, guarantee: Guarantee, outputs: list[OutputMetrics], verdicts: list[Verdict], verdict: Verdict
 ) -> dict[str, Any]:
     band, promise, design, held_out = predictor.band, predictor.promise, predictor.design, outputs[0].held_out
-    ranges = zip(design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain, design.units, strict=False)
+    ranges = zip(
+        design.inputs, design.x.min(axis=0), design.x.max(axis=0), *design.domain.box, design.units, strict=False
+    )
     hits, trials = held_out.hits(held_out.all_inside)
     record = {
         "verdict": asdict(verdict),

@@ -7,8 +7,8 @@ import numpy as np
 from uqbands.conformal.band import Band
 from uqbands.data.cloud import Cloud
 from uqbands.data.columns import SAME
-from uqbands.data.design import AXIS_MARGIN, Design
-from uqbands.data.repeats import spans
+from uqbands.data.design import Design
+from uqbands.data.domain import Domain
 from uqbands.export.tracing import Value, routine
 from uqbands.means.crashes import MAX_LOG_ODDS, CrashModel
 
@@ -44,7 +44,7 @@ def features_of(design: Design, x: Value) -> Value:
 
 
 def is_outside(band: Band, x: Value, features: Value) -> Value:
-    (outside,), crashes = _is_outside_design(band.design, x), band.crashes
+    (outside,), crashes = _is_outside_domain(band.design.domain, x), band.crashes
     if not isinstance(crashes, CrashModel):
         return outside
     mean, std = prediction_of(crashes.process, features, with_std=True)
@@ -53,12 +53,8 @@ def is_outside(band: Band, x: Value, features: Value) -> Value:
 
 
 @routine
-def _is_outside_design(design: Design, x: Value) -> tuple[Value]:
-    (low, high), base_point = design.domain, design.pattern.base_point
-    reasons = [((x < low) | (x > high)).any(), *_off_the_cloud(design.cloud, x)]
-    if base_point is not None:
-        reasons.append((abs(x - base_point) > AXIS_MARGIN * spans(design.x)).sum() > 1)
-    return (_any_of(reasons),)
+def _is_outside_domain(domain: Domain, x: Value) -> tuple[Value]:
+    return (_any_of([domain.outside_box_or_axes(x), *_off_the_cloud(domain.cloud, x)]),)
 
 
 def _off_the_cloud(cloud: Cloud, x: Value) -> list[Value]:

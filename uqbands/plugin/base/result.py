@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import openturns as ot
@@ -12,7 +12,6 @@ from uqbands.conformal.guarantee import Guarantee, guarantee_of
 from uqbands.conformal.predictor import Predictor
 from uqbands.data.options import check_count
 from uqbands.data.table import Table, chosen_output, position
-from uqbands.export.writing import Export, export
 from uqbands.numerics.arrays import Array, Mask
 from uqbands.plugin.adapters.fitted import framed
 from uqbands.plugin.laws.transform import UnusableCopula, law_of
@@ -32,6 +31,9 @@ from uqbands.studies.extreme import Extreme
 from uqbands.studies.planning.proposals import Target, guide_of, propose
 from uqbands.studies.propagation import MAX_POINTS, Study
 from uqbands.studies.rare.law import Law
+
+if TYPE_CHECKING:
+    from uqbands.export.writing import Export
 
 KEEP: Any = object()  # the default of an option for which None has a meaning
 
@@ -445,4 +447,6 @@ class CalibratedBand:
         ModuleNotFoundError
             If the extra ``onnx`` or ``fmu`` is needed, and not installed.
         """
+        from uqbands.export.writing import export
+
         return export(self.predictor.at(level), path)

@@ -303,7 +303,7 @@ class ReliabilityStudy(Study):
             If some of the runs' derivatives disagree with their values, and were left out.
         """
         result = ReliabilityResult(self._concluded())
-        warn_of(self.campaign.gradient_lines(), SuspectRunsWarning)
+        warn_of(self.campaign.gradient_lines, SuspectRunsWarning)
         return result
 
     def save(self, path: PathLike) -> None:

@@ -41,7 +41,7 @@ def _agreement_with(law: Law, sample: Array, runs: Array) -> Agreement:
 
 
 def _check_inside(design: Design, values: Array, places: Indices, what: str, most: float) -> None:
-    low, high = (ends[places] for ends in design.domain)
+    low, high = (ends[places] for ends in design.domain.box)
     shares = ((values < low) | (values > high)).mean(axis=0)
     if len(shares) and shares.max() > most:
         runs, given = (

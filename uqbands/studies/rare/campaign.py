@@ -1,6 +1,7 @@
 """A reliability study's stages: an initial design, active learning, and a random check of the frozen model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -214,6 +215,7 @@ class Campaign:
         explored = self.law.standard(self.log.x[finished & ~np.isin(self.log.roles, (Purpose.NEAR, Purpose.CHECK))])
         return replace(campaign, findings=findings_of(model, self.law, sample, np.flatnonzero(crashes), explored))
 
+    @cached_property
     @one_blas_thread()
     def gradient_lines(self) -> list[str]:
         """Name the derivatives that disagree with the values. Each fit has left such ones out."""

@@ -96,7 +96,7 @@ class Output:
 
     def extrapolated(self, x: Array, weights: Array) -> Array:
         """Return the mean square of what the mean adds beyond the runs' domain."""
-        within, total = x.clip(*self.predictor.design.domain), np.zeros(self.predictor.design.response.nodes)
+        within, total = x.clip(*self.predictor.design.domain.box), np.zeros(self.predictor.design.response.nodes)
         outside = np.flatnonzero((within != x).any(axis=1))
         for start in range(0, len(outside), step := self.rows_at_once(2)):
             rows = outside[start : start + step]

@@ -7,12 +7,14 @@ import uqbands
 
 from . import peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
+from .peer_records import PEERS_OPTION, design_mark, peer_figures
 from .simulators import DESIGNS, FEWEST_TEST_RUNS, TABLES, draw_runs, outputs_of
 
 LEVEL = 0.9
 PEERS = ["scikit-learn", "scikit-learn, Gaussian", "y", "x", "x and y", "libKriging", "BoTorch", "sparse chaos"]
 TOGETHER, ALONE, SIGMA = OURS = ["together", "alone", "sigma"]  # the last two fit each output by itself
 TAIL = 0.05
+DESIGN = "simulator", "output", "runs", "design"
 
 
 def peer_cell(name, output, runs, seed, peer, data):
@@ -35,22 +37,34 @@ def tail_coverages(y, lower, upper):
     return {"lowest 5%": np.mean((y >= lower)[y <= low]), "highest 5%": np.mean((y <= upper)[y >= high])}
 
 
-def measure(cells, arguments):
-    """Return each band's figures on each design and output."""
-    data, found = arguments.data, []
-    tasks = [
-        (name, output, *rest, peer, data) for name, *rest in cells for output in TABLES[name].outputs for peer in PEERS
+def figures(design, bands, data):
+    """Return a row for each band, whose bounds are on this design and output."""
+    y = draw_runs(*(design[key] for key in DESIGN), data).y_test
+    return [
+        design | {"band": band} | band_figures(y, *bounds, LEVEL) | tail_coverages(y, *bounds)
+        for band, bounds in bands.items()
     ]
-    for task, (_, bands) in zip(tasks, run_cells(peer_cell, tasks, "real-peers", arguments.jobs), strict=True):
-        found += [(*task[:4], band, bounds) for band, bounds in bands.items()]
-    tasks = [(*cell, band, data) for cell in cells for band in OURS]
-    for task, outputs in zip(tasks, run_cells(our_cell, tasks, f"real-{LIBRARY}", arguments.jobs), strict=True):
-        found += [(task[0], output, *task[1:4], bounds) for output, bounds in outputs.items()]
-    rows = []
-    for *key, bounds in found:
-        y = draw_runs(*key[:4], data).y_test
-        row = dict(zip(("simulator", "output", "runs", "design", "band"), key, strict=True))
-        rows.append(row | band_figures(y, *bounds, LEVEL) | tail_coverages(y, *bounds))
+
+
+def measure_peers(cells, arguments):
+    def measure(rows):
+        tasks = [(*(row[key] for key in DESIGN), row["peer"], data) for row in rows]
+        answers = run_cells(peer_cell, tasks, "real-peers", arguments.jobs)
+        return [found for row, (_, bands) in zip(rows, answers, strict=True) for found in figures(row, bands, data)]
+
+    data = arguments.data
+    designs = [(name, output, *rest) for name, *rest in cells for output in TABLES[name].outputs]
+    named = [dict(zip(DESIGN, design, strict=True)) | design_mark(draw_runs(*design, data)) for design in designs]
+    wanted = pd.DataFrame(design | {"peer": peer} for design in named for peer in PEERS)
+    return peer_figures("real", wanted, measure, arguments)
+
+
+def measure_ours(cells, arguments):
+    tasks, rows = [(*cell, band, arguments.data) for cell in cells for band in OURS], []
+    answers = run_cells(our_cell, tasks, f"real-{LIBRARY}", arguments.jobs)
+    for (name, runs, seed, band, data), outputs in zip(tasks, answers, strict=True):
+        for output, bounds in outputs.items():
+            rows += figures(dict(zip(DESIGN, (name, output, runs, seed), strict=True)), {band: bounds}, data)
     return pd.DataFrame(rows)
 
 
@@ -103,7 +117,8 @@ def lowest_coverages(designs):
 
 
 def main():
-    arguments = options(__doc__, tuning={"action": "store_true", "help": "leave out the simulators set aside"})
+    tuning = {"action": "store_true", "help": "leave out the simulators set aside"}
+    arguments = options(__doc__, tuning=tuning, peers=PEERS_OPTION | {"choices": PEERS})
     cells = [
         (name, runs, seed)
         for name, table in TABLES.items()
@@ -112,7 +127,7 @@ def main():
         if table.runs - runs >= FEWEST_TEST_RUNS
         for seed in range(count)
     ]
-    designs = measure(cells, arguments)
+    designs = pd.concat([measure_peers(cells, arguments), measure_ours(cells, arguments)])
     table = compare(designs)
     aside = table["simulator"].map(lambda name: TABLES[name].set_aside)
     groups = {"all": table, "set aside": table[aside], "used in tuning": table[~aside]}

@@ -10,10 +10,12 @@ from uqbands import metrics
 
 from . import peers
 from .harness import LIBRARY, band_figures, bounds_of, fit, geometric_mean, options, publish, run_cells
+from .peer_records import PEERS_OPTION, design_mark, peer_figures
 from .problems import DETERMINISTIC, NOISY, PROBLEMS, SET_ASIDE, Noisy, sample
 
 LEVEL = 0.9
-GP_PEERS = ["scikit-learn", "OpenTURNS", "SMT"]
+GP_PEERS, NOISY_PEERS = ["scikit-learn", "OpenTURNS", "SMT"], ["hetGPy", "CQR"]
+DESIGN = "problem", "runs", "design"
 
 
 def peer_cell(name, runs, seed, peer, data):
@@ -27,26 +29,36 @@ def our_cell(name, runs, seed, data):
     return time.process_time() - start, {"uqbands": bounds_of(result, draw.x_test)}
 
 
-def figures(name, draw, lower, upper):
-    row = band_figures(draw.y_test, lower, upper, LEVEL)
-    if isinstance(PROBLEMS[name], Noisy):
-        law = PROBLEMS[name].function(draw.x_test)
-        row["excess"] = row["score"] - metrics.interval_score(draw.y_test, *law.interval(LEVEL), LEVEL)
-        row["local error"] = np.abs(metrics.local_coverage_from_law(law.cdf, lower, upper) - LEVEL).mean()
-    return row
+def figures(design, bands, data):
+    """Return a row for each band, whose bounds are on this design."""
+    problem, draw, rows = PROBLEMS[design["problem"]], sample(*(design[key] for key in DESIGN), data), []
+    for band, (lower, upper) in bands.items():
+        row = design | {"band": band} | band_figures(draw.y_test, lower, upper, LEVEL)
+        if isinstance(problem, Noisy):
+            law = problem.function(draw.x_test)
+            row["excess"] = row["score"] - metrics.interval_score(draw.y_test, *law.interval(LEVEL), LEVEL)
+            row["local error"] = np.abs(metrics.local_coverage_from_law(law.cdf, lower, upper) - LEVEL).mean()
+        rows.append(row)
+    return rows
 
 
 def measure(cells, arguments):
-    """Return each band's figures on each draw."""
-    rivals = [(*cell, peer) for cell in cells for peer in GP_PEERS + (["hetGPy", "CQR"] if cell[0] in NOISY else [])]
-    answers = run_cells(peer_cell, [(*cell, arguments.data) for cell in rivals], "peers", arguments.jobs)
-    answers += run_cells(our_cell, [(*cell, arguments.data) for cell in cells], f"yardstick-{LIBRARY}", arguments.jobs)
-    draws, rows = {cell: sample(*cell, arguments.data) for cell in cells}, []
-    for cell, (seconds, bands) in zip(rivals + cells, answers, strict=True):
-        for band, bounds in bands.items():
-            key = {"problem": cell[0], "runs": cell[1], "band": band, "seconds": seconds}
-            rows.append(key | figures(cell[0], draws[cell[:3]], *bounds))
-    return pd.DataFrame(rows)
+    """Return each band's figures on each design."""
+
+    def measured(function, rows, cache, *keys):
+        tasks = [(*(row[key] for key in (*DESIGN, *keys)), data) for row in rows]
+        answers = run_cells(function, tasks, cache, arguments.jobs)
+        return [found for row, (_, bands) in zip(rows, answers, strict=True) for found in figures(row, bands, data)]
+
+    data = arguments.data
+    designs = [dict(zip(DESIGN, cell, strict=True)) | design_mark(sample(*cell, data)) for cell in cells]
+    wanted = pd.DataFrame(
+        design | {"peer": peer}
+        for design in designs
+        for peer in GP_PEERS + (NOISY_PEERS if design["problem"] in NOISY else [])
+    )
+    theirs = peer_figures("yardstick", wanted, lambda rows: measured(peer_cell, rows, "peers", "peer"), arguments)
+    return pd.concat([theirs.drop(columns="peer"), pd.DataFrame(measured(our_cell, designs, f"yardstick-{LIBRARY}"))])
 
 
 def spread(draws):
@@ -100,7 +112,8 @@ def fit_times(arguments, names):
 
 
 def main():
-    arguments = options(__doc__, tuning={"action": "store_true", "help": "leave out the problems set aside"})
+    tuning = {"action": "store_true", "help": "leave out the problems set aside"}
+    arguments = options(__doc__, tuning=tuning, peers=PEERS_OPTION | {"choices": GP_PEERS + NOISY_PEERS})
     names = [name for name in PROBLEMS if not (arguments.tuning or arguments.quick) or name not in SET_ASIDE]
     sizes, repeats = ((40,), 1) if arguments.quick else ((40, 80, 200), 5)
     noisy_sizes = (100,) if arguments.quick else (300,)

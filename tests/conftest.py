@@ -13,6 +13,15 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses among them
+def pytest_collection_modifyitems(items):
+    first_cases = {}
+    for item in items:
+        is_quick_sweep = item.get_closest_marker("sweep") and not item.get_closest_marker("slow")
+        if is_quick_sweep and first_cases.setdefault(item.function, item) is not item:
+            item.add_marker("slow")
+
+
 @pytest.fixture
 def command(monkeypatch, capfd, tmp_path):
     """Run the command in this process, in a scratch folder; return its status, output and remarks."""

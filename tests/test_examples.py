@@ -48,6 +48,7 @@ def test_every_use_case_has_a_test():
     assert [script.stem for script in ROOT.glob("use_cases/*.py") if f"test_{script.stem}" not in globals()] == []
 
 
+@pytest.mark.slow
 def test_cantilever(use_case):
     # The deflection is proportional to the load, which is independent of the other inputs: integrate it exactly.
     law, result = use_case.beam.distribution, use_case.result
@@ -83,6 +84,7 @@ def test_flood(use_case):
     assert low <= effective_runs <= high and in_service.min() >= coverage_floor(0.9, effective_runs, 2000)
 
 
+@pytest.mark.slow
 def test_ksos_story(use_case):
     coverages, widths = (numbers_after(label, use_case.printed) for label in ("coverage", "width"))
     lower, upper = use_case.law(use_case.grid).interval(0.9)

@@ -89,6 +89,7 @@ assert inside == {1}
 """
 
 
+@pytest.mark.slow
 def test_threads_that_compute_bounds_agree_and_leave_blas_as_it_was(tmp_path):
     in_a_fresh_process(
         tmp_path,

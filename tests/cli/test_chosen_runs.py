@@ -90,6 +90,7 @@ def test_a_cheap_and_close_coarse_code_is_advised_and_its_runs_are_taken(command
     assert uqbands.load("band.uqb").computeLearningCurve().width < before / 2
 
 
+@pytest.mark.slow
 def test_predict_reads_a_study_under_way_without_openturns(command):
     study = uqbands.Enrichment.start(cube(2), 60, confidence=0.9, **QUICK)
     study.run(lambda point: np.sin(4 * point[0]) + point[1] ** 2, 15, save="study.uqb")

@@ -70,6 +70,7 @@ def test_predict_streams_matches_names_and_keeps_formulas_as_text(command, band,
     np.testing.assert_allclose(found.iloc[:, 1:3].T, bounds(uqbands.load(band), points, 0.8))
 
 
+@pytest.mark.slow
 def test_predict_reads_a_pipe_and_warns_once_of_far_points(band):
     arguments = [sys.executable, "-m", "uqbands", "predict", band, "-"]
     done = subprocess.run(

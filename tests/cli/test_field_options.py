@@ -41,6 +41,7 @@ def upper_bounds(algorithm, points, **options):
     ("layout", "options"),
     [(wide, ["--field", "T_*", "--standard-errors", "sd_*"]), (long, ["--time", "t", "--standard-errors", "sd"])],
 )
+@pytest.mark.sweep
 def test_standard_errors_categories_and_separate_calibration_runs(layout, options, command):
     (x, y, errors), given, (new, truth, noise) = curves(12, 0), curves(24, 1), curves(40, 2)
     for name, runs in {"runs": (x, y, errors), "given": given, "test": (new, truth, noise)}.items():

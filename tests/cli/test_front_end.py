@@ -13,6 +13,7 @@ from uqbands.front_end import SHELL_SPELLINGS, at_shell, option
 from uqbands.numerics.parallel import map_tasks, workers
 
 
+@pytest.mark.slow
 def test_every_option_that_a_message_names_has_a_spelling_that_the_command_takes():
     trees = (ast.parse(path.read_text(encoding="utf-8")) for path in Path(uqbands.__file__).parent.rglob("*.py"))
     calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))

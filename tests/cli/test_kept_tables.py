@@ -141,6 +141,7 @@ def test_a_prediction_in_the_wrong_unit_is_flagged_beside_its_inputs(command):
 
 @pytest.mark.usefixtures("band")
 @pytest.mark.parametrize(("rows", "limit"), [(1, 2000), (3000, 20_000)])
+@pytest.mark.sweep
 def test_a_full_disk_under_a_workbook_is_one_line(rows, limit):
     Path("points.csv").write_text("metal,span,load\n" + "zinc,1.5,1.25\n" * rows)
     ended = subprocess.run(

@@ -24,6 +24,7 @@ def match(command):
     return run
 
 
+@pytest.mark.slow
 def test_errors_from_a_column_and_a_shared_gain_give_pythons_answer_and_files(match):
     Path("loads.csv").write_text("LOAD\n0.9\n0.1\n")
     table = "Test 12, spring\n\ntest;Load;drop;sd\nA;0,2;0,17;0,01\nB;0,5;0,5;0,02\n\nC;0,7;0,8;0,03\n"

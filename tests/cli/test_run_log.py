@@ -34,6 +34,7 @@ def started(command):
 @pytest.mark.usefixtures("started")
 @pytest.mark.filterwarnings("ignore::uqbands.RunsWarning")
 @pytest.mark.parametrize("saved", ["band.uqb", "study.uqb"])
+@pytest.mark.sweep
 def test_proposals_carry_their_ids_and_no_command_destroys_their_results(command, saved):
     assert command("propose", saved, "--count", 4, "--to", "batch.csv")[0] == 0
     batch = simulated("batch.csv")
@@ -76,6 +77,7 @@ def test_a_changed_simulator_needs_force_and_crash_codes_an_option(command):
 @pytest.mark.usefixtures("started")
 @pytest.mark.filterwarnings("ignore::uqbands.RunsWarning")
 @pytest.mark.parametrize("saved", ["band.uqb", "study.uqb"])
+@pytest.mark.sweep
 def test_a_studys_own_table_can_be_filled_in_added_back_and_fitted(command, saved):
     command("propose", saved, "--count", 20)
     command("runs", saved, "--to", "all.csv")

@@ -176,6 +176,7 @@ def saved_band(path):
     ],
     ids=["table", "laws", "band"],
 )
+@pytest.mark.sweep
 def test_damaged_input_gives_a_result_or_an_error_that_names_the_file(originals, use, tmp_path):
     generator, path, outcomes = np.random.default_rng(0), tmp_path / "given", []
     contents = originals(path)

@@ -14,6 +14,7 @@ def check(coverages, level):
 
 @pytest.mark.parametrize("calibration", [uqbands.Split(), uqbands.CVPlus(3)], ids=["split", "CV+"])
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_every_method_covers(method, calibration):
     choices = {"method": method, "mean": quick_mean(method), "calibration": calibration, "level": 0.8}
     check([coverage(fit(*noisy(40, seed), seed=seed, **choices), *noisy(300, 99 + seed)) for seed in range(15)], 0.8)

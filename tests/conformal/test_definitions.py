@@ -33,6 +33,7 @@ def test_split_is_its_definition(level):
 
 @pytest.mark.parametrize("replicates", [False, True])
 @pytest.mark.parametrize(("level", "folds"), [(0.3, 3), (0.8, 4), (0.9, 7), (0.95, 24)])
+@pytest.mark.sweep
 def test_cv_plus_is_its_definition(level, folds, replicates):
     (x, y), (new, _) = noisy(40), noisy(6, seed=1)
     groups = np.r_[0:24, np.random.default_rng(0).integers(6, size=16)] if replicates else np.arange(40)
@@ -57,6 +58,7 @@ def test_cv_plus_is_its_definition(level, folds, replicates):
 
 
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_a_held_out_run_leaves_its_own_folds_model_untouched(method):
     (x, y), (new, _) = noisy(54), noisy(10, seed=1)
     mean = None if isinstance(method, uqbands.ResidualKSoS) else quick_mean(method)

@@ -101,6 +101,7 @@ def test_a_grid_is_validated_by_whole_levels_and_never_holds_without_test_runs(o
     ],
     ids=["steps", "copies", "stencils"],
 )
+@pytest.mark.sweep
 def test_groups_restore_the_coverage_that_single_rows_lose(make):
     grouped, apart = [], []
     for seed in range(8):
@@ -150,6 +151,7 @@ def test_validation_holds_out_whole_runs_and_leaves_out_further_steps_of_known_o
 
 
 @pytest.mark.parametrize("x", [sweep(3, 15), history(np.random.default_rng(0), "Nelder-Mead", 3, 100)])
+@pytest.mark.sweep
 def test_a_sweep_and_a_history_get_no_guarantee_and_never_hold(x):
     result = fit(x, bumps(x), calibration=FOLDS, **NEAREST)
     assert str(result.getGuarantee()).startswith("The guarantee is lost")

@@ -47,6 +47,7 @@ def sides(result, x, level=None):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.sweep
 def test_a_band_holds_its_own_runs_and_nests_by_level(seed):
     x, y, new, options = problem(seed)
     result, points = fit(x, y, **options), np.vstack([new, x, x + 0.004 * (np.arange(x.shape[1]) == 0)])
@@ -57,6 +58,7 @@ def test_a_band_holds_its_own_runs_and_nests_by_level(seed):
 
 
 @pytest.mark.parametrize("seed", range(30, 40))
+@pytest.mark.sweep
 def test_a_change_of_units_changes_nothing(seed):
     x, y, new, options = problem(seed)
     factors = np.append(10.0 ** np.random.default_rng(seed).integers(-6, 7, x.shape[1] - 1), 1)

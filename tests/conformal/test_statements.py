@@ -18,6 +18,7 @@ WEIGHTED = {"design_distribution": UNIT, "service_distribution": ot.Beta(2.0, 1.
 
 
 @pytest.mark.parametrize("kind", [{}, {"confidence": 0.8}, WEIGHTED, {"calibration": uqbands.CVPlus(7)}])
+@pytest.mark.sweep
 def test_each_combination_of_options_makes_one_claim_that_names_them_all(kind):
     generator = np.random.default_rng(0)
     x, y = generator.uniform(size=120), generator.normal(size=(120, 2))

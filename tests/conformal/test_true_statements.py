@@ -69,6 +69,7 @@ def test_runs_off_a_limit_are_covered_at_the_level(runs):
 
 
 @pytest.mark.parametrize("options", [{"by": 1}, {}, {"confidence": 0.6}], ids=str)
+@pytest.mark.sweep
 def test_simultaneous_bands_nest_where_their_rule_changes(options):
     for seed in range(10):
         generator = np.random.default_rng(seed)

@@ -62,6 +62,7 @@ ERRORS = {
 
 
 @pytest.mark.parametrize("kind", ERRORS)
+@pytest.mark.sweep
 def test_a_band_follows_standard_errors_and_holds_the_noise_free_field(kind):
     shares, ratios, errors = [], [], ERRORS[kind](len(NEW), 99)
     for seed in range(3):
@@ -133,6 +134,7 @@ def test_by_holds_the_level_in_a_rare_and_noisy_category(pointwise, tmp_path):
 
 
 @pytest.mark.parametrize("pointwise", [False, True])
+@pytest.mark.sweep
 def test_service_conditions_weigh_the_calibration_runs(pointwise, tmp_path):
     def noise(x):  # it grows along an input that the fields ignore, so their width cannot follow it
         return 0.01 + 0.1 * x[:, [2]] ** 6

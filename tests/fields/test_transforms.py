@@ -37,6 +37,7 @@ def figures(result, simulator):
 
 
 @pytest.mark.parametrize(("simulator", "named"), [(front, "registered"), (jump, "registered"), (decades, "logarithms")])
+@pytest.mark.sweep
 def test_a_transform_covers_in_under_half_the_width_and_is_saved(simulator, named, monkeypatch):
     result = fit_field(X, simulator(X), TIMES)
     coverage, width = figures(result, simulator)

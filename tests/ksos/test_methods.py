@@ -30,6 +30,7 @@ def test_the_width_follows_the_noise(method):
     assert score(result, *test) < 0.92 * score(fit(*runs, calibration=split, **QUICK), *test)
 
 
+@pytest.mark.slow
 def test_even_noise_gets_a_constant_joint_width_and_a_nearly_constant_default_one():
     """The joint width is decided by a test at 5%, so five draws give three false alarms once in a thousand."""
     new, constant, ratios = np.linspace(0.1, 0.9, 20)[:, None], [], []

@@ -57,6 +57,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
+@pytest.mark.sweep
 def test_a_fit_is_the_likeliest_in_any_unit_and_the_best_family_is_found(law_of, kind):
     (truth, known), levels = FAMILIES[kind], [0.01, 0.5, 0.99]
     values = truth.rvs(3000, 0)

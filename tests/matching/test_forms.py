@@ -38,6 +38,7 @@ def read(band, *given, **options):
         (UNKNOWN, {"load": [*LOADS, 0.9], "sag": [*SAGS, None]}, ot.CovarianceMatrix(np.diag(ERRORS) ** 2)),
     ],
 )
+@pytest.mark.sweep
 def test_one_output_at_several_conditions(given):
     np.testing.assert_allclose(
         read(spring_band, *given), np.column_stack([np.zeros((3, 2)), LOADS, [0] * 3, SAGS, ERRORS])

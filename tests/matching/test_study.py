@@ -17,6 +17,7 @@ def new_study(**options):
     return uqbands.MatchingStudy(named_cube("a"), {"y": kinked([0.6])[0]}, 1e-4, budget=40, **options)
 
 
+@pytest.mark.slow
 def test_waves_close_in_on_the_simulators_own_interval_and_count_their_risks():
     study = new_study()
     study.run(kinked)
@@ -28,6 +29,7 @@ def test_waves_close_in_on_the_simulators_own_interval_and_count_their_risks():
     assert study.isFinished() and not len(study.proposeRuns())
 
 
+@pytest.mark.slow
 def test_a_wave_follows_a_thin_curved_ridge_to_its_ends():
     study = uqbands.MatchingStudy(named_cube("a", "b"), {"y": 0.0}, 1e-3, budget=60)
     study.run(lambda point: [point[1] - 0.1 - 3 * (point[0] - 0.5) ** 2], count=31)
@@ -81,6 +83,7 @@ def test_a_study_whose_runs_were_lost_takes_them_later():
 
 
 @pytest.mark.parametrize(("runs", "is_misled"), [(10, False), (20, True)])
+@pytest.mark.sweep
 def test_waves_that_were_drawn_from_a_withdrawn_result_claim_no_risk(runs, is_misled):
     study = new_study()
     study.run(kinked, count=runs)

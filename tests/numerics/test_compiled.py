@@ -83,6 +83,7 @@ def test_warps_increase_on_the_whole_line_with_the_slopes_that_they_state(seed):
 
 
 @pytest.mark.parametrize("writable", ["home", "runtime", None])
+@pytest.mark.sweep
 def test_nothing_is_written_beside_the_source(writable, tmp_path):
     """Row 86. A file where a folder should be stops any user from writing there."""
     package = shutil.copytree(

@@ -30,6 +30,7 @@ def cluster():
         yield client
 
 
+@pytest.mark.slow
 def test_each_worker_has_one_blas_thread():
     with workers(2, False):
         assert map_tasks(lambda _: blas_threads(), range(2), "") == [{1}, {1}]
@@ -160,6 +161,7 @@ def test_threads_do_not_nest_and_a_failure_cancels_the_rest(two_cores):
     [(lambda: 1 / 0, ZeroDivisionError), (lambda: os._exit(1), BrokenExecutor), (threading.Lock, TypeError)],
     ids=["an exception", "a worker dies", "an unpicklable result"],
 )
+@pytest.mark.sweep
 def test_a_failure_is_raised_and_the_next_job_runs(fault, error):
     with workers(2, False):
         with pytest.raises(error):
@@ -167,6 +169,7 @@ def test_a_failure_is_raised_and_the_next_job_runs(fault, error):
         assert map_tasks(abs, [-1, -2, -3], "") == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_band(cluster):
     with joblib.parallel_config(backend="dask"):
         remote = fit(X, Y, calibration=uqbands.CVPlus(3))

@@ -123,6 +123,7 @@ def test_a_model_that_keeps_no_runs_says_so():
 
 
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])
+@pytest.mark.sweep
 def test_a_learner_meets_the_callers_settings_and_seeds_on_any_backend(backend):
     def learner(x, y):
         draws = ot.RandomGenerator.Generate() + random.random() + np.random.rand()  # noqa: NPY002

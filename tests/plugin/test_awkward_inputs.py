@@ -65,6 +65,7 @@ def test_a_wrong_level_shows_the_expected_form(level):
 
 
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_far_points_get_finite_ordered_bounds_round_the_mean(method):
     result = fit(*noisy(60), method=method, calibration=uqbands.Split(), level=0.3)
     far = np.random.default_rng(0).standard_cauchy((300, 2)) * np.logspace(-1, 200, 300)[:, None]
@@ -130,6 +131,7 @@ def test_a_constant_input_changes_nothing(method):
 
 
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_constant_outputs(method):
     x, choices = noisy(40)[0], {"method": method, "calibration": FOLDS}
     assert (bounds(fit(x, np.full(40, 3.0), **choices), x + 0.01) == 3).all()
@@ -213,6 +215,7 @@ def test_a_warp_learned_on_positive_outputs_takes_negative_ones():
 
 
 @pytest.mark.parametrize("kind", ["tied", "sorted"])
+@pytest.mark.sweep
 def test_tied_or_sorted_outputs_are_covered(kind):
     coverages = []
     for seed in range(6):

@@ -62,6 +62,7 @@ def test_a_pickle_is_whole_and_names_no_internal_class(choices, tmp_path):
         assert len(content) < (tmp_path / "band.uqb").stat().st_size + 500
 
 
+@pytest.mark.slow
 def test_a_study_holds_one_copy_and_opens_in_a_new_process(tmp_path):
     result = fit(X, Y, calibration=uqbands.CVPlus(4), **QUICK)
     upper, point = result.getUpperBound(0.7), NEW[0].tolist()

@@ -96,6 +96,7 @@ def test_gradients_on_the_beam_are_right_away_from_the_switches(beam):
 
 
 @pytest.mark.parametrize("method", [method for method in every_method() if method.differentiable], ids=method_name)
+@pytest.mark.sweep
 def test_gradients_of_every_smooth_method(method):
     assert_gradients(fit(*noisy(80), method=method, calibration=uqbands.CVPlus(2)), noisy(6, 1)[0], np.ones(2), 1e-4)
 
@@ -154,6 +155,7 @@ def test_there_is_no_result_before_run():
         uqbands.BandAlgorithm(*smooth(12)).getResult()
 
 
+@pytest.mark.slow
 def test_importing_and_fitting_load_no_heavy_library():
     program = """
 import sys, numpy as np

@@ -21,6 +21,7 @@ def error(result):
 
 
 @pytest.mark.parametrize("values", [[8.0], [-1, -1], [-9999, 400.0], [0.0], [1e30]], ids=str)
+@pytest.mark.sweep
 def test_bad_runs_are_named_discounted_and_still_calibrate(values, tmp_path):
     (x, y), rows = bumps(50), [7, 30][: len(values)]
     without = fit(np.delete(x, rows, axis=0), np.delete(y, rows), **FOLDS)
@@ -67,6 +68,7 @@ def test_a_split_names_them_on_either_side_by_the_users_rows(options):
     ],
     ids=["peak", "resonance", "step", "corner", "runaway", "noise"],
 )
+@pytest.mark.sweep
 def test_a_real_feature_is_seldom_taken_for_a_bad_run(feature):
     designs = np.random.default_rng(0).uniform(size=(8, 80, 3))
     assert sum(uqbands.GaussianProcess().robust_regress(runs_of(x, feature(x)), 0)[2].any() for x in designs) <= 1
@@ -85,6 +87,7 @@ def crashing(count, seed=0):
     return x, np.where(x[:, 0] + x[:, 1] > 1.25, np.nan, y)
 
 
+@pytest.mark.slow
 def test_crashes_are_learned_flagged_avoided_and_reported(tmp_path):
     fit(*crashing(100), drop_failed=True, calibration=uqbands.Split(), **QUICK).save(tmp_path / "band.uqb")
     result, (new, truth) = uqbands.load(tmp_path / "band.uqb"), crashing(2000, 1)

@@ -164,6 +164,7 @@ def test_a_users_pipeline_gets_its_own_text_and_a_learner_the_codes():
     )
 
 
+@pytest.mark.slow
 def test_the_regressor_and_the_report_take_text(result, tmp_path):
     regressor = BandRegressor(calibration=uqbands.Split()).fit(X, Y)
     np.testing.assert_array_equal(regressor.predict_interval(NEW).T, bounds(result, NEW))

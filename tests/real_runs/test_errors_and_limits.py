@@ -153,6 +153,7 @@ def test_censored_runs_give_the_right_probability_and_a_narrower_band():
 
 
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_every_method_keeps_all_it_returns_inside(method, tmp_path):
     options = {"method": method, "mean": quick_mean(method), "calibration": uqbands.Split(0.5)}
     fit(*half_zero(100), limits={0: (0, 0.6)}, **options).save(tmp_path / "band.uqb")
@@ -180,6 +181,7 @@ def test_runs_on_a_limit_do_not_take_the_coverage_from_the_others():
 @pytest.mark.parametrize(
     "onset", [lambda excess: excess.clip(0) ** 2, lambda excess: (excess > 0) * (5 + excess)], ids=["flat", "jump"]
 )
+@pytest.mark.sweep
 def test_the_probability_is_right_however_the_output_leaves_its_limit(onset, sign, tmp_path):
     x = np.random.default_rng(0).uniform(size=(5100, 2))
     y, limits = sign * onset(x[:, 0] + np.sin(2 * x[:, 1]) - 1.2), (0, None)[::sign]

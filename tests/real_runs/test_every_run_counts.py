@@ -70,6 +70,7 @@ def test_a_peak_that_one_run_hits_is_named_and_its_bound_has_the_right_gradient(
     assert upper(point)[0] > 5 and result.getUpperBound(smooth=True)(point)[0] > 5
 
 
+@pytest.mark.slow
 def test_a_field_holds_and_counts_its_outliers():
     x, times = uniform(100, 3), np.linspace(0, 1, 12)
     y = strip(x)[:, None] * times + x[:, [0]] * times**2
@@ -108,6 +109,7 @@ def test_an_output_that_truly_is_minus_one_is_a_result_in_any_units(value):
 
 
 @pytest.mark.parametrize("code", [1e6, -9999, 123.456, -1e300])
+@pytest.mark.sweep
 def test_a_repeated_value_far_from_all_others_marks_crashes_everywhere(code, tmp_path):
     x, new = uniform(60), uniform(200, 1)
     y, truth = np.where(x[:, 0] > 0.87, code, gentle(x)), np.where(new[:, 0] > 0.87, code, gentle(new))
@@ -243,6 +245,7 @@ def test_a_code_that_only_test_runs_have_confirms_nothing_until_the_user_says_wh
     assert "Y0 = 320" in verdicts[0].explanation
 
 
+@pytest.mark.slow
 def test_a_boundary_condition_is_no_crash_code_and_fields_that_the_mean_ignores_are_named():
     x, times = uniform(80, 6), np.linspace(0, 1, 40)
     y = 300 + (1 + x[:, :1]) * np.sin(3 * times * (1 + 0.3 * x[:, 1:])) + 3 * (abs(x[:, 1:] - 0.5) < 0.025) * times

@@ -117,6 +117,7 @@ def test_a_drawn_category_reaches_the_deck_and_the_results_as_it_was_typed(comma
 
 
 @pytest.mark.parametrize("labels", [["007", "1.10"], ["304", "316L"], ["fine"]])
+@pytest.mark.sweep
 def test_declared_labels_stay_text_in_a_fitted_band_and_among_candidates(command, labels):
     write_code('echo "SAG = $load" > result.out', inputs="load grade")
     grade = f'grade = {{ law = "categories", values = {labels} }}'

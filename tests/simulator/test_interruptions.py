@@ -64,6 +64,7 @@ def test_a_runner_that_is_killed_at_random_starts_each_run_once(command, work):
     assert list(starts().values()) == [1] * 36 and not list(Path().glob("*.part"))
 
 
+@pytest.mark.slow
 def test_workers_that_are_killed_at_random_repeat_no_finished_run(command):
     write_code(f"echo 'SAG = 0' > result.out; sleep 0.1; {SAG}")
     points(*np.linspace(1, 2, 40))
@@ -85,6 +86,7 @@ def test_workers_that_are_killed_at_random_repeat_no_finished_run(command):
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.sweep
 def test_an_interruption_stops_the_simulators_and_the_same_command_goes_on(command, sent, status):
     write_code(f"[ $(wc -l < ../../ledger) -lt 4 -o -f ../../go ] || sleep 60; {SAG}")
     command("reliability", "laws.toml", "--threshold", "sag>1.9", "--save", "study.uqb")

@@ -70,6 +70,7 @@ def test_a_free_worker_takes_the_next_point_and_no_more_run_than_were_asked():
 
 
 @pytest.mark.parametrize("work", ["points.csv", "band.uqb", "rare.uqb"])
+@pytest.mark.sweep
 def test_first_runs_that_all_fail_stop_the_job_and_never_count(command, work):
     write_code(f"test -f ../../licence || {{ echo no licence >&2; exit 1; }}; {SAG}")
     points(*range(12))
@@ -84,6 +85,7 @@ def test_first_runs_that_all_fail_stop_the_job_and_never_count(command, work):
 
 
 @pytest.mark.parametrize(("start", "jobs"), [(("start",), 2), (("reliability", "--threshold", "sag>1.9"), 1)])
+@pytest.mark.sweep
 def test_an_outage_at_a_resume_spends_no_budget(command, start, jobs):
     write_code(f"[ $(wc -l < ../../ledger) -le 14 ] || exit 1; {SAG}")
     command(*start, "laws.toml", "--budget", 40, "--save", "s.uqb")
@@ -188,6 +190,7 @@ def test_a_run_that_succeeds_leaves_no_process_behind():
 
 
 @pytest.mark.parametrize("outputs", [None, ["T"]])
+@pytest.mark.sweep
 def test_curves_make_a_study_of_fields_even_if_the_first_run_fails(outputs):
     curve = 'T = { file = "out", column = "T", time = "t", unit = "K" }'
     write_code(f"[ $(wc -l < ../../ledger) = 1 ] && exit 1; step=0.25; {CURVE}", curve)
@@ -211,6 +214,7 @@ def test_curves_on_times_of_their_own_ask_for_common_ones(command):
     assert np.ravel(fields[1]).tolist() == [2, 2.75, 3.5] and starts().total() == 3
 
 
+@pytest.mark.slow
 def test_reports_state_the_laws_and_the_simulator_and_offer_the_old_runs(command):
     write_code(settings='version = "<2.1>"')
     laws, code = uqbands.Laws("laws.toml"), uqbands.ExternalCode("code.toml", 2)

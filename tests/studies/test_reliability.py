@@ -140,6 +140,7 @@ def test_limit_states_in_series_each_get_a_design_point():
 @pytest.mark.parametrize(
     ("crashes", "truth"), [("fail", stats.norm.sf(3.5) + stats.norm.sf(2.5)), ("safe", stats.norm.sf(3.5))]
 )
+@pytest.mark.sweep
 def test_crashes_count_as_the_user_says(crashes, truth):
     result = finished(
         lambda x: np.where(x[:, 1] < -2.5, np.nan, x[:, 0]), ot.Normal(2), 3.5, crashes=crashes, budget=100
@@ -169,6 +170,7 @@ def test_a_simulator_that_never_fails_says_so(function):
     assert result.estimate == result.bracket[0] == 0 and "No run failed" in repr(result)
 
 
+@pytest.mark.slow
 def test_batches_come_back_partly_reordered_and_rounded_through_other_processes(tmp_path):
     path, generator = tmp_path / "study.uqb", np.random.default_rng(0)
     study, provisional = uqbands.ReliabilityStudy(ot.Normal(2), 3.5, budget=50), []
@@ -270,6 +272,7 @@ def test_an_existing_band_reaches_far_tails_and_says_that_it_extrapolates(sign):
 
 
 @pytest.mark.parametrize("intact", [lambda x: x[:, 0], lambda x: 0 * x[:, 0]], ids=["collapse", "pass or fail"])
+@pytest.mark.sweep
 def test_an_output_that_jumps_past_the_threshold_gets_a_narrow_bracket(intact, tmp_path):
     study = uqbands.ReliabilityStudy(ot.Normal(2), 10.0, budget=100, failed=())  # 1e6 is no crash code
     while len(x := np.array(study.proposeRuns(12))):
@@ -320,6 +323,7 @@ def test_a_threshold_that_is_never_reached_a_certain_failure_and_awaited_checks_
 
 
 @pytest.mark.parametrize("name", ["islands", "islands, on narrower bumps", "thin strip"])
+@pytest.mark.sweep
 def test_the_whole_budget_explores_and_the_bracket_holds_or_a_doubt_leads(name):
     problem = HARD[name](0)
     result = finished(problem.function, problem.inputs, problem.threshold, budget=150)
@@ -329,6 +333,7 @@ def test_the_whole_budget_explores_and_the_bracket_holds_or_a_doubt_leads(name):
 
 
 @pytest.mark.parametrize("branches", [1, 2])
+@pytest.mark.sweep
 def test_the_samplers_interval_holds_in_a_hundred_inputs(branches):
     def performance(u):
         return np.max([u[:, :50].sum(axis=1) / 50**0.5, -u[:, -1]][:branches], axis=0) - 4

@@ -129,6 +129,7 @@ def test_a_design_may_follow_another_law_than_that_of_interest_if_it_is_stated()
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sweep
 def test_screening_changes_no_figure_and_spares_most_bounds(seed, monkeypatch):
     result, counts, full = fit(*smooth(40, seed), calibration=uqbands.CVPlus(6), **QUICK), [], Extreme.bounds
     options = {"distribution": SQUARE, "size": 20_000}

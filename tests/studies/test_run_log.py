@@ -74,6 +74,7 @@ def test_without_ids_such_runs_are_named_and_stall_no_loop():
 
 
 @pytest.mark.parametrize("explicitly", [False, True])
+@pytest.mark.sweep
 def test_a_lost_job_is_neither_a_failure_nor_safe_and_its_late_result_is_taken(explicitly, tmp_path):
     study = uqbands.ReliabilityStudy(ot.Normal(2), 3.7, budget=60)
     first = np.array(study.proposeRuns())
@@ -91,6 +92,7 @@ def test_a_lost_job_is_neither_a_failure_nor_safe_and_its_late_result_is_taken(e
 
 
 @pytest.mark.parametrize("crashes", ["fail", "safe"])
+@pytest.mark.sweep
 def test_lost_check_runs_count_either_way(crashes):
     study = uqbands.ReliabilityStudy(ot.Normal(2), 3.7, budget=100, crashes=crashes)
     x = until_frozen(study, lambda x: x[:, 0])
@@ -275,6 +277,7 @@ def test_what_a_study_cannot_read_in_one_way_is_refused_or_named():
     assert "Y0 > 50.00001" in repr(study)
 
 
+@pytest.mark.slow
 def test_a_lone_failure_on_a_small_island_stays_in_the_enlarged_domain():
     """Exploration finds this island in about five studies of eight, so each is given one run on it."""
 

@@ -53,6 +53,7 @@ def test_constant_whole_and_categorical_inputs(tmp_path):
         ),
     ],
 )
+@pytest.mark.sweep
 def test_limit_states_in_parallel(system, truth, event):
     thresholds, fails = {"a": 2, "b": -2, "c": -1}, ["above", "below", "above"]
     study = uqbands.ReliabilityStudy(ot.Normal(3), thresholds, fails, budget=40, system=system)

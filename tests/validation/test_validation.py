@@ -51,6 +51,7 @@ def test_figures_match_their_definitions(result):
         (20, 5, 5, "inconclusive"),
     ],
 )
+@pytest.mark.sweep
 def test_the_verdict_tells_bad_luck_from_a_broken_guarantee(calibration_runs, test_runs, inside, status, tmp_path):
     band = around_zero(np.linspace(1, 2, calibration_runs))
     check = uqbands.BandValidation(band, np.arange(test_runs) + 0.5, 9.0 * (np.arange(test_runs) >= inside))

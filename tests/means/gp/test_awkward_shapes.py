@@ -52,17 +52,20 @@ def test_plateaus_and_decades(function, runs):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sweep
 def test_one_run_marked_with_a_placeholder(seed):
     x, new = np.split(np.random.default_rng(seed).uniform(size=(1040, 3)), [40])
     assert_no_worse_than_plain(x, np.where(np.arange(40) == 7, -999, base(x)), new, base(new))
 
 
+@pytest.mark.slow
 def test_a_second_mode_in_the_tail():
     x, new = np.split(np.random.default_rng(0).normal(size=(5120, 4)), [120])
     assert_no_worse_than_plain(x, two_modes(x), new, two_modes(new))
 
 
 @pytest.mark.parametrize("signs", [(1, 1), (-1, -1)])
+@pytest.mark.sweep
 def test_columns_that_span_decades_get_logarithms_by_themselves(signs):
     logs = np.log(10) * np.random.default_rng(0).uniform([-4, -2], [4, 3], size=(1040, 2))
     y = np.exp(logs @ [0.8, -0.5]) * (1 + 0.2 * np.sin(logs[:, 0]))
@@ -141,6 +144,7 @@ def test_a_true_pole_beside_the_runs_is_kept(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sweep
 def test_a_threshold_beyond_the_envelope_still_tells_points_apart(seed):
     x = np.random.default_rng(seed).normal(size=(150, 2))
     result = fit(x, late_rise(x), calibration=uqbands.Split(0.7))

@@ -66,6 +66,7 @@ def test_finished_studies_cover_their_level_and_beat_random_runs():
 
 
 @pytest.mark.parametrize("options", [{}, {"threshold": 1.5}, {"method": None, "mean": None}])
+@pytest.mark.sweep
 def test_a_last_runs_output_cannot_reach_a_choice(options):
     """Two studies differ in their last runs' outputs alone. Then both go on, with those runs still hidden."""
     later = []
@@ -261,6 +262,7 @@ def test_each_of_several_outputs_gets_runs_where_it_needs_them():
     assert (np.median(np.diff(bounds(result, NEW), axis=0)[0], axis=0) < [0.05, 5e4]).all()
 
 
+@pytest.mark.slow
 def test_a_threshold_draws_the_chosen_runs_to_it():
     study = start(60, threshold=3.0)
     study.run(wave)
@@ -269,6 +271,7 @@ def test_a_threshold_draws_the_chosen_runs_to_it():
 
 
 @pytest.mark.parametrize("form", ["mesh", "process samples", "function"])
+@pytest.mark.sweep
 def test_a_study_of_curves(form, tmp_path):
     times = np.linspace(0, 1, 15)
     mesh = ot.IntervalMesher([14]).build(ot.Interval(0.0, 1.0))

@@ -160,6 +160,14 @@ def test_other_bands(name, suffix, tmp_path):
     assert_matches(fitted(name), tmp_path / f"band{suffix}")
 
 
+def test_a_point_off_the_axes_of_a_sweep_is_flagged(tmp_path):
+    x = np.vstack([np.where(np.arange(3) == axis, np.linspace(0, 1, 8)[:, None], 0.5) for axis in range(3)])
+    x = np.vstack([np.full(3, 0.5), x])
+    fit(x, smooth(x), **QUICK).export(path := tmp_path / "sweep.onnx")
+    points = np.array([[0.5, 0.5, 0.3], [0.52, 0.1, 0.5], [0.6, 0.6, 0.5], [0.5, 2.0, 0.5]])
+    assert receivers.from_onnx(path)(points)[1].tolist() == [False, False, True, True]
+
+
 def test_the_command_exports_at_another_level_with_the_tables_units(command):
     x = runs(20, 2)
     pd.DataFrame([["[kN]", "[m]", "[mm]"], *np.column_stack([x, smooth(x)])], columns=["load", "span", "sag"]).to_csv(

@@ -133,6 +133,7 @@ for points in ([0.5], [[0.5], [0.6]]):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+@pytest.mark.slow
 def test_ctrl_c_in_a_bands_function_is_a_keyboard_interrupt():
     output = subprocess.check_output([sys.executable, "-c", INTERRUPTED], cwd=Path(__file__).parents[1], text=True)
     assert output.split() == ["interrupted"] * 2

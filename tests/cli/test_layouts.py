@@ -112,6 +112,7 @@ def test_names_that_the_console_lacks_and_units(fitted, command, tmp_path):
     assert "engthscale" not in page
 
 
+@pytest.mark.slow
 def test_a_workbook_is_written_as_one_and_an_input_is_never_overwritten(fitted, command, tmp_path):
     for name in ("out.xlsx", "out.csv.gz"):
         assert command("predict", "b.uqb", "runs.csv", "--to", name)[0] == 0

@@ -191,6 +191,7 @@ def test_damaged_input_gives_a_result_or_an_error_that_names_the_file(originals,
     assert not all(outcomes)
 
 
+@pytest.mark.slow
 def test_the_shell_is_told_of_its_own_options_and_gets_whole_numbers(command):
     Path("laws.toml").write_text(BEAM + 'bolts = { law = "whole", low = 4, high = 12 }')
     runs = with_sag(table_from(command, "design", "laws.toml", "--count", 40, "--seed", 1))

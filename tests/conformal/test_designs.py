@@ -166,6 +166,7 @@ def jump_at_zero(x):
 
 
 @pytest.mark.parametrize("options", [{"calibration": FOLDS}, {"calibration": uqbands.Split()}, {"confidence": 0.95}])
+@pytest.mark.sweep
 def test_an_input_that_repeats_by_chance_keeps_its_weight(options):
     new, coverages = with_atom(np.random.default_rng(99), 2000), []
     for seed in range(12):
@@ -178,6 +179,7 @@ def test_an_input_that_repeats_by_chance_keeps_its_weight(options):
 
 
 @pytest.mark.parametrize("calibration", [FOLDS, uqbands.Split()])
+@pytest.mark.sweep
 def test_rounding_does_not_put_a_frequent_run_outside_the_bound_that_it_sets(calibration):
     new = with_atom(np.random.default_rng(99), 50)
     for seed in range(12):

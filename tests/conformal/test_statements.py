@@ -88,6 +88,7 @@ def test_a_discrete_input_is_weighted_by_its_probabilities_or_refused():
         weighted.recalibrate(service_distribution=ot.JointDistribution([ot.Bernoulli(0.5)] * 2))
 
 
+@pytest.mark.slow
 def test_a_useless_band_says_so_first(tmp_path):
     def runs(count, seed):
         x, y = smooth(count, seed)

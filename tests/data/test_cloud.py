@@ -31,6 +31,7 @@ LAWS = {
 
 @pytest.mark.parametrize("runs", [40, 400])
 @pytest.mark.parametrize("name", LAWS)
+@pytest.mark.sweep
 def test_points_off_the_runs_are_flagged_and_those_of_their_law_rarely(name, runs):
     (draw, stray), generator, false_alarms, found = LAWS[name], np.random.default_rng(0), [], []
     for _ in range(10):

@@ -175,6 +175,7 @@ def test_the_errors_of_neighbouring_nodes_and_conditions_are_taken_to_be_correla
     assert same == pytest.approx(1) and near > 0.7 > far
 
 
+@pytest.mark.slow
 def test_measurements_that_nothing_reproduces_lead_the_text_and_a_learned_tolerance_absorbs_them():
     sound = np.array([0.8, -0.5]) @ MATRIX
     off = sound + 0.05 * 7 * np.linalg.svd(MATRIX)[2][-1]  # no inputs move the outputs that way

@@ -102,6 +102,7 @@ def test_runs_that_were_chosen_from_the_calibration_runs_do_not_train_their_mode
     assert len(study.getResult().match.setting.band.design.x) == 29
 
 
+@pytest.mark.slow
 def test_each_run_is_made_at_a_listed_condition_and_no_other_is_predicted():
     measured = {"sag": [*sag([[0.4, 0.6, 0.3], [0.4, 0.6, 0.9]]), np.nan]}
     study = uqbands.MatchingStudy(named_cube("stiffness", "softening"), measured, 0.002, {"load": [0.3, 0.9, 2]}, 48)
@@ -115,6 +116,7 @@ def test_each_run_is_made_at_a_listed_condition_and_no_other_is_predicted():
         posterior.predict([0.9, 0.6])
 
 
+@pytest.mark.slow
 def test_a_curve_is_matched_as_a_field():
     measured = ot.Field(ot.Mesh(TIMES[:, None]), cooling([[0.4, 0.6]]).T)
     study = uqbands.MatchingStudy(named_cube("start", "rate"), measured, 0.001, budget=40)
@@ -128,6 +130,7 @@ def test_a_budget_too_small_for_the_level_is_refused():
         new_study(level=0.99)
 
 
+@pytest.mark.slow
 def test_a_result_that_the_surrogate_leaves_out_is_named():
     study = new_study()
     study.run(kinked, count=20)

@@ -78,6 +78,7 @@ def test_a_users_process_lends_its_deviation(kind):
     [chaos, RandomForestRegressor(5), GaussianProcessRegressor(alpha=0.1)],
     ids=["chaos", "forest", "process"],
 )
+@pytest.mark.sweep
 def test_a_learner_is_refitted_in_each_fold_and_at_loading(learner, tmp_path):
     (x, y), result = noisy(1000, seed=1), fit(*noisy(90), mean=learner, calibration=uqbands.CVPlus(3))
     assert "refitted in each fold" in result.getChoices()["mean"]

@@ -37,6 +37,7 @@ def test_each_worker_has_one_blas_thread():
 
 
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+@pytest.mark.sweep
 def test_workers_take_closures_and_results_keep_their_order(backend):
     with joblib.parallel_config(backend=backend), workers(2, False):
         squares, processes = zip(*map_tasks(lambda item: (item**2, os.getpid()), range(200), ""), strict=True)
@@ -50,6 +51,7 @@ def test_a_large_array_reaches_a_worker_as_a_plain_writable_one():
     assert found == [(np.ndarray, True)] * 2
 
 
+@pytest.mark.slow
 def test_the_band_and_the_callers_threads_do_not_depend_on_n_jobs():
     def threads():
         pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]

@@ -124,6 +124,7 @@ def test_inputs_that_nearly_coincide(disagreement):
 
 
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_a_constant_input_changes_nothing(method):
     (x, y), new, choices = noisy(50), noisy(9, 1)[0], {"method": method, "calibration": uqbands.Split()}
     padded = fit(np.insert(x, 1, 0.7 + 1e-16 * (np.arange(50) % 3), axis=1), y, **choices)

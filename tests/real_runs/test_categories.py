@@ -63,6 +63,7 @@ def test_text_a_pandas_category_and_declared_codes_give_one_band(result):
 
 
 @pytest.mark.parametrize("method", every_method(), ids=method_name)
+@pytest.mark.sweep
 def test_every_method_covers_and_is_saved(method, tmp_path):
     result = fit(*beams(160, noise=0.02), method=method, mean=quick_mean(method), calibration=uqbands.Split(0.5))
     new, truth = beams(500, 1, noise=0.02)
@@ -150,6 +151,7 @@ def test_by_mends_a_category_that_the_overall_level_neglects(tmp_path):
     assert check.computeCoverageAlongInput("material").getSize() == 4
 
 
+@pytest.mark.slow
 def test_a_users_pipeline_gets_its_own_text_and_a_learner_the_codes():
     def pipeline():
         return make_pipeline(

@@ -77,6 +77,7 @@ WITH_ERRORS = {  # the options, and the least ratio of a noisy run's width to a 
 
 
 @pytest.mark.parametrize("name", WITH_ERRORS)
+@pytest.mark.sweep
 def test_both_kinds_of_run_are_covered_each_by_its_own_width(name):
     (x, y, errors, _), (new, noisy, new_errors, truth) = monte_carlo(300), monte_carlo(2000, 1)
     options, ratio = WITH_ERRORS[name]

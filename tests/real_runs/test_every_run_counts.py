@@ -194,6 +194,7 @@ def coated(count, seed=0):
 
 
 @pytest.mark.parametrize("drop_failed", [False, True])
+@pytest.mark.sweep
 def test_an_input_is_inactive_where_its_category_leaves_it_empty(drop_failed, tmp_path):
     fit(*coated(60), drop_failed=drop_failed, **FOLDS).save(tmp_path / "band.uqb")
     result, (new, truth) = uqbands.load(tmp_path / "band.uqb"), coated(200, 1)

@@ -56,6 +56,7 @@ def test_a_nested_coarse_run_is_held_out_with_its_fine_run(others):
     assert not np.array_equal(*(band.outputs[0].models[fold - 1].predict(NEW) for band in bands))
 
 
+@pytest.mark.slow
 def test_every_option_at_once_in_workers_and_from_a_file(tmp_path):
     def study(x, seed):
         generator = np.random.default_rng(seed)

@@ -105,6 +105,7 @@ def test_a_studys_category_that_looks_like_a_number_stays_text(command, start):
 
 
 @pytest.mark.parametrize("labels", [["007", "010"], ["1.10", "1.1"], ["1e3", "2e3"], ["#4", "%5", "6a"], ["!", "// x"]])
+@pytest.mark.sweep
 def test_a_drawn_category_reaches_the_deck_and_the_results_as_it_was_typed(command, labels):
     write_code('echo "SAG = $load" > result.out', inputs="load grade")
     grade = f'grade = {{ law = "categories", values = {labels} }}'
@@ -202,6 +203,7 @@ GOOD = 'command = ["./solver"]\ntemplates = ["deck.in"]\n[outputs]\nsag = { file
         ('after = "SAG =" }', 'after = "S" }\nT = { column = "T", time = "t" }', "curves and single values"),
     ],
 )
+@pytest.mark.sweep
 def test_a_damaged_file_is_refused_before_any_run(command, old, new, message):
     write_code()
     points(1.04, 1.5)

@@ -104,6 +104,7 @@ def test_an_interruption_stops_the_simulators_and_the_same_command_goes_on(comma
     assert sorted(starts().values()) == [1] * 5 + [2]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_time_limit_when_its_runner_is_gone():
     write_code("sleep 60", settings="timeout = 0.5")
     points(1)

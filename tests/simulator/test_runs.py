@@ -25,6 +25,7 @@ CURVE = (
 )
 
 
+@pytest.mark.slow
 def test_failures_are_told_apart_and_keep_their_folders(command):
     write_code(FAILING, settings="timeout = 0.5\ngive_up_after = 6")
     points(1, 2, 3, 4, 5, 6)
@@ -49,6 +50,7 @@ def test_failures_are_told_apart_and_keep_their_folders(command):
     assert starts()[1] == 1 and starts()[2] == starts()[4] == 2
 
 
+@pytest.mark.slow
 def test_a_time_out_leaves_no_process_behind():
     escapes = "(setsid sleep 60 &); (env -i sleep 60 &); (trap '' TERM; sleep 60) & sleep 60"
     write_code(f"if [ $load = 2 ]; then {escapes}; fi; {SAG}", settings="timeout = 0.5")
@@ -150,6 +152,7 @@ def test_unnamed_points_are_refused():
             uqbands.ExternalCode("code.toml")(unnamed)
 
 
+@pytest.mark.slow
 def test_one_worker_gives_the_study_that_a_function_gives(capfd):
     write_code()
     laws, function = uqbands.Laws("laws.toml"), ot.SymbolicFunction(["load", "span"], ["load * sin(span)"])
@@ -159,6 +162,7 @@ def test_one_worker_gives_the_study_that_a_function_gives(capfd):
     assert "22/22" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_study_takes_failures_for_crashes_until_they_are_made_again():
     write_code(f"test -f ../../licence || [ $(wc -l < ../../ledger) -lt 20 ] || exit 1; {SAG}")
     study = uqbands.Enrichment.start(uqbands.Laws("laws.toml"), 24, **QUICK)
@@ -184,6 +188,7 @@ def test_a_reliability_study_recovers_from_an_outage(command):
     assert result.crashes is None and result.bracket[0] < truth < result.bracket[1] and starts().total() == 45
 
 
+@pytest.mark.slow
 def test_a_run_that_succeeds_leaves_no_process_behind():
     write_code(f"(sleep 0.2; {SAG}; sleep 60) &")
     assert uqbands.ExternalCode("code.toml")(points(1))[0, 0] == pytest.approx(np.sin(1.5)) and not processes_in_runs()

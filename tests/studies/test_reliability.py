@@ -259,6 +259,7 @@ def test_bad_studies_name_their_cause(arguments, message):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.sweep
 def test_an_existing_band_reaches_far_tails_and_says_that_it_extrapolates(sign):
     x = np.random.default_rng(0).normal(size=(40, 2))
     result, tail = fit(x, PLANE(x), calibration=uqbands.Split(0.5)), stats.norm.sf(5.2)

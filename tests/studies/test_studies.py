@@ -141,6 +141,7 @@ def test_enrichment_keeps_the_calibration_runs_and_the_guarantee():
 
 
 @pytest.mark.parametrize("threshold", [None, 1.0])
+@pytest.mark.sweep
 def test_proposals_ignore_the_calibration_runs_outputs(threshold):
     (x, y), (x_held, y_held) = smooth(25), smooth(15, seed=1)
     results = [fit(x, y, calibration=uqbands.Split(inputs=x_held, outputs=y_held + shift)) for shift in (0, 5)]

@@ -25,6 +25,7 @@ def test_the_sampler_gives_a_rare_value_its_exact_probability():
     assert law.dimension == 3 and low < 1e-5 * stats.norm.sf(2) < high < 1.3 * estimate
 
 
+@pytest.mark.slow
 def test_constant_whole_and_categorical_inputs(tmp_path):
     joint = ot.JointDistribution(
         [ot.Normal(), ot.Dirac(2e11), discrete(range(3), WEIGHTS), discrete([1, 2, 3], [1] * 3)]

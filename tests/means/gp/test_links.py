@@ -67,6 +67,7 @@ def test_gradients_pass_through_the_companions(result, name):
         np.testing.assert_allclose(np.array(function.gradient(point))[:, 1], expected, atol=0.02)
 
 
+@pytest.mark.slow
 def test_it_is_saved_and_shared_out_unchanged(result):
     new = driven(20, seed=1)[0]
     for other in (pickle.loads(pickle.dumps(result)), fit(*driven(60), calibration=FOLDS, n_jobs=2)):
